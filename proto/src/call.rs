@@ -1,0 +1,149 @@
+//! Reading a call by its parameters' names, and the data that it holds.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use crate::api::{Api, Parameter, Role};
+use crate::schema::data::Kind as DataKind;
+use crate::schema::{Facts, Payload};
+use crate::{Call, Data, Id, Value};
+
+static NULL: Value = Value::NULL;
+static NO_FACTS: LazyLock<Facts> = LazyLock::new(Facts::default);
+static NO_PAYLOAD: LazyLock<Payload> = LazyLock::new(Payload::default);
+
+impl Call {
+    /// A successful call. Parameters that are not named are NULL or 0.
+    pub fn new<'a>(api: Api, arguments: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        let blank = |p: &Parameter| if p.role.is_number() { Value::of_number(0) } else { Value::NULL };
+        let mut call = Self {
+            function: api as u32,
+            arguments: api.parameters().iter().map(blank).collect(),
+            status: Some(0),
+            ..Self::default()
+        };
+        for (name, value) in arguments {
+            call.set(name, value);
+        }
+        call
+    }
+
+    /// The same call made through another function: parameters of the same name keep their values.
+    pub fn through(&self, api: Api) -> Self {
+        let kept = self.parameters().map(|(parameter, value)| (parameter.name, value.clone()));
+        Self { function: api as u32, arguments: Self::new(api, kept).arguments, ..self.clone() }
+    }
+
+    pub fn api(&self) -> Api {
+        Api::from_id(self.function)
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = (&'static Parameter, &Value)> {
+        self.api().parameters().iter().zip(&self.arguments)
+    }
+
+    /// The argument or output of that name; NULL where the function has none.
+    pub fn get(&self, name: &str) -> &Value {
+        self.api().position(name).and_then(|index| self.arguments.get(index)).unwrap_or(&NULL)
+    }
+
+    /// Replaces the argument of that name, where the function has one.
+    pub fn set(&mut self, name: &str, value: Value) {
+        if let Some(slot) = self.api().position(name).and_then(|i| self.arguments.get_mut(i)) {
+            *slot = value;
+        }
+    }
+
+    /// Shorthand for `get(name).number()`.
+    pub fn int(&self, name: &str) -> u64 {
+        self.get(name).number()
+    }
+
+    /// Shorthand for `get(name).object()`.
+    pub fn id(&self, name: &str) -> Id {
+        self.get(name).object()
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.status == Some(0)
+    }
+
+    pub fn in_flight(&self) -> bool {
+        self.status.is_none()
+    }
+
+    /// Whether the call returns only when its command, or the work that it waits for, is over.
+    pub fn blocks(&self) -> bool {
+        matches!(self.api(), Api::clFinish | Api::clWaitForEvents) || self.int("blocking") != 0
+    }
+
+    /// The number of the last call that was entered before this one returned.
+    pub fn returns_after(&self) -> u64 {
+        self.number.saturating_add(self.overlap)
+    }
+
+    /// The objects that the call was given.
+    pub fn uses(&self) -> impl Iterator<Item = Id> + '_ {
+        let inputs = self.parameters().filter(|(parameter, _)| !parameter.role.is_output());
+        inputs.flat_map(|(parameter, value)| {
+            let behind_image = (parameter.role == Role::ImageDesc)
+                .then(|| crate::image::ImageDesc::from_numbers(value.numbers()).memory);
+            value.objects().chain(behind_image).filter(|id| !id.is_null())
+        })
+    }
+
+    /// The objects that the call made: its result, its event, or its kernels or sub-devices.
+    pub fn creates(&self) -> impl Iterator<Item = Id> + '_ {
+        let made = |p: &Parameter| matches!(p.role, Role::NewEvent | Role::NewHandles(_));
+        let outputs = self.parameters().filter(move |(p, _)| made(p)).flat_map(|(_, v)| v.objects());
+        Id(self.result).non_null().into_iter().chain(outputs)
+    }
+
+    pub fn facts(&self) -> &Facts {
+        self.facts.as_deref().unwrap_or(&NO_FACTS)
+    }
+
+    pub fn facts_mut(&mut self) -> &mut Facts {
+        self.facts.get_or_insert_default()
+    }
+
+    /// What the call's host pointer held.
+    pub fn input(&self) -> Option<&Data> {
+        self.data.iter().find(|data| data.kind() == DataKind::Input)
+    }
+
+    /// Puts the outputs in the places of their arguments.
+    pub fn settle_outputs(&mut self) {
+        for output in self.outputs.drain(..) {
+            if let Some(slot) = self.arguments.get_mut(output.parameter as usize) {
+                *slot = output.value.unwrap_or_default();
+            }
+        }
+    }
+}
+
+impl Data {
+    pub fn new(kind: DataKind, object: Id, offset: u64, payload: Payload) -> Self {
+        Self { kind: kind.into(), object: object.0, offset, payload: Some(payload), ..Self::default() }
+    }
+
+    pub fn payload(&self) -> &Payload {
+        self.payload.as_ref().unwrap_or(&NO_PAYLOAD)
+    }
+
+    /// The number of the call whose command this data belongs to, given the call that holds it.
+    pub fn source(&self, holder: &Call) -> u64 {
+        if self.call == 0 { holder.number } else { self.call }
+    }
+
+    /// Whether a replay is to reproduce this data, rather than be fed with it.
+    pub fn is_result(&self) -> bool {
+        matches!(self.kind(), DataKind::Output | DataKind::Snapshot)
+    }
+
+    /// Where the payload's bytes go, in order, counted from `offset`.
+    pub fn pieces(&self) -> impl Iterator<Item = Range<u64>> + '_ {
+        let whole = self.spans.is_empty().then(|| 0..self.payload().size);
+        whole.into_iter().chain(crate::payload::ranges(&self.spans))
+    }
+}

@@ -1,0 +1,110 @@
+//! Reads calls one at a time, each made whole: numbered, timed, and with its late return merged in.
+
+use prost::Message;
+
+use super::frame::{Field, next_field};
+use super::reader::{Buffers, Frame};
+use super::{Damage, Trace, weigh};
+use crate::api::MAX_PARAMETERS;
+use crate::{Api, Call, Value};
+
+/// The most memory that one decoded call may take.
+const MAX_CALL_WEIGHT: u64 = 96 << 20;
+
+/// Anything shorter cannot reach that weight.
+const LIGHT_BYTES: usize = 4096;
+
+/// Ends at the last whole call. [`Trace::known_damage`] then tells whether that was early.
+pub struct Calls {
+    trace: Trace,
+    buffers: Buffers,
+    /// The index of the frame after the one in `plain`.
+    next_frame: usize,
+    plain: Vec<u8>,
+    position: usize,
+    left_in_frame: u32,
+    number: u64,
+    first: u64,
+    start: u64,
+}
+
+/// The bytes of the next length-delimited field, which must have that number.
+fn expect_field<'a>(message: &mut &'a [u8], number: u64) -> Option<&'a [u8]> {
+    match next_field(message)? {
+        (field, Field::Bytes(bytes)) if field == number => Some(bytes),
+        _ => None,
+    }
+}
+
+fn merge(call: &mut Call, bytes: Option<&[u8]>, frame: &Frame) -> Result<(), Damage> {
+    let bytes = bytes.ok_or_else(|| frame.damage("a frame does not hold the calls that its label counts"))?;
+    if bytes.len() > LIGHT_BYTES && weigh::call(bytes).is_none_or(|weight| weight > MAX_CALL_WEIGHT) {
+        return Err(frame.damage("a call is malformed or larger than the format's limit"));
+    }
+    call.merge(bytes).map_err(|error| frame.damage(error.to_string()))
+}
+
+impl Calls {
+    /// Starting later than call 1 skips whole frames; times then count from the first frame read.
+    pub(super) fn new(trace: Trace, first: u64) -> Self {
+        let frames = &trace.index().calls;
+        let next_frame = frames.partition_point(|frame| frame.label.first + u64::from(frame.label.count) <= first);
+        let (buffers, plain) = (Buffers::default(), Vec::new());
+        Self { trace, buffers, next_frame, plain, position: 0, left_in_frame: 0, number: 0, first, start: 0 }
+    }
+
+    /// Reads the next call into `call`, reusing its memory. False at the end.
+    pub fn read_into(&mut self, call: &mut Call) -> bool {
+        loop {
+            match self.read(call) {
+                Ok(true) if call.number < self.first => {}
+                Ok(found) => return found,
+                Err(damage) => {
+                    self.trace.report(damage);
+                    (self.next_frame, self.left_in_frame) = (usize::MAX, 0);
+                    return false;
+                }
+            }
+        }
+    }
+
+    fn read(&mut self, call: &mut Call) -> Result<bool, Damage> {
+        let index = self.trace.index();
+        while self.left_in_frame == 0 {
+            let Some(frame) = index.calls.get(self.next_frame) else { return Ok(false) };
+            self.trace.read_frame(frame, &mut self.buffers, &mut self.plain)?;
+            self.next_frame += 1;
+            (self.position, self.left_in_frame, self.number) = (0, frame.label.count, frame.label.first);
+        }
+        let frame = &index.calls[self.next_frame - 1];
+        let mut rest = &self.plain[self.position..];
+        call.clear();
+        merge(call, expect_field(&mut rest, 4), frame)?;
+        self.position = self.plain.len() - rest.len();
+        if let Some(frame) = index.returns.get(&self.number).filter(|_| call.in_flight()) {
+            let mut plain = Vec::new();
+            self.trace.read_frame(frame, &mut self.buffers, &mut plain)?;
+            let rest = expect_field(&mut &plain[..], 5)
+                .and_then(|mut late| next_field(&mut late).and(expect_field(&mut late, 2)));
+            merge(call, rest, frame)?;
+        }
+        if call.api() != Api::unknownFunction {
+            call.arguments.resize(call.api().parameters().len(), Value::NULL);
+        }
+        call.settle_outputs();
+        self.start = self.start.wrapping_add_signed(call.gap);
+        (call.number, call.start) = (self.number, self.start);
+        self.number += 1;
+        self.left_in_frame -= 1;
+        Ok(true)
+    }
+}
+
+impl Iterator for Calls {
+    type Item = Call;
+
+    fn next(&mut self) -> Option<Call> {
+        let mut call = Call { arguments: Vec::with_capacity(MAX_PARAMETERS / 2 + 1), ..Call::default() };
+        self.read_into(&mut call).then_some(call)
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads the bytes of payloads, through a small cache of decompressed frames.
+
+use std::ops::Range;
+
+use super::filter::Recipe;
+use super::frame::{Field, next_field};
+use super::reader::Buffers;
+use super::{Damage, Error, Trace};
+use crate::payload::CHUNK_BYTES;
+use crate::schema::Payload;
+
+/// A frame holds about 1 MiB.
+const CACHED_FRAMES: usize = 24;
+
+#[derive(Default)]
+struct Decoded {
+    frame: usize,
+    plain: Vec<u8>,
+    chunks: Vec<(Recipe, Range<usize>)>,
+    /// Whether its last chunk has been read, and whether a chunk has been read out of turn.
+    finished: bool,
+    revisited: bool,
+}
+
+pub struct Contents {
+    trace: Trace,
+    buffers: Buffers,
+    /// The most recently used last.
+    cache: Vec<Decoded>,
+    /// The highest frame read so far.
+    frontier: usize,
+}
+
+fn list_chunks(plain: &[u8]) -> Option<Vec<(Recipe, Range<usize>)>> {
+    let (mut chunks, mut rest) = (Vec::new(), plain);
+    while !rest.is_empty() {
+        let (6, Field::Bytes(mut message)) = next_field(&mut rest)? else { return None };
+        let (mut filter, mut width, mut range) = (0, 0, 0..0);
+        while !message.is_empty() {
+            match next_field(&mut message)? {
+                (1, Field::Number(number)) => filter = number,
+                (2, Field::Number(number)) => width = number,
+                (3, Field::Bytes(data)) => {
+                    let end = plain.len() - rest.len() - message.len();
+                    range = end - data.len()..end;
+                }
+                _ => {}
+            }
+        }
+        chunks.push((Recipe::new(filter, width)?, range));
+    }
+    Some(chunks)
+}
+
+impl Contents {
+    pub(super) fn new(trace: Trace) -> Self {
+        Self { trace, buffers: Buffers::default(), cache: Vec::new(), frontier: 0 }
+    }
+
+    /// The whole payload.
+    pub fn read(&mut self, payload: &Payload) -> Result<Vec<u8>, Error> {
+        self.read_range(payload, 0..payload.size)
+    }
+
+    /// A part of it; a range past its end is cut. Only the chunks of that part need to be in the trace.
+    pub fn read_range(&mut self, payload: &Payload, range: Range<u64>) -> Result<Vec<u8>, Error> {
+        if !payload.is_hashed() {
+            return Err(Error::NotKept);
+        }
+        let end = range.end.min(payload.size) as usize;
+        let start = end.min(range.start as usize);
+        let (first, mut bytes) = (start / CHUNK_BYTES, Vec::new());
+        for (index, number) in payload.chunks().enumerate().take(end.div_ceil(CHUNK_BYTES)).skip(first) {
+            let (at, length) = (bytes.len(), CHUNK_BYTES.min(payload.size as usize - index * CHUNK_BYTES));
+            bytes.try_reserve(length).map_err(std::io::Error::other)?;
+            bytes.resize(at + length, 0);
+            self.read_chunk(number, &mut bytes[at..])?;
+        }
+        bytes.truncate(end - first * CHUNK_BYTES);
+        bytes.drain(..bytes.len().min(start % CHUNK_BYTES));
+        Ok(bytes)
+    }
+
+    /// Fills `out`, which has the chunk's length, with chunk `number` of [`Payload::chunks`].
+    pub fn read_chunk(&mut self, number: u64, out: &mut [u8]) -> Result<(), Error> {
+        if number == 0 {
+            return Err(Error::NotKept);
+        }
+        let frames = &self.trace.index().chunks;
+        let index = frames.partition_point(|frame| frame.label.first + u64::from(frame.label.count) <= number);
+        let Some(&frame) = frames.get(index) else {
+            let (offset, after_call) = (self.trace.size(), self.trace.call_count());
+            Err(self.trace.report(Damage { offset, after_call, what: format!("chunk {number} is missing") }))?
+        };
+        let position = (number - frame.label.first) as usize;
+        let decoded = self.decoded(index)?;
+        decoded.revisited |= decoded.finished;
+        decoded.finished |= position + 1 == decoded.chunks.len();
+        match decoded.chunks.get(position).filter(|(_, range)| range.len() == out.len()) {
+            Some((recipe, range)) => recipe.undo(&decoded.plain[range.clone()], out),
+            None => Err(self.trace.report(frame.damage(format!("chunk {number} has the wrong size"))))?,
+        }
+        Ok(())
+    }
+
+    fn decoded(&mut self, index: usize) -> Result<&mut Decoded, Damage> {
+        let decoded = match self.cache.iter().rposition(|decoded| decoded.frame == index) {
+            Some(position) => self.cache.remove(position),
+            None => {
+                // A frame that was read once, straight through, gives its warm buffer to the next.
+                let streamed = self.cache.iter().rposition(|decoded| decoded.finished && !decoded.revisited);
+                let evicted = streamed.or((self.cache.len() == CACHED_FRAMES).then_some(0));
+                let mut plain = evicted.map(|position| self.cache.remove(position).plain).unwrap_or_default();
+                let frame = &self.trace.index().chunks[index];
+                self.trace.read_frame(frame, &mut self.buffers, &mut plain)?;
+                let chunks =
+                    list_chunks(&plain).ok_or_else(|| self.trace.report(frame.damage("a chunk is malformed")))?;
+                let revisited = index < self.frontier;
+                self.frontier = self.frontier.max(index + 1);
+                Decoded { frame: index, plain, chunks, finished: false, revisited }
+            }
+        };
+        self.cache.push(decoded);
+        let last = self.cache.len() - 1;
+        Ok(&mut self.cache[last])
+    }
+}

@@ -1,0 +1,187 @@
+//! Compresses frames on all cores, and writes them in the order in which they were handed over.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::JoinHandle;
+
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use zstd::bulk::Compressor;
+
+use super::frame::{self, FrameKind, LABEL_BYTES, Label};
+
+/// More threads than this only wait for the disk.
+const MAX_THREADS: usize = 12;
+
+/// How hard the writer tries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effort {
+    /// For traces that are read once and deleted.
+    Scratch,
+    #[default]
+    Quick,
+    /// Trades time for size.
+    Small,
+}
+
+/// A frame before compression.
+pub struct Plain {
+    pub kind: FrameKind,
+    pub first: u64,
+    pub count: u32,
+    pub bytes: Vec<u8>,
+    /// A zstd level.
+    pub level: i32,
+    /// Where zstd should start a new block, because the bytes change their nature there.
+    pub block_ends: Vec<usize>,
+}
+
+type Stored = io::Result<Vec<u8>>;
+
+enum Order {
+    Write(Receiver<Stored>),
+    /// Answered when all before it is written, and on disk if the flag says so.
+    Settle(bool, Sender<()>),
+}
+
+pub struct Pipeline {
+    jobs: Option<Sender<(Plain, Sender<Stored>)>>,
+    idle: Receiver<(Plain, Sender<Stored>)>,
+    compressors: usize,
+    max_compressors: usize,
+    orders: Option<Sender<Order>>,
+    output: Option<JoinHandle<io::Result<()>>>,
+    /// Buffers go round, since fresh pages cost more than compressing them.
+    spare: (Sender<Vec<u8>>, Receiver<Vec<u8>>),
+    written: Arc<AtomicU64>,
+}
+
+impl Pipeline {
+    pub fn new(file: File) -> Self {
+        let max_compressors = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let (jobs, idle) = unbounded();
+        let (orders, queue) = bounded(2 * max_compressors);
+        let (spare, written) = (bounded(4 * max_compressors + 4), Arc::new(AtomicU64::new(0)));
+        let (returned, counter) = (spare.0.clone(), Arc::clone(&written));
+        let output = Some(std::thread::spawn(move || write_frames(file, &queue, &returned, &counter)));
+        Self { jobs: Some(jobs), idle, compressors: 0, max_compressors, orders: Some(orders), output, spare, written }
+    }
+
+    /// An empty buffer.
+    pub fn buffer(&self) -> Vec<u8> {
+        self.spare.1.try_recv().unwrap_or_default()
+    }
+
+    /// The bytes that are in the file so far.
+    pub fn written(&self) -> u64 {
+        self.written.load(Ordering::Relaxed)
+    }
+
+    pub fn submit(&mut self, plain: Plain) -> io::Result<()> {
+        // A short trace is not worth a thread for each core.
+        if self.compressors == 0
+            || (self.compressors < self.max_compressors && plain.bytes.len() >= frame::TARGET_BYTES)
+        {
+            self.compressors += 1;
+            let (jobs, spare) = (self.idle.clone(), self.spare.clone());
+            std::thread::spawn(move || compress_frames(&jobs, &spare));
+        }
+        let (done, result) = bounded(1);
+        if let Some(jobs) = &self.jobs {
+            jobs.send((plain, done)).ok();
+        }
+        self.order(Order::Write(result))
+    }
+
+    /// Returns when all frames so far are in the file, or even on disk.
+    pub fn settle(&mut self, on_disk: bool) -> io::Result<()> {
+        let (done, synced) = bounded(1);
+        self.order(Order::Settle(on_disk, done))?;
+        synced.recv().or_else(|_| self.close())
+    }
+
+    fn order(&mut self, order: Order) -> io::Result<()> {
+        match &self.orders {
+            Some(orders) if orders.send(order).is_ok() => Ok(()),
+            _ => self.close(),
+        }
+    }
+
+    /// Waits for all frames, and gives the error that stopped the writing, if one did.
+    pub fn close(&mut self) -> io::Result<()> {
+        (self.jobs, self.orders) = (None, None);
+        let ended = self.output.take().and_then(|thread| thread.join().ok());
+        ended.unwrap_or_else(|| Err(io::Error::other("writing has already failed")))
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.close().ok();
+    }
+}
+
+fn recycle(mut buffer: Vec<u8>, spare: &Sender<Vec<u8>>) {
+    if buffer.capacity() <= 4 * frame::TARGET_BYTES {
+        buffer.clear();
+        spare.try_send(buffer).ok();
+    }
+}
+
+fn compress_frames(jobs: &Receiver<(Plain, Sender<Stored>)>, spare: &(Sender<Vec<u8>>, Receiver<Vec<u8>>)) {
+    let mut compressor = Compressor::default();
+    for (plain, done) in jobs {
+        done.send(compress(&mut compressor, &plain, spare.1.try_recv().unwrap_or_default())).ok();
+        recycle(plain.bytes, &spare.0);
+    }
+}
+
+/// The label and the zstd frame.
+fn compress(compressor: &mut Compressor, plain: &Plain, mut stored: Vec<u8>) -> Stored {
+    use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush};
+    use zstd::zstd_safe::{CParameter, InBuffer, OutBuffer, compress_bound, get_error_name};
+
+    stored.resize(LABEL_BYTES, 0);
+    stored.reserve(compress_bound(plain.bytes.len()) + 8 * plain.block_ends.len());
+    let failure = |code| io::Error::other(get_error_name(code));
+    let context = compressor.context_mut();
+    context.set_parameter(CParameter::CompressionLevel(plain.level)).map_err(failure)?;
+    context.set_pledged_src_size(Some(plain.bytes.len() as u64)).map_err(failure)?;
+    let (mut output, mut start) = (OutBuffer::around_pos(&mut stored, LABEL_BYTES), 0);
+    let blocks = plain.block_ends.iter().map(|&end| (end, ZSTD_e_flush));
+    for (end, directive) in blocks.chain([(plain.bytes.len(), ZSTD_e_end)]) {
+        let mut input = InBuffer::around(&plain.bytes[std::mem::replace(&mut start, end)..end]);
+        while context.compress_stream2(&mut output, &mut input, directive).map_err(failure)? != 0 {}
+    }
+    let (label, body) = stored.split_at_mut(LABEL_BYTES);
+    let (stored_bytes, plain_bytes) = (body.len() as u32, plain.bytes.len() as u32);
+    let (kind, first, count, checksum) = (plain.kind, plain.first, plain.count, frame::checksum(body));
+    label.copy_from_slice(&Label { kind, stored_bytes, plain_bytes, first, count, checksum }.to_bytes());
+    Ok(stored)
+}
+
+fn write_frames(
+    mut file: File,
+    queue: &Receiver<Order>,
+    spare: &Sender<Vec<u8>>,
+    written: &AtomicU64,
+) -> io::Result<()> {
+    for order in queue {
+        match order {
+            Order::Write(result) => {
+                let stored = result.recv().map_err(io::Error::other)??;
+                file.write_all(&stored)?;
+                written.fetch_add(stored.len() as u64, Ordering::Relaxed);
+                recycle(stored, spare);
+            }
+            Order::Settle(on_disk, done) => {
+                if on_disk {
+                    file.sync_data()?;
+                }
+                done.send(()).ok();
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,239 @@
+//! Gathers calls and chunks into frames.
+
+use std::fs::File;
+use std::io;
+
+use prost::Message;
+
+use super::choose::Chooser;
+use super::filter::Recipe;
+use super::frame::{FrameKind, MAX_CHUNKS, TARGET_BYTES, begin_field};
+use super::pipeline::{Effort, Pipeline, Plain};
+use crate::payload::{self, CHUNK_BYTES, ChunkNumbers};
+use crate::schema::{self, Ending, Header, InFlight, Payload, Summary, Tally};
+use crate::{Api, Call, MAX_RECORD_BYTES};
+
+/// The zstd level that gives up soonest; it stores noise at the speed of a copy.
+const LEVEL_FOR_NOISE: i32 = -1000;
+
+/// Writes a trace. Chunks always reach the file before the calls that use them.
+pub struct Writer {
+    pipeline: Pipeline,
+    effort: Effort,
+    chooser: Chooser,
+    calls: Plain,
+    chunks: Plain,
+    /// Functions, devices and remarks that go out before the next calls.
+    meta: schema::Trace,
+    numbers: ChunkNumbers,
+    /// Indexed by function id.
+    tallies: Vec<Tally>,
+    summary: Summary,
+    last_start: u64,
+}
+
+fn empty(kind: FrameKind, first: u64, bytes: Vec<u8>) -> Plain {
+    Plain { kind, first, count: 0, bytes, level: LEVEL_FOR_NOISE, block_ends: Vec::new() }
+}
+
+impl Writer {
+    /// A writer whose first [`Self::meta`] will bring the header.
+    pub fn headless(file: File, effort: Effort) -> Self {
+        Self {
+            pipeline: Pipeline::new(file),
+            effort,
+            chooser: Chooser::new(effort),
+            calls: empty(FrameKind::Calls, 1, Vec::new()),
+            chunks: empty(FrameKind::Chunks, 1, Vec::new()),
+            meta: schema::Trace::default(),
+            numbers: ChunkNumbers::default(),
+            tallies: Vec::new(),
+            summary: Summary::default(),
+            last_start: 0,
+        }
+    }
+
+    pub fn new(file: File, header: Header, effort: Effort) -> Self {
+        let mut writer = Self::headless(file, effort);
+        writer.meta.header.push(header);
+        writer
+    }
+
+    /// Appends a frame of unwritten bytes or remarks to a finished trace.
+    pub fn append(file: File, meta: schema::Trace) -> io::Result<()> {
+        let mut writer = Self::headless(file, Effort::Quick);
+        writer.meta(meta)?;
+        writer.flush()?;
+        writer.pipeline.close()
+    }
+
+    fn level(&self) -> i32 {
+        match self.effort {
+            Effort::Scratch => -5,
+            Effort::Quick => 1,
+            Effort::Small => 9,
+        }
+    }
+
+    /// Adds a header, devices, remarks or unwritten bytes.
+    pub fn meta(&mut self, meta: schema::Trace) -> io::Result<()> {
+        self.meta.header.extend(meta.header);
+        self.meta.devices.extend(meta.devices);
+        self.meta.remarks.extend(meta.remarks);
+        self.meta.unwritten.extend(meta.unwritten);
+        if self.meta.encoded_len() >= TARGET_BYTES { self.flush_meta() } else { Ok(()) }
+    }
+
+    /// Adds a call as a reader gave it. Its number is the next one, whatever it says, and is returned.
+    pub fn call(&mut self, call: &Call) -> io::Result<u64> {
+        let gap = call.start.wrapping_sub(std::mem::replace(&mut self.last_start, call.start)) as i64;
+        let bytes = Call { number: 0, start: 0, gap, ..call.clone() }.encode_to_vec();
+        self.encoded_call(call.api() as u32, call.status.is_some_and(|status| status != 0), &bytes)?;
+        self.note_thread(call.thread);
+        self.note_time(call.start.saturating_add(call.duration));
+        if call.in_flight() {
+            self.note_in_flight(InFlight { call: self.summary.calls, function: call.function });
+        }
+        Ok(self.summary.calls)
+    }
+
+    /// Adds contents, of which only new chunks take room.
+    pub fn payload(&mut self, bytes: &[u8]) -> io::Result<Payload> {
+        let mut payload = Payload::default();
+        for chunk in bytes.chunks(CHUNK_BYTES) {
+            let hash = payload::hash(chunk);
+            let (number, is_new) = self.numbers.number(hash);
+            if is_new {
+                self.chunk(chunk)?;
+            }
+            payload.push(chunk.len(), hash, number);
+        }
+        Ok(payload)
+    }
+
+    #[inline]
+    fn tally(&mut self, function: u32) -> &mut Tally {
+        if self.tallies.len() <= function as usize {
+            self.tallies.resize(function as usize + 1, Tally::default());
+        }
+        &mut self.tallies[function as usize]
+    }
+
+    #[inline]
+    pub(crate) fn encoded_call(&mut self, function: u32, failed: bool, bytes: &[u8]) -> io::Result<()> {
+        if bytes.len() > MAX_RECORD_BYTES {
+            return Err(io::Error::other("a call is larger than the format allows"));
+        }
+        let tally = self.tally(function);
+        *tally = Tally { function, calls: tally.calls + 1, failed: tally.failed + u64::from(failed) };
+        if tally.calls == 1 {
+            self.meta.functions.push(Api::from_id(function).describe());
+        }
+        self.summary.calls += 1;
+        self.calls.count += 1;
+        begin_field(&mut self.calls.bytes, 4, bytes.len());
+        self.calls.bytes.extend_from_slice(bytes);
+        if self.calls.bytes.len() >= TARGET_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub(crate) fn late_return(&mut self, call: u64, function: u32, failed: bool, rest: &[u8]) -> io::Result<()> {
+        self.tally(function).failed += u64::from(failed);
+        self.flush()?;
+        let mut message = schema::LateReturn { call, rest: None }.encode_to_vec();
+        begin_field(&mut message, 2, rest.len());
+        let mut plain = Plain { count: 1, level: self.level(), ..empty(FrameKind::Return, call, Vec::new()) };
+        begin_field(&mut plain.bytes, 5, message.len() + rest.len());
+        plain.bytes.extend([&message, rest].concat());
+        self.pipeline.submit(plain)
+    }
+
+    /// Adds the next chunk. It is filtered on its way into the frame, which saves a copy.
+    pub(crate) fn chunk(&mut self, chunk: &[u8]) -> io::Result<()> {
+        if chunk.len() > CHUNK_BYTES {
+            return Err(io::Error::other("a chunk is larger than the format allows"));
+        }
+        let choice = self.chooser.choose(chunk);
+        let Recipe { filter, width } = choice.recipe;
+        if !choice.is_noise {
+            self.chunks.level = self.level();
+        }
+        let mut head = schema::Chunk { filter: filter.into(), width, data: Vec::new() }.encode_to_vec();
+        begin_field(&mut head, 3, chunk.len());
+        let bytes = &mut self.chunks.bytes;
+        begin_field(bytes, 6, head.len() + chunk.len());
+        bytes.extend_from_slice(&head);
+        let start = bytes.len();
+        if choice.recipe == Recipe::NONE {
+            bytes.extend_from_slice(chunk);
+        } else {
+            bytes.resize(start + chunk.len(), 0);
+            choice.recipe.apply(chunk, &mut bytes[start..]);
+            // Each plane of bytes has statistics of its own, and so deserves its own entropy table.
+            let plane = chunk.len() / width as usize;
+            if plane >= 4096 {
+                self.chunks.block_ends.extend((1..=width as usize).map(|planes| start + planes * plane));
+            }
+        }
+        self.chunks.count += 1;
+        self.summary.chunk_bytes += chunk.len() as u64;
+        if bytes.len() >= TARGET_BYTES || self.chunks.count == MAX_CHUNKS { self.flush_chunks() } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(crate) fn note_thread(&mut self, thread: u32) {
+        self.summary.threads = self.summary.threads.max(thread.saturating_add(1));
+    }
+
+    #[inline]
+    pub(crate) fn note_time(&mut self, time: u64) {
+        self.summary.duration = self.summary.duration.max(time);
+    }
+
+    pub(crate) fn note_in_flight(&mut self, call: InFlight) {
+        self.summary.in_flight.push(call);
+    }
+
+    fn flush_meta(&mut self) -> io::Result<()> {
+        let bytes = std::mem::take(&mut self.meta).encode_to_vec();
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.pipeline.submit(Plain { level: self.level(), ..empty(FrameKind::Meta, 0, bytes) })
+    }
+
+    fn submit(pipeline: &mut Pipeline, plain: &mut Plain) -> io::Result<()> {
+        if plain.count == 0 {
+            return Ok(());
+        }
+        let next = empty(plain.kind, plain.first + u64::from(plain.count), pipeline.buffer());
+        pipeline.submit(std::mem::replace(plain, next))
+    }
+
+    fn flush_chunks(&mut self) -> io::Result<()> {
+        self.flush_meta()?;
+        Self::submit(&mut self.pipeline, &mut self.chunks)
+    }
+
+    /// Closes the open frames.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.flush_chunks()?;
+        self.calls.level = self.level();
+        Self::submit(&mut self.pipeline, &mut self.calls)
+    }
+
+    /// Waits for the closed frames to be in the file, or even on disk. Returns the file's size.
+    pub(crate) fn settle(&mut self, on_disk: bool) -> io::Result<u64> {
+        self.pipeline.settle(on_disk)?;
+        Ok(self.pipeline.written())
+    }
+
+    /// Writes the ending, with the summary of all calls in it.
+    pub fn finish(mut self, ending: Ending) -> io::Result<Summary> {
+        self.flush()?;
+        self.summary.functions = self.tallies.iter().filter(|tally| tally.calls > 0).copied().collect();
+        self.meta.ending.push(Ending { summary: Some(self.summary.clone()), ..ending });
+        self.flush_meta()?;
+        self.pipeline.close()?;
+        Ok(self.summary)
+    }
+}

@@ -1,0 +1,149 @@
+//! Image formats and shapes, and where an image's rows lie in host memory.
+
+use opencl_sys::*;
+
+use crate::rect::Rect;
+use crate::{Api, Call, Id};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ImageFormat {
+    pub order: u32,
+    pub channel_type: u32,
+}
+
+impl ImageFormat {
+    #[allow(non_upper_case_globals)]
+    pub fn channels(self) -> Option<u64> {
+        match self.order {
+            CL_R | CL_A | CL_INTENSITY | CL_LUMINANCE | CL_DEPTH => Some(1),
+            CL_RG | CL_RA | CL_Rx => Some(2),
+            CL_RGB | CL_RGx | CL_sRGB => Some(3),
+            CL_RGBA | CL_BGRA | CL_ARGB | CL_ABGR | CL_RGBx | CL_sRGBA | CL_sBGRA | CL_sRGBx => Some(4),
+            _ => None,
+        }
+    }
+
+    /// `None` for packed and unknown types.
+    pub fn channel_size(self) -> Option<u64> {
+        match self.channel_type {
+            CL_SNORM_INT8 | CL_UNORM_INT8 | CL_SIGNED_INT8 | CL_UNSIGNED_INT8 => Some(1),
+            CL_SNORM_INT16 | CL_UNORM_INT16 | CL_SIGNED_INT16 | CL_UNSIGNED_INT16 | CL_HALF_FLOAT => Some(2),
+            CL_SIGNED_INT32 | CL_UNSIGNED_INT32 | CL_FLOAT => Some(4),
+            _ => None,
+        }
+    }
+
+    pub fn pixel_size(self) -> Option<u64> {
+        match self.channel_type {
+            CL_UNORM_SHORT_565 | CL_UNORM_SHORT_555 => Some(2),
+            CL_UNORM_INT_101010 | CL_UNORM_INT_101010_2 => Some(4),
+            _ => Some(self.channels()? * self.channel_size()?),
+        }
+    }
+}
+
+/// `cl_image_desc`. A trace holds its fields as numbers, in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ImageDesc {
+    pub image_type: u32,
+    pub width: u64,
+    pub height: u64,
+    pub depth: u64,
+    pub array_size: u64,
+    pub row_pitch: u64,
+    pub slice_pitch: u64,
+    pub mip_levels: u32,
+    pub samples: u32,
+    /// The buffer or image whose memory this image shares.
+    pub memory: Id,
+}
+
+impl ImageDesc {
+    pub fn from_numbers(numbers: &[u64]) -> Self {
+        let at = |index: usize| numbers.get(index).copied().unwrap_or(0);
+        Self {
+            image_type: at(0) as u32,
+            width: at(1),
+            height: at(2),
+            depth: at(3),
+            array_size: at(4),
+            row_pitch: at(5),
+            slice_pitch: at(6),
+            mip_levels: at(7) as u32,
+            samples: at(8) as u32,
+            memory: Id(at(9)),
+        }
+    }
+
+    pub fn to_numbers(self) -> [u64; 10] {
+        let Self { image_type, width, height, depth, array_size, row_pitch, slice_pitch, .. } = self;
+        let (levels, samples) = (self.mip_levels.into(), self.samples.into());
+        [image_type.into(), width, height, depth, array_size, row_pitch, slice_pitch, levels, samples, self.memory.0]
+    }
+
+    /// The region that covers the whole image. Fields that its type does not use may hold garbage.
+    pub fn region(&self) -> [u64; 3] {
+        match self.image_type {
+            CL_MEM_OBJECT_IMAGE1D_ARRAY => [self.width, self.array_size, 1],
+            CL_MEM_OBJECT_IMAGE2D => [self.width, self.height, 1],
+            CL_MEM_OBJECT_IMAGE2D_ARRAY => [self.width, self.height, self.array_size],
+            CL_MEM_OBJECT_IMAGE3D => [self.width, self.height, self.depth],
+            _ => [self.width, 1, 1],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    pub format: ImageFormat,
+    pub desc: ImageDesc,
+    /// 0 where neither the format nor the driver tells.
+    pub pixel_size: u64,
+}
+
+impl Image {
+    /// The image that a `clCreateImage…` call asks for.
+    pub fn of_call(call: &Call) -> Option<Self> {
+        let sized = |image_type| ImageDesc {
+            image_type,
+            width: call.int("width"),
+            height: call.int("height"),
+            depth: call.int("depth"),
+            row_pitch: call.int("row_pitch"),
+            slice_pitch: call.int("slice_pitch"),
+            ..ImageDesc::default()
+        };
+        let desc = match call.api() {
+            Api::clCreateImage | Api::clCreateImageWithProperties => {
+                ImageDesc::from_numbers(call.get("desc").numbers())
+            }
+            Api::clCreateImage2D => sized(CL_MEM_OBJECT_IMAGE2D),
+            Api::clCreateImage3D => sized(CL_MEM_OBJECT_IMAGE3D),
+            _ => return None,
+        };
+        let [order, channel_type, _] = call.get("format").triple().map(|number| number as u32);
+        let format = ImageFormat { order, channel_type };
+        let told = u64::from(call.facts().pixel_size);
+        Some(Self { format, desc, pixel_size: if told == 0 { format.pixel_size().unwrap_or(0) } else { told } })
+    }
+
+    /// The host rows of `region`, which is in pixels. `None` where the pixel size is unknown.
+    pub fn host_rect(&self, region: [u64; 3], row_pitch: u64, slice_pitch: u64) -> Option<Rect> {
+        let row_bytes = region[0].checked_mul(self.pixel_size).filter(|_| self.pixel_size != 0)?;
+        if self.desc.image_type == CL_MEM_OBJECT_IMAGE1D_ARRAY {
+            // Its layers are the region's rows, but lie a slice pitch apart.
+            Rect::new([0; 3], [row_bytes, 1, region[1]], row_pitch, slice_pitch)
+        } else {
+            Rect::new([0; 3], [row_bytes, region[1], region[2]], row_pitch, slice_pitch)
+        }
+    }
+
+    /// The rows behind the host pointer that the image was created with.
+    pub fn creation_rect(&self) -> Option<Rect> {
+        self.host_rect(self.desc.region(), self.desc.row_pitch, self.desc.slice_pitch)
+    }
+
+    pub fn packed_size(&self) -> u64 {
+        self.desc.region().iter().fold(self.pixel_size, |size, &side| size.saturating_mul(side))
+    }
+}

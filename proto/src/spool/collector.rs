@@ -1,0 +1,240 @@
+//! Turns the entries of one spool into a trace file: joins each call's halves, and writes the calls
+//! in the order in which they were entered.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
+
+use prost::Message;
+
+use super::entry::{self, HEAD_BYTES, Head, MAX_BODY_BYTES};
+use super::{CallEncoder, Drain};
+use crate::MAX_RECORD_BYTES;
+use crate::file::Writer;
+use crate::schema::{Ending, InFlight, Summary, Trace};
+
+/// How long a record may stay in the collector's memory, and so the most that its death can lose.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Calls behind one that has not returned wait for it, up to this many bytes.
+const MAX_WAITING_BYTES: usize = 4 << 20;
+
+/// A call whose first half has come.
+#[derive(Default)]
+struct Entered {
+    number: u64,
+    function: u16,
+    time: u64,
+    bytes: Vec<u8>,
+    returned: Option<Returned>,
+}
+
+#[derive(Clone, Copy)]
+struct Returned {
+    duration: u64,
+    overlap: u64,
+    failed: bool,
+}
+
+pub struct Collector {
+    writer: Writer,
+    calls: u64,
+    waiting: VecDeque<Entered>,
+    waiting_bytes: usize,
+    /// Calls that were written before they returned.
+    overdue: Vec<Entered>,
+    spare_buffers: Vec<Vec<u8>>,
+    parts: Vec<u8>,
+    last_start: u64,
+    last_flush: Instant,
+    exiting: bool,
+    max_size: u64,
+    /// How much more may be taken before the file's size must be looked at.
+    allowance: u64,
+}
+
+impl Collector {
+    pub fn new(writer: Writer) -> Self {
+        Self {
+            writer,
+            calls: 0,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            overdue: Vec::new(),
+            spare_buffers: Vec::new(),
+            parts: Vec::new(),
+            last_start: 0,
+            last_flush: Instant::now(),
+            exiting: false,
+            max_size: u64::MAX,
+            allowance: u64::MAX,
+        }
+    }
+
+    /// Makes polling fail with `FileTooLarge` before the file would pass `max_size`. It can still be finished.
+    pub fn with_max_size(self, max_size: u64) -> Self {
+        Self { max_size, allowance: 0, ..self }
+    }
+
+    /// How much the entries taken so far compress is known only once they are written.
+    #[cold]
+    fn renew_allowance(&mut self, needed: u64) -> io::Result<()> {
+        /// Room for function descriptions and the ending.
+        const RESERVE: u64 = 32 << 10;
+        self.flush()?;
+        let left = self.max_size.saturating_sub(self.writer.settle(false)? + RESERVE);
+        self.allowance = left - left / 64;
+        if self.allowance < needed.max(self.max_size / 100) {
+            let reason = format!("the trace reached its size limit of {}", crate::text::size(self.max_size));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, reason));
+        }
+        Ok(())
+    }
+
+    /// Takes what the ring holds now, and returns how many bytes that was.
+    pub fn poll(&mut self, ring: &mut Drain) -> io::Result<u64> {
+        let taken = ring.drain(|head, body| self.take(head, body))?;
+        if self.last_flush.elapsed() >= FLUSH_INTERVAL {
+            self.flush()?;
+        }
+        Ok(taken)
+    }
+
+    /// Takes the entries of a plain spool file, after its magic. A torn last entry is left out.
+    pub fn read_file(&mut self, mut file: impl Read) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        loop {
+            bytes.clear();
+            file.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut bytes)?;
+            let Some(length) = bytes.first_chunk().map(|length| u32::from_le_bytes(*length)) else { return Ok(()) };
+            if length as usize > MAX_BODY_BYTES {
+                return Err(io::Error::other("the spool is damaged"));
+            }
+            file.by_ref().take(length.next_multiple_of(8).into()).read_to_end(&mut bytes)?;
+            let Some((head, body)) = Head::split(&bytes) else { return Ok(()) };
+            self.take(head, body)?;
+        }
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.calls
+    }
+
+    /// Whether the process has run its exit handlers.
+    pub fn saw_exit(&self) -> bool {
+        self.exiting
+    }
+
+    #[inline]
+    fn take(&mut self, head: Head, body: &[u8]) -> io::Result<()> {
+        if head.kind != entry::PART && self.parts.is_empty() {
+            return self.take_whole(head, body);
+        }
+        if self.parts.len() > MAX_RECORD_BYTES {
+            return Err(io::Error::other("a call is larger than the format allows"));
+        }
+        self.parts.extend_from_slice(body);
+        if head.kind == entry::PART {
+            return Ok(());
+        }
+        let whole = std::mem::take(&mut self.parts);
+        self.take_whole(head, &whole)
+    }
+
+    #[inline]
+    fn take_whole(&mut self, head: Head, body: &[u8]) -> io::Result<()> {
+        let cost = (HEAD_BYTES + body.len()) as u64;
+        if self.allowance < cost {
+            self.renew_allowance(cost)?;
+        }
+        self.allowance -= cost;
+        match head.kind {
+            entry::ENTER => self.enter(head, body),
+            entry::LEAVE => self.leave(head, body),
+            entry::CHUNK => self.writer.chunk(body),
+            entry::META => self.writer.meta(Trace::decode(body)?),
+            entry::SYNC => self.flush().and_then(|()| self.writer.settle(true)).map(drop),
+            entry::EXIT => {
+                self.exiting = true;
+                Ok(())
+            }
+            _ => Err(io::Error::other("the spool is damaged")),
+        }
+    }
+
+    #[inline]
+    fn enter(&mut self, head: Head, body: &[u8]) -> io::Result<()> {
+        self.calls += 1;
+        self.writer.note_thread(head.subject as u32);
+        let mut bytes = self.spare_buffers.pop().unwrap_or_default();
+        bytes.extend_from_slice(body);
+        self.waiting_bytes += body.len() + size_of::<Entered>();
+        let (number, function, time) = (self.calls, head.function, head.time);
+        self.waiting.push_back(Entered { number, function, time, bytes, returned: None });
+        if self.waiting_bytes > MAX_WAITING_BYTES { self.write_waiting(true) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn leave(&mut self, head: Head, body: &[u8]) -> io::Result<()> {
+        let calls = self.calls;
+        let returned = |call: &Entered| Returned {
+            duration: head.time.saturating_sub(call.time),
+            overlap: calls - call.number,
+            failed: head.failed,
+        };
+        let first = calls + 1 - self.waiting.len() as u64;
+        if let Some(call) = head.subject.checked_sub(first).and_then(|index| self.waiting.get_mut(index as usize)) {
+            call.returned = Some(returned(call));
+            call.bytes.extend_from_slice(body);
+            self.waiting_bytes += body.len();
+            return self.write_waiting(false);
+        }
+        let Some(index) = self.overdue.iter().position(|call| call.number == head.subject) else {
+            return Err(io::Error::other("the spool is damaged"));
+        };
+        let call = self.overdue.remove(index);
+        let (returned, mut bytes) = (returned(&call), body.to_vec());
+        CallEncoder::append_times(&mut bytes, 0, returned.duration, returned.overlap);
+        self.writer.note_time(head.time);
+        self.writer.late_return(call.number, call.function.into(), returned.failed, &bytes)
+    }
+
+    /// Writes the calls at the front that have returned, or all.
+    #[inline]
+    fn write_waiting(&mut self, all: bool) -> io::Result<()> {
+        while self.waiting.front().is_some_and(|call| all || call.returned.is_some()) {
+            let Some(mut call) = self.waiting.pop_front() else { break };
+            self.waiting_bytes -= call.bytes.len() + size_of::<Entered>();
+            let gap = call.time.wrapping_sub(std::mem::replace(&mut self.last_start, call.time)) as i64;
+            let (duration, overlap, failed) =
+                call.returned.map_or((0, 0, false), |r| (r.duration, r.overlap, r.failed));
+            CallEncoder::append_times(&mut call.bytes, gap, duration, overlap);
+            self.writer.note_time(call.time + duration);
+            self.writer.encoded_call(call.function.into(), failed, &call.bytes)?;
+            let mut bytes = std::mem::take(&mut call.bytes);
+            if bytes.capacity() <= 1024 {
+                bytes.clear();
+                self.spare_buffers.push(bytes);
+            }
+            if call.returned.is_none() {
+                self.overdue.push(call);
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.last_flush = Instant::now();
+        self.write_waiting(true)?;
+        self.writer.flush()
+    }
+
+    /// Writes what is left, and the ending.
+    pub fn finish(mut self, ending: Ending) -> io::Result<Summary> {
+        self.write_waiting(true)?;
+        for call in &self.overdue {
+            self.writer.note_in_flight(InFlight { call: call.number, function: call.function.into() });
+        }
+        self.writer.finish(ending)
+    }
+}

@@ -1,0 +1,165 @@
+//! Writes the halves of a `Call` message without building one: the layer's hot path allocates nothing.
+
+use prost::Message;
+use prost::encoding::{encode_varint, encoded_len_varint};
+
+use crate::schema::Output;
+use crate::{Api, Call, Id, Value};
+
+/// The key of a field below 16 that holds a varint, and of one that holds bytes.
+const fn varint(field: u8) -> u8 {
+    field << 3
+}
+const fn nested(field: u8) -> u8 {
+    field << 3 | 2
+}
+
+const ARGUMENT: u8 = nested(3);
+const OUTPUT: u8 = nested(4);
+const NUMBER: u8 = varint(1);
+const OBJECT: u8 = varint(2);
+
+#[derive(Default)]
+pub struct CallEncoder(Vec<u8>);
+
+impl CallEncoder {
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[inline]
+    fn field(&mut self, key: u8, number: u64) {
+        if number < 0x80 {
+            self.0.extend_from_slice(&[key, number as u8]);
+        } else {
+            self.0.push(key);
+            encode_varint(number, &mut self.0);
+        }
+    }
+
+    #[inline]
+    fn field_unless_zero(&mut self, key: u8, number: u64) {
+        if number != 0 {
+            self.field(key, number);
+        }
+    }
+
+    /// Starts the first half. The arguments follow, in order.
+    #[inline]
+    pub fn begin_entry(&mut self, api: Api, thread: u32, parent: u64) {
+        self.0.clear();
+        self.field_unless_zero(varint(1), api as u64);
+        self.field_unless_zero(varint(2), thread.into());
+        self.field_unless_zero(varint(14), parent);
+    }
+
+    #[inline]
+    fn scalar(&mut self, key: u8, number: u64) {
+        if number < 0x80 {
+            self.0.extend_from_slice(&[ARGUMENT, 2, key, number as u8]);
+        } else {
+            self.0.extend_from_slice(&[ARGUMENT, 1 + encoded_len_varint(number) as u8, key]);
+            encode_varint(number, &mut self.0);
+        }
+    }
+
+    #[inline]
+    pub fn null(&mut self) {
+        self.field(ARGUMENT, 0);
+    }
+
+    #[inline]
+    pub fn number(&mut self, number: u64) {
+        self.scalar(NUMBER, number);
+    }
+
+    #[inline]
+    pub fn object(&mut self, id: Id) {
+        if id.is_null() { self.null() } else { self.scalar(OBJECT, id.0) }
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        let length = bytes.len() as u64;
+        self.field(ARGUMENT, 1 + encoded_len_varint(length) as u64 + length);
+        self.field(nested(5), length);
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn value(&mut self, value: &Value) {
+        self.field(ARGUMENT, value.encoded_len() as u64);
+        value.encode_raw(&mut self.0);
+    }
+
+    /// Starts the second half.
+    #[inline]
+    pub fn begin_return(&mut self, status: i32, result: Id) {
+        self.0.clear();
+        self.field(varint(5), u64::from((status << 1 ^ status >> 31) as u32));
+        self.field_unless_zero(varint(6), result.0);
+    }
+
+    pub fn output(&mut self, parameter: usize, value: Value) {
+        let output = Output { parameter: parameter as u32, value: Some(value) };
+        self.field(OUTPUT, output.encoded_len() as u64);
+        output.encode_raw(&mut self.0);
+    }
+
+    /// Adds the fields that `rest` has: data, facts and the like.
+    pub fn merge(&mut self, rest: &Call) {
+        rest.encode_raw(&mut self.0);
+    }
+
+    /// The fields that only the collector knows. They come last and together, which compresses best.
+    #[inline]
+    #[cfg(feature = "file")]
+    pub(crate) fn append_times(bytes: &mut Vec<u8>, gap: i64, duration: u64, overlap: u64) {
+        let mut encoder = Self(std::mem::take(bytes));
+        encoder.field_unless_zero(varint(9), overlap);
+        encoder.field_unless_zero(varint(7), (gap << 1 ^ gap >> 63) as u64);
+        encoder.field_unless_zero(varint(8), duration);
+        *bytes = encoder.0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_halves_decode_as_one_call(
+            number: u64, shift in 0..64u32, object in 1..u64::MAX, status: i32, thread: u32,
+            bytes in proptest::collection::vec(any::<u8>(), 0..300),
+        ) {
+            let mut encoder = CallEncoder::new();
+            encoder.begin_entry(Api::clSetKernelArg, thread, number);
+            encoder.object(Id(object));
+            encoder.number(number >> shift);
+            encoder.null();
+            encoder.bytes(&bytes);
+            let mut joined = encoder.as_bytes().to_vec();
+            encoder.begin_return(status, Id(object));
+            encoder.output(2, Value::of_numbers([number]));
+            joined.extend(encoder.as_bytes());
+
+            let mut call = Call::decode(&joined[..]).unwrap();
+            call.settle_outputs();
+            let arguments = vec![
+                Value::of_object(Id(object)), Value::of_number(number >> shift), Value::of_numbers([number]), Value::of_bytes(bytes),
+            ];
+            let expected = Call {
+                function: 38, thread, parent: number, arguments, status: Some(status), result: object, ..Call::default()
+            };
+            prop_assert_eq!(call, expected);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The recording side of a spool, shared by all threads of a process.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use prost::Message;
+
+use super::entry::{self, Head, MAX_BODY_BYTES};
+use super::ring::Fill;
+use crate::Api;
+use crate::payload::{self, ChunkNumbers};
+use crate::schema::{Payload, Trace};
+
+enum Sink {
+    Ring(Fill),
+    File(File),
+}
+
+struct Inner {
+    sink: Sink,
+    calls: u64,
+    chunks: ChunkNumbers,
+}
+
+pub struct Spool {
+    inner: Mutex<Inner>,
+    open: AtomicBool,
+    started: Instant,
+}
+
+impl Spool {
+    /// A ring for the collector that serves `folder`.
+    pub fn in_folder(folder: &Path) -> io::Result<Self> {
+        Ok(Self::new(Sink::Ring(Fill::create(folder)?)))
+    }
+
+    /// A plain file, for a collector to read later.
+    pub fn in_file(mut file: File) -> io::Result<Self> {
+        file.write_all(super::FILE_MAGIC)?;
+        Ok(Self::new(Sink::File(file)))
+    }
+
+    fn new(sink: Sink) -> Self {
+        let inner = Mutex::new(Inner { sink, calls: 0, chunks: ChunkNumbers::default() });
+        Self { inner, open: AtomicBool::new(true), started: Instant::now() }
+    }
+
+    /// False once nobody takes entries any more. Writing then does nothing.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.open.load(Ordering::Relaxed)
+    }
+
+    /// Stops recording without touching the ring or its lock, as a forked child must.
+    pub fn close(&self) {
+        self.open.store(false, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn lock(&self) -> Option<MutexGuard<'_, Inner>> {
+        self.is_open().then(|| self.inner.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    #[inline]
+    fn now(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64
+    }
+
+    #[inline]
+    fn push(&self, inner: &mut Inner, head: Head, mut body: &[u8]) {
+        while body.len() > MAX_BODY_BYTES {
+            let part;
+            (part, body) = body.split_at(MAX_BODY_BYTES);
+            self.push_whole(inner, Head::of(entry::PART), part);
+        }
+        self.push_whole(inner, head, body);
+    }
+
+    #[inline]
+    fn push_whole(&self, inner: &mut Inner, head: Head, body: &[u8]) {
+        let head = Head { length: body.len() as u32, ..head };
+        let taken = match &mut inner.sink {
+            _ if !self.is_open() => false,
+            Sink::Ring(ring) => ring.push(head, body),
+            Sink::File(file) => {
+                let mut bytes = [&head.to_bytes(), body].concat();
+                bytes.resize(head.entry_bytes(), 0);
+                file.write_all(&bytes).is_ok()
+            }
+        };
+        if !taken {
+            self.close();
+        }
+    }
+
+    /// Records that a call begins, with the first half of its message. Returns its number.
+    #[inline]
+    pub fn enter(&self, api: Api, thread: u32, half: &[u8]) -> u64 {
+        let head = Head { function: api as u16, subject: thread.into(), time: self.now(), ..Head::of(entry::ENTER) };
+        let Some(mut inner) = self.lock() else { return 0 };
+        self.push(&mut inner, head, half);
+        inner.calls += 1;
+        inner.calls
+    }
+
+    /// Records that it returned, with the second half.
+    #[inline]
+    pub fn leave(&self, call: u64, failed: bool, half: &[u8]) {
+        let head = Head { failed, subject: call, time: self.now(), ..Head::of(entry::LEAVE) };
+        self.send(head, half);
+    }
+
+    #[inline]
+    fn send(&self, head: Head, body: &[u8]) {
+        if let Some(mut inner) = self.lock() {
+            self.push(&mut inner, head, body);
+        }
+    }
+
+    /// Records a header, devices or remarks.
+    pub fn meta(&self, meta: &Trace) {
+        self.send(Head::of(entry::META), &meta.encode_to_vec());
+    }
+
+    /// Records that the process is ending by itself.
+    pub fn exiting(&self) {
+        self.send(Head::of(entry::EXIT), &[]);
+    }
+
+    /// Hashes the joined `pieces`. A chunk's bytes are recorded when `keep`, given its index and
+    /// hash, says so and the trace lacks them.
+    pub fn payload<'a>(
+        &self,
+        pieces: impl IntoIterator<Item = &'a [u8]>,
+        keep: impl Fn(usize, u64) -> bool,
+    ) -> Payload {
+        let mut payload = Payload::default();
+        payload::for_each_chunk(pieces, |chunk| {
+            let hash = payload::hash(chunk);
+            let inner = keep(payload.hashes.len(), hash as u64).then(|| self.lock()).flatten();
+            let number = inner.map_or(0, |mut inner| {
+                let (number, is_new) = inner.chunks.number(hash);
+                if is_new {
+                    self.push(&mut inner, Head::of(entry::CHUNK), chunk);
+                }
+                number
+            });
+            payload.push(chunk.len(), hash, number);
+        });
+        payload
+    }
+
+    /// Returns when all that was recorded is on disk.
+    pub fn sync(&self) {
+        let Some(mut inner) = self.lock() else { return };
+        self.push(&mut inner, Head::of(entry::SYNC), &[]);
+        let synced = match &mut inner.sink {
+            Sink::Ring(ring) => ring.flush(),
+            Sink::File(file) => file.sync_data().is_ok(),
+        };
+        if !synced {
+            self.close();
+        }
+    }
+}

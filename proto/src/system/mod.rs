@@ -1,0 +1,6 @@
+//! What shared memory and the reader need from each operating system.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(unix)]
+pub use unix::*;
