@@ -1,0 +1,76 @@
+//! Puts the layer's library where a loader can open it.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use cltrace_driver::registry::STAND_IN;
+
+use super::Error;
+use crate::{settings, system};
+
+/// Names a prebuilt layer to use in place of the one that the binary carries.
+pub const LAYER_VARIABLE: &str = "CLTRACE_LAYER";
+
+/// A folder with the library and an `.icd` file that names it. It outlasts a capture, because a
+/// daemon that the program left behind must still find its drivers through it.
+pub struct Installed {
+    pub folder: PathBuf,
+    pub library: PathBuf,
+}
+
+/// This user's folder for cltrace: in the cache, or where the home cannot be written, among temporary files.
+pub fn cache_folder() -> io::Result<PathBuf> {
+    let usable = |folder: PathBuf| {
+        system::private_folder(&folder)?;
+        tempfile::tempfile_in(&folder)?;
+        // Loaders cut their lists at a colon, and the dynamic linker at a space.
+        let cuts = folder.to_string_lossy().contains([':', ' ']) && cfg!(unix);
+        if cuts { Err(io::Error::other("its path has a colon or a space")) } else { Ok(folder) }
+    };
+    let spare = std::env::temp_dir().join(format!("cltrace-{}", system::user_tag()));
+    let home = dirs::cache_dir().ok_or(io::ErrorKind::NotFound.into()).and_then(|cache| usable(cache.join("cltrace")));
+    home.or_else(|_| usable(spare.clone()).map_err(|error| io::Error::other(format!("{}: {error}", spare.display()))))
+}
+
+/// Another cltrace may be doing the same, so the file appears whole or not at all.
+fn place(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if path.metadata().is_ok_and(|about| about.len() == bytes.len() as u64) {
+        return Ok(());
+    }
+    let mut file = tempfile::Builder::new()
+        .make_in(path.parent().unwrap_or(path), |partial| std::fs::File::create_new(partial))?;
+    file.write_all(bytes)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+impl Installed {
+    /// Unpacks `carried`, or the library that [`LAYER_VARIABLE`] names, and checks that it loads.
+    pub fn new(carried: &[u8]) -> Result<Self, Error> {
+        let prebuilt = settings::path(LAYER_VARIABLE).map(|path| {
+            std::fs::read(&path)
+                .map_err(|error| Error::Layer(format!("{LAYER_VARIABLE} names {}: {error}", path.display())))
+        });
+        let prebuilt = prebuilt.transpose()?;
+        let installed =
+            Self::unpack(prebuilt.as_deref().unwrap_or(carried)).map_err(|error| Error::Layer(error.to_string()))?;
+        // A loader that cannot open it would say nothing, and show the program no driver at all.
+        // SAFETY: the layer runs nothing on being loaded.
+        let loaded = unsafe { cltrace_driver::Driver::load(installed.library.as_os_str()) };
+        match loaded.map(|library| library.export("clInitLayer")) {
+            Ok(0) => Err(Error::Layer(format!("{} is not cltrace's layer", installed.library.display()))),
+            Ok(_) => Ok(installed),
+            Err(error) => Err(Error::Layer(error.to_string())),
+        }
+    }
+
+    fn unpack(bytes: &[u8]) -> io::Result<Self> {
+        use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+        let folder = cache_folder()?.join(format!("{STAND_IN}-{:016x}", cltrace_proto::payload::hash(bytes) as u64));
+        let library = folder.join(format!("{DLL_PREFIX}{STAND_IN}{DLL_SUFFIX}"));
+        std::fs::create_dir_all(&folder)?;
+        place(&library, bytes)?;
+        place(&folder.join("cltrace.icd"), library.as_os_str().as_encoded_bytes())?;
+        Ok(Self { folder, library })
+    }
+}

@@ -1,0 +1,134 @@
+//! Starts the collector and the program, and waits for both.
+
+mod collector;
+mod environment;
+mod layer_file;
+mod protocol;
+
+use std::ffi::OsString;
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+
+pub use collector::serve;
+pub use environment::{Variables, continue_under_oclgrind};
+pub use layer_file::{Installed, LAYER_VARIABLE, cache_folder};
+pub use protocol::{Output, Written};
+
+use crate::settings::Settings;
+use crate::system;
+pub use crate::system::exit_like;
+use protocol::{Notice, Report, receive, send};
+
+/// The hidden commands through which cltrace's binary runs the two functions above.
+pub const COLLECT_COMMAND: &str = "__collect";
+pub const OCLGRIND_COMMAND: &str = "__under-oclgrind";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run {}: {source}", .program.display())]
+    Start { program: OsString, source: io::Error },
+    #[error("cannot set up the layer: {0}")]
+    Layer(String),
+    #[error("cannot start the collector: {0}")]
+    Collector(String),
+}
+
+pub struct Options {
+    pub output: Output,
+    pub settings: Settings,
+    /// The only driver library that the program is to see.
+    pub driver: Option<OsString>,
+}
+
+/// A running collector, and the variables that lead a program to it.
+pub struct Session {
+    pub variables: Variables,
+    folder: PathBuf,
+    collector: Child,
+    to_collector: ChildStdin,
+    from_collector: BufReader<ChildStdout>,
+}
+
+pub struct Outcome {
+    pub traces: Vec<Written>,
+    /// Descendants of the program live on, and the collector stays for them.
+    pub lingering: bool,
+    /// The collector went away before its work was done.
+    pub collector_died: bool,
+}
+
+impl Session {
+    pub fn start(options: &Options, layer: &Installed) -> Result<Self, Error> {
+        let failed = |error: io::Error| Error::Collector(error.to_string());
+        let mut command = Command::new(std::env::current_exe().map_err(failed)?);
+        // It may outlive this process, and must not keep a pipe of the caller's open.
+        command.arg(COLLECT_COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        system::detach(command.env_remove(system::PRELOAD).env_remove(crate::settings::SESSION));
+        let mut collector = command.spawn().map_err(failed)?;
+        let pipes = collector.stdin.take().zip(collector.stdout.take().map(BufReader::new));
+        let (mut to_collector, mut from_collector) = pipes.ok_or_else(|| failed(io::ErrorKind::BrokenPipe.into()))?;
+        send(&mut to_collector, &options.output);
+        let folder = match receive(&mut from_collector) {
+            Some(Report::Ready(folder)) => PathBuf::from(folder),
+            Some(Report::Failed(reason)) => return Err(Error::Collector(reason)),
+            _ => return Err(Error::Collector("it ended at once".into())),
+        };
+        let variables = environment::for_program(options, layer, &folder);
+        Ok(Self { variables, folder, collector, to_collector, from_collector })
+    }
+
+    /// Runs the program to its end. Its streams and signals are this process's own.
+    pub fn run(&mut self, words: &[OsString]) -> Result<ExitStatus, Error> {
+        let words = environment::reach_through_wrapper(words);
+        let failed = |source| Error::Start { program: words[0].clone(), source };
+        system::catch_signals();
+        let mut program =
+            Command::new(&words[0]).args(&words[1..]).envs(self.variables.iter().cloned()).spawn().map_err(failed)?;
+        send(&mut self.to_collector, &Notice::Started(program.id()));
+        let status = system::wait_relaying_signals(&mut program).map_err(failed)?;
+        send(&mut self.to_collector, &Notice::Ended { code: status.code(), signal: system::signal_of(status) });
+        Ok(status)
+    }
+
+    /// Collects from programs that someone else starts, until this process is interrupted.
+    pub fn wait_for_interrupt(&mut self) {
+        system::catch_signals();
+        while !system::was_signalled() {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        send(&mut self.to_collector, &Notice::Stop);
+    }
+
+    /// Waits until the traces of all processes that have ended are whole.
+    pub fn finish(mut self) -> Outcome {
+        drop(self.to_collector);
+        let mut outcome = Outcome { traces: Vec::new(), lingering: false, collector_died: true };
+        while let Some(report) = receive(&mut self.from_collector) {
+            if let Report::Done { traces, lingering } = report {
+                outcome = Outcome { traces, lingering, collector_died: false };
+                break;
+            } else if let Report::Began(path) = report {
+                outcome.traces.push(Written { path, problem: None, running: false });
+            }
+        }
+        if outcome.collector_died {
+            self.collector.wait().ok();
+            std::fs::remove_dir_all(&self.folder).ok();
+        }
+        outcome
+    }
+}
+
+/// Runs the program with no recording at all, for when cltrace cannot be set up.
+pub fn run_alone(words: &[OsString]) -> Result<ExitStatus, Error> {
+    let failed = |source| Error::Start { program: words[0].clone(), source };
+    system::catch_signals();
+    system::wait_relaying_signals(&mut Command::new(&words[0]).args(&words[1..]).spawn().map_err(failed)?)
+        .map_err(failed)
+}
+
+/// `PROGRAM.cltrace`, in the current folder.
+pub fn default_output(program: &Path) -> PathBuf {
+    format!("{}.cltrace", program.file_stem().unwrap_or(program.as_os_str()).display()).into()
+}

@@ -1,0 +1,196 @@
+//! Reads a call's arguments out of the program's memory, each as its role says.
+//!
+//! This runs before the driver has checked anything. Small arrays are read as any driver would read
+//! them; a long one is first checked with the kernel, since a driver may refuse its size unread.
+
+use std::ffi::CStr;
+
+use cltrace_driver::system::is_readable;
+use cltrace_proto::api::{Parameter, Role};
+use cltrace_proto::cl::*;
+use cltrace_proto::image::ImageDesc;
+use cltrace_proto::schema::{Guess, value};
+use cltrace_proto::spool::CallEncoder;
+use cltrace_proto::state::Argument;
+use cltrace_proto::{Api, Id, Kind, MAX_RECORD_BYTES, Value};
+
+use super::lock;
+use super::objects::Objects;
+use super::record::Passage;
+
+/// Up to this size an array is taken to be there.
+const TRUSTED_BYTES: u64 = 256;
+const MAX_PROPERTIES: u64 = 512;
+
+/// The bytes at an address that the program passed; `None` where they cannot all be there.
+#[inline]
+pub fn bytes<'a>(address: u64, length: u64) -> Option<&'a [u8]> {
+    let is_there = address >= 4096
+        && (length <= TRUSTED_BYTES
+            || (length <= 4 * MAX_RECORD_BYTES as u64 && is_readable(address as usize, length as usize)));
+    // SAFETY: the program passed this range to be read during the call.
+    is_there.then(|| unsafe { std::slice::from_raw_parts(address as *const u8, length as usize) })
+}
+
+/// An array of numbers of `width` bytes each.
+pub fn numbers(address: u64, count: u64, width: usize) -> Option<Vec<u64>> {
+    let bytes = bytes(address, count.checked_mul(width as u64).filter(|_| count <= 1 << 20)?)?;
+    Some(match width {
+        4 => bytes.as_chunks().0.iter().map(|item| u32::from_ne_bytes(*item).into()).collect(),
+        _ => bytes.as_chunks().0.iter().map(|item| u64::from_ne_bytes(*item)).collect(),
+    })
+}
+
+/// An array of pointers or of `size_t`.
+pub fn words(address: u64, count: u64) -> Option<Vec<u64>> {
+    numbers(address, count, size_of::<usize>())
+}
+
+fn text(address: u64) -> Option<Vec<u8>> {
+    // SAFETY: the program passed this as a C string.
+    (address >= 4096).then(|| unsafe { CStr::from_ptr(address as *const _) }.to_bytes().into())
+}
+
+/// A list of `step` items at a time that ends at a key of 0.
+fn terminated(address: u64, width: usize, step: u64) -> Option<Vec<u64>> {
+    let item = |index: u64| numbers(address + index * width as u64, 1, width)?.pop();
+    let end = (0..MAX_PROPERTIES).step_by(step as usize).find(|&index| item(index).is_none_or(|key| key == 0))?;
+    (0..end).map(item).collect()
+}
+
+impl Passage<'_> {
+    #[inline]
+    pub fn encode_arguments(&self, encoder: &mut CallEncoder) {
+        let mut objects = lock(&self.layer.objects);
+        for (parameter, &word) in self.api.parameters().iter().zip(self.given) {
+            match parameter.role {
+                Role::Number | Role::Signed | Role::Enum(_) | Role::Flags(_) => encoder.number(word),
+                Role::KernelArgument => self.encode_kernel_argument(encoder, &mut objects),
+                _ if word == 0 => encoder.null(),
+                Role::Handle(kind) => encoder.object(objects.id(kind, word)),
+                role if role.is_output() => encoder.number(1),
+                _ => encoder.value(&self.read(parameter, word, &objects).unwrap_or(Value::OPAQUE)),
+            }
+        }
+        if self.api.is_launch() {
+            let kernel = objects.id(Kind::Kernel, self.given[1]);
+            objects.note_launch(kernel);
+        }
+    }
+
+    /// Only a value of a pointer's size can be an object, and only the signature can say for sure.
+    #[inline]
+    fn encode_kernel_argument(&self, encoder: &mut CallEncoder, objects: &mut Objects) {
+        let [kernel, index, size, address, ..] = *self.given;
+        let given = bytes(address, size);
+        let handle = given.and_then(|bytes| bytes.try_into().ok()).map(|bytes| usize::from_ne_bytes(bytes) as u64);
+        if let (Some(bytes), None) = (given, handle) {
+            return encoder.bytes(bytes);
+        }
+        let kernel = objects.id(Kind::Kernel, kernel);
+        let declared = objects.state.kernel(kernel).and_then(|kernel| kernel.parameter(index as usize));
+        let takes_object = declared.map(|parameter| {
+            parameter.address_qualifier != CL_KERNEL_ARG_ADDRESS_PRIVATE
+                || parameter.access_qualifier != CL_KERNEL_ARG_ACCESS_NONE
+                || matches!(&parameter.type_name[..], "sampler_t" | "queue_t")
+        });
+        let can_be_argument = |id: &Id| id.is(Kind::Mem) || id.is(Kind::Sampler) || id.is(Kind::Queue);
+        let object = handle.and_then(|handle| objects.find(handle)).filter(can_be_argument);
+        let value = match (given, object, takes_object) {
+            (None, ..) if address == 0 => Value::NULL,
+            (None, ..) => Value::OPAQUE,
+            // A typedef hides a sampler from the signature.
+            (_, Some(id), Some(false)) if id.is(Kind::Sampler) && objects.state.is_alive(id) => Value::of_object(id),
+            (_, Some(id), Some(true)) => Value::of_object(id),
+            (Some(bytes), Some(id), None) => {
+                Value { kind: Some(value::Kind::Guess(Guess { object: id.0, bytes: bytes.into() })) }
+            }
+            (_, None, Some(true)) if handle != Some(0) => Value::of_object(Id::new(Kind::Mem, 0)),
+            (Some(bytes), ..) => {
+                encoder.bytes(bytes);
+                return objects.state.set_argument(
+                    kernel,
+                    index,
+                    Argument { set_by: 0, set_with: self.api, size, value: Value::NULL },
+                );
+            }
+        };
+        encoder.value(&value);
+        objects.state.set_argument(kernel, index, Argument { set_by: 0, set_with: self.api, size, value });
+    }
+
+    /// An argument that is not null and points to something.
+    fn read(&self, parameter: &Parameter, address: u64, objects: &Objects) -> Option<Value> {
+        let length = parameter.length.map_or(3, |index| self.given[index]);
+        let pointers = |count| Some(Value::of_pointers(words(address, count)?.into_iter().map(|a| objects.pointer(a))));
+        Some(match parameter.role {
+            Role::Handles(kind) => Value::of_objects(words(address, length)?.into_iter().map(|h| objects.id(kind, h))),
+            // A driver refuses a fourth dimension before it reads any.
+            Role::Sizes if parameter.name.ends_with("_size") || parameter.name.ends_with("_offset") => {
+                Value::of_numbers(words(address, length.min(3))?)
+            }
+            Role::Sizes | Role::Lengths => Value::of_numbers(words(address, length)?),
+            Role::Uints => Value::of_numbers(numbers(address, length, 4)?),
+            Role::Bytes => Value::of_bytes(bytes(address, length)?),
+            Role::Text => Value::of_bytes(text(address)?),
+            Role::Texts => Value::of_strings(self.read_texts(address, length)?),
+            Role::Properties => Value::of_numbers(terminated(address, 8, 2)?),
+            Role::PartitionProperties => Value::of_numbers(terminated(address, size_of::<usize>(), 1)?),
+            Role::ContextProperties => {
+                let mut list = terminated(address, size_of::<usize>(), 2)?;
+                for pair in list.chunks_exact_mut(2).filter(|pair| pair[0] == CL_CONTEXT_PLATFORM as u64) {
+                    pair[1] = objects.id(Kind::Platform, pair[1]).0;
+                }
+                Value::of_numbers(list)
+            }
+            Role::ImageFormat => Value::of_numbers(numbers(address, 2, 4)?),
+            Role::BufferRegion => Value::of_numbers(words(address, 2)?),
+            Role::ImageDesc => Value::of_numbers(read_image_desc(address, objects)?.to_numbers()),
+            Role::FillColor => {
+                let image = objects.state.mem(objects.id(Kind::Mem, self.word("mem"))).and_then(|mem| mem.image);
+                Value::of_bytes(bytes(
+                    address,
+                    if image.is_some_and(|image| image.format.order == CL_DEPTH) { 4 } else { 16 },
+                )?)
+            }
+            Role::ExecInfo => match self.word("name") as u32 {
+                CL_KERNEL_EXEC_INFO_SVM_PTRS | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => {
+                    pointers(length / size_of::<usize>() as u64)?
+                }
+                _ => Value::of_bytes(bytes(address, length)?),
+            },
+            Role::Pointer => Value::of_pointers([objects.pointer(address)]),
+            Role::Pointers => pointers(length)?,
+            _ => return None,
+        })
+    }
+
+    /// A source piece with a length needs no terminator; one with length 0 has one.
+    fn read_texts(&self, address: u64, count: u64) -> Option<Vec<Vec<u8>>> {
+        let lengths = words(self.word("lengths"), count).unwrap_or_default();
+        let piece = |(index, piece): (usize, u64)| match lengths.get(index).copied().unwrap_or(0) {
+            0 if self.api == Api::clCreateProgramWithBinary => Some(Vec::new()),
+            0 => text(piece),
+            length => bytes(piece, length).map(Vec::from),
+        };
+        words(address, count)?.into_iter().enumerate().map(piece).collect()
+    }
+}
+
+fn read_image_desc(address: u64, objects: &Objects) -> Option<ImageDesc> {
+    const WORD: u64 = size_of::<usize>() as u64;
+    let [width, height, depth, array_size, row_pitch, slice_pitch] = words(address + WORD, 6)?.try_into().ok()?;
+    let [mip_levels, samples] = numbers(address + 7 * WORD, 2, 4)?.try_into().ok()?;
+    Some(ImageDesc {
+        image_type: numbers(address, 1, 4)?[0] as u32,
+        width,
+        height,
+        depth,
+        array_size,
+        row_pitch,
+        slice_pitch,
+        mip_levels: mip_levels as u32,
+        samples: samples as u32,
+        memory: objects.id(Kind::Mem, words(address + 7 * WORD + 8, 1)?[0]),
+    })
+}

@@ -1,0 +1,126 @@
+//! The drivers of this process, and putting the shims into their dispatch tables.
+//!
+//! Tables are changed in place. Objects and their addresses stay the driver's own, so a function
+//! that the layer does not know still gets what it expects.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use cltrace_driver::registry::{Entry, Source};
+use cltrace_driver::{Driver, Functions, Table, system};
+use cltrace_proto::Api;
+
+use super::{Layer, lock, shims};
+
+pub const MAX: usize = 12;
+
+pub struct Adopted {
+    pub index: usize,
+    /// The driver's own functions.
+    pub functions: Functions,
+    pub identity: OnceLock<Identity>,
+}
+
+pub struct Identity {
+    pub name: String,
+    pub library: Option<Driver>,
+    /// `None` for a library that is called through its exports.
+    pub table: Option<Table>,
+}
+
+static DRIVERS: [Adopted; MAX] = {
+    let mut all = [const { Adopted { index: 0, functions: Functions::new(), identity: OnceLock::new() } }; MAX];
+    let mut index = 0;
+    while index < MAX {
+        all[index].index = index;
+        index += 1;
+    }
+    all
+};
+
+#[inline]
+pub fn get(index: usize) -> &'static Adopted {
+    &DRIVERS[index]
+}
+
+/// A free place for one more driver.
+pub fn claim(identity: Identity) -> Option<&'static Adopted> {
+    static CLAIMED: AtomicUsize = AtomicUsize::new(0);
+    let driver = DRIVERS.get(CLAIMED.fetch_add(1, Ordering::Relaxed))?;
+    driver.identity.get_or_init(|| identity);
+    Some(driver)
+}
+
+/// # Safety
+/// `platform` is a live platform.
+pub unsafe fn of_platform(platform: u64) -> Option<&'static Adopted> {
+    // SAFETY: the caller's promise.
+    let table = Some(unsafe { Table::of(platform) });
+    DRIVERS.iter().find(|driver| driver.identity.get().is_some_and(|identity| identity.table == table))
+}
+
+/// Makes the calls on this platform's objects come to the layer. Without a name, the driver is
+/// called after its library.
+///
+/// # Safety
+/// `platform` is a live platform, of `library` if that is given.
+pub unsafe fn adopt(platform: u64, name: Option<&str>, library: Option<Driver>) {
+    static ADOPTING: Mutex<()> = Mutex::new(());
+    let _alone = lock(&ADOPTING);
+    // SAFETY: the caller's promise.
+    let (table, None) = (unsafe { (Table::of(platform), of_platform(platform)) }) else { return };
+    let home = table.entry(Api::clGetPlatformInfo).and_then(system::locate).unwrap_or_default().0;
+    let name = name.map_or_else(|| Entry::of_library(home.clone().into(), Source::Unregistered).name, String::from);
+    let failed = |why: &str| {
+        if let Some(layer) = Layer::active() {
+            layer.remark(format!("calls to the driver {name} are not recorded: {why}"), true);
+        }
+    };
+    let Some(driver) = claim(Identity { name: name.clone(), library, table: Some(table) }) else {
+        return failed("the process has too many drivers");
+    };
+    // SAFETY: the caller's promise.
+    let version = unsafe { Table::fill(library, platform, &driver.functions) };
+    if Layer::active().is_none() {
+        return;
+    }
+    if library.is_none() && table.is_managed_by_loader() {
+        return failed("the loader keeps its dispatch table, and the program changed OCL_ICD_VENDORS");
+    }
+    let is_replaced = |api: Api| match table.entry(api) {
+        None => false,
+        Some(_) if Table::covers(version, api) => true,
+        // Past what the version promises, only a symbol of the right name shows that this is a slot.
+        Some(entry) => {
+            let is_slot = system::locate(entry)
+                .is_some_and(|(_, symbol)| symbol.is_some_and(|symbol| symbol.trim_start_matches('_') == api.name()));
+            is_slot.then(|| driver.functions.set(api, entry)).is_some()
+        }
+    };
+    let replaced = Api::ALL.iter().filter(|&&api| is_replaced(api));
+    let mut words: Vec<_> =
+        replaced.filter_map(|&api| Some((table.slot(api)?, shims::address(driver.index, api)))).collect();
+    words.sort();
+    // SAFETY: each word is a slot of the table, and gets a function of that slot's signature.
+    if let Err(error) = unsafe { system::overwrite(&words) } {
+        failed(&format!("its dispatch table cannot be changed: {error}"));
+    }
+}
+
+impl Adopted {
+    pub fn name(&self) -> &str {
+        self.identity.get().map_or("", |identity| &identity.name)
+    }
+
+    /// Some drivers' slots lead back to the loader, which loops for ever. Through a shim that would
+    /// overflow the stack instead, so the slot gets its own value back.
+    #[cold]
+    pub fn restore_slot_if_circular(&self, api: Api) {
+        let Some(slot) = self.identity.get().and_then(|identity| identity.table?.slot(api)) else { return };
+        let (own, library) = (self.functions.address(api), |address| system::locate(address).map(|found| found.0));
+        if own != 0 && library(own).is_some_and(|path| path.to_string_lossy().contains("libOpenCL")) {
+            // SAFETY: the slot gets the value that it had.
+            unsafe { system::overwrite(&[(slot, own)]) }.ok();
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Commands that use host memory after their call has returned.
+//!
+//! The layer never waits for them. It looks at their events wherever the program might learn that
+//! one is over, which is the last moment at which the memory is sure to be there.
+
+use std::sync::Arc;
+
+use cltrace_driver::Object;
+use cltrace_driver::host::HostRows;
+use cltrace_proto::cl::CL_COMPLETE;
+use cltrace_proto::schema::Contents;
+use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::{Api, Call, Data, Id};
+
+use super::transfers::Side;
+use super::{Memory, rows_if_there};
+use crate::layer::{Layer, lock};
+
+/// At a wait, only writes up to this size are hashed again.
+const MAX_RECHECKED_BYTES: u64 = 4 << 20;
+
+/// The layer's own reference to an event. It must be dropped with no lock held.
+pub struct Event(Object<'static>);
+
+impl Event {
+    pub fn own(event: Object<'static>) -> Self {
+        Self(event)
+    }
+
+    pub fn object(&self) -> Object<'_> {
+        self.0
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: this is the layer's reference.
+        unsafe { self.0.release() };
+    }
+}
+
+pub enum Work {
+    /// `hashes` are those that were recorded; `None` once the source is no longer watched.
+    Write {
+        side: Side,
+        hashes: Option<Vec<u64>>,
+    },
+    /// `overwritten`: a later command fills the same memory, so this one's bytes cannot be told.
+    Read {
+        side: Side,
+        overwritten: bool,
+    },
+    Map(Id),
+    /// The command may change these regions.
+    Regions(Vec<Id>),
+}
+
+pub struct Pending {
+    pub call: u64,
+    pub in_order_queue: Option<Id>,
+    pub event: Arc<Event>,
+    pub work: Vec<Work>,
+}
+
+impl Memory {
+    /// The host memory that unfinished reads and maps are to fill, with their calls, oldest first.
+    pub(super) fn pending_fills(&self) -> impl DoubleEndedIterator<Item = (u64, HostRows)> + '_ {
+        self.pending.iter().flat_map(move |pending| {
+            pending.work.iter().filter_map(move |work| match work {
+                Work::Read { side, .. } => Some((pending.call, side.rows)),
+                Work::Map(id) => Some((pending.call, self.region(*id)?.side.rows)),
+                Work::Write { .. } | Work::Regions(_) => None,
+            })
+        })
+    }
+
+    /// A new read is to fill `rows`.
+    pub(super) fn give_way_to(&mut self, rows: &HostRows) {
+        for work in self.pending.iter_mut().flat_map(|pending| &mut pending.work) {
+            match work {
+                Work::Write { side, hashes } if side.rows.overlaps(rows) => *hashes = None,
+                Work::Read { side, overwritten } if side.rows.overlaps(rows) => *overwritten = true,
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Layer {
+    /// Records the results of all commands that are over. `told` is an event and its status, as a
+    /// callback was given them: a driver may not be asked about that one.
+    pub(in crate::layer) fn sweep(&self, rest: &mut Call, told: Option<(u64, i32)>) {
+        if !self.hints.has_pending() {
+            return;
+        }
+        let listed: Vec<_> =
+            lock(&self.memory).pending.iter().map(|p| (p.call, p.in_order_queue, Arc::clone(&p.event))).collect();
+        let (mut over, mut stalled) = (Vec::new(), Vec::new());
+        for (call, queue, event) in &listed {
+            let status = match told {
+                Some((handle, status)) if handle == event.0.handle() => status,
+                _ if queue.is_some_and(|queue| stalled.contains(&queue)) => continue,
+                _ => event.0.execution_status(),
+            };
+            if status <= CL_COMPLETE {
+                over.push((*call, status));
+            } else {
+                stalled.extend(*queue);
+            }
+        }
+        over.sort_unstable();
+        let status_of = |call: u64| over.binary_search_by_key(&call, |entry| entry.0).map(|index| over[index].1);
+        // Holding the lock while copying makes a second thread that sees the same completion wait for the copy.
+        let mut memory = lock(&self.memory);
+        let mut finished: Vec<_> = memory.pending.extract_if(.., |pending| status_of(pending.call).is_ok()).collect();
+        for pending in &mut finished {
+            rest.completed.push(pending.call);
+            let succeeded = status_of(pending.call) == Ok(CL_COMPLETE);
+            pending.work.drain(..).for_each(|work| self.complete(&mut memory, work, pending.call, succeeded, rest));
+        }
+        self.hints.update(&memory);
+        drop(memory);
+    }
+
+    /// For the work of a call that was over, or refused, when it returned.
+    pub(super) fn complete_now(&self, work: Vec<Work>, succeeded: bool, rest: &mut Call) {
+        for work in work.into_iter().filter(|work| !matches!(work, Work::Regions(regions) if regions.is_empty())) {
+            self.complete(&mut lock(&self.memory), work, 0, succeeded, rest);
+        }
+    }
+
+    fn complete(&self, memory: &mut Memory, work: Work, call: u64, succeeded: bool, rest: &mut Call) {
+        let outputs = match work {
+            Work::Read { side, overwritten: false } if succeeded => vec![side],
+            Work::Read { .. } | Work::Write { .. } => Vec::new(),
+            Work::Map(id) => memory.open_mapping(id, succeeded).into_iter().collect(),
+            Work::Regions(ids) => {
+                ids.into_iter().filter_map(|id| memory.leave_region(id)).filter(|_| succeeded).collect()
+            }
+        };
+        for side in outputs {
+            let payload = rows_if_there(side.rows).map(|rows| self.payload(rows, true));
+            rest.data.extend(payload.map(|payload| Data { call, ..side.data(DataKind::Output, payload) }));
+        }
+    }
+
+    /// Records the sources of unfinished writes that the host has changed since: those that overlap
+    /// `near`, or without it all that are worth the time.
+    pub(super) fn check_pending_writes(&self, call: &mut Call, near: Option<&HostRows>) {
+        if !self.hints.has_pending() || self.settings.contents == Contents::None {
+            return;
+        }
+        let opens_gate = call.api() == Api::clSetUserEventStatus;
+        let is_due = |side: &Side| match near {
+            Some(rows) => rows.overlaps(&side.rows),
+            None => opens_gate || side.rows.rect.packed_size() <= MAX_RECHECKED_BYTES,
+        };
+        let mut changed = Vec::new();
+        for pending in &mut lock(&self.memory).pending {
+            for work in &mut pending.work {
+                let Work::Write { side, hashes: Some(hashes) } = work else { continue };
+                let now = is_due(side)
+                    .then(|| rows_if_there(side.rows))
+                    .flatten()
+                    .map(|rows| self.spool.payload(rows, |_, _| false));
+                if let Some(now) = now.filter(|now| now.hashes != *hashes) {
+                    *hashes = now.hashes;
+                    changed.push((pending.call, *side, Arc::clone(&pending.event)));
+                }
+            }
+        }
+        for (write, side, event) in changed {
+            let rows = (event.0.execution_status() > CL_COMPLETE).then(|| rows_if_there(side.rows)).flatten();
+            let data = match rows {
+                Some(rows) => side.data(DataKind::Changed, self.payload(rows, false)),
+                None => side.data(DataKind::ChangedLate, Default::default()),
+            };
+            call.data.push(Data { call: write, ..data });
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The code that runs inside the recorded program.
+//!
+//! It starts no thread, sets no signal handler, never waits for the device (snapshots aside), and
+//! holds no lock across a driver call. Its state is never dropped: programs call OpenCL from
+//! destructors. `ways_in` puts the `shims` before a driver, and each shim hands its call to `record`.
+
+mod arguments;
+mod callbacks;
+mod drivers;
+mod extensions;
+mod facts;
+mod includes;
+mod memory;
+mod objects;
+mod outputs;
+mod recipes;
+mod record;
+#[doc(hidden)]
+pub mod shims;
+mod snapshots;
+mod thread;
+#[doc(hidden)]
+pub mod ways_in;
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use cltrace_driver::registry;
+use cltrace_proto::schema::{Contents, Header, Payload, Remark, Trace};
+use cltrace_proto::spool::Spool;
+
+use crate::settings::{self, Settings};
+use crate::system;
+
+struct Layer {
+    spool: Spool,
+    settings: Settings,
+    /// Taken in this order where both are needed.
+    memory: Mutex<memory::Memory>,
+    objects: Mutex<objects::Objects>,
+    hints: memory::Hints,
+    remarks: Mutex<Vec<String>>,
+}
+
+static LAYER: OnceLock<Option<Layer>> = OnceLock::new();
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// A panic elsewhere has already stopped the recording, so a poisoned lock is of no concern.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For what cannot go into a trace.
+fn warn(message: &str) {
+    writeln!(io::stderr(), "cltrace: {message}").ok();
+}
+
+impl Layer {
+    /// Starts recording, if this process is to be recorded.
+    fn start() -> Option<&'static Self> {
+        let open = || match Self::open_spool()? {
+            Ok(spool) => Some(Self::new(spool)),
+            Err(error) => {
+                warn(&format!("process {} runs on unrecorded: {error}", std::process::id()));
+                None
+            }
+        };
+        LAYER.get_or_init(open).as_ref()
+    }
+
+    /// The layer, while it records.
+    #[inline]
+    fn active() -> Option<&'static Self> {
+        let layer = LAYER.get()?.as_ref()?;
+        if layer.spool.is_open() {
+            return Some(layer);
+        }
+        if FORKED.load(Ordering::Relaxed) && FORKED.swap(false, Ordering::Relaxed) {
+            warn(&format!(
+                "process {} uses OpenCL that it inherited through fork; that is not recorded",
+                std::process::id()
+            ));
+        }
+        None
+    }
+
+    fn open_spool() -> Option<io::Result<Spool>> {
+        let explain = |what: &str, folder: &std::path::Path, error: io::Error| {
+            io::Error::other(format!("cannot make {what} in {}: {error}", folder.display()))
+        };
+        if let Some(folder) = settings::path(settings::SESSION) {
+            return Some(Spool::in_folder(&folder).map_err(|error| explain("shared memory", &folder, error)));
+        }
+        let folder = settings::path(settings::SPOOL)?;
+        let name = |n| folder.join(format!("{}-{}-{n}.clspool", Self::command(), std::process::id()));
+        let path = (1..).map(name).find(|path| !path.exists())?;
+        Some(std::fs::File::create_new(path).and_then(Spool::in_file).map_err(|e| explain("a spool file", &folder, e)))
+    }
+
+    fn command() -> String {
+        let program = std::env::args_os().next().map(Into::into).or_else(|| std::env::current_exe().ok());
+        program.unwrap_or_default().file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    fn new(spool: Spool) -> Self {
+        let settings = Settings::from_environment();
+        let own = |name: String| {
+            let value = registry::own_value(&name).filter(|_| registry::configures_opencl(&name))?;
+            Some([name.as_bytes(), b"=", value.as_encoded_bytes()].concat())
+        };
+        let header = Header {
+            environment: std::env::vars_os().filter_map(|(name, _)| own(name.into_string().ok()?)).collect(),
+            snapshots: settings.snapshots,
+            contents: settings.contents.into(),
+            ..Header::new(Self::command().as_bytes())
+        };
+        spool.meta(&Trace { header: vec![header], ..Trace::default() });
+        system::on_fork_and_exit(Self::forked, Self::exiting);
+        let (memory, objects, hints, remarks) = Default::default();
+        Self { spool, settings, memory, objects, hints, remarks }
+    }
+
+    /// The child has the parent's locks, but not its threads or its ring.
+    extern "C" fn forked() {
+        if let Some(Some(layer)) = LAYER.get().filter(|layer| layer.as_ref().is_some_and(|l| l.spool.is_open())) {
+            layer.spool.close();
+            FORKED.store(true, Ordering::Relaxed);
+        }
+    }
+
+    extern "C" fn exiting() {
+        // A signal handler may call exit while this thread holds the spool.
+        if let Some(Some(layer)) = LAYER.get().filter(|_| !thread::current().is_inside()) {
+            layer.spool.exiting();
+        }
+    }
+
+    /// Records a remark, once.
+    fn remark(&self, text: String, incomplete: bool) {
+        let mut made = lock(&self.remarks);
+        if made.len() < 256 && !made.contains(&text) {
+            made.push(text.clone());
+            self.spool.meta(&Trace { remarks: vec![Remark { text, incomplete }], ..Trace::default() });
+        }
+    }
+
+    /// Records contents as far as the settings say. A result is what the program gets back.
+    fn payload<'a>(&self, pieces: impl IntoIterator<Item = &'a [u8]>, is_result: bool) -> Payload {
+        match self.settings.contents {
+            Contents::None => Payload { size: pieces.into_iter().map(|p| p.len() as u64).sum(), ..Payload::default() },
+            contents => self.spool.payload(pieces, |_, _| !is_result || contents == Contents::All),
+        }
+    }
+
+    /// Runs a step of the recording. Should it panic, recording ends and the program goes on.
+    #[inline]
+    fn guarded<T>(&self, step: impl FnOnce() -> T) -> Option<T> {
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(step));
+        if result.is_err() {
+            self.remark("recording stopped at a bug in cltrace".into(), true);
+            self.spool.close();
+        }
+        result.ok()
+    }
+}

@@ -1,0 +1,101 @@
+//! From the driver's handles and addresses to the trace's ids.
+
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+
+use cltrace_proto::state::State;
+use cltrace_proto::{Device, Id, Kind, Pointer};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+#[derive(Default)]
+pub struct Objects {
+    /// A released object stays until its address is used again, so that a later use names it.
+    ids: FxHashMap<u64, Id>,
+    last_index: [u64; 16],
+    /// All but events, and the values of arguments that cannot be memory.
+    pub state: State,
+    /// The handle of each memory object and the address of each allocation, while the program has it.
+    pub handles: FxHashMap<Id, u64>,
+    /// Allocations by address, with their sizes.
+    pub allocations: BTreeMap<u64, (Id, u64)>,
+    /// Memory that a kernel or a copy may have written, and memory of which the host has written all.
+    pub device_written: FxHashSet<Id>,
+    pub host_defined: FxHashSet<Id>,
+    pub profiles: FxHashMap<Id, Device>,
+    pub unset_user_events: FxHashSet<Id>,
+}
+
+impl Objects {
+    /// The object that a call was given. The handle is never followed: it may be anything.
+    #[inline]
+    pub fn id(&self, kind: Kind, handle: u64) -> Id {
+        match self.ids.get(&handle) {
+            Some(&id) => id,
+            None if handle == 0 => Id::NULL,
+            None => Id::new(kind, 0),
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, handle: u64) -> Option<Id> {
+        self.ids.get(&handle).copied()
+    }
+
+    pub fn next(&mut self, kind: Kind) -> Id {
+        self.last_index[kind as usize] += 1;
+        Id::new(kind, self.last_index[kind as usize])
+    }
+
+    /// A new object, whatever had its address before.
+    #[inline]
+    pub fn create(&mut self, kind: Kind, handle: u64) -> Id {
+        if handle == 0 {
+            return Id::NULL;
+        }
+        let id = self.next(kind);
+        if !matches!(kind, Kind::Allocation | Kind::Mapping) {
+            self.ids.insert(handle, id);
+        }
+        if matches!(kind, Kind::Mem | Kind::Allocation) {
+            self.handles.insert(id, handle);
+        }
+        id
+    }
+
+    /// An object that a query gave, which may be new to the trace.
+    pub fn meet(&mut self, kind: Kind, handle: u64) -> Id {
+        match self.ids.entry(handle) {
+            Entry::Occupied(known) if known.get().is(kind) => *known.get(),
+            _ => self.create(kind, handle),
+        }
+    }
+
+    /// The allocation that an address lies in or ends, or else plain host memory.
+    pub fn pointer(&self, address: u64) -> Pointer {
+        match self.allocations.range(..=address).next_back() {
+            Some((&base, &(object, size))) if address - base <= size => Pointer { object, offset: address - base },
+            _ => Pointer { object: Id::NULL, offset: address % 4096 },
+        }
+    }
+
+    /// Notes what a launch may write. This is on the plain path, so it allocates nothing.
+    #[inline]
+    pub fn note_launch(&mut self, kernel: Id) {
+        for (_, argument) in self.state.kernel(kernel).into_iter().flat_map(|kernel| kernel.set_arguments()) {
+            if let Some(mem) = argument.memory().and_then(|id| self.state.mem(id)) {
+                self.device_written.insert(mem.root);
+            }
+        }
+    }
+
+    /// Forgets memory that the program has let go of.
+    pub fn forget(&mut self, id: Id) {
+        if let Some(address) = self.handles.remove(&id).filter(|_| id.is(Kind::Allocation)) {
+            self.allocations.remove(&address);
+        }
+        if !self.state.is_alive(id) {
+            self.device_written.remove(&id);
+            self.host_defined.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! The three ways in which the layer gets between a program and its drivers.
+//!
+//! 1. As a **stand-in driver**: the only one that a loader finds. It loads the real ones and hands
+//!    out their platforms. This works under every loader, and is there when a driver crashes on loading.
+//! 2. As a **loader layer**, for programs that choose their drivers themselves. It adopts the
+//!    platforms that the loader found, and then declines to stay in the chain.
+//! 3. As the **library itself**, preloaded or installed as `libOpenCL.so`, where there is no loader.
+
+use std::ffi::{CStr, OsString};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cltrace_driver::registry::{self, Entry, Source};
+use cltrace_driver::{Driver, Functions, Table, system};
+use cltrace_proto::api::Role;
+use cltrace_proto::cl::*;
+use cltrace_proto::{Api, Id, Kind, Value};
+
+use super::drivers::{self, Adopted, Identity};
+use super::{Layer, lock, shims, thread, warn};
+use crate::settings;
+
+/// ocl-icd reads other variables than the Khronos loader, and only it asks for `clGetPlatformInfo`.
+static LOADER_IS_OCL_ICD: AtomicBool = AtomicBool::new(false);
+static STOOD_IN: AtomicBool = AtomicBool::new(false);
+
+/// A call on one of the library's exports.
+///
+/// # Safety
+/// The arguments are those of a call that the program or a loader made.
+pub unsafe fn exported<const N: usize>(api: Api, arguments: [u64; N]) -> u64 {
+    let name = arguments.first().filter(|&&name| api == Api::clGetExtensionFunctionAddress && name != 0);
+    // SAFETY: that function's argument is a C string.
+    if let Some(offered) = name.and_then(|&name| offer(unsafe { CStr::from_ptr(name as *const _) })) {
+        return offered as u64;
+    }
+    match forwarded().filter(|driver| driver.functions.has(api)) {
+        // SAFETY: the caller's promise.
+        Some(driver) => unsafe { shims::pass(driver.index, api, arguments) },
+        None => {
+            let status = if api == Api::clGetPlatformIDs { CL_PLATFORM_NOT_FOUND_KHR } else { CL_INVALID_OPERATION };
+            if let Some(&place) = api.position("errcode").and_then(|at| arguments.get(at)).filter(|&&place| place != 0)
+            {
+                // SAFETY: the program passed this as the place for a status.
+                unsafe { (place as *mut i32).write_unaligned(status) };
+            }
+            if api.function().returns == Role::Status { status as u64 } else { 0 }
+        }
+    }
+}
+
+/// The library that the exports lead to.
+fn forwarded() -> Option<&'static Adopted> {
+    static FORWARDED: OnceLock<Option<&'static Adopted>> = OnceLock::new();
+    let load = || {
+        let name = OsString::from(settings::path(settings::FORWARD)?);
+        // SAFETY: the program would have loaded this library itself.
+        let loaded = unsafe { Driver::load(&name) };
+        let library = loaded.map_err(|error| warn(&format!("cannot load {}: {error}", name.display()))).ok()?;
+        Layer::start();
+        let name = Entry::of_library(name, Source::Variable(settings::FORWARD)).name;
+        let driver = drivers::claim(Identity { name, library: Some(library), table: None })?;
+        library.fill_from_exports(&driver.functions);
+        Some(driver)
+    };
+    *FORWARDED.get_or_init(load)
+}
+
+/// The functions that a loader asks a driver for.
+fn offer(name: &CStr) -> Option<*const ()> {
+    match name.to_bytes() {
+        b"clIcdGetPlatformIDsKHR" => {
+            LOADER_IS_OCL_ICD.store(false, Ordering::Relaxed);
+            Some(list_platforms as _)
+        }
+        b"clGetPlatformInfo" => {
+            LOADER_IS_OCL_ICD.store(true, Ordering::Relaxed);
+            Some(platform_info as _)
+        }
+        b"clIcdGetFunctionAddressForPlatformKHR" => Some(function_for_loader as _),
+        b"clIcdSetPlatformDispatchDataKHR" => Some(set_dispatch_data as _),
+        _ => None,
+    }
+}
+
+/// The drivers that the calling loader would load, each with whether it relies on the stand-in for it.
+fn wanted_drivers(ocl_icd: bool) -> Vec<(Entry, bool)> {
+    if let Some(library) = settings::path(settings::ONLY_DRIVER) {
+        let registered = registry::all().into_iter().find(|entry| entry.library == library);
+        return vec![(registered.unwrap_or_else(|| Entry::of_library(library.into(), Source::Unregistered)), true)];
+    }
+    let first = if ocl_icd { Vec::new() } else { registry::from_filenames() };
+    let built_in = registry::own_value(registry::VENDORS).is_none().then(system::loader_vendors_folder).flatten();
+    let lists = [(first, registry::FILENAMES), (registry::from_vendors(ocl_icd, built_in), registry::VENDORS)];
+    let flagged = |(list, variable): (Vec<Entry>, &'static str)| {
+        list.into_iter().map(move |entry| (entry, registry::names_stand_in(variable)))
+    };
+    lists.into_iter().flat_map(flagged).collect()
+}
+
+/// Loads the drivers. The trace shows this as the `clGetPlatformIDs` that the loader answers itself.
+fn load_platforms(ocl_icd: bool) -> Vec<u64> {
+    let (layer, thread) = (Layer::start(), thread::current());
+    let _inside = thread.set_inside(true);
+    STOOD_IN.store(true, Ordering::Relaxed);
+    let call = layer.map(|layer| layer.enter_marker(thread, cltrace_proto::Call::new(Api::clGetPlatformIDs, [])));
+    let (mut seen, mut offered) = (Vec::new(), Vec::new());
+    for (entry, is_ours) in wanted_drivers(ocl_icd) {
+        // SAFETY: the loader would have loaded this library itself.
+        let loaded = unsafe { Driver::load(&entry.library) }.and_then(|library| Ok((library, library.platforms()?)));
+        let Ok((library, platforms)) = loaded else { continue };
+        // SAFETY: the driver has just returned these platforms.
+        for platform in platforms.into_iter().filter(|&platform| unsafe { Table::of(platform) }.0 != 0) {
+            if !seen.contains(&platform) {
+                // SAFETY: as above.
+                unsafe { drivers::adopt(platform, Some(&entry.name), Some(library)) };
+                seen.push(platform);
+                offered.extend(is_ours.then_some(platform));
+            }
+        }
+    }
+    if let Some((layer, call)) = layer.zip(call) {
+        let ids: Vec<Id> = seen.iter().map(|&platform| lock(&layer.objects).meet(Kind::Platform, platform)).collect();
+        let status = if ids.is_empty() { CL_PLATFORM_NOT_FOUND_KHR } else { CL_SUCCESS };
+        thread.with_encoder(|encoder| {
+            encoder.begin_return(status, Id::NULL);
+            encoder.output(0, Value::of_number(ids.len() as u64));
+            encoder.output(2, Value::of_number(ids.len() as u64));
+            encoder.output(1, Value::of_objects(ids));
+            layer.spool.leave(call, status != CL_SUCCESS, encoder.as_bytes());
+        });
+    }
+    offered
+}
+
+unsafe extern "system-unwind" fn list_platforms(capacity: u32, list: *mut usize, count: *mut u32) -> i32 {
+    static PLATFORMS: [OnceLock<Vec<u64>>; 2] = [const { OnceLock::new() }; 2];
+    let ocl_icd = LOADER_IS_OCL_ICD.load(Ordering::Relaxed);
+    let platforms = PLATFORMS[usize::from(ocl_icd)].get_or_init(|| load_platforms(ocl_icd));
+    // SAFETY: the loader passes room for a count and for `capacity` platforms, or null.
+    unsafe {
+        for (index, &platform) in platforms.iter().take(capacity as usize).enumerate().filter(|_| !list.is_null()) {
+            list.add(index).write(platform as usize);
+        }
+        if !count.is_null() {
+            count.write(platforms.len() as u32);
+        }
+    }
+    if platforms.is_empty() { CL_PLATFORM_NOT_FOUND_KHR } else { CL_SUCCESS }
+}
+
+unsafe extern "system-unwind" fn platform_info(
+    platform: usize,
+    name: u32,
+    size: usize,
+    value: usize,
+    ret: usize,
+) -> i32 {
+    let _inside = thread::current().set_inside(true);
+    let words = [platform as u64, name.into(), size as u64, value as u64, ret as u64];
+    // SAFETY: the loader asks about a platform that it got from `list_platforms`.
+    unsafe {
+        let own = Functions::new();
+        own.set(Api::clGetPlatformInfo, Table::of(words[0]).entry(Api::clGetPlatformInfo).unwrap_or(0));
+        let functions = drivers::of_platform(words[0]).map_or(&own, |driver| &driver.functions);
+        functions.try_call(Api::clGetPlatformInfo, &words).err().unwrap_or(CL_SUCCESS)
+    }
+}
+
+/// Calls one of the two functions of `cl_khr_icd` 2.0 on the platform's real driver.
+///
+/// # Safety
+/// The loader made this call.
+unsafe fn pass_to_driver(name: &CStr, platform: usize, argument: usize) -> Option<(&'static Adopted, usize)> {
+    type Function = unsafe extern "system-unwind" fn(usize, usize) -> usize;
+    // SAFETY: the platform came from `list_platforms`, and both functions take it and one pointer.
+    unsafe {
+        let driver = drivers::of_platform(platform as u64)?;
+        let function = Some(driver.identity.get()?.library?.loader_function(name)).filter(|&address| address != 0)?;
+        Some((driver, std::mem::transmute::<usize, Function>(function)(platform, argument)))
+    }
+}
+
+/// With `cl_khr_icd` 2.0 the loader builds the table, from the addresses that it is given here.
+unsafe extern "system-unwind" fn function_for_loader(platform: usize, name: usize) -> usize {
+    // SAFETY: the loader passes a platform and a C string.
+    let (passed, name) = unsafe {
+        (pass_to_driver(c"clIcdGetFunctionAddressForPlatformKHR", platform, name), CStr::from_ptr(name as *const _))
+    };
+    match (passed, Api::from_name(name.to_bytes())) {
+        (Some((driver, address)), Some(api)) if address != 0 => {
+            driver.functions.set(api, address);
+            shims::address(driver.index, api)
+        }
+        (passed, _) => passed.map_or(0, |(_, address)| address),
+    }
+}
+
+unsafe extern "system-unwind" fn set_dispatch_data(platform: usize, data: usize) -> i32 {
+    // SAFETY: the loader made this call.
+    let passed = unsafe { pass_to_driver(c"clIcdSetPlatformDispatchDataKHR", platform, data) };
+    passed.map_or(CL_INVALID_PLATFORM, |(_, status)| status as i32)
+}
+
+/// # Safety
+/// The arguments are those of `clGetLayerInfo`.
+pub unsafe fn layer_info(name: u32, capacity: usize, value: *mut u32, size: *mut usize) -> i32 {
+    const API_VERSION: u32 = 0x4240;
+    if name != API_VERSION || (!value.is_null() && capacity < 4) {
+        return CL_INVALID_VALUE;
+    }
+    // SAFETY: each pointer is null or has room.
+    unsafe {
+        value.as_mut().into_iter().for_each(|value| *value = 100);
+        size.as_mut().into_iter().for_each(|size| *size = 4);
+    }
+    CL_SUCCESS
+}
+
+/// # Safety
+/// `below` is the dispatch table that the loader passed to `clInitLayer`.
+pub unsafe fn init_layer(below: *const usize) -> i32 {
+    // The user's own layers are below, and should see no call that the program did not make.
+    let has_company = registry::own_value("OPENCL_LAYERS").is_some();
+    if !(has_company && STOOD_IN.load(Ordering::Relaxed)) && Layer::start().is_some() {
+        let _inside = thread::current().set_inside(true);
+        let loader = Functions::new();
+        // SAFETY: the table starts with clGetPlatformIDs, which returns live platforms.
+        unsafe {
+            loader.set(Api::clGetPlatformIDs, *below);
+            loader
+                .platforms()
+                .unwrap_or_default()
+                .into_iter()
+                .for_each(|platform| drivers::adopt(platform, None, None));
+        }
+    }
+    CL_INVALID_OPERATION
+}

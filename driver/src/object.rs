@@ -1,0 +1,194 @@
+//! A live driver object, and the questions that can be asked of it safely.
+
+use cltrace_proto::cl::*;
+use cltrace_proto::schema::{KernelInfo, KernelParameter};
+use cltrace_proto::{Api, Id, Kind};
+
+use crate::{Functions, address, library, out};
+
+/// No answer that cltrace asks for is longer.
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Object<'a> {
+    pub(crate) functions: &'a Functions,
+    kind: Kind,
+    handle: u64,
+}
+
+impl Functions {
+    /// # Safety
+    /// `handle` is an object of that kind and of this driver, and stays alive while the result is used.
+    pub unsafe fn object(&self, kind: Kind, handle: u64) -> Object<'_> {
+        Object { functions: self, kind, handle }
+    }
+}
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> + '_ {
+    bytes.as_chunks().0.iter().map(|word| usize::from_ne_bytes(*word) as u64)
+}
+
+fn number(bytes: &[u8]) -> Option<u64> {
+    bytes.try_into().map(u64::from_ne_bytes).or(bytes.try_into().map(|bytes| u32::from_ne_bytes(bytes).into())).ok()
+}
+
+fn text(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));
+    bytes
+}
+
+impl<'a> Object<'a> {
+    pub fn handle(self) -> u64 {
+        self.handle
+    }
+
+    pub(crate) fn sibling(self, kind: Kind, handle: u64) -> Self {
+        Self { kind, handle, ..self }
+    }
+
+    /// A `clGet…Info` call: `between` are the arguments between the object and the three last.
+    fn ask(self, api: Api, between: &[u64]) -> Result<Vec<u8>, i32> {
+        let call = |tail: [u64; 3]| {
+            // SAFETY: the object is alive, and the answer's buffer has the size that is passed with it.
+            unsafe { self.functions.try_call(api, &[&[self.handle], between, &tail].concat()) }
+        };
+        let mut size = 0usize;
+        call([0, 0, out(&mut size)])?;
+        let mut answer = vec![0; size.min(MAX_ANSWER_BYTES)];
+        if size != 0 {
+            call([answer.len() as u64, out(&mut answer[..]), 0])?;
+        }
+        Ok(answer)
+    }
+
+    pub fn info(self, name: u32) -> Result<Vec<u8>, i32> {
+        let api = match self.kind {
+            Kind::Platform => Api::clGetPlatformInfo,
+            Kind::Device => Api::clGetDeviceInfo,
+            Kind::Context => Api::clGetContextInfo,
+            Kind::Queue => Api::clGetCommandQueueInfo,
+            Kind::Mem if (CL_IMAGE_FORMAT..=CL_IMAGE_NUM_SAMPLES).contains(&name) => Api::clGetImageInfo,
+            Kind::Mem => Api::clGetMemObjectInfo,
+            Kind::Sampler => Api::clGetSamplerInfo,
+            Kind::Program => Api::clGetProgramInfo,
+            Kind::Kernel => Api::clGetKernelInfo,
+            Kind::Event if name >= CL_PROFILING_COMMAND_QUEUED => Api::clGetEventProfilingInfo,
+            Kind::Event => Api::clGetEventInfo,
+            Kind::CommandBuffer => Api::clGetCommandBufferInfoKHR,
+            Kind::Allocation | Kind::Mapping | Kind::Transfer => return Err(CL_INVALID_VALUE),
+        };
+        self.ask(api, &[name.into()])
+    }
+
+    /// An answer of four or eight bytes.
+    pub fn number(self, name: u32) -> Option<u64> {
+        number(&self.info(name).ok()?)
+    }
+
+    /// An answer that is an array of `size_t`.
+    pub fn sizes(self, name: u32) -> Vec<u64> {
+        words(&self.info(name).unwrap_or_default()).collect()
+    }
+
+    /// An answer that is a string; empty where there is none.
+    pub fn text(self, name: u32) -> Vec<u8> {
+        text(self.info(name).unwrap_or_default())
+    }
+
+    /// An answer that is objects, which this one keeps alive.
+    pub fn related(self, name: u32) -> Vec<Self> {
+        let Some(kind) = Kind::answering(name) else { return Vec::new() };
+        self.sizes(name).into_iter().filter(|&handle| handle != 0).map(|handle| self.sibling(kind, handle)).collect()
+    }
+
+    /// A platform's devices.
+    pub fn devices(self) -> Result<Vec<Self>, i32> {
+        let handles = library::list(|capacity, list, count| {
+            // SAFETY: the list has room for `capacity` handles.
+            unsafe {
+                self.functions.try_call(Api::clGetDeviceIDs, &[self.handle, CL_DEVICE_TYPE_ALL, capacity, list, count])
+            }
+        })?;
+        Ok(handles.into_iter().map(|handle| self.sibling(Kind::Device, handle)).collect())
+    }
+
+    /// An event's execution status; the error, where the driver will not tell.
+    pub fn execution_status(self) -> i32 {
+        let mut status = 0i32;
+        let words = [self.handle, CL_EVENT_COMMAND_EXECUTION_STATUS.into(), 4, out(&mut status), 0];
+        // SAFETY: the answer is one `cl_int`.
+        unsafe { self.functions.try_call(Api::clGetEventInfo, &words) }.err().unwrap_or(status)
+    }
+
+    /// Waits for an event.
+    pub fn wait(self) -> Result<(), i32> {
+        // SAFETY: the list is one live event.
+        unsafe { self.functions.try_call(Api::clWaitForEvents, &[1, address(&(self.handle as usize))]) }
+    }
+
+    /// Takes a reference to an event.
+    pub fn retain_event(self) -> Result<(), i32> {
+        // SAFETY: the event is alive.
+        unsafe { self.functions.try_call(Api::clRetainEvent, &[self.handle]) }
+    }
+
+    /// # Safety
+    /// The caller owns a reference, and does not use the object after giving up the last.
+    pub unsafe fn release(self) {
+        let releases = |api: &&Api| {
+            api.reference_change() < 0 && api.parameters()[0].role == cltrace_proto::api::Role::Handle(self.kind)
+        };
+        let api = if self.kind == Kind::Event { Some(&Api::clReleaseEvent) } else { Api::ALL.iter().find(releases) };
+        if let Some(&api) = api {
+            // SAFETY: the caller's promise.
+            unsafe { self.functions.try_call(api, &[self.handle]) }.ok();
+        }
+    }
+
+    /// Whether a program's build is still running on one of its devices.
+    pub fn is_building(self) -> bool {
+        self.build_answers(CL_PROGRAM_BUILD_STATUS).any(|status| status == CL_BUILD_IN_PROGRESS.to_ne_bytes())
+    }
+
+    /// The first build log of a program's devices that says something.
+    pub fn build_log(self) -> Vec<u8> {
+        self.build_answers(CL_PROGRAM_BUILD_LOG).map(text).find(|log| !log.trim_ascii().is_empty()).unwrap_or_default()
+    }
+
+    fn build_answers(self, name: u32) -> impl Iterator<Item = Vec<u8>> + 'a {
+        let devices = self.related(CL_PROGRAM_DEVICES).into_iter();
+        devices.filter_map(move |device| self.ask(Api::clGetProgramBuildInfo, &[device.handle, name.into()]).ok())
+    }
+
+    /// A kernel's name, parameters and limits, as far as the driver tells.
+    pub fn kernel_info(self, id: Id) -> KernelInfo {
+        let parameter = |index: u64| {
+            let ask = |name: u32| self.ask(Api::clGetKernelArgInfo, &[index, name.into()]).ok();
+            let string = |name| Some(String::from_utf8_lossy(&text(ask(name)?)).into_owned());
+            Some(KernelParameter {
+                address_qualifier: number(&ask(CL_KERNEL_ARG_ADDRESS_QUALIFIER)?)? as u32,
+                access_qualifier: number(&ask(CL_KERNEL_ARG_ACCESS_QUALIFIER)?)? as u32,
+                type_qualifier: number(&ask(CL_KERNEL_ARG_TYPE_QUALIFIER)?)?,
+                type_name: string(CL_KERNEL_ARG_TYPE_NAME)?,
+                name: string(CL_KERNEL_ARG_NAME).unwrap_or_default(),
+            })
+        };
+        let device =
+            self.related(CL_KERNEL_PROGRAM).first().and_then(|p| p.related(CL_PROGRAM_DEVICES).first().copied());
+        let limit = |name: u32| {
+            device
+                .and_then(|d| self.ask(Api::clGetKernelWorkGroupInfo, &[d.handle, name.into()]).ok())
+                .unwrap_or_default()
+        };
+        let count = self.number(CL_KERNEL_NUM_ARGS).unwrap_or(0);
+        KernelInfo {
+            kernel: id.0,
+            name: self.text(CL_KERNEL_FUNCTION_NAME),
+            parameter_count: count as u32,
+            parameters: (0..count).map(parameter).collect::<Option<_>>().unwrap_or_default(),
+            work_group_size: number(&limit(CL_KERNEL_WORK_GROUP_SIZE)).unwrap_or(0),
+            required_work_group_size: words(&limit(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)).filter(|&n| n != 0).collect(),
+            local_memory: number(&limit(CL_KERNEL_LOCAL_MEM_SIZE)).unwrap_or(0),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Drivers and memory on Linux.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::registry::{self, Entry};
+
+pub const VENDORS_FOLDER: &str = "/etc/OpenCL/vendors";
+
+/// The drivers that are registered for the whole system.
+pub fn registered() -> Vec<Entry> {
+    registry::in_folder(Path::new(VENDORS_FOLDER))
+}
+
+/// Drivers in the places where their packages put them, registered or not.
+pub fn installed() -> Vec<PathBuf> {
+    const LIBRARIES: [&str; 7] = [
+        "libintelocl.so",
+        "libnvidia-opencl.so.1",
+        "libamdocl64.so",
+        "intel-opencl/libigdrcl.so",
+        "oclgrind/liboclgrind-rt-icd.so",
+        "liboclgrind-rt-icd.so",
+        "libpocl.so.2",
+    ];
+    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let system = [&multiarch, "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/local/nvidia/lib64", "/opt/rocm/lib"];
+    let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+    let folders = system.into_iter().chain(["/opt/intel/oneapi/compiler/latest/lib"]).map(PathBuf::from);
+    let folders = folders.chain(prefixes.map(|prefix| Path::new(&prefix).join("lib")));
+    folders.flat_map(|folder| LIBRARIES.map(|name| folder.join(name))).filter(|path| path.exists()).collect()
+}
+
+fn page_size() -> usize {
+    // SAFETY: a query with no side effect.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Whether the range can be read without a fault. It is asked of the kernel, never tried.
+pub fn is_readable(address: usize, length: usize) -> bool {
+    let start = address / page_size() * page_size();
+    let Some(length) = address.checked_add(length).map(|end| end - start) else { return false };
+    // SAFETY: both calls only look at the range. Older kernels, and device memory, answer the first
+    // with EINVAL; so does a page that may not be read, which only the map of the process tells apart.
+    unsafe {
+        libc::madvise(start as *mut _, length, libc::MADV_POPULATE_READ) == 0
+            || (io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+                && protections(start, start + length).is_some_and(|all| all.iter().all(|p| p & libc::PROT_READ != 0)))
+    }
+}
+
+/// The protection of each mapping in the range; `None` where it has a hole.
+fn protections(mut start: usize, end: usize) -> Option<Vec<i32>> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let mut found = Vec::new();
+    for line in String::from_utf8_lossy(&maps).lines() {
+        let (range, rest) = line.split_once(' ')?;
+        let (low, high) = range.split_once('-')?;
+        let (low, high) = (usize::from_str_radix(low, 16).ok()?, usize::from_str_radix(high, 16).ok()?);
+        if (low..high).contains(&start) && start < end {
+            let flags = rest.bytes().zip([libc::PROT_READ, libc::PROT_WRITE, libc::PROT_EXEC]);
+            found.push(flags.filter(|(letter, _)| *letter != b'-').map(|(_, flag)| flag).sum());
+            start = high;
+        }
+    }
+    (start >= end).then_some(found)
+}
+
+/// Stores each value at its address, in memory that may be read-only, and leaves it protected as it was.
+///
+/// # Safety
+/// The addresses are aligned words, in rising order, that may be given those values.
+pub unsafe fn overwrite(words: &[(*mut usize, usize)]) -> io::Result<()> {
+    let page_of = |word: &(*mut usize, usize)| word.0 as usize / page_size() * page_size();
+    for on_page in words.chunk_by(|a, b| page_of(a) == page_of(b)) {
+        let page = page_of(&on_page[0]);
+        let before = protections(page, page + 1).map_or(libc::PROT_READ | libc::PROT_WRITE, |found| found[0]);
+        // SAFETY: the page is mapped, and keeps every right that it had. Each store is one aligned word.
+        unsafe {
+            if libc::mprotect(page as *mut _, page_size(), before | libc::PROT_WRITE) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            on_page.iter().for_each(|&(place, value)| place.write_volatile(value));
+            libc::mprotect(page as *mut _, page_size(), before);
+        }
+    }
+    Ok(())
+}
+
+/// The library that holds an address, and the exported symbol that starts there, if one does.
+pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
+    // SAFETY: dladdr takes any address, and fills the record with strings that live as long as the library.
+    unsafe {
+        let mut info = std::mem::zeroed::<libc::Dl_info>();
+        if libc::dladdr(address as *const _, &mut info) == 0 || info.dli_fname.is_null() {
+            return None;
+        }
+        let starts_there = !info.dli_sname.is_null() && info.dli_saddr as usize == address;
+        let symbol = starts_there.then(|| CStr::from_ptr(info.dli_sname).to_string_lossy().into());
+        Some((std::ffi::OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into(), symbol))
+    }
+}
+
+/// The vendors folder that was built into this process's loader, where that is not the usual one:
+/// conda's looks in its own environment.
+pub fn loader_vendors_folder() -> Option<PathBuf> {
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let mut paths = maps.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
+    let loader =
+        std::fs::read(paths.find(|path| path.contains("/libOpenCL") && !path.starts_with("/usr/lib"))?).ok()?;
+    let mut strings = loader.split(|&byte| byte == 0).filter_map(|string| std::str::from_utf8(string).ok());
+    let is_folder = |text: &&str| text.starts_with('/') && text.trim_end_matches('/').ends_with("/OpenCL/vendors");
+    strings.find(is_folder).map(PathBuf::from)
+}
