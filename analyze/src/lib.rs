@@ -1,0 +1,35 @@
+//! From traces to findings, smaller traces and other formats. Nothing here loads a driver: what
+//! needs a run asks a [`Runner`] for it.
+
+#![forbid(unsafe_code)]
+
+pub mod check;
+pub mod diff;
+pub mod explain;
+pub mod export;
+mod finding;
+pub mod page;
+pub mod reduce;
+pub mod report;
+mod runner;
+pub mod show;
+pub mod source;
+pub mod verdict;
+
+pub use finding::{Finding, Findings, SourceLine};
+pub use runner::Runner;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Trace(#[from] cltrace_proto::file::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// The job cannot be done, for the reason given.
+    #[error("{0}")]
+    Cannot(String),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

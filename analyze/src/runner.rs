@@ -1,0 +1,29 @@
+//! How an analysis gets a trace run, without knowing of drivers.
+
+use cltrace_proto::Device;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::Settings;
+
+use crate::Result;
+
+pub trait Runner: Sync {
+    /// The devices of this machine. Others refer to one by its index here.
+    fn devices(&self) -> &[Device];
+
+    /// Replays the trace in a new process, and returns the replay as a trace in a temporary file
+    /// that is open for appending. A crash or a hang is no error: the replay's ending tells of it.
+    fn run(&self, trace: &Trace, device: usize, settings: &Settings) -> Result<Trace>;
+
+    /// Shows what is being done now.
+    fn progress(&self, _message: &str) {}
+
+    /// Whether the user has pressed Ctrl-C. Runs then fail with [`crate::Error::Interrupted`].
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+
+    /// The device here that is the same as a recorded one.
+    fn find(&self, recorded: &Device) -> Option<usize> {
+        self.devices().iter().position(|device| device.is_same_as(recorded))
+    }
+}

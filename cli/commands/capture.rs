@@ -1,0 +1,189 @@
+//! `cltrace capture`
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use cltrace_capture::launcher::{self, Installed, Options, Outcome, Output, Session, Written};
+use cltrace_capture::settings::Settings;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::Contents;
+use cltrace_proto::schema::ending::How;
+use cltrace_proto::{Api, text};
+
+use crate::machine::{self, LAYER, Machine};
+use crate::print::remark;
+
+/// Run a program and record its OpenCL calls
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cltrace capture -o app.cltrace -- ./app input.png")]
+pub struct Arguments {
+    /// Where the trace goes [default: PROGRAM.cltrace, never overwriting]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Show the program only this device's driver
+    #[arg(short, long, value_name = "D")]
+    device: Option<String>,
+    /// Also record what each kernel left in its buffers; this waits after each launch
+    #[arg(long)]
+    snapshots: bool,
+    /// Exit with status 2 when nothing was recorded
+    #[arg(long)]
+    require_trace: bool,
+    /// Make the program build its kernels from source, not from its binary cache
+    #[arg(long)]
+    from_source: bool,
+    /// Put each launch on disk before the driver gets it, for drivers that freeze the machine
+    #[arg(long)]
+    sync: bool,
+    /// Which buffer contents to keep
+    #[arg(long, value_enum, default_value_t = Keep::All)]
+    contents: Keep,
+    /// Stop recording before the trace passes this size, such as 500MB or 2GiB
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<bytesize::ByteSize>,
+    /// Compress harder and more slowly
+    #[arg(long)]
+    small: bool,
+    /// Do not look for stores into CL_MEM_USE_HOST_PTR memory that the program made without a map
+    #[arg(long)]
+    trust_host_memory: bool,
+    /// Start nothing: print the variables for a service or an IDE, and record until Ctrl-C
+    #[arg(long, conflicts_with = "program")]
+    print_env: bool,
+    /// The program and its arguments
+    #[arg(required_unless_present = "print_env", trailing_var_arg = true)]
+    program: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Keep {
+    /// Everything
+    All,
+    /// What the program sends, and only hashes of what it reads back
+    Inputs,
+    /// No contents: the trace can be read and checked, but not replayed faithfully
+    None,
+}
+
+const MIN_SIZE_LIMIT: u64 = 256 << 10;
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let options = options(&arguments)?;
+    let mut session = match Installed::new(LAYER).and_then(|layer| Session::start(&options, &layer)) {
+        Ok(session) => session,
+        Err(error) if arguments.require_trace || arguments.print_env => return Err(error.into()),
+        Err(error) => {
+            remark(&format!("{error}; the program runs unrecorded"));
+            return launcher::run_alone(&arguments.program).map_or_else(failed_to_start, |status| launcher::exit_like(status));
+        }
+    };
+    let status = if arguments.print_env {
+        print_variables(&session)?;
+        session.wait_for_interrupt();
+        None
+    } else {
+        Some(session.run(&arguments.program))
+    };
+    let outcome = session.finish();
+    let status = match status.transpose() {
+        Ok(status) => status,
+        Err(error) => return failed_to_start(error),
+    };
+    let recorded = summarise(&outcome);
+    match status {
+        _ if arguments.require_trace && !recorded => Ok(2),
+        Some(status) => launcher::exit_like(status),
+        None => Ok(0),
+    }
+}
+
+fn options(arguments: &Arguments) -> Result<Options> {
+    let program = arguments.program.first().map_or(Path::new("capture"), Path::new);
+    let path = arguments.output.clone().unwrap_or_else(|| launcher::default_output(program));
+    if path == Path::new("-") {
+        bail!("capture cannot write the trace to standard output, which is the program's own; name a file");
+    }
+    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    if !path.exists() || arguments.output.is_none() {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        tempfile::tempfile_in(folder).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let max_size = arguments.max_size.map(|size| size.0);
+    ensure!(max_size.is_none_or(|size| size >= MIN_SIZE_LIMIT), "--max-size must be at least {}", text::size(MIN_SIZE_LIMIT));
+    let driver = arguments.device.as_deref().map(|name| Machine::new(&machine::Arguments::default())?.library_of(name));
+    let contents = match arguments.contents {
+        Keep::All => Contents::All,
+        Keep::Inputs => Contents::Inputs,
+        Keep::None => Contents::None,
+    };
+    let Arguments { snapshots, sync, from_source, trust_host_memory, small, .. } = *arguments;
+    Ok(Options {
+        output: Output { path: path.into(), overwrite: arguments.output.is_some(), small, max_size },
+        settings: Settings { snapshots, sync, from_source, trust_host_memory, contents },
+        driver: driver.transpose()?,
+    })
+}
+
+/// The statuses that a shell gives.
+pub fn failed_to_start(error: launcher::Error) -> Result<u8> {
+    let launcher::Error::Start { source, .. } = &error else { return Err(error.into()) };
+    remark(&error.to_string());
+    Ok(if source.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+fn print_variables(session: &Session) -> Result<()> {
+    let mut lines = String::new();
+    for (name, value) in &session.variables {
+        lines += &format!("export {}={}\n", name.display(), shlex::try_quote(&value.to_string_lossy())?);
+    }
+    std::io::stdout().write_all(lines.as_bytes())?;
+    remark("start the program as this user with these variables; press Ctrl-C here when it has ended");
+    Ok(())
+}
+
+/// Says what was recorded, and returns whether anything was.
+fn summarise(outcome: &Outcome) -> bool {
+    if outcome.collector_died {
+        remark("the collector was killed; the program ran on, and its trace ends at that point");
+    }
+    let recorded = outcome.traces.iter().filter(|written| describe(written)).count() > 0;
+    match (outcome.traces.is_empty(), outcome.lingering) {
+        (_, true) => remark("the program left processes running; they are recorded until they end"),
+        (true, false) if !outcome.collector_died => remark(
+            "the program made no OpenCL call that cltrace could see, so there is no trace. It may not have used OpenCL, \
+             found no loader, been linked straight to a driver, cleared its environment, or run setuid or in a container",
+        ),
+        _ => {}
+    }
+    recorded
+}
+
+fn describe(written: &Written) -> bool {
+    let path = Path::new(&written.path);
+    if let Some(problem) = &written.problem {
+        remark(&format!("cannot write {}: {problem}; the program ran on, and the trace is cut short", path.display()));
+    }
+    if written.running {
+        remark(&format!("still writing {}", path.display()));
+    }
+    let Some(trace) = Trace::open(path).ok().filter(|_| !written.running) else { return written.running };
+    let summary = trace.summary();
+    remark(&format!("wrote {} ({}, {})", path.display(), text::count(summary.calls, "call"), text::size(trace.size())));
+    trace.remarks().iter().for_each(|made| remark(&format!("warning: {}", made.text)));
+    if let Some(ending) = trace.ending().filter(|ending| ending.how() == How::Stopped) {
+        remark(&format!("warning: recording stopped early: {}", ending.reason));
+        return true;
+    }
+    for call in summary.in_flight.iter().take(4).filter(|_| trace.ending().is_some()) {
+        remark(&format!("the program ended during call {}, {}", call.call, trace.function_name(call.function)));
+    }
+    let is_first = |function: u32| function == Api::clGetPlatformIDs as u32;
+    if summary.in_flight.iter().any(|call| is_first(call.function)) {
+        remark("a driver failed while it was being loaded; `cltrace doctor` names it");
+    } else if summary.functions.iter().any(|tally| is_first(tally.function) && tally.failed == summary.calls) {
+        remark("the program found no OpenCL platform; `cltrace doctor` says why");
+    }
+    summary.calls > 0
+}

@@ -1,0 +1,19 @@
+//! Tests of the `cltrace` binary on real drivers. `scripts/test` installs what they need.
+
+mod harness;
+
+mod capture;
+mod check;
+mod diff;
+mod doctor;
+mod explain;
+mod export;
+mod faults;
+mod hazards;
+mod inspect;
+mod page;
+mod reduce;
+mod replay;
+mod report;
+mod systems;
+mod untrusted;
