@@ -1,6 +1,7 @@
 //! The `cltrace` command: arguments, progress and printing.
 
 mod commands;
+mod good;
 mod input;
 mod machine;
 mod print;

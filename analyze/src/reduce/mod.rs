@@ -1,1 +1,11 @@
-//! To be written.
+//! Smaller traces that fail in the same way.
+
+mod cut;
+pub mod edit;
+pub mod good;
+mod graph;
+mod results;
+mod slice;
+
+pub use cut::{extract, find_launch};
+pub use results::with_results;

@@ -1,0 +1,256 @@
+//! Writes a new trace from the calls of another, and keeps it valid whichever calls are left out.
+//!
+//! Object ids stay as they are. Call numbers change, and every reference to one follows.
+
+use std::collections::VecDeque;
+use std::fs::File;
+
+use cltrace_proto::api::Role;
+use cltrace_proto::file::{Contents, Effort, Trace, Writer};
+use cltrace_proto::payload::CHUNK_BYTES;
+use cltrace_proto::schema::ending::How;
+use cltrace_proto::schema::{self, Ending, Header, Payload};
+use cltrace_proto::state::State;
+use cltrace_proto::{Api, Call, Data, Device, Id, Kind, Pointer, Value};
+use rustc_hash::FxHashMap;
+
+use crate::Result;
+
+/// How many calls are held back to count those that a call of another thread overlaps.
+const MAX_HELD: usize = 1 << 14;
+
+/// A kept command that works on host memory after its call has returned.
+struct Watched {
+    number: u64,
+    queue: Id,
+    is_map: bool,
+}
+
+/// Give it every call of the source in order, to [`Self::keep`] or to [`Self::skip`].
+pub struct Editor {
+    file: File,
+    writer: Writer,
+    contents: Contents,
+    state: State,
+    /// By their numbers in the source.
+    watched: FxHashMap<u64, Watched>,
+    /// Commands that a skipped call saw finish. The next wait names them.
+    finished: Vec<u64>,
+    /// Calls not yet written, each with its place in the source and the place where it returned.
+    held: VecDeque<(Call, u64, u64)>,
+    place: u64,
+    count: u64,
+}
+
+impl Editor {
+    /// An editor for a temporary trace with the source's header and devices.
+    pub fn new(source: &Trace) -> Result<Self> {
+        Self::with(source, source.header().clone(), source.devices().to_vec(), Effort::Quick)
+    }
+
+    pub fn with(source: &Trace, header: Header, devices: Vec<Device>, effort: Effort) -> Result<Self> {
+        let file = tempfile::tempfile()?;
+        let contents = match header.contents() {
+            schema::Contents::Differences => schema::Contents::All,
+            other => other,
+        };
+        let header = Header { replay: None, contents: contents.into(), ..header };
+        let mut writer = Writer::new(file.try_clone()?, header, effort);
+        writer.meta(schema::Trace { devices, ..Default::default() })?;
+        Ok(Self {
+            file,
+            writer,
+            contents: source.contents(),
+            state: State::default(),
+            watched: FxHashMap::default(),
+            finished: Vec::new(),
+            held: VecDeque::new(),
+            place: 0,
+            count: 0,
+        })
+    }
+
+    /// The objects of the new trace so far.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Whether a kept transfer has yet to be seen finishing.
+    pub fn is_waiting(&self) -> bool {
+        !self.watched.is_empty()
+    }
+
+    fn has(&self, id: Id) -> bool {
+        match id.kind() {
+            None | Some(Kind::Platform | Kind::Device) => true,
+            _ if id.index() == 0 => true,
+            Some(Kind::Transfer) => self.watched.contains_key(&id.index()),
+            Some(_) => self.state.object(id).is_some(),
+        }
+    }
+
+    /// Copies a call with its data, unless it needs an object that was left out. Returns its new number.
+    pub fn keep(&mut self, call: Call) -> Result<Option<u64>> {
+        self.keep_with(call, Vec::new())
+    }
+
+    /// The same, with further data whose payloads this editor has made.
+    pub fn keep_with(&mut self, mut call: Call, own: Vec<Data>) -> Result<Option<u64>> {
+        if call.get("wait_list").objects().any(|event| !self.has(event)) {
+            let events: Vec<_> = call.get("wait_list").objects().filter(|&event| self.has(event)).collect();
+            if events.is_empty() && !call.api().is_command() {
+                return self.skip(&call).map(|()| None);
+            }
+            call.set("wait_count", Value::of_number(events.len() as u64));
+            call.set("wait_list", if events.is_empty() { Value::NULL } else { Value::of_objects(events) });
+        }
+        // A callback's record says only when the program learnt that a command was over.
+        if call.api() == Api::callback || !call.uses().all(|id| self.has(id)) {
+            return self.skip(&call).map(|()| None);
+        }
+        let made = call.result;
+        call.data.retain(|data| self.has(Id(data.object)) || data.object == made);
+        self.keep_as_is(Call { parent: 0, ..call }, own).map(Some)
+    }
+
+    /// Copies a call whatever it needs. For an edit that keeps every call, and so their numbers.
+    pub fn keep_as_is(&mut self, mut call: Call, own: Vec<Data>) -> Result<u64> {
+        call.data = self.import(std::mem::take(&mut call.data))?;
+        call.data.extend(own);
+        self.place = self.place.max(call.number);
+        self.put(call)
+    }
+
+    /// Leaves a call out. Where it saw a kept transfer finish, a `clFinish` takes its place.
+    pub fn skip(&mut self, call: &Call) -> Result<()> {
+        let is_ours = |number: u64| self.watched.contains_key(&number);
+        let late: Vec<_> = call.data.iter().filter(|data| is_ours(data.call)).cloned().collect();
+        let completed: Vec<_> = call.completed.iter().copied().filter(|&number| is_ours(number)).collect();
+        let maps = completed.iter().copied().filter(|number| self.watched[number].is_map);
+        let mut queues: Vec<_> =
+            late.iter().map(|data| data.call).chain(maps).map(|n| self.watched[&n].queue).collect();
+        queues.sort_unstable();
+        queues.dedup();
+        self.finished.extend(completed);
+        for queue in queues {
+            let on_queue = |data: &&Data| self.watched.get(&data.call).is_some_and(|watched| watched.queue == queue);
+            let data = self.import(late.iter().filter(on_queue).cloned().collect())?;
+            self.put(Call { data, start: call.start, ..finish(queue) })?;
+        }
+        Ok(())
+    }
+
+    /// Adds a call whose payloads this editor has made. Returns its number.
+    pub fn add(&mut self, call: Call) -> Result<u64> {
+        let start = self.held.back().map_or(0, |(last, ..)| last.start);
+        self.put(Call { number: 0, start, ..call })
+    }
+
+    fn import(&mut self, mut all: Vec<Data>) -> Result<Vec<Data>> {
+        all.retain(|data| data.call == 0 || self.watched.contains_key(&data.call));
+        for data in &mut all {
+            data.payload = Some(copy(&mut self.writer, &mut self.contents, data.payload())?);
+        }
+        Ok(all)
+    }
+
+    /// Copies a payload of another trace. Where its bytes were not kept, its size and hashes stay.
+    pub fn copy(&mut self, contents: &mut Contents, payload: &Payload) -> Result<Payload> {
+        copy(&mut self.writer, contents, payload)
+    }
+
+    /// Makes a payload a chunk at a time. `fill` gets the chunk's offset, and zeros.
+    pub fn make(&mut self, size: u64, fill: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Payload> {
+        make(&mut self.writer, size, fill)
+    }
+
+    fn put(&mut self, mut call: Call) -> Result<u64> {
+        self.count += 1;
+        let (old, returned) = (call.number, call.returns_after());
+        let renumbered = |number: u64| self.watched.get(&number).map(|watched| watched.number);
+        call.data.retain_mut(|data| data.call == 0 || renumbered(data.call).map(|new| data.call = new).is_some());
+        let follow = |pointer: Pointer| match renumbered(pointer.object.index()) {
+            Some(number) if pointer.object.is(Kind::Transfer) => {
+                Pointer { object: Id::new(Kind::Transfer, number), ..pointer }
+            }
+            _ => pointer,
+        };
+        for (parameter, value) in call.api().parameters().iter().zip(&mut call.arguments) {
+            if parameter.role == Role::Pointer && value.pointer().is_some() {
+                *value = Value::of_pointers(value.pointers().map(follow));
+            }
+        }
+        if call.blocks() {
+            let queue = call.id("queue");
+            let on_queue = |number: &mut u64| self.watched.get(number).is_none_or(|watched| watched.queue == queue);
+            call.completed.extend(self.finished.extract_if(.., on_queue).collect::<Vec<_>>());
+        }
+        call.completed = call.completed.iter().filter_map(|number| Some(self.watched.remove(number)?.number)).collect();
+        if call.watched && old != 0 {
+            let queue = call.uses().find(|id| id.is(Kind::Queue)).unwrap_or_default();
+            self.watched.insert(old, Watched { number: self.count, queue, is_map: Id(call.result).is(Kind::Mapping) });
+        }
+        (call.number, call.origin) = (self.count, 0);
+        self.state.apply(&call);
+        self.held.push_back((call, self.place, returned));
+        while self.held.len() > MAX_HELD || (self.held.len() > 1 && self.held[0].2 < self.place) {
+            self.write_first()?;
+        }
+        Ok(self.count)
+    }
+
+    fn write_first(&mut self) -> Result<()> {
+        let Some((mut call, _, returned)) = self.held.pop_front() else { return Ok(()) };
+        if call.overlap > 0 {
+            call.overlap = self.held.partition_point(|&(_, place, _)| place <= returned) as u64;
+        }
+        self.writer.call(&call)?;
+        Ok(())
+    }
+
+    /// The new trace, of a program that ended by itself.
+    pub fn finish(mut self) -> Result<Trace> {
+        while !self.held.is_empty() {
+            self.write_first()?;
+        }
+        self.writer.finish(Ending { how: How::Exited.into(), ..Ending::default() })?;
+        Ok(Trace::from_file(self.file)?)
+    }
+}
+
+pub fn finish(queue: Id) -> Call {
+    Call::new(Api::clFinish, [("queue", Value::of_object(queue))])
+}
+
+fn copy(writer: &mut Writer, contents: &mut Contents, payload: &Payload) -> Result<Payload> {
+    if !payload.is_kept() {
+        let runs = if payload.hashes.is_empty() { Vec::new() } else { vec![0, payload.hashes.len() as u64] };
+        return Ok(Payload { runs, ..payload.clone() });
+    }
+    let mut numbers = payload.chunks();
+    make(writer, payload.size, |_, chunk| Ok(contents.read_chunk(numbers.next().unwrap_or(0), chunk)?))
+}
+
+fn make(writer: &mut Writer, size: u64, mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Payload> {
+    let (mut payload, mut chunk) = (Payload::default(), Vec::new());
+    for offset in (0..size).step_by(CHUNK_BYTES) {
+        chunk.clear();
+        chunk.resize((size - offset).min(CHUNK_BYTES as u64) as usize, 0);
+        fill(offset, &mut chunk)?;
+        let written = writer.payload(&chunk)?;
+        payload.push(chunk.len(), written.hashes[0].into(), written.runs[0]);
+    }
+    Ok(payload)
+}
+
+/// A trace with the calls that `change` returns.
+pub fn rewrite(source: &Trace, mut change: impl FnMut(&Call) -> Option<Call>) -> Result<Trace> {
+    let mut editor = Editor::new(source)?;
+    for call in source.calls() {
+        match change(&call) {
+            Some(changed) => drop(editor.keep(changed)?),
+            None => editor.skip(&call)?,
+        }
+    }
+    editor.finish()
+}

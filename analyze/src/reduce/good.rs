@@ -1,0 +1,125 @@
+//! Where the right results come from: the recording, another trace, or a device here.
+
+use cltrace_proto::Call;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::ending::How;
+use cltrace_proto::schema::{Contents, Settings};
+
+use super::results::{ran_to_end, with_results};
+use crate::{Error, Result, Runner};
+
+/// What `--good` names.
+#[derive(Clone)]
+pub enum Good {
+    Device(usize),
+    /// A replay of the trace, or another recording of the same program.
+    Trace(Trace),
+}
+
+/// A trace whose statuses and results are the right ones.
+#[derive(Clone)]
+pub struct Reference {
+    /// Its calls have the numbers of the given trace, unless `--good` named another recording.
+    pub trace: Trace,
+    /// The device here that gave these results, or is the same as the one that did.
+    pub device: Option<usize>,
+    /// False where all that there is is a recording made on the failing device.
+    pub is_good: bool,
+    /// For the user: a choice that cltrace made.
+    pub remark: Option<String>,
+}
+
+/// Without a `failing` device, the recording is taken to be good unless the program crashed.
+pub fn resolve(runner: &dyn Runner, trace: &Trace, failing: Option<usize>, good: Option<&Good>) -> Result<Reference> {
+    let of = |trace: Trace| {
+        let device = trace.device().and_then(|device| runner.find(device));
+        Reference { trace, device, is_good: true, remark: None }
+    };
+    match good {
+        Some(Good::Trace(other)) if other.is_replay() && !trace.is_replay() => {
+            let mut pairs = other.calls().filter(|twin| !twin.facts().added).zip(trace.calls());
+            if pairs.any(|(twin, call)| twin.api() != call.api() && twin.facts().adaptations.is_empty()) {
+                return Err(Error::Cannot("the trace that --good names is a replay of another trace".into()));
+            }
+            Ok(of(with_results(trace, other)?))
+        }
+        Some(Good::Trace(other)) => Ok(of(other.clone())),
+        Some(&Good::Device(device)) => {
+            let replay = run(runner, trace, device, false)?;
+            if !ran_to_end(&replay) {
+                let label = runner.devices()[device].label();
+                return Err(Error::Cannot(format!("{label} is no good device: the trace crashes or hangs there")));
+            }
+            Ok(Reference { device: Some(device), ..of(with_results(trace, &replay)?) })
+        }
+        None => {
+            let recorded = trace.device().and_then(|device| runner.find(device));
+            let is_failing =
+                |device: usize| trace.device().is_some_and(|own| own.is_same_as(&runner.devices()[device]));
+            if failing.map_or_else(|| has_crashed(trace), is_failing) {
+                from_another_device(runner, trace, failing.or(recorded))
+            } else {
+                Ok(of(trace.clone()))
+            }
+        }
+    }
+}
+
+fn has_crashed(trace: &Trace) -> bool {
+    // An interrupt, a kill or a closed pipe says nothing against the driver.
+    let is_fault = |signal| ![1, 2, 9, 13, 15].contains(&signal);
+    trace.ending().is_some_and(|end| end.how() == How::Hung || (end.how() == How::Signalled && is_fault(end.code)))
+}
+
+fn run(runner: &dyn Runner, trace: &Trace, device: usize, strict: bool) -> Result<Trace> {
+    runner.progress(&format!("getting the right results from {}", runner.devices()[device].label()));
+    // Where the recording has only hashes of its results, the replay must bring all the bytes.
+    let contents = if trace.header().contents() == Contents::All { Contents::Differences } else { Contents::All };
+    runner.run(trace, device, &Settings { strict, contents: contents.into(), ..Settings::default() })
+}
+
+/// The devices but one, the quick ones first: Oclgrind interprets its kernels.
+pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
+    let mut devices: Vec<_> = (0..runner.devices().len()).filter(|&device| Some(device) != failing).collect();
+    devices.sort_by_key(|&device| runner.devices()[device].name().contains("Oclgrind"));
+    devices
+}
+
+/// Whether a call failed that does some work. Programs make queries that they expect to fail.
+pub(super) fn is_refused(call: &Call) -> bool {
+    !call.succeeded() && !call.in_flight() && !call.api().is_query()
+}
+
+fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: Option<usize>) -> Result<Reference> {
+    let refusals = |trace: &Trace| trace.calls().filter(is_refused).count();
+    let (recorded_refusals, mut chosen) = (refusals(trace), None);
+    for device in others(runner, failing) {
+        let replay = run(runner, trace, device, true)?;
+        let refused = refusals(&replay);
+        if !ran_to_end(&replay) || refused > recorded_refusals {
+            continue;
+        }
+        // A device that does just what the failing one did may share its fault.
+        let differs = refused < recorded_refusals || has_crashed(trace) || has_other_results(trace, &replay)?;
+        if differs || (chosen.is_none() && refused == 0) {
+            chosen = Some((device, replay));
+        }
+        if differs {
+            break;
+        }
+    }
+    let made_on = "the trace was recorded on the failing device";
+    let Some((device, replay)) = chosen else {
+        let remark = Some(format!("{made_on}, and no other device here runs it better; name a good run with --good"));
+        return Ok(Reference { trace: trace.clone(), device: None, is_good: false, remark });
+    };
+    let label = runner.devices()[device].label();
+    let remark = Some(format!("{made_on}, so the right results come from {label}; --good names another"));
+    Ok(Reference { trace: with_results(trace, &replay)?, device: Some(device), is_good: true, remark })
+}
+
+fn has_other_results(_: &Trace, replay: &Trace) -> Result<bool> {
+    Ok(replay
+        .calls()
+        .any(|call| call.data.iter().any(|data| data.is_result() && data.payload().chunks().any(|n| n != 0))))
+}

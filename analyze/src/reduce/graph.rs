@@ -1,0 +1,187 @@
+//! Which earlier calls each call needs: for its objects, its arguments and the memory that it reads.
+//!
+//! One pass builds it, and it holds four bytes for each call and each edge, whatever the data.
+
+use std::ops::Range;
+
+use cltrace_proto::api::Role;
+use cltrace_proto::file::Trace;
+use cltrace_proto::state::{Access, State};
+use cltrace_proto::{Api, Call, Id, Kind};
+use rustc_hash::FxHashMap;
+
+use crate::{Error, Result};
+
+/// With more writers than this of one memory object, the next one is taken to need them all.
+const MAX_WRITERS: usize = 64;
+
+/// The calls whose bytes may still be in a memory object.
+type Writers = Vec<(Range<u64>, u64)>;
+
+#[derive(Default)]
+pub struct Graph {
+    /// The edges of call `n` end at `ends[n - 1]`.
+    ends: Vec<u32>,
+    edges: Vec<u32>,
+    /// From this call on, what earlier calls wrote is an input and no longer an edge.
+    cut: u64,
+    /// The calls that read such inputs, and where.
+    inputs: Vec<(u64, Id)>,
+    /// The objects at the cut, and who had written them.
+    pub at_cut: State,
+    written_at_cut: FxHashMap<Id, Writers>,
+    written: FxHashMap<Id, Writers>,
+    /// The last call that changed an object in another way, such as a build.
+    changed: FxHashMap<Id, u64>,
+    last_launch: u64,
+}
+
+/// A set of call numbers.
+pub struct Selection(Vec<bool>);
+
+impl Selection {
+    pub fn has(&self, number: u64) -> bool {
+        self.0.get(number as usize) == Some(&true)
+    }
+
+    pub fn last(&self) -> u64 {
+        self.0.iter().rposition(|&kept| kept).unwrap_or(0) as u64
+    }
+}
+
+/// Calls `each` with every call up to `last` and the state before it, with kernels' parameters known.
+pub fn walk(trace: &Trace, last: u64, mut each: impl FnMut(&State, &Call) -> Result<()>) -> Result<State> {
+    let mut state = State::default();
+    for call in trace.calls().take_while(|call| call.number <= last) {
+        each(&state, &call)?;
+        state.apply(&call);
+    }
+    Ok(state)
+}
+
+impl Graph {
+    /// The graph of the calls up to `last`. A `cut` of 0 is none.
+    pub fn of(trace: &Trace, cut: u64, last: u64) -> Result<Self> {
+        let (mut graph, mut needs) = (Self { cut, ..Self::default() }, Vec::new());
+        walk(trace, last, |state, call| {
+            if call.number == cut {
+                (graph.at_cut, graph.written_at_cut) = (state.clone(), graph.written.clone());
+            }
+            graph.follow_objects(state, call, &mut needs);
+            graph.follow_memory(state, call, &mut needs);
+            needs.sort_unstable();
+            needs.dedup();
+            graph.edges.extend(needs.drain(..).filter(|need| (1..call.number).contains(need)).map(|need| need as u32));
+            let end = u32::try_from(graph.edges.len()).ok().filter(|_| call.number < u32::MAX.into());
+            graph.ends.push(end.ok_or_else(|| Error::Cannot("the trace has too many calls to slice".into()))?);
+            Ok(())
+        })?;
+        Ok(graph)
+    }
+
+    fn follow_objects(&mut self, state: &State, call: &Call, needs: &mut Vec<u64>) {
+        let api = call.api();
+        // A slice runs its commands one after the other, and so does without their events.
+        for id in call.uses().filter(|id| !id.is(Kind::Event) || !api.is_command()) {
+            needs.extend(state.object(id).map(|object| object.created_by));
+            needs.extend(self.changed.get(&id));
+            needs.extend(id.is(Kind::Transfer).then_some(id.index()));
+        }
+        let takes_arguments = api.is_launch() || matches!(api, Api::clCloneKernel | Api::clCommandNDRangeKernelKHR);
+        if let Some(kernel) = state.kernel(call.id("kernel")).filter(|_| takes_arguments) {
+            needs.extend(kernel.set_arguments().map(|(_, argument)| argument.set_by));
+        }
+        match api {
+            Api::clFinish | Api::clWaitForEvents | Api::clFlush => needs.push(self.last_launch),
+            _ if api.is_launch() => self.last_launch = call.number,
+            _ => {}
+        }
+        let listed = call.parameters().filter(|(parameter, _)| matches!(parameter.role, Role::OutHandles(_)));
+        for id in listed.flat_map(|(_, value)| value.objects()) {
+            self.changed.entry(id).or_insert(call.number);
+        }
+        let changed = match api {
+            Api::clBuildProgram | Api::clCompileProgram | Api::clSetProgramSpecializationConstant => call.id("program"),
+            Api::clSetKernelExecInfo => call.id("kernel"),
+            Api::clSetCommandQueueProperty => call.id("queue"),
+            Api::clSetUserEventStatus => call.id("event"),
+            Api::clSetDefaultDeviceCommandQueue => call.id("context"),
+            Api::clFinalizeCommandBufferKHR => call.id("commands"),
+            _ if api.name().starts_with("clCommand") => call.id("commands"),
+            Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => {
+                self.changed.remove(&call.get("mapping").pointer().unwrap_or_default().object);
+                Id::NULL
+            }
+            // A read into a mapping.
+            _ => call.uses().find(|id| id.is(Kind::Mapping)).unwrap_or_default(),
+        };
+        if !changed.is_null() {
+            self.changed.insert(changed, call.number);
+        }
+    }
+
+    fn follow_memory(&mut self, state: &State, call: &Call, needs: &mut Vec<u64>) {
+        let mut accesses = state.accesses(call);
+        // The host's end of a transfer may lie in memory that the device shares.
+        let shared = call.get("host").pointer().and_then(|pointer| Some((pointer.object, state.mem(pointer.object)?)));
+        accesses.extend(shared.map(|(object, mem)| {
+            let (root, range) = (mem.root, 0..u64::MAX);
+            Access { object, root, range, reads: true, writes: true, exact: false, argument: None }
+        }));
+        for access in &accesses {
+            needs.extend(state.object(access.object).map(|object| object.created_by));
+            let mappings = state.mem(access.object).into_iter().flat_map(|mem| &mem.mappings);
+            needs.extend(mappings.filter_map(|&id| Some(state.object(id)?.created_by)).filter(|&map| map >= self.cut));
+            let writers = self.written.entry(access.root).or_default();
+            let is_crowded = access.writes && writers.len() >= MAX_WRITERS;
+            let overlaps = |range: &Range<u64>| range.start < access.range.end && access.range.start < range.end;
+            let reads = access.reads || !access.exact;
+            for &(_, writer) in writers.iter().filter(|(range, _)| is_crowded || (reads && overlaps(range))) {
+                if writer >= self.cut || call.number < self.cut {
+                    needs.push(writer);
+                }
+            }
+            if call.number >= self.cut && self.written_at_cut.get(&access.root).is_some_and(|old| !old.is_empty()) {
+                self.inputs.push((call.number, access.root));
+            }
+        }
+        for access in accesses.iter().filter(|access| access.writes && call.succeeded()) {
+            let writers = self.written.entry(access.root).or_default();
+            let range = if writers.len() >= MAX_WRITERS { 0..u64::MAX } else { access.range.clone() };
+            writers.retain(|(old, _)| old.start < range.start || range.end < old.end);
+            writers.push((range, call.number));
+        }
+        if call.api() == Api::clReleaseMemObject && self.written.len() > 1 << 16 && call.number % (1 << 12) == 0 {
+            self.written.retain(|&root, _| state.object(root).is_some());
+        }
+    }
+
+    /// The calls, and all that they need.
+    pub fn closure(&self, seeds: impl IntoIterator<Item = u64>) -> Selection {
+        let mut kept = vec![false; self.ends.len() + 1];
+        for seed in seeds.into_iter().filter(|&seed| seed > 0) {
+            kept.get_mut(seed as usize).into_iter().for_each(|kept| *kept = true);
+        }
+        for number in (1..kept.len()).rev() {
+            if kept[number] {
+                let start = if number == 1 { 0 } else { self.ends[number - 2] };
+                let needs = &self.edges[start as usize..self.ends[number - 1] as usize];
+                needs.iter().for_each(|&need| kept[need as usize] = true);
+            }
+        }
+        Selection(kept)
+    }
+
+    /// The memory that was written before the cut, and that the calls use after it.
+    pub fn inputs(&self, calls: &Selection) -> Vec<Id> {
+        let mut roots: Vec<_> = self.inputs.iter().filter(|(call, _)| calls.has(*call)).map(|input| input.1).collect();
+        roots.sort_unstable();
+        roots.dedup();
+        roots
+    }
+
+    /// The calls that gave a memory object the contents that it has at the cut.
+    pub fn writers_at_cut(&self, root: Id) -> impl Iterator<Item = u64> + '_ {
+        self.written_at_cut.get(&root).into_iter().flatten().map(|writer| writer.1)
+    }
+}

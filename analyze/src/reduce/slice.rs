@@ -1,0 +1,145 @@
+//! Writes some calls and what they need as a trace whose commands run one after the other.
+
+use cltrace_proto::cl::*;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::Payload;
+use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::state::State;
+use cltrace_proto::{Api, Call, Data, Id, Kind, Pointer, Value};
+
+use super::edit::{self, Editor};
+use super::graph::Selection;
+use crate::Result;
+
+const HOST_ACCESS_FLAGS: u64 = CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY;
+
+pub struct Slice {
+    pub editor: Editor,
+    /// The queue of the last command, unless that is known to be over.
+    busy: Option<Id>,
+    /// The events that kept calls ask about.
+    events: Vec<Id>,
+}
+
+impl Slice {
+    pub fn new(trace: &Trace, events: Vec<Id>) -> Result<Self> {
+        Ok(Self { editor: Editor::new(trace)?, busy: None, events })
+    }
+
+    /// Passes on the calls up to the last selected one. `keep` gets those, to give to [`Self::keep`].
+    pub fn take(
+        &mut self,
+        trace: &Trace,
+        selection: &Selection,
+        mut keep: impl FnMut(&mut Self, Call) -> Result<()>,
+    ) -> Result<()> {
+        let last = selection.last();
+        for call in trace.calls() {
+            // Without its releases, a slice could need more memory than the program ever held.
+            let tidies = matches!(
+                call.api(),
+                Api::clRetainMemObject
+                    | Api::clReleaseMemObject
+                    | Api::clEnqueueUnmapMemObject
+                    | Api::clEnqueueSVMUnmap
+            );
+            match call.number {
+                number if selection.has(number) => keep(self, call)?,
+                number if number < last && tidies => self.keep(call, Vec::new())?,
+                number if number < last || self.editor.is_waiting() => self.editor.skip(&call)?,
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn keep(&mut self, mut call: Call, own: Vec<Data>) -> Result<()> {
+        let queue = call.uses().find(|id| id.is(Kind::Queue)).filter(|_| call.api().is_command());
+        if let Some(queue) = queue {
+            call.set("wait_count", Value::of_number(0));
+            call.set("wait_list", Value::NULL);
+            if !self.events.contains(&call.id("event")) {
+                call.set("event", Value::NULL);
+            }
+            self.make_way(queue)?;
+        }
+        let blocks = call.blocks();
+        if self.editor.keep_with(Call { thread: 0, overlap: 0, ..call }, own)?.is_some() && queue.is_some() {
+            self.busy = queue.filter(|_| !blocks);
+        }
+        Ok(())
+    }
+
+    fn make_way(&mut self, next: Id) -> Result<()> {
+        let in_order = self.editor.state().queue(next).is_some_and(|queue| queue.is_in_order());
+        if self.busy == Some(next) && in_order { Ok(()) } else { self.wait() }
+    }
+
+    /// Waits for the last command.
+    pub fn wait(&mut self) -> Result<()> {
+        self.busy.take().map_or(Ok(()), |queue| self.editor.add(edit::finish(queue)).map(drop))
+    }
+
+    /// Adds a blocking read of a whole memory object, or with a payload a write into an allocation.
+    /// Returns its number, or `None` where no call can do that.
+    pub fn transfer(&mut self, object: Id, contents: Option<Payload>) -> Result<Option<u64>> {
+        let Some(call) = transfer(self.editor.state(), object, self.busy, contents) else { return Ok(None) };
+        self.make_way(call.id("queue"))?;
+        self.busy = None;
+        self.editor.add(call).map(Some)
+    }
+
+    pub fn finish(mut self) -> Result<Trace> {
+        self.wait()?;
+        self.editor.finish()
+    }
+}
+
+/// A queue of the context that a memory object is in: `preferred`, or else the oldest.
+pub fn queue_for(state: &State, object: Id, preferred: Option<Id>) -> Option<Id> {
+    let context = state.mem(object)?.context;
+    let fits = |id: &Id| {
+        state.queue(*id).is_some_and(|queue| queue.context == context && queue.flags & CL_QUEUE_ON_DEVICE == 0)
+    };
+    preferred.filter(fits).or_else(|| state.objects().map(|(id, _)| id).filter(fits).min())
+}
+
+/// Lets the host read the memory object that the call creates.
+pub fn open_to_host(call: &mut Call) {
+    if Id(call.result).is(Kind::Mem) {
+        call.set("flags", Value::of_number(call.int("flags") & !HOST_ACCESS_FLAGS));
+    }
+}
+
+pub fn host_memory() -> Value {
+    Value::of_pointers([Pointer::default()])
+}
+
+fn transfer(state: &State, object: Id, preferred: Option<Id>, contents: Option<Payload>) -> Option<Call> {
+    let mem = state.mem(object).filter(|mem| mem.size > 0 && state.is_alive(object))?;
+    let api = match (mem.noun(), mem.made_with) {
+        ("buffer", _) => Api::clEnqueueReadBuffer,
+        ("image", _) => Api::clEnqueueReadImage,
+        ("allocation", Api::clSVMAlloc) => Api::clEnqueueSVMMemcpy,
+        ("allocation", _) => Api::clEnqueueMemcpyINTEL,
+        _ => return None,
+    };
+    let (device_side, host_side) =
+        if contents.is_some() { ("destination", "source") } else { ("source", "destination") };
+    let arguments = [
+        ("queue", Value::of_object(queue_for(state, object, preferred)?)),
+        ("mem", Value::of_object(object)),
+        ("blocking", Value::of_number(1)),
+        ("size", Value::of_number(mem.size)),
+        ("origin", Value::of_numbers([0; 3])),
+        ("region", Value::of_numbers(mem.image.unwrap_or_default().desc.region())),
+        ("host", host_memory()),
+        (host_side, host_memory()),
+        (device_side, Value::of_pointers([Pointer { object, offset: 0 }])),
+    ];
+    let data = match contents {
+        Some(payload) => Data::new(DataKind::Input, object, 0, payload),
+        None => Data::new(DataKind::Output, object, 0, Payload { size: mem.size, ..Payload::default() }),
+    };
+    Some(Call { data: vec![data], ..Call::new(api, arguments) })
+}
