@@ -1,1 +1,71 @@
-//! To be written.
+//! Reads OpenCL C: kernels' signatures, what they do with their pointers, functions and lines.
+//!
+//! It is no compiler. It never fails and its work is bounded; what it cannot tell, it leaves unknown.
+
+mod constant;
+mod log;
+mod macros;
+mod outline;
+mod parse;
+mod pointer;
+mod preprocess;
+mod signatures;
+#[cfg(test)]
+mod tests;
+mod token;
+mod types;
+mod unit;
+mod usage;
+
+use cltrace_proto::schema::KernelParameter;
+use cltrace_proto::state::{Kernel, State};
+use cltrace_proto::{Id, text};
+
+pub use log::BuildError;
+pub use outline::{Function, functions};
+pub use parse::{Parameter, Parsed, Signature, parse};
+pub use signatures::Signatures;
+pub use token::Place;
+pub use types::{Layout, builtin};
+pub use unit::Unit;
+pub use usage::{Usage, Use};
+
+use crate::SourceLine;
+
+/// A kernel's parameters with typedefs resolved: the driver's, or else the source's. Empty if unknown.
+/// This may parse the program; [`Signatures`] does so only once.
+pub fn parameters(state: &State, kernel: &Kernel) -> Vec<KernelParameter> {
+    Signatures::default().parameters(state, kernel.program, &kernel.info)
+}
+
+/// A line of a program's source, or of the include file that `file` names. A `file` that is none of
+/// those is taken for the compiler's name for the source.
+pub fn line(state: &State, program: Id, file: Option<&str>, line: usize) -> Option<SourceLine> {
+    let units = Unit::all(state, program);
+    let included = file.and_then(|path| units.iter().find_map(|unit| Some((unit, unit.file_named(path)?))));
+    let (unit, file) = included.or(units.first().map(|unit| (unit, 0)))?;
+    unit.line(Place { file, line: line.try_into().ok()? })
+}
+
+/// The lines of a kernel and then of the functions that it calls, as the compiler sees them: with
+/// macros expanded and no comments. Empty where the source is unknown.
+pub fn kernel_lines(state: &State, kernel: &Kernel) -> Vec<SourceLine> {
+    let of_unit = |unit: &Unit| {
+        let code = preprocess::preprocess(unit)?.code;
+        let reached = outline::reached_from(&code, &kernel.name);
+        let lines = reached.into_iter().flat_map(|range| code.slice(range).chunk_by(|a, b| a.place == b.place));
+        let line = |tokens: &[token::Token]| {
+            let spaced: String = tokens.iter().flat_map(|t| [if t.after_space { " " } else { "" }, &t.text]).collect();
+            let Place { file, line } = tokens[0].place;
+            let text = text::line(spaced.trim().as_bytes());
+            SourceLine { program: unit.program.0, file: unit.file_name(file), line: line as usize, text }
+        };
+        Some(lines.map(line).collect::<Vec<_>>()).filter(|lines| !lines.is_empty())
+    };
+    Unit::all(state, kernel.program).iter().find_map(of_unit).unwrap_or_default()
+}
+
+/// [`kernel_lines`] as one text.
+pub fn kernel_text(state: &State, kernel: &Kernel) -> String {
+    kernel_lines(state, kernel).iter().flat_map(|line| [&line.text, "\n"]).collect()
+}

@@ -1,0 +1,154 @@
+//! What a unit says of its kernels, and what it needs of a device.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use cltrace_proto::cl::*;
+use cltrace_proto::schema::KernelParameter;
+use rustc_hash::FxHashMap;
+
+use super::constant::evaluate;
+use super::outline::{Definition, Item, items};
+use super::preprocess::preprocess;
+use super::token::{Code, Place};
+use super::types::{Declared, Layout, Types};
+use super::unit::Unit;
+use super::usage::{Generic, Usage, usages};
+
+#[derive(Debug)]
+pub struct Parameter {
+    /// As a driver would describe it, but with typedefs resolved.
+    pub declared: KernelParameter,
+    /// Of the value, or of what a pointer points to.
+    pub layout: Option<Layout>,
+    pub usage: Usage,
+}
+
+#[derive(Debug)]
+pub struct Signature {
+    pub parameters: Vec<Parameter>,
+    /// The head of the kernel depends on no macro of the compiler's.
+    pub is_certain: bool,
+    pub required_group: Option<[u64; 3]>,
+    /// The size of the `__local` variables that the kernel declares and uses, as far as it is known.
+    pub local_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub kernels: FxHashMap<String, Arc<Signature>>,
+    /// The extensions that it enables whatever the device.
+    pub extensions: Vec<(String, Place)>,
+    /// The first use of each optional feature, by the name of its extension or feature macro.
+    pub features: Vec<(&'static str, Place)>,
+}
+
+/// Finds nothing in a source whose macros expand beyond all bounds.
+pub fn parse(unit: &Unit) -> Parsed {
+    let Some(preprocessed) = preprocess(unit) else { return Parsed::default() };
+    let (code, mut types, mut generic) = (&preprocessed.code, Types::default(), Generic::default());
+    let mut parsed = Parsed { extensions: preprocessed.extensions, ..Parsed::default() };
+    types.packed = preprocessed.packs;
+    let mut kernels = Vec::new();
+    for item in items(code) {
+        match item {
+            Item::Declaration(range) => drop(types.declaration(code, range)),
+            Item::Function(found) => {
+                let parameters = parameters(code, code.inside(found.name + 1), &mut types);
+                let is_generic = |p: &Declared| p.of.is_pointer && p.of.space.is_none() && p.of.layout.is_some();
+                // An overloaded function may have a twin for the address space.
+                let all = parameters.iter().map(is_generic).collect();
+                generic.entry(code.at(found.name)).and_modify(Vec::clear).or_insert(all);
+                kernels.extend(found.is_kernel.then_some((found, parameters)));
+            }
+        }
+    }
+    let uses = code.tokens.iter().enumerate().filter(|(_, token)| !token.doubtful && token.is_word());
+    let mut features: Vec<_> = uses.filter_map(|(at, token)| Some((feature(code, at)?, token.place))).collect();
+    for (found, parameters) in kernels {
+        let signature = signature(code, found, &parameters, &mut types, &generic);
+        let generic = signature.parameters.iter().find_map(|parameter| parameter.usage.made_generic);
+        features.extend(generic.map(|place| ("__opencl_c_generic_address_space", place)));
+        parsed.kernels.insert(code.at(found.name).into(), Arc::new(signature));
+    }
+    // A source may bring its own stand-ins for the functions of groups.
+    let is_own = generic.keys().any(|name| name.contains("sub_group_") || name.starts_with("work_group_"));
+    for feature in features {
+        if parsed.features.iter().all(|known| known.0 != feature.0) && !(is_own && feature.0.contains("group")) {
+            parsed.features.push(feature);
+        }
+    }
+    parsed
+}
+
+fn feature(code: &Code, index: usize) -> Option<&'static str> {
+    let (word, is_called) = (code.at(index), code.at(index + 1) == "(");
+    let calls = |starts: &[&str]| is_called && starts.iter().any(|start| word.starts_with(start));
+    if word.starts_with("double") && super::builtin(word).is_some() {
+        Some("cl_khr_fp64")
+    } else if calls(&["intel_sub_group_shuffle", "intel_sub_group_block_"]) {
+        Some("cl_intel_subgroups")
+    } else if calls(&["sub_group_reduce_", "sub_group_scan_", "sub_group_broadcast", "get_sub_group_"]) {
+        Some("cl_khr_subgroups")
+    } else if calls(&["work_group_reduce_", "work_group_scan_", "work_group_broadcast"]) {
+        Some("__opencl_c_work_group_collective_functions")
+    } else {
+        None
+    }
+}
+
+fn parameters(code: &Code, range: Range<usize>, types: &mut Types) -> Vec<Declared> {
+    if range.is_empty() || (range.len() == 1 && code.at(range.start) == "void") {
+        return Vec::new();
+    }
+    let parameter = |range: Range<usize>| {
+        let is_array = code.before(range.end) == "]";
+        let end = if is_array { code.partner(range.end - 1) } else { range.end };
+        let mut declared = types.declaration(code, range.start..end).pop()?;
+        declared.of.is_pointer |= is_array;
+        Some(declared)
+    };
+    code.split(range, ",").into_iter().filter_map(parameter).collect()
+}
+
+fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut Types, generic: &Generic) -> Signature {
+    let head = found.start..found.body;
+    let is_certain = code.slice(head.clone()).iter().all(|token| !token.doubtful);
+    let required_group = head.into_iter().find(|&index| code.at(index) == "reqd_work_group_size").and_then(|index| {
+        let side = |range| u64::try_from(evaluate(code.slice(range), None)?).ok();
+        code.split(code.inside(index + 1), ",").into_iter().map(side).collect::<Option<Vec<_>>>()?.try_into().ok()
+    });
+    let parameter = |(declared, usage)| Parameter { declared: describe(declared), layout: declared.of.layout, usage };
+    let parameters = declared.iter().zip(usages(code, found.body, declared, generic)).map(parameter).collect();
+    Signature { parameters, is_certain, required_group, local_bytes: local_bytes(code, found.body, types) }
+}
+
+fn local_bytes(code: &Code, body: usize, types: &mut Types) -> u64 {
+    let (mut mentions, mut declared) = (FxHashMap::<&str, u32>::default(), Vec::new());
+    code.inside(body).for_each(|index| *mentions.entry(code.at(index)).or_default() += 1);
+    for statement in code.split(code.inside(body), ";") {
+        let is_local = |&index: &usize| matches!(code.at(index), "local" | "__local");
+        if let Some(start) = code.outer(statement.clone()).find(is_local) {
+            declared.extend(types.declaration(code, start..statement.end));
+        }
+    }
+    let used = declared.iter().filter(|one| !one.of.is_pointer && mentions.get(&*one.name).is_some_and(|&n| n > 1));
+    used.filter_map(|one| one.of.layout).fold(0, |sum, layout| sum.saturating_add(layout.size))
+}
+
+fn describe(Declared { name, of }: &Declared) -> KernelParameter {
+    let is_image = of.name.starts_with("image") && of.name.ends_with("_t");
+    let is_object = !of.is_pointer && (is_image || of.qualifiers & u64::from(CL_KERNEL_ARG_TYPE_PIPE) != 0);
+    let (address_qualifier, access_qualifier) = match of.is_pointer {
+        true => (of.space.unwrap_or(CL_KERNEL_ARG_ADDRESS_GLOBAL), CL_KERNEL_ARG_ACCESS_NONE),
+        false if is_object => (CL_KERNEL_ARG_ADDRESS_GLOBAL, of.access.unwrap_or(CL_KERNEL_ARG_ACCESS_READ_ONLY)),
+        false => (CL_KERNEL_ARG_ADDRESS_PRIVATE, CL_KERNEL_ARG_ACCESS_NONE),
+    };
+    KernelParameter {
+        name: name.clone(),
+        type_name: format!("{}{}", of.name.trim_end(), if of.is_pointer { "*" } else { "" }),
+        address_qualifier,
+        access_qualifier,
+        type_qualifier: of.qualifiers & if of.is_pointer { !0 } else { u64::from(CL_KERNEL_ARG_TYPE_PIPE) },
+    }
+}

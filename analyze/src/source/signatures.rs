@@ -1,0 +1,78 @@
+//! Keeps what has been parsed, and fills in what a driver would not tell of a kernel.
+
+use std::sync::Arc;
+
+use cltrace_proto::schema::{KernelInfo, KernelParameter};
+use cltrace_proto::state::State;
+use cltrace_proto::{Call, Id};
+use rustc_hash::FxHashMap;
+
+use super::parse::{Parsed, Signature, parse};
+use super::types::builtin;
+use super::unit::Unit;
+
+/// How many programs are remembered.
+const MAX_PROGRAMS: usize = 512;
+
+#[derive(Default)]
+pub struct Signatures {
+    by_text: FxHashMap<u64, Arc<Parsed>>,
+    /// By program and build call, so that a launch need not look at the text.
+    by_build: FxHashMap<(Id, u64), Vec<Arc<Parsed>>>,
+}
+
+impl Signatures {
+    pub fn parsed(&mut self, unit: &Unit) -> Arc<Parsed> {
+        if self.by_text.len() >= MAX_PROGRAMS {
+            self.by_text.clear();
+        }
+        Arc::clone(self.by_text.entry(unit.digest()).or_insert_with(|| Arc::new(parse(unit))))
+    }
+
+    /// A kernel's signature, and the index in [`Unit::all`] of the unit that has it. `None` where
+    /// there is no source, or the parser counts other parameters than the driver did.
+    pub fn find(&mut self, state: &State, program: Id, info: &KernelInfo) -> Option<(usize, Arc<Signature>)> {
+        let key = (program, state.program(program)?.build.as_ref().map_or(0, |build| build.call));
+        if !self.by_build.contains_key(&key) {
+            if self.by_build.len() >= MAX_PROGRAMS {
+                self.by_build.clear();
+            }
+            let parsed = Unit::all(state, program).iter().map(|unit| self.parsed(unit)).collect();
+            self.by_build.insert(key, parsed);
+        }
+        let (name, units) = (str::from_utf8(&info.name).ok()?, self.by_build[&key].iter());
+        let (unit, found) = units.enumerate().find_map(|(unit, parsed)| Some((unit, parsed.kernels.get(name)?)))?;
+        (info.kernel == 0 || found.parameters.len() == info.parameter_count as usize).then(|| (unit, Arc::clone(found)))
+    }
+
+    /// The driver's parameters with their typedefs resolved, or else the source's. Empty if unknown.
+    pub fn parameters(&mut self, state: &State, program: Id, info: &KernelInfo) -> Vec<KernelParameter> {
+        let is_plain = |parameter: &KernelParameter| {
+            let name = parameter.type_name.trim_end_matches(['*', ' ']);
+            builtin(name).is_some() || name == "sampler_t" || (name.starts_with("image") && name.ends_with("_t"))
+        };
+        let mut told = info.parameters.clone();
+        let needs_source = told.is_empty() || !told.iter().all(is_plain);
+        let Some((_, signature)) = needs_source.then(|| self.find(state, program, info)).flatten() else { return told };
+        if told.is_empty() {
+            return signature.parameters.iter().map(|parameter| parameter.declared.clone()).collect();
+        }
+        for (told, parsed) in told.iter_mut().zip(&signature.parameters) {
+            if !is_plain(told) && is_plain(&parsed.declared) {
+                told.type_name.clone_from(&parsed.declared.type_name);
+            }
+        }
+        told
+    }
+
+    /// Completes the parameters of the kernels that a call creates. Do so before the call is applied.
+    pub fn complete(&mut self, state: &State, call: &mut Call) {
+        if call.facts().kernels.is_empty() {
+            return;
+        }
+        let program = call.id("program");
+        for info in &mut call.facts_mut().kernels {
+            info.parameters = self.parameters(state, program, info);
+        }
+    }
+}
