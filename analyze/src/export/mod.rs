@@ -1,1 +1,4 @@
-//! To be written.
+//! Traces in forms for people without cltrace.
+
+pub mod perfetto;
+pub mod sources;

@@ -1,0 +1,128 @@
+//! A timeline in the JSON form that Perfetto and chrome://tracing open.
+//!
+//! Host calls have the recording's times. A command's wait and duration come from a replay, and are
+//! laid on the recording's clock from the call that enqueued it.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use cltrace_proto::api::status_name;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::DeviceTimes;
+use cltrace_proto::state::State;
+use cltrace_proto::{Call, Id, Kind, text};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::{Value as Json, json};
+
+use crate::Result;
+
+const HOST: u32 = 1;
+const DEVICE: u32 = 2;
+
+/// Overlapping commands of an out-of-order queue need a track each.
+const MAX_LANES: usize = 16;
+
+struct Timeline<W> {
+    out: W,
+    separator: &'static str,
+    threads: FxHashSet<u32>,
+    /// Each queue's tracks, with the time at which their last command ended.
+    lanes: BTreeMap<Id, Vec<(u64, u64)>>,
+    last_track: u64,
+}
+
+fn microseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1000.0
+}
+
+/// `profiled` is a replay of the trace with profiling. Returns how many commands have device times.
+pub fn write(trace: &Trace, profiled: &Trace, out: impl Write) -> Result<u64> {
+    let mut times = FxHashMap::default();
+    profiled.calls().for_each(|call| times.extend(call.facts().times.iter().map(|times| (times.origin, *times))));
+    // Viewers take a thread id to be unique over all processes.
+    let last_track = u64::from(trace.summary().threads);
+    let mut timeline =
+        Timeline { out, separator: "", threads: FxHashSet::default(), lanes: BTreeMap::new(), last_track };
+    write!(timeline.out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
+    let device = profiled.device().map_or("device".into(), |device| device.label());
+    timeline.name("process_name", HOST, 0, format!("{} (recorded)", text::line(&trace.header().command)))?;
+    timeline.name("process_name", DEVICE, 0, format!("{device} (replayed)"))?;
+    let (mut state, mut timed) = (State::default(), 0);
+    for call in trace.calls() {
+        timeline.host_call(trace, &state, &call)?;
+        if let Some(times) = times.remove(&call.number) {
+            timeline.command(&state, &call, times)?;
+            timed += 1;
+        }
+        state.apply(&call);
+    }
+    writeln!(timeline.out, "\n]}}")?;
+    timeline.out.flush()?;
+    Ok(timed)
+}
+
+impl<W: Write> Timeline<W> {
+    fn event(&mut self, event: Json) -> Result<()> {
+        write!(self.out, "{}\n{event}", std::mem::replace(&mut self.separator, ","))?;
+        Ok(())
+    }
+
+    fn name(&mut self, what: &str, process: u32, track: u64, name: String) -> Result<()> {
+        self.event(json!({"ph": "M", "name": what, "pid": process, "tid": track, "args": {"name": name}}))
+    }
+
+    fn host_call(&mut self, trace: &Trace, state: &State, call: &Call) -> Result<()> {
+        let track = u64::from(call.thread) + 1;
+        if self.threads.insert(call.thread) {
+            self.name("thread_name", HOST, track, format!("thread {}", call.thread))?;
+        }
+        let mut details = json!({"call": call.number, "status": call.status.map_or("in flight".into(), status_name)});
+        if let Some(kernel) = state.kernel_of(call) {
+            details["kernel"] = json!(kernel.name);
+        }
+        self.event(json!({
+            "ph": "X", "cat": "host", "name": trace.function_name(call.function), "pid": HOST, "tid": track,
+            "ts": microseconds(call.start), "dur": microseconds(call.duration), "args": details,
+        }))
+    }
+
+    fn command(&mut self, state: &State, call: &Call, times: DeviceTimes) -> Result<()> {
+        let queue = call.uses().find(|id| id.is(Kind::Queue)).unwrap_or_default();
+        let (wait, duration) = (times.started.saturating_sub(times.queued), times.ended.saturating_sub(times.started));
+        // Some drivers leave the time of queueing at zero.
+        let earliest = call.start.saturating_add(if times.queued == 0 { 0 } else { wait });
+        let most = if state.queue(queue).is_none_or(|queue| queue.is_in_order()) { 1 } else { MAX_LANES };
+        let lanes = self.lanes.entry(queue).or_default();
+        if lanes.len() < most && lanes.iter().all(|lane| lane.1 > earliest) {
+            self.last_track += 1;
+            lanes.push((self.last_track, 0));
+            self.name("thread_name", DEVICE, self.last_track, state.describe(queue))?;
+        }
+        let lanes = self.lanes.entry(queue).or_default();
+        let Some((track, end)) = lanes.iter_mut().min_by_key(|lane| lane.1.max(earliest)) else { return Ok(()) };
+        let (track, start) = (*track, earliest.max(*end));
+        *end = start.saturating_add(duration);
+
+        let mut details = json!({"call": call.number, "waited_ns": wait});
+        for name in ["global_size", "local_size", "region"].into_iter().filter(|name| !call.get(name).is_null()) {
+            details[name] = json!(format!("{:?}", call.get(name).numbers()));
+        }
+        if !call.get("size").is_null() {
+            details["bytes"] = json!(call.int("size"));
+        }
+        let name =
+            state.kernel_of(call).map_or(call.api().name().trim_start_matches("clEnqueue"), |kernel| &kernel.name);
+        self.event(json!({
+            "ph": "X", "cat": "device", "name": name, "pid": DEVICE, "tid": track,
+            "ts": microseconds(start), "dur": microseconds(duration), "args": details,
+        }))?;
+        // An arrow from the call to its command.
+        let ends = [("s", HOST, u64::from(call.thread) + 1, call.start), ("f", DEVICE, track, start)];
+        ends.into_iter().try_for_each(|(phase, process, track, time)| {
+            self.event(json!({
+                "ph": phase, "bp": "e", "cat": "enqueue", "name": "enqueue", "id": call.number,
+                "pid": process, "tid": track, "ts": microseconds(time),
+            }))
+        })
+    }
+}
