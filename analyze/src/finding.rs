@@ -28,6 +28,9 @@ pub struct Finding {
     /// The names of the call's status in the two runs, where they differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub statuses: Option<[String; 2]>,
+    /// What the two runs are called, where not `recorded` and `replayed`.
+    #[serde(skip)]
+    pub runs: Option<[&'static str; 2]>,
     /// The label of the device that it is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,

@@ -1,8 +1,60 @@
 //! `cltrace diff`
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::path::PathBuf;
 
-pub fn run(_: Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::{Result, ensure};
+use cltrace_analyze::diff::{self, Comparison};
+use cltrace_proto::text;
+use serde_json::json;
+
+use crate::{input, print};
+
+/// Compare two traces: calls, statuses, and data in the kernels' own types
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  cltrace replay app.cltrace --device pocl -o pocl.cltrace
+  cltrace diff app.cltrace pocl.cltrace --html diff.html")]
+pub struct Arguments {
+    /// A capture or a replay
+    #[arg(value_name = "A")]
+    first: PathBuf,
+    /// Its replay, another replay of the same trace, or another capture of the same program
+    #[arg(value_name = "B")]
+    second: PathBuf,
+    #[command(flatten)]
+    tolerance: Tolerance,
+    #[command(flatten)]
+    printing: print::Arguments,
+}
+
+/// The options of every command that compares floats.
+#[derive(clap::Args)]
+#[group(id = "tolerance")]
+pub struct Tolerance {
+    /// Allow no difference in floats [default: about 3e-5 of a float's size]
+    #[arg(long, conflicts_with = "ulp")]
+    exact: bool,
+    /// Allow floats to differ by this many units in the last place
+    #[arg(long, value_name = "N")]
+    ulp: Option<u64>,
+}
+
+impl Tolerance {
+    pub fn options(&self) -> diff::Options {
+        diff::Options { exact: self.exact, ulp: self.ulp }
+    }
+}
+
+/// How much was compared: `41 calls and 3 results`.
+pub fn extent(comparison: &Comparison) -> String {
+    format!("{} and {}", text::count(comparison.calls, "call"), text::count(comparison.results, "result"))
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    ensure!(arguments.first != *"-" || arguments.second != *"-", "only one trace can come from standard input");
+    let (first, second) = (input::open(Some(&arguments.first))?, input::open(Some(&arguments.second))?);
+    let comparison = diff::diff(&first, &second, &arguments.tolerance.options())?;
+    let all_clear = format!("no difference in {}", extent(&comparison));
+    let extra = json!({ "calls": comparison.calls, "results": comparison.results });
+    print::findings(&arguments.printing, comparison.findings, &all_clear, extra)
 }

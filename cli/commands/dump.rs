@@ -1,8 +1,155 @@
 //! `cltrace dump`
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::fmt::Write as _;
+use std::io::{BufWriter, Write};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
-pub fn run(_: Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::{Result, anyhow};
+use cltrace_analyze::show::{self, Filter};
+use cltrace_proto::api::status_name;
+use cltrace_proto::file::Trace;
+use cltrace_proto::state::State;
+use cltrace_proto::{Api, Call, Id, text};
+use serde::Serialize;
+
+use crate::input;
+
+/// Print a trace's calls, one a line
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  cltrace dump app.cltrace --kernel scale --calls 100..200
+  cltrace dump app.cltrace --failed --sources")]
+pub struct Arguments {
+    /// The trace, or - for standard input [default: the newest capture in this folder]
+    trace: Option<PathBuf>,
+    /// Only this function, or those with this in their name
+    #[arg(long, value_name = "NAME")]
+    function: Vec<String>,
+    /// Only calls that name this kernel
+    #[arg(long, value_name = "NAME")]
+    kernel: Vec<String>,
+    /// Only calls that make or use this object, such as mem3
+    #[arg(long, value_name = "ID")]
+    object: Vec<String>,
+    /// Only this thread; threads count from 0
+    #[arg(long, value_name = "N")]
+    thread: Vec<u32>,
+    /// Only calls that failed or never returned
+    #[arg(long)]
+    failed: bool,
+    /// Only these calls, both ends included: 41, 10..20, 100.. or ..50
+    #[arg(long, value_name = "A..B", value_parser = call_range)]
+    calls: Option<RangeInclusive<u64>>,
+    /// Print programs' sources and build logs under their calls
+    #[arg(long)]
+    sources: bool,
+    /// Print when each call began, and how long it took
+    #[arg(long)]
+    times: bool,
+    /// Print JSON, one object a line
+    #[arg(long)]
+    json: bool,
+}
+
+fn call_range(text: &str) -> Result<RangeInclusive<u64>, String> {
+    let (first, last) = text.split_once("..").unwrap_or((text, text));
+    let end = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
+    let range = end(first, 1).zip(end(last, u64::MAX)).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or_else(|| "expected a call's number, or a range such as 10..20".into())
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    call: u64,
+    function: String,
+    /// Null where the call never returned.
+    status: Option<String>,
+    thread: u32,
+    /// In nanoseconds.
+    start: u64,
+    duration: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    in_flight: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kernel: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<String>,
+    /// The call as the plain dump has it.
+    text: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    build_log: Option<String>,
+}
+
+/// The source that a call gives a program, and the log of the build that it makes.
+fn texts(call: &Call) -> [Option<String>; 2] {
+    let source = (call.api() == Api::clCreateProgramWithSource).then(|| call.get("sources").strings().concat());
+    let log = Some(call.facts().build_log.trim_ascii()).filter(|log| !log.is_empty());
+    [source.as_deref().map(text::block), log.map(text::block)]
+}
+
+fn write_json(out: &mut impl Write, trace: &Trace, state: &State, call: &Call, text: &str, with_sources: bool) -> Result<()> {
+    let [source, build_log] = if with_sources { texts(call) } else { [None, None] };
+    let line = Line {
+        call: call.number,
+        function: trace.function_name(call.function),
+        status: call.status.map(status_name),
+        thread: call.thread,
+        start: call.start,
+        duration: call.duration,
+        in_flight: call.in_flight(),
+        origin: trace.is_replay().then_some(call.origin),
+        kernel: state.kernel_of(call).map(|kernel| &kernel.name[..]),
+        result: Id(call.result).non_null().map(|id| id.to_string()),
+        text,
+        source,
+        build_log,
+    };
+    serde_json::to_writer(&mut *out, &line)?;
+    Ok(out.write_all(b"\n")?)
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let Arguments { trace, function, kernel, object, thread, failed, calls, sources, times, json } = arguments;
+    let trace = input::open(trace.as_deref())?;
+    let calls = calls.unwrap_or(1..=u64::MAX);
+    let filter = Filter { functions: function, kernels: kernel, objects: object, threads: thread, failed, calls };
+    let has_threads = trace.ending().and_then(|ending| ending.summary.as_ref()).is_none_or(|all| all.threads > 1);
+    let width = trace.call_count().to_string().len();
+    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+    let (mut reader, mut call, mut state, mut line) = (trace.calls(), Call::default(), State::default(), String::new());
+    while reader.read_into(&mut call) && call.number <= *filter.calls.end() {
+        if filter.passes(&trace, &state, &call) {
+            line.clear();
+            if json {
+                show::write_call(&mut line, &trace, &state, &call)?;
+                write_json(&mut out, &trace, &state, &call, &line, sources)?;
+            } else {
+                write!(line, "{:>width$} ", call.number)?;
+                if times {
+                    write!(line, "{:>12.6} {:>9} ", call.start as f64 / 1e9, show::duration(call.duration))?;
+                }
+                if has_threads {
+                    write!(line, "t{} ", call.thread)?;
+                }
+                show::write_call(&mut line, &trace, &state, &call)?;
+                if trace.is_replay() && call.origin != call.number {
+                    write!(line, " [for call {}]", call.origin)?;
+                }
+                for text in sources.then(|| texts(&call)).into_iter().flatten().flatten() {
+                    text.lines().try_for_each(|part| write!(line, "\n{:width$} | {part}", ""))?;
+                }
+                line.push('\n');
+                out.write_all(line.as_bytes())?;
+            }
+        }
+        state.apply(&call);
+    }
+    out.flush()?;
+    let has_all = *filter.calls.end() < call.number;
+    (!has_all).then(|| trace.shortfall()).flatten().map_or(Ok(0), |shortfall| Err(anyhow!(shortfall)))
 }

@@ -1,8 +1,70 @@
 //! `cltrace info`
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::io::Write;
+use std::path::PathBuf;
 
-pub fn run(_: Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::Result;
+use cltrace_analyze::show::Overview;
+use cltrace_proto::text;
+
+use crate::input;
+use crate::print::{self, BOLD, WARNING};
+
+/// How many functions are listed; the JSON has all.
+const TOP_FUNCTIONS: usize = 12;
+
+/// Summarise a trace: its program, devices, calls, and how it ended
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cltrace info app.cltrace")]
+pub struct Arguments {
+    /// The trace, or - for standard input [default: the newest capture in this folder]
+    trace: Option<PathBuf>,
+    /// Do not verify the file's checksums
+    #[arg(long)]
+    quick: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let overview = Overview::of(&input::open(arguments.trace.as_deref())?, !arguments.quick);
+    let text = if arguments.json { serde_json::to_string_pretty(&overview)? + "\n" } else { render(&overview) };
+    anstream::stdout().write_all(text.as_bytes())?;
+    overview.damage.iter().for_each(|damage| print::remark(damage));
+    Ok(if overview.damage.is_some() { 2 } else { 0 })
+}
+
+fn render(overview: &Overview) -> String {
+    let mut rows = Vec::new();
+    let mut row = |name: &str, value: String| rows.push(vec![format!("{BOLD}{name}{BOLD:#}"), value]);
+    row(overview.kind, format!("{}, on {}, by cltrace {}", overview.command, overview.system, overview.cltrace_version));
+    for device in overview.devices.iter().filter(|device| device.used) {
+        row("device", format!("{} ({}), {}, driver {}", device.name, device.driver, device.version, device.driver_version));
+    }
+    let listed: Vec<_> = overview.devices.iter().filter(|device| !device.used).map(|device| &device.name[..]).collect();
+    (!listed.is_empty()).then(|| row("not used", listed.join("; ")));
+    overview.environment.iter().for_each(|variable| row("variable", variable.clone()));
+    let (threads, time) = (text::count(overview.threads.into(), "thread"), cltrace_analyze::show::duration(overview.nanoseconds));
+    row("calls", format!("{} on {threads} in {time}, {} failed", overview.calls, overview.failed));
+    let snapshots = if overview.snapshots { ", with snapshots" } else { "" };
+    let (data, file) = (text::size(overview.data_bytes), text::size(overview.file_bytes));
+    row("data", format!("{}{snapshots}: {data} without repeats, in a file of {file}", overview.contents));
+    overview.ending.iter().for_each(|ending| row("ending", format!("the process {ending}")));
+    overview.in_flight.iter().take(32).for_each(|call| row("in flight", format!("call {}, {}", call.call, call.function)));
+    overview.remarks.iter().for_each(|remark| row("remark", remark.clone()));
+    overview.unreplayable.iter().for_each(|what| row("no replay", format!("{WARNING}{what}{WARNING:#}")));
+    overview.shortfall.iter().for_each(|what| row("incomplete", format!("{WARNING}{what}{WARNING:#}")));
+    let functions = overview.functions.iter().enumerate().filter(|(rank, tally)| *rank < TOP_FUNCTIONS || tally.failed > 0);
+    let width = overview.calls.to_string().len();
+    let line = |(_, tally): (usize, &cltrace_analyze::show::FunctionCount)| {
+        let failed = if tally.failed == 0 { String::new() } else { format!(" ({} failed)", tally.failed) };
+        format!("  {:>width$}  {}{failed}\n", tally.calls, tally.function)
+    };
+    let lines: Vec<_> = functions.map(line).collect();
+    let more = match (overview.functions.len() - lines.len()) as u64 {
+        0 => String::new(),
+        more => format!("  {:width$}  and {}\n", "", text::count(more, "more function")),
+    };
+    format!("{}\n{}{more}", print::table(&rows), lines.concat())
 }

@@ -1,8 +1,174 @@
 //! `cltrace replay`
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
-pub fn run(_: Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::{Context, Result, ensure};
+use cltrace_analyze::verdict::{self, Replayed};
+use cltrace_analyze::{Findings, Runner};
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{Contents, Settings};
+use cltrace_proto::{Device, options, text};
+use serde_json::{Value as Json, json};
+
+use super::diff::{Tolerance, extent};
+use crate::machine::{self, Machine};
+use crate::print::{self, BOLD, ERROR, GOOD, WARNING};
+use crate::input;
+
+/// Run a trace on a device, and compare what happens with what was recorded
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  cltrace replay app.cltrace --device oclgrind
+  cltrace replay --device all
+  ssh gpu-box cltrace replay - -o - <app.cltrace >gpu.cltrace")]
+pub struct Arguments {
+    /// The trace, or - for standard input [default: the newest capture in this folder]
+    trace: Option<PathBuf>,
+    /// A number from `cltrace devices`, a driver, part of a device's name, or `all` [default: the recorded one]
+    #[arg(short, long, value_name = "D")]
+    device: Vec<String>,
+    /// Keep the replay as a trace; - is standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Compare what each kernel leaves in memory, to name the first whose output differs
+    #[arg(long)]
+    snapshots: bool,
+    /// Adapt no call or build option to the device
+    #[arg(long)]
+    strict: bool,
+    /// Add these options to every build
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    build_options: Vec<String>,
+    /// Build the sources in this folder, which `cltrace export --format sources` wrote
+    #[arg(long, value_name = "DIR")]
+    sources: Option<PathBuf>,
+    #[command(flatten)]
+    tolerance: Tolerance,
+    #[command(flatten)]
+    running: machine::Arguments,
+    #[command(flatten)]
+    printing: print::Arguments,
+}
+
+impl Arguments {
+    fn settings(&self, trace: &Trace) -> Result<Settings> {
+        let added = self.build_options.iter().flat_map(|line| options::parse(line.as_bytes()));
+        let sources = self.sources.as_deref().map(|folder| cltrace_analyze::export::sources::edited(trace, folder));
+        Ok(Settings {
+            strict: self.strict,
+            snapshots: self.snapshots,
+            add_options: added.map(|option| String::from_utf8_lossy(&option).into()).collect(),
+            sources: sources.transpose()?.unwrap_or_default(),
+            contents: if self.output.is_some() { Contents::All } else { Contents::Differences }.into(),
+            ..Settings::default()
+        })
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let is_piped = arguments.output.as_deref().is_some_and(|path| path == "-");
+    ensure!(!is_piped || !std::io::stdout().is_terminal(), "a trace is binary: redirect standard output, or name a file");
+    let trace = input::open(arguments.trace.as_deref())?;
+    let (settings, machine) = (arguments.settings(&trace)?, Machine::new(&arguments.running)?);
+    let devices = machine.select_many(&arguments.device, &trace)?;
+    ensure!(devices.len() == 1 || arguments.output.is_none(), "-o keeps one replay: name one device");
+    let replay = |device: usize| {
+        let replayed = verdict::replay(&machine, &trace, device, &settings, &arguments.tolerance.options());
+        machine.clear_progress();
+        replayed
+    };
+    let [device] = devices[..] else {
+        let mut rows = Vec::new();
+        for device in devices {
+            rows.push(Row::new(&machine.devices()[device], device, replay(device), &arguments.printing)?);
+        }
+        return print_table(rows, &arguments.printing);
+    };
+    let Replayed { trace: replayed, comparison } = replay(device)?;
+    match &arguments.output {
+        Some(_) if is_piped => replayed.copy_to(&mut std::io::stdout().lock()).and_then(|()| std::io::stdout().flush())?,
+        Some(path) => save(&replayed, path).with_context(|| path.display().to_string())?,
+        None => {}
+    }
+    let out: &mut dyn Write = if is_piped { &mut anstream::stderr() } else { &mut anstream::stdout() };
+    let (label, printed) = (machine.devices()[device].label(), printed(&replayed));
+    if !arguments.printing.json && !printed.is_empty() {
+        writeln!(out, "{}", printed.trim_end())?;
+    }
+    let all_clear = format!("no difference on {label} in {}", extent(&comparison));
+    let extra = json!({ "device": label, "calls": comparison.calls, "results": comparison.results, "printed": printed });
+    print::findings_to(out, &arguments.printing, comparison.findings, &all_clear, extra)
+}
+
+/// What the kernels printed.
+fn printed(replay: &Trace) -> String {
+    replay.ending().map(|ending| text::block(&ending.stdout)).unwrap_or_default()
+}
+
+fn save(replay: &Trace, path: &Path) -> Result<()> {
+    replay.copy_to(&mut std::fs::File::create(path)?)?;
+    print::remark(&format!("wrote {} ({})", path.display(), text::size(replay.size())));
+    Ok(())
+}
+
+/// The outcome on one of several devices.
+struct Row {
+    number: usize,
+    label: String,
+    findings: Findings,
+}
+
+impl Row {
+    /// A device that cannot run the trace at all does not keep the others from it.
+    fn new(device: &Device, number: usize, replayed: cltrace_analyze::Result<Replayed>, printing: &print::Arguments) -> Result<Self> {
+        let mut findings = match replayed {
+            Ok(replayed) => replayed.comparison.findings,
+            Err(error @ cltrace_analyze::Error::Interrupted) => return Err(error.into()),
+            Err(error) => Findings { incomplete: vec![text::line(error.to_string().as_bytes())], ..Findings::default() },
+        };
+        findings.ignore(&printing.ignore);
+        let label = device.label();
+        findings.findings.iter_mut().chain(&mut findings.notes).for_each(|finding| finding.device = Some(label.clone()));
+        Ok(Self { number, label, findings })
+    }
+
+    fn verdict(&self) -> &'static str {
+        ["same", "differs", "incomplete"][usize::from(self.findings.exit_status())]
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let style = [GOOD, ERROR, WARNING][usize::from(self.findings.exit_status())];
+        let first = self.findings.findings.first().map(|finding| {
+            let call = finding.call.map_or(String::new(), |call| format!(" at call {call}"));
+            format!("{}{call}{}", finding.kind, finding.kernel.as_ref().map_or(String::new(), |name| format!(", `{name}`")))
+        });
+        let mut notes: Vec<_> = self.findings.notes.iter().map(|note| note.kind).collect();
+        notes.dedup();
+        let notes = (!notes.is_empty()).then(|| format!("note: {}", notes.join(", ")));
+        vec![self.label.clone(), format!("{style}{}{style:#}", self.verdict()), first.or(notes).unwrap_or_default()]
+    }
+
+    fn json(&self) -> Json {
+        let Findings { findings, notes, incomplete } = &self.findings;
+        json!({
+            "device": self.label, "number": self.number, "verdict": self.verdict(),
+            "findings": findings, "notes": notes, "incomplete": incomplete,
+        })
+    }
+}
+
+fn print_table(rows: Vec<Row>, printing: &print::Arguments) -> Result<u8> {
+    let mut all = Findings::default();
+    for row in &rows {
+        all.findings.extend(row.findings.findings.iter().cloned());
+        all.notes.extend(row.findings.notes.iter().filter(|_| printing.json).cloned());
+        all.incomplete.extend(row.findings.incomplete.iter().map(|why| format!("{}: {why}", row.label)));
+    }
+    if !printing.json {
+        let head = ["device", "result", "first difference"].map(|title| format!("{BOLD}{title}{BOLD:#}")).to_vec();
+        let table = print::table(&[vec![head], rows.iter().map(Row::cells).collect()].concat());
+        write!(anstream::stdout(), "{table}{}", if all.exit_status() == 0 { "" } else { "\n" })?;
+    }
+    print::findings(printing, all, "", json!({ "devices": rows.iter().map(Row::json).collect::<Vec<_>>() }))
 }

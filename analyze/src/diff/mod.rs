@@ -1,1 +1,136 @@
-//! To be written.
+//! Compares two traces: pairs their calls, and reports where the runs part, root causes first.
+//!
+//! `by_origin` and `align` pair the calls and feed them to `walk`, which asks `status` and `results`
+//! what differs, and `flow` and `causes` what each difference follows from.
+
+mod align;
+mod by_origin;
+mod causes;
+mod describe;
+mod ending;
+pub(crate) mod fills;
+mod flow;
+mod payloads;
+mod results;
+mod status;
+mod token;
+mod values;
+mod walk;
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::image::Image;
+use cltrace_proto::schema::Payload;
+use cltrace_proto::{Api, Id};
+
+use crate::show::Element;
+use crate::{Findings, Result};
+pub(crate) use by_origin::Key;
+use fills::Fills;
+pub use values::{Sample, Tally, beyond_tolerance};
+use walk::Walk;
+
+/// How far floats may differ. docs/diff.md gives the default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Not at all.
+    pub exact: bool,
+    /// By this many units in the last place.
+    pub ulp: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub struct Comparison {
+    pub findings: Findings,
+    /// One for each finding, in the same order.
+    pub differences: Vec<Difference>,
+    /// How many calls were paired, and how many of their results were compared.
+    pub calls: u64,
+    pub results: u64,
+}
+
+#[derive(Clone)]
+pub struct Difference {
+    /// Its number in the first trace; 0 where no call is to blame.
+    pub call: u64,
+    pub function: Option<Api>,
+    /// The kernel that the call names, or that last wrote the data.
+    pub kernel: Option<String>,
+    pub what: What,
+}
+
+/// Pairs hold the first trace's side, then the second's.
+#[derive(Clone)]
+pub enum What {
+    Status([i32; 2]),
+    Build([i32; 2]),
+    /// The signal; `None` where the process exited.
+    Crash(Option<i64>),
+    Hang,
+    Data(Box<DataDifference>),
+    Printf,
+    Calls,
+}
+
+#[derive(Clone)]
+pub struct DataDifference {
+    pub object: Id,
+    /// Where the payloads start in the object.
+    pub offset: u64,
+    /// The launch that last wrote it, and through which argument.
+    pub launch: Option<u64>,
+    pub argument: Option<usize>,
+    pub is_snapshot: bool,
+    pub element: Element,
+    /// For an image: the image, and the pixels that the payloads cover.
+    pub image: Option<(Image, [u64; 3])>,
+    pub tally: Tally,
+    pub payloads: [Payload; 2],
+    /// The traces that hold the payloads. A chunk of the second that has only a hash equals the first's.
+    pub traces: [Trace; 2],
+    /// The spans of the payloads that nothing wrote, as start and length.
+    pub unwritten: Vec<u64>,
+    /// Where it came out otherwise with each fill pattern: its place among the second trace's results.
+    pub(crate) follows_fill: Option<u64>,
+}
+
+impl Difference {
+    pub fn data(&self) -> Option<&DataDifference> {
+        if let What::Data(data) = &self.what { Some(data) } else { None }
+    }
+}
+
+/// Compares any two traces: a capture and its replay, two replays, or two captures of one program.
+pub fn diff(a: &Trace, b: &Trace, options: &Options) -> Result<Comparison> {
+    use Key::*;
+    // A replay does not say which trace it replays, so each way is tried until the calls contradict it.
+    let ways: &[[Key; 2]] = match (a.is_replay(), b.is_replay()) {
+        (false, false) => &[],
+        (false, true) => &[[Number, Origin]],
+        (true, false) => &[[Origin, Number]],
+        (true, true) => &[[Origin, Origin], [Number, Origin], [Origin, Number]],
+    };
+    for &keys in ways {
+        let mut walk = Walk::new([a, b], options, keys[0]);
+        if by_origin::pair(&mut walk, keys, true)? {
+            return Ok(walk.finish());
+        }
+    }
+    let mut walk = Walk::new([a, b], options, Number);
+    align::pair(&mut walk)?;
+    Ok(walk.finish())
+}
+
+/// Compares a replay with the trace that it replays, or with another replay of that trace, as `key`
+/// says. Calls have the numbers of the replayed trace.
+pub(crate) fn diff_replay(
+    reference: &Trace,
+    key: Key,
+    replay: &Trace,
+    options: &Options,
+    fills: Option<&mut Fills>,
+) -> Result<Comparison> {
+    let mut walk = Walk::new([reference, replay], options, key);
+    (walk.numbering, walk.payloads.fills) = (key, fills);
+    by_origin::pair(&mut walk, [key, Key::Origin], false)?;
+    Ok(walk.finish())
+}

@@ -1,1 +1,1 @@
-//! To be written.
+//! One HTML file that shows a comparison.

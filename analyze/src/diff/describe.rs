@@ -1,0 +1,134 @@
+//! Puts differences of data into words.
+
+use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::{Data, Id, text};
+
+use super::payloads::Outcome;
+use super::results::Source;
+use super::walk::Walk;
+use crate::Finding;
+
+/// Three digits, or all of a whole number.
+fn rounded(value: f64) -> String {
+    match value {
+        _ if value.fract() == 0.0 && value < 1e15 => format!("{value}"),
+        0.001..1000.0 => format!("{value:.*}", (2 - value.log10().floor() as i32).max(0) as usize),
+        _ => format!("{value:.2e}"),
+    }
+}
+
+fn largest_error(outcome: &Outcome) -> String {
+    let error = rounded(outcome.tally.largest_error);
+    match outcome.element.scalar.is_float() {
+        true => format!("largest error {error} absolute, {} ULP", outcome.tally.largest_ulp),
+        false => format!("largest error {error}"),
+    }
+}
+
+impl Walk<'_> {
+    /// A finding at the command that gave the data, which names the kernel that wrote it.
+    fn about(&self, kind: &'static str, message: String, source: &Source) -> Finding {
+        let writer = source.provenance.writer.as_ref();
+        Finding {
+            call: Some(source.number),
+            function: Some(source.api.name().into()),
+            kernel: writer.map(|writer| text::line(&writer.kernel.name)),
+            argument: writer.and_then(|writer| writer.argument),
+            device: self.traces[1].device().map(|device| device.label()),
+            ..Finding::new(kind, message)
+        }
+    }
+
+    /// `[12]` in a buffer, `(3, 4)` in an image.
+    fn position(&self, data: &Data, source: &Source, outcome: &Outcome, mut offset: u64) -> String {
+        if let Some((image, [width, height, depth])) = self.pixels(data, source) {
+            let (pixel, width, height) = (offset / image.pixel_size.max(1), width.max(1), height.max(1));
+            let layer = if depth > 1 { format!(", {}", pixel / width / height) } else { String::new() };
+            return format!("({}, {}{layer})", pixel % width, pixel / width % height);
+        }
+        for piece in data.pieces() {
+            if offset < piece.end - piece.start {
+                offset += piece.start;
+                break;
+            }
+            offset -= piece.end - piece.start;
+        }
+        format!("[{}]", data.offset.saturating_add(offset) / outcome.element.size() as u64)
+    }
+
+    pub fn data_finding(&self, data: &Data, source: &Source, outcome: &Outcome) -> Finding {
+        let (tally, [first, second]) = (&outcome.tally, self.sides());
+        let (object, writer) = (self.state.describe(Id(data.object)), source.provenance.writer.as_ref());
+        let is_snapshot = data.kind() == DataKind::Snapshot;
+        let amount = match tally.differing {
+            0 => format!("the hashes of {} differ", text::count(tally.hashed_chunks, "chunk")),
+            count => {
+                let verb = if count == 1 { "differs" } else { "differ" };
+                format!(
+                    "{count} of {} {verb}",
+                    text::count(tally.elements, &format!("{} value", outcome.element.name()))
+                )
+            }
+        };
+        let mut details = Vec::new();
+        let message = match writer {
+            None => format!("{object} holds other data on {}: {amount}", self.device_name(1)),
+            Some(writer) => {
+                let parameter = writer.argument.and_then(|index| writer.kernel.parameters.get(index));
+                let declared = parameter.map_or(String::new(), |parameter| format!(", `{}`,", parameter.declaration()));
+                let argument =
+                    writer.argument.map_or("memory that it reaches".into(), |index| format!("argument {index}"));
+                let written =
+                    if is_snapshot { String::new() } else { format!(", last written at call {}", writer.launch) };
+                details.push(format!("{argument}{declared} is {object}{written}"));
+                let (name, on) = (text::line(&writer.kernel.name), self.device_name(1));
+                match is_snapshot || source.provenance.lineage.len() <= 1 {
+                    true => format!("kernel `{name}` gives other results on {on}: {amount}"),
+                    false => format!("the results of kernel `{name}` are not the same on {on}: {amount}"),
+                }
+            }
+        };
+        for sample in &tally.samples {
+            let ([a, b], at) = (&sample.values, self.position(data, source, outcome, sample.offset));
+            details.push(format!("{at} {first} {a}, {second} {b}"));
+        }
+        let nans = [(tally.new_nans, "new NaN"), (tally.lost_nans, "lost NaN")];
+        let nans = nans.iter().filter(|entry| entry.0 > 0).map(|(count, noun)| text::count(*count, noun));
+        let errors: Vec<_> =
+            (tally.largest_error > 0.0).then(|| largest_error(outcome)).into_iter().chain(nans).collect();
+        details.extend((!errors.is_empty()).then(|| errors.join("; ")));
+        if tally.hashed_chunks > 0 {
+            let at = self.position(data, source, outcome, tally.first_offset.unwrap_or(0));
+            details.push(format!("from {at} on, a trace has only hashes, so no tolerance could be applied"));
+        } else if outcome.is_guess && writer.is_some() {
+            details.push(format!("the type is no built-in one; its bytes are shown as {}", outcome.element.name()));
+        }
+        let rounded = self.results.first_rounded.as_ref();
+        if let Some((launch, kernel)) = rounded.filter(|r| writer.is_some_and(|writer| r.0 < writer.launch)) {
+            details.push(format!("before it, kernel `{kernel}` at call {launch} differed within the tolerance"));
+        }
+        let hint = match is_snapshot || source.provenance.lineage.len() <= 1 {
+            true => "`cltrace explain` looks for the cause",
+            false => "earlier kernels fed this one; `cltrace replay --snapshots` names the first whose output differs",
+        };
+        Finding { details, ..self.about("data-differs", message, source) }.hint(hint)
+    }
+
+    pub fn note_tolerated(&mut self, data: &Data, source: &Source, outcome: &Outcome) {
+        self.results.tolerated += 1;
+        if let Some(writer) = source.provenance.writer.as_ref().filter(|_| self.results.first_rounded.is_none()) {
+            self.results.first_rounded = Some((writer.launch, text::line(&writer.kernel.name)));
+        }
+        if self.results.largest.as_ref().is_none_or(|largest| largest.0 < outcome.tally.largest_error) {
+            let message = format!("{}, in {}", largest_error(outcome), self.state.describe(Id(data.object)));
+            self.results.largest = Some((outcome.tally.largest_error, self.about("within-tolerance", message, source)));
+        }
+    }
+
+    pub fn tolerance_note(&self) -> Option<Finding> {
+        let (note, results) = (self.results.largest.as_ref()?.1.clone(), text::count(self.results.tolerated, "result"));
+        let message = format!("floats differ within the tolerance in {results}: {}", note.message);
+        let hint = self.options.ulp.is_none().then(|| "--exact or --ulp N is stricter".into());
+        Some(Finding { message, hint, ..note })
+    }
+}

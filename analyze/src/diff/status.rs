@@ -1,0 +1,137 @@
+//! Compares how two paired calls came out.
+
+use cltrace_proto::api::status_name;
+use cltrace_proto::cl::*;
+use cltrace_proto::{Api, Call, Id, text};
+
+use super::What;
+use super::causes::{Cause, Root};
+use super::walk::Walk;
+use crate::{Finding, check};
+
+const LOG_LINES: usize = 6;
+
+/// Whether the call asks something that depends on the device, or on timing.
+fn is_device_matter(call: &Call, statuses: [i32; 2]) -> bool {
+    use Api::*;
+    match call.api() {
+        clGetPlatformIDs | clGetPlatformInfo | clGetDeviceIDs | clGetDeviceInfo | clGetSupportedImageFormats => true,
+        clGetKernelArgInfo | clGetExtensionFunctionAddress | clGetExtensionFunctionAddressForPlatform => true,
+        clUnloadCompiler | clUnloadPlatformCompiler => true,
+        api => {
+            api.is_query() && statuses.iter().any(|s| matches!(*s, CL_INVALID_VALUE | CL_PROFILING_INFO_NOT_AVAILABLE))
+        }
+    }
+}
+
+/// The lines of a build log from its first error on.
+fn log_excerpt(log: &[u8]) -> Vec<String> {
+    let lines = || log.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty());
+    let first = lines().position(|line| line.windows(5).any(|word| word.eq_ignore_ascii_case(b"error")));
+    lines().skip(first.unwrap_or(0)).take(LOG_LINES).map(|line| text::line(&line[..line.len().min(240)])).collect()
+}
+
+/// The status of the call, or of its command where that failed later.
+fn outcome(call: &Call) -> Option<i32> {
+    call.status.map(|status| if status == 0 { call.facts().execution_status.min(0) } else { status })
+}
+
+impl Walk<'_> {
+    /// Returns the cause for which the call did not do the same in both runs, if it did not.
+    pub fn compare_statuses(&mut self, a: &Call, b: &Call) -> Option<Cause> {
+        if a.status == b.status && a.facts.is_none() && b.facts.is_none() {
+            return None;
+        }
+        let cause = self.not_made(a, [a, b]).or_else(|| self.other_status([a, b]))?;
+        self.break_objects(a, cause);
+        Some(cause)
+    }
+
+    /// Takes note of what a replay adapted or left out.
+    fn not_made(&mut self, call: &Call, pair: [&Call; 2]) -> Option<Cause> {
+        let mut cause = None;
+        let traces = self.traces;
+        for side in (0..2).filter(|&side| traces[side].is_replay()) {
+            let facts = pair[side].facts();
+            for adaptation in &facts.adaptations {
+                let note = self.at(Finding::new("adapted", text::line(adaptation.as_bytes())), call);
+                let message = note.message.clone();
+                self.note(note, |known| known.message == message);
+            }
+            if !facts.unreplayable.is_empty() {
+                let (number, reason) = (self.numbering.of(call), text::line(facts.unreplayable.as_bytes()));
+                self.left_out
+                    .get_or_insert_with(|| (0, format!("call {number}, {}: {reason}", call.api().name())))
+                    .0 += 1;
+                cause = Some(Cause::LeftOut);
+            } else if facts.missing != 0 && pair[1 - side].facts().missing == 0 {
+                let missing = Id(facts.missing);
+                cause = self.flow.why_broken(missing).map(|cause| self.causes.fold(cause));
+                if cause.is_none() && call.succeeded() && !call.api().is_query() && call.api().reference_change() == 0 {
+                    let (number, name) = (self.numbering.of(call), call.api().name());
+                    self.left_out
+                        .get_or_insert_with(|| (0, format!("call {number}, {name}: there is no {missing}")))
+                        .0 += 1;
+                }
+                cause = cause.or(Some(Cause::LeftOut));
+            }
+        }
+        cause
+    }
+
+    fn other_status(&mut self, pair: [&Call; 2]) -> Option<Cause> {
+        let ([call, _], statuses) = (pair, [outcome(pair[0])?, outcome(pair[1])?]);
+        if statuses[0] == statuses[1] {
+            return None;
+        }
+        if let Some(cause) = self.flow.broken_input(call, &self.state) {
+            return Some(self.causes.fold(cause));
+        }
+        let names = statuses.map(status_name);
+        if is_device_matter(call, statuses) {
+            let note = Finding::new("query-differs", "the drivers do not answer the same queries");
+            self.note(Finding { statuses: Some(names), runs: Some(self.sides()), ..self.at(note, call) }, |_| true);
+            return None;
+        }
+        let side = usize::from(statuses[1] != 0);
+        let kernel = self.state.kernel_of(call).map_or("", |kernel| &kernel.name);
+        // Logs start with the name of a temporary file.
+        let log = log_excerpt(&pair[side].facts().build_log);
+        let error = log.first().and_then(|line| line.rsplit(": ").next()).unwrap_or("");
+        let identity = format!("{} {statuses:?} {kernel} {} {error}", call.function, call.int("index"));
+        // After a fault in a kernel, some drivers refuse every later call with the same status.
+        let is_sticky =
+            matches!(statuses[side], CL_OUT_OF_RESOURCES | CL_INVALID_COMMAND_QUEUE) && !call.api().is_launch();
+        let same_status = |root: &Root| is_sticky && matches!(root.difference.what, What::Status(s) if s == statuses);
+        let repeated = self.causes.roots.iter().position(same_status).map(Cause::Found);
+        if let Some(cause) = self.causes.repeated(&identity).or(repeated) {
+            return Some(self.causes.fold(cause));
+        }
+        let finding =
+            Finding { statuses: Some(names), runs: Some(self.sides()), ..self.refusal(pair, statuses, side, log) };
+        let what = if call.api().is_build() { What::Build(statuses) } else { What::Status(statuses) };
+        Some(self.causes.add(Root::new(finding, Some(call.api()), what, identity)))
+    }
+
+    /// Says that the device of `side` refused the call, and why if a rule knows.
+    fn refusal(&self, pair: [&Call; 2], statuses: [i32; 2], side: usize, log: Vec<String>) -> Finding {
+        let (call, facts, device) = (pair[0], pair[side].facts(), self.traces[side].device());
+        let why =
+            device.and_then(|device| check::why_refused(&self.state, call, statuses[side], device, &facts.build_log));
+        let (name, on, status) = (call.api().name(), self.device_name(side), status_name(statuses[side]));
+        let finding = why.unwrap_or_else(|| match self.state.kernel_of(call) {
+            _ if facts.unavailable => Finding::new("status-differs", format!("the driver of {on} lacks {name}")),
+            _ if call.api().is_build() => {
+                let program = self.state.describe(call.id("program").non_null().unwrap_or(Id(call.result)));
+                let message = format!("{name} of {program} fails with {status} on {on}");
+                Finding { details: log, ..Finding::new("build-failed", message) }
+            }
+            Some(kernel) if call.api().is_launch() => {
+                let verb = if pair[side].succeeded() { "ends with" } else { "is refused with" };
+                Finding::new("status-differs", format!("kernel `{}` {verb} {status} on {on}", kernel.name))
+            }
+            _ => Finding::new("status-differs", format!("{name} fails with {status} on {on}")),
+        });
+        Finding { device: device.map(|device| device.label()), ..self.at(finding, call) }
+    }
+}

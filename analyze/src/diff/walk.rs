@@ -1,0 +1,194 @@
+//! One pass over the paired calls of two traces. The state of objects is that of the first.
+
+use std::collections::VecDeque;
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::state::State;
+use cltrace_proto::{Api, Call, Device, Kind, text};
+
+use super::causes::{Cause, Causes};
+use super::ending::Progress;
+use super::flow::Flow;
+use super::payloads::Payloads;
+use super::results::Results;
+use super::{Comparison, Key, Options};
+use crate::source::Signatures;
+use crate::{Finding, Findings, Result};
+
+/// How many commands of a trace a later call can bring results for.
+const MAX_COMMANDS: usize = 1 << 19;
+const MAX_NOTES: usize = 20;
+
+pub struct Walk<'a> {
+    pub traces: [&'a Trace; 2],
+    pub options: &'a Options,
+    /// What the second trace knows the first one's calls by, and what findings call them.
+    key: Key,
+    pub numbering: Key,
+    /// The traces are separate runs of a program, with object ids of their own.
+    pub is_separate: bool,
+    pub state: State,
+    signatures: Signatures,
+    pub flow: Flow,
+    pub causes: Causes,
+    pub payloads: Payloads<'a>,
+    pub results: Results,
+    pub progress: [Progress; 2],
+    /// The number and key of each trace's latest commands.
+    commands: [VecDeque<(u64, u64)>; 2],
+    /// Why the next call of the first trace is not the same in the second, where the pairing knows.
+    pub next_cause: Option<Cause>,
+    /// Each trace's calls after the other one's end.
+    pub unpaired: [u64; 2],
+    paired: u64,
+    pub notes: Vec<Finding>,
+    /// The calls that were not replayed: how many, and the first with its reason.
+    pub left_out: Option<(u64, String)>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(traces: [&'a Trace; 2], options: &'a Options, key: Key) -> Self {
+        Self {
+            traces,
+            options,
+            key,
+            numbering: Key::Number,
+            is_separate: false,
+            state: State::default(),
+            signatures: Signatures::default(),
+            flow: Flow::default(),
+            causes: Causes::default(),
+            payloads: Payloads::new(traces, options),
+            results: Results::default(),
+            progress: Default::default(),
+            commands: Default::default(),
+            next_cause: None,
+            unpaired: [0; 2],
+            paired: 0,
+            notes: Vec::new(),
+            left_out: None,
+        }
+    }
+
+    /// What findings call the two runs.
+    pub fn sides(&self) -> [&'static str; 2] {
+        match self.traces.map(Trace::is_replay) {
+            _ if self.is_separate => ["first", "second"],
+            _ if self.numbering == Key::Origin => ["reference", "replayed"],
+            [_, true] if self.key == Key::Number => ["recorded", "replayed"],
+            [true, false] => ["replayed", "recorded"],
+            _ => ["first", "second"],
+        }
+    }
+
+    pub fn device_name(&self, side: usize) -> String {
+        self.traces[side].device().map_or_else(|| format!("the {} run's device", self.sides()[side]), Device::label)
+    }
+
+    /// Places a finding at a call of the first trace.
+    pub fn at(&self, finding: Finding, call: &Call) -> Finding {
+        Finding { call: Some(self.numbering.of(call)), ..finding.at(call, &self.state) }
+    }
+
+    /// Adds a note, or counts it as a repeat of one for which `is_same` holds.
+    pub fn note(&mut self, note: Finding, is_same: impl Fn(&Finding) -> bool) {
+        let has_room = self.notes.len() < MAX_NOTES;
+        match self.notes.iter_mut().find(|known| known.kind == note.kind && is_same(known)) {
+            Some(known) => known.folded += 1,
+            None if has_room => self.notes.push(note),
+            None => {}
+        }
+    }
+
+    /// The key of the command that a call's data belongs to.
+    pub fn source_key(&self, side: usize, command: u64, holder: u64) -> u64 {
+        let commands = &self.commands[side];
+        commands.binary_search_by_key(&command, |entry| entry.0).map_or(holder, |index| commands[index].1)
+    }
+
+    fn remember(&mut self, side: usize, call: &Call, key: u64) {
+        if call.api().is_command() {
+            let commands = &mut self.commands[side];
+            if commands.len() == MAX_COMMANDS {
+                commands.pop_front();
+            }
+            commands.push_back((call.number, key));
+        }
+    }
+
+    /// Takes the first trace's next call, with its twin in the second if it has one.
+    pub fn first(&mut self, call: &mut Call, twin: Option<&Call>) -> Result<()> {
+        let (key, number) = (self.key.of(call), self.numbering.of(call));
+        self.remember(0, call, key);
+        self.progress[0].pass(call, key, Some((number, call)), &self.state);
+        let mut cause = self.next_cause.take();
+        if let Some(twin) = twin {
+            self.paired += 1;
+            self.progress[1].stands_for(key, number, call, &self.state);
+            cause = self.compare_statuses(call, twin).or(cause);
+        }
+        let accesses = self.state.accesses(call);
+        if !accesses.is_empty() && (call.succeeded() || cause.is_some()) {
+            let cause = cause.or_else(|| self.flow.broken_input(call, &self.state));
+            self.flow.follow(call, number, &self.state, &accesses, cause);
+        }
+        self.first_results(call, key, &accesses);
+        if matches!(call.api(), Api::clCreateKernel | Api::clCreateKernelsInProgram) {
+            self.describe_kernels(call, twin);
+        }
+        self.state.apply(call);
+        if call.result != 0 || cause.is_some() {
+            self.flow.created(call, &self.state);
+        }
+        Ok(())
+    }
+
+    /// Takes the second trace's next call. `key` is that of its twin, or of the call that it was added for.
+    pub fn second(&mut self, call: &Call, key: u64) -> Result<()> {
+        self.remember(1, call, key);
+        self.progress[1].pass(call, key, None, &self.state);
+        self.second_results(call, key);
+        Ok(())
+    }
+
+    /// Gives new kernels the parameters that either driver told, or else those of the source.
+    fn describe_kernels(&mut self, call: &mut Call, twin: Option<&Call>) {
+        for info in &mut call.facts_mut().kernels {
+            let told = twin.and_then(|twin| twin.facts().kernels.iter().find(|other| other.name == info.name));
+            if let Some(told) = told {
+                let own = std::mem::replace(info, told.clone());
+                info.kernel = own.kernel;
+                if info.parameters.is_empty() {
+                    info.parameters = own.parameters;
+                }
+            }
+        }
+        self.signatures.complete(&self.state, call);
+    }
+
+    /// Marks what a call makes or changes as not the same in both runs.
+    pub fn break_objects(&mut self, call: &Call, cause: Cause) {
+        let api = call.api();
+        let is_setter = api.name().starts_with("clSetKernel") || api.name().starts_with("clCommand");
+        let changed = call.uses().next().filter(|id| is_setter || (api.is_build() && id.is(Kind::Program)));
+        call.creates().chain(changed).for_each(|id| self.flow.break_object(id, cause));
+    }
+
+    pub fn finish(mut self) -> Comparison {
+        let mut incomplete = self.compare_endings();
+        self.compare_printed();
+        if let Some((count, first)) = &self.left_out {
+            incomplete.push(format!("{} could not be replayed, first {first}", text::count(*count, "call")));
+        }
+        let is_explained = !incomplete.is_empty() || !self.causes.roots.is_empty();
+        incomplete.extend(self.results.shortfall(is_explained));
+        self.notes.extend(self.tolerance_note());
+        if self.causes.dropped > 0 {
+            let message = format!("{} beyond these are not shown", text::count(self.causes.dropped, "difference"));
+            self.notes.push(Finding::new("more-differences", message));
+        }
+        let (findings, differences) = self.causes.finish();
+        let findings = Findings { findings, notes: self.notes, incomplete };
+        Comparison { findings, differences, calls: self.paired, results: self.results.compared }
+    }
+}
