@@ -83,7 +83,7 @@ impl Fills {
     }
 
     /// Turns to the result that stands for `data`.
-    pub(super) fn turn_to(&mut self, place: u64, data: &Data) {
+    pub(crate) fn turn_to(&mut self, place: u64, data: &Data) {
         for run in &mut self.runs {
             let is_twin = |twin: &&Data| (twin.object, twin.payload().size) == (data.object, data.payload().size);
             run.chunks =
@@ -91,7 +91,7 @@ impl Fills {
         }
     }
 
-    pub(super) fn chunk(&mut self, index: usize) -> Verdict {
+    pub(crate) fn chunk(&mut self, index: usize) -> Verdict {
         let [first, second] = &mut self.runs;
         let Some((&x, &y)) = first.chunks.get(index).zip(second.chunks.get(index)).filter(|(x, y)| x.hash != y.hash)
         else {
@@ -111,7 +111,7 @@ impl Fills {
     }
 
     /// Keeps the spans of a result for later comparisons, while there is room.
-    pub(super) fn keep(&mut self, call: u64, data: usize, spans: &[u64]) {
+    pub(crate) fn keep(&mut self, call: u64, data: usize, spans: &[u64]) {
         self.spans += spans.len() / 2 + 4;
         if !spans.is_empty() && self.spans <= MAX_SPANS {
             self.unwritten.push(Unwritten { call, data: data as u32, spans: spans.to_vec() });

@@ -26,6 +26,7 @@ use crate::show::Element;
 use crate::{Findings, Result};
 pub(crate) use by_origin::Key;
 use fills::Fills;
+pub(crate) use values::limits;
 pub use values::{Sample, Tally, beyond_tolerance};
 use walk::Walk;
 

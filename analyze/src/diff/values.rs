@@ -34,7 +34,7 @@ pub struct Tally {
 }
 
 /// The default tolerance as a share of a value, and the smallest normal number.
-fn limits(scalar: Scalar) -> (f64, f64) {
+pub(crate) fn limits(scalar: Scalar) -> (f64, f64) {
     match scalar {
         Scalar::Half => (2f64.powi(-7), 2f64.powi(-14)),
         Scalar::Float => (2f64.powi(-15), f32::MIN_POSITIVE.into()),

@@ -65,7 +65,7 @@ pub fn resolve(runner: &dyn Runner, trace: &Trace, failing: Option<usize>, good:
     }
 }
 
-fn has_crashed(trace: &Trace) -> bool {
+pub(crate) fn has_crashed(trace: &Trace) -> bool {
     // An interrupt, a kill or a closed pipe says nothing against the driver.
     let is_fault = |signal| ![1, 2, 9, 13, 15].contains(&signal);
     trace.ending().is_some_and(|end| end.how() == How::Hung || (end.how() == How::Signalled && is_fault(end.code)))
@@ -86,11 +86,11 @@ pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
 }
 
 /// Whether a call failed that does some work. Programs make queries that they expect to fail.
-pub(super) fn is_refused(call: &Call) -> bool {
+pub(crate) fn is_refused(call: &Call) -> bool {
     !call.succeeded() && !call.in_flight() && !call.api().is_query()
 }
 
-fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: Option<usize>) -> Result<Reference> {
+pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: Option<usize>) -> Result<Reference> {
     let refusals = |trace: &Trace| trace.calls().filter(is_refused).count();
     let (recorded_refusals, mut chosen) = (refusals(trace), None);
     for device in others(runner, failing) {

@@ -8,4 +8,4 @@ mod results;
 mod slice;
 
 pub use cut::{extract, find_launch};
-pub use results::with_results;
+pub use results::{ran_to_end, succeed, with_results};

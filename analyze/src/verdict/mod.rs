@@ -29,7 +29,7 @@ fn has_unplaced_failure(comparison: &Comparison) -> Option<bool> {
     Some(!failure.function.is_some_and(|api| api.is_build() || api.name().starts_with("clCreateProgram")))
 }
 
-fn has_fresh_memory(trace: &Trace) -> bool {
+pub(crate) fn has_fresh_memory(trace: &Trace) -> bool {
     use cltrace_proto::{Id, Kind};
     let is_fresh = |call: cltrace_proto::Call| {
         (Id(call.result).is(Kind::Mem) || Id(call.result).is(Kind::Allocation)) && call.get("host").is_null()

@@ -1,0 +1,132 @@
+//! Programs: their sources and includes as files, and the options that find these.
+
+use std::fs;
+
+use cltrace_proto::schema::{Includes, Recipe};
+use cltrace_proto::{Api, Call, Id, Kind, Value, options};
+
+use super::{Exporter, cannot, literal};
+use crate::Result;
+
+impl Exporter<'_> {
+    pub(super) fn create_program(&mut self, call: &Call) -> Result<()> {
+        let id = Id(call.result);
+        let name = if id.is_null() { format!("refused{}", call.number) } else { self.survey.name(id) };
+        let one = || vec![("device_count", "1".into()), ("devices", "&device".into())];
+        match (call.get("binaries").strings().first(), self.recipe(call.facts().recipe.as_ref())) {
+            (Some(_), Some(recipe)) if !id.is_null() => self.create_from_recipe(call, &name, &recipe),
+            (Some(binary), _) => {
+                fs::write(self.folder.join(format!("{name}.bin")), binary)?;
+                self.note("it loads a program binary, which only the driver that made it will take".into());
+                let binaries = format!("(const unsigned char *[]){{load(\"{name}.bin\")}}");
+                let given = [("lengths", literal::sizes(&[binary.len() as u64])), ("binaries", binaries)];
+                self.emit(call, [one(), given.into()].concat())
+            }
+            (None, _) if call.get("sources").strings().is_empty() => self.emit(call, Vec::new()),
+            (None, _) => {
+                self.write_source(&name, &call.get("sources").strings().concat(), &Includes::default())?;
+                self.create_from_source(call, &name)
+            }
+        }
+    }
+
+    /// Source lets the test travel. But where nothing is launched, loading the binary is what is tested.
+    fn recipe(&self, recipe: Option<&Recipe>) -> Option<Recipe> {
+        recipe.filter(|recipe| self.survey.launches && !recipe.units.is_empty()).cloned()
+    }
+
+    fn create_from_source(&mut self, call: &Call, name: &str) -> Result<()> {
+        let given = [("count", "1".into()), ("sources", format!("SOURCE(\"{name}.cl\")")), ("lengths", "NULL".into())];
+        self.emit(&call.through(Api::clCreateProgramWithSource), given.into())
+    }
+
+    /// Does at once all that the binary had behind it, short of the build that the trace makes itself.
+    fn create_from_recipe(&mut self, call: &Call, name: &str, recipe: &Recipe) -> Result<()> {
+        self.note("programs that were loaded as binaries are built from their sources".into());
+        let is_built = self.survey.built.contains(&Id(call.result));
+        let (program, context) = (self.declare(Id(call.result))?, self.object(call.id("context"), Kind::Context)?);
+        let mut parts = Vec::new();
+        for (number, unit) in (1..).zip(&recipe.units) {
+            let is_alone = recipe.units.len() == 1;
+            let part = if is_alone {
+                program.clone()
+            } else {
+                self.code.variable("cl_program", format!("{name}_part{number}"))
+            };
+            let includes = unit.includes.clone().unwrap_or_default();
+            self.write_source(&part, &unit.source, &includes)?;
+            let options = build_options(&part, &unit.options, &includes);
+            self.code.statement(format!(
+                "{part} = clCreateProgramWithSource({context}, 1, SOURCE(\"{part}.cl\"), NULL, &status);"
+            ));
+            self.code.statement("CHECK_STATUS(clCreateProgramWithSource);".into());
+            self.code.statement(match is_alone && is_built {
+                true => format!("CHECK_BUILD({part}, clBuildProgram({part}, 0, NULL, {options}, NULL, NULL));"),
+                false => format!(
+                    "CHECK_BUILD({part}, clCompileProgram({part}, 0, NULL, {options}, 0, NULL, NULL, NULL, NULL));"
+                ),
+            });
+            parts.push(part);
+        }
+        if parts.len() > 1 {
+            let (options, count, parts) = (literal::string(&recipe.link_options), parts.len(), parts.join(", "));
+            let inputs = format!("{count}, (cl_program[]){{{parts}}}");
+            self.code.statement(format!(
+                "{program} = clLinkProgram({context}, 0, NULL, {options}, {inputs}, NULL, NULL, &status);"
+            ));
+            self.code.statement(format!("CHECK_LINK({program});"));
+        }
+        self.code.blank_line();
+        self.written.calls += 1;
+        Ok(())
+    }
+
+    pub(super) fn build(&mut self, call: &Call) -> Result<()> {
+        let (id, mut call) = (call.id("program"), call.clone());
+        let (name, program) = (self.survey.name(id), self.state.program(id).cloned());
+        if self.recipe(program.as_ref().and_then(|program| program.recipe.as_deref())).is_some() {
+            return Ok(());
+        }
+        let includes = call.facts().includes.clone().unwrap_or_default();
+        if let Some(program) = program.filter(|_| !includes.files.is_empty()) {
+            if program.build.is_some_and(|build| !build.includes.files.is_empty() && build.includes != includes) {
+                return cannot("the program is built again with other include files");
+            }
+            self.write_source(&name, &program.source, &includes)?;
+        }
+        if call.get("options").is_null() && includes.files.is_empty() {
+            return self.emit(&call, Vec::new());
+        }
+        let options = build_options(&name, call.get("options").bytes(), &includes);
+        call.set("options", Value::NULL);
+        self.emit(&call, vec![("options", options)])
+    }
+
+    fn write_source(&mut self, name: &str, source: &[u8], includes: &Includes) -> Result<()> {
+        let mut text = includes.redirect(0, source);
+        // A piece's length may have counted its terminator.
+        text.retain(|&byte| byte != 0);
+        if text.windows(7).any(|word| word == b"printf(") {
+            self.note("what kernels print is not compared".into());
+        }
+        fs::write(self.folder.join(format!("{name}.cl")), text)?;
+        let folder = self.folder.join(format!("{name}-include"));
+        includes.flat_files().try_for_each(|(file, text)| {
+            fs::create_dir_all(&folder)?;
+            Ok(fs::write(folder.join(file), text)?)
+        })
+    }
+}
+
+/// The options as a literal, with the test's own include folder in place of the recorded machine's.
+fn build_options(name: &str, recorded: &[u8], includes: &Includes) -> String {
+    let mut options = options::parse(recorded);
+    options.retain(|option| !option.starts_with(b"-I"));
+    options.extend((!includes.files.is_empty()).then(|| format!("-I {name}-include").into_bytes()));
+    let options = options.join(&b' ');
+    // C99 compilers need not take a longer string.
+    if options.len() < 4000 {
+        return literal::string(&options);
+    }
+    format!("(const char *)(const unsigned char[]){{{}, 0}}", literal::list(options.iter().map(u8::to_string)))
+}

@@ -1,0 +1,229 @@
+//! Waits for commands where the program knew them to be over, and compares what they gave.
+
+use cltrace_proto::cl::*;
+use cltrace_proto::payload::ranges;
+use cltrace_proto::rect::Rect;
+use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::{Api, Call, Data, Id, Kind, Value};
+
+use super::memory::Place;
+use super::{Exporter, cannot, literal};
+use crate::Result;
+use crate::diff::limits;
+use crate::show::Scalar;
+
+/// A command whose host memory or end the test has yet to look at.
+#[derive(Default)]
+pub struct Pending {
+    pub place: Option<Place>,
+    /// The test's own reference to its event.
+    pub event: Option<String>,
+    /// The place was allocated for this command alone.
+    pub frees: bool,
+}
+
+/// A command that some call saw to be over.
+pub struct Due {
+    command: u64,
+    /// The last call that was entered before that one returned.
+    deadline: u64,
+    /// Each with the spans that nothing wrote.
+    results: Vec<(Data, Vec<u64>)>,
+}
+
+/// The part of repro.h that compares, with the tolerance that `diff` has.
+pub fn comparing() -> String {
+    let row = |scalar: Scalar| {
+        let (share, smallest) = limits(scalar);
+        format!("    {{\"{}\", {}, 0x1p{}, 0x1p{}}},\n", scalar.name(), scalar.size(), share.log2(), smallest.log2())
+    };
+    include_str!("compare.h")
+        .replace("/* FLOAT TYPES */\n", &[Scalar::Half, Scalar::Float, Scalar::Double].map(row).concat())
+}
+
+impl Exporter<'_> {
+    /// Whether the call may be waiting for a user event that another thread set meanwhile.
+    pub(super) fn must_not_block(&self, call: &Call) -> bool {
+        call.blocks() && call.succeeded() && call.overlap > 0 && !self.unset_events.is_empty()
+    }
+
+    /// A marker stands for the wait, and is waited for when the other threads' calls are made.
+    pub(super) fn postpone_wait(&mut self, call: &Call) -> Result<()> {
+        let done = self.code.variable("cl_event", format!("done{}", call.number));
+        let events: Vec<_> = call.get("wait_list").objects().collect();
+        if call.api() == Api::clFinish {
+            self.emit(&call.through(Api::clEnqueueMarkerWithWaitList), vec![("event", format!("&{done}"))])?;
+        } else if let [event] = events[..] {
+            self.code.statement(format!("{done} = hold({});", self.object(event, Kind::Event)?));
+        } else {
+            let mut marker = call.through(Api::clEnqueueMarkerWithWaitList);
+            let mut queues = events.iter().filter_map(|&event| self.state.event(event)?.queue.non_null());
+            let Some(queue) = queues.next() else { return cannot("it waits for several user events of other threads") };
+            marker.set("queue", Value::of_object(queue));
+            self.emit(&marker, vec![("event", format!("&{done}"))])?;
+        }
+        self.pending.insert(call.number, Pending { event: Some(done), ..Pending::default() });
+        Ok(())
+    }
+
+    /// The calls that a callback made follow its record. They may count on its event being over.
+    pub(super) fn callback(&mut self, call: &Call) -> Result<()> {
+        let registration = if call.api() == Api::callback { call.int("registered_by") } else { call.number };
+        let (held, status) = (format!("callback{registration}"), call.int("execution_status") as i32);
+        if call.api() == Api::clSetEventCallback && call.succeeded() && status == CL_COMPLETE {
+            let held = self.code.variable("cl_event", held);
+            self.code.statement(format!("{held} = hold({});", self.object(call.id("event"), Kind::Event)?));
+        } else if call.api() == Api::callback && self.code.is_declared(&held) {
+            self.code.statement(format!("{}({held});", if status == CL_COMPLETE { "WAIT" } else { "WAIT_UNCHECKED" }));
+        }
+        Ok(())
+    }
+
+    pub(super) fn wait_for(&mut self, command: u64) {
+        if let Some(event) = self.pending.get_mut(&command).and_then(|pending| pending.event.take()) {
+            let wait = if self.has_failed_event { "WAIT_UNCHECKED" } else { "WAIT" };
+            self.code.statement(format!("{wait}({event});"));
+        }
+    }
+
+    /// Looks at what the call saw finish. The state is that after the call.
+    pub(super) fn settle(&mut self, call: &Call) -> Result<()> {
+        if call.api() == Api::clSetUserEventStatus && (call.int("execution_status") as i32) < 0 {
+            self.has_failed_event = true;
+        }
+        let own = (!call.watched && self.pending.contains_key(&call.number)).then_some(call.number);
+        let outputs = call.data.iter().enumerate().filter(|(_, data)| data.kind() == DataKind::Output);
+        let mut commands: Vec<_> =
+            call.completed.iter().copied().chain(outputs.clone().map(|(_, d)| d.source(call))).collect();
+        commands.extend(own);
+        commands.sort_unstable();
+        commands.dedup();
+        // The call's own result is in temporary memory, so it comes first.
+        commands.sort_by_key(|&command| command != call.number);
+        let first = self.due.len();
+        self.due.extend(commands.iter().map(|&command| Due {
+            command,
+            deadline: call.returns_after(),
+            results: Vec::new(),
+        }));
+        for (index, data) in outputs {
+            let unwritten = self.trace.unwritten(call.number, index).flatten().copied().collect();
+            let due = self.due[first..].iter_mut().find(|due| due.command == data.source(call));
+            due.into_iter().zip([unwritten]).for_each(|(due, unwritten)| due.results.push((data.clone(), unwritten)));
+        }
+        // As early as is safe: another thread may be about to unmap or free the memory.
+        let is_gated = !self.unset_events.is_empty();
+        let pending = &self.pending;
+        let is_over =
+            |due: &Due| due.command == call.number && pending.get(&due.command).is_none_or(|p| p.event.is_none());
+        let is_ready =
+            |due: &mut Due| due.command <= call.number && (!is_gated || due.deadline <= call.number || is_over(due));
+        for due in self.due.extract_if(.., is_ready).collect::<Vec<_>>() {
+            self.look_at(due, call.number)?;
+        }
+        let mut snapshots = call.data.iter().enumerate().filter(|(_, data)| data.kind() == DataKind::Snapshot);
+        snapshots.try_for_each(|(index, data)| self.compare_snapshot(call, index, data))?;
+        if let Some(mapping) = call.get("mapping").pointer().filter(|_| call.succeeded()) {
+            self.regions.remove(&mapping.object);
+        }
+        Ok(())
+    }
+
+    fn look_at(&mut self, due: Due, now: u64) -> Result<()> {
+        self.wait_for(due.command);
+        if due.results.is_empty() && self.survey.holders.get(&due.command).is_some_and(|&holder| holder > now) {
+            return Ok(());
+        }
+        let pending = self.pending.remove(&due.command).unwrap_or_default();
+        for (data, unwritten) in &due.results {
+            let (object, size) = (Id(data.object), data.payload().size);
+            let own = pending.place.clone().filter(|place| place.rect.packed_size() == size);
+            // A command that writes shared memory leaves all of it as a result.
+            let shared = self
+                .regions
+                .get(&object)
+                .filter(|p| object.is(Kind::Allocation) && p.rect == Rect::linear(data.offset, size));
+            let Some(place) = shared.cloned().or(own) else {
+                return cannot(format!("it holds a result of call {} that has no place", due.command));
+            };
+            let actual = place.contiguous().unwrap_or_else(|| format!("gather({})", place.rows()));
+            self.compare(actual, data, unwritten)?;
+        }
+        if let Some(place) = pending.place.filter(|_| pending.frees) {
+            self.code.statement(format!("free({});", place.base));
+        }
+        if !due.results.is_empty() {
+            self.code.blank_line();
+        }
+        Ok(())
+    }
+
+    fn compare_snapshot(&mut self, call: &Call, index: usize, data: &Data) -> Result<()> {
+        let (id, size) = (Id(data.object), data.payload().size);
+        let Some(mem) = self.state.mem(id).filter(|mem| mem.size == size).cloned() else {
+            return cannot("its snapshot does not fit the memory that it is of");
+        };
+        let (queue, name) = (self.object(call.id("queue"), Kind::Queue)?, self.survey.name(id));
+        let actual = if id.is(Kind::Mem) {
+            let region = mem.image.map_or("NULL".into(), |image| literal::sizes(&image.desc.region()));
+            format!("CONTENTS({queue}, {name}, {size}, {region})")
+        } else {
+            let result = self.code.variable("char *", "result".into());
+            let api =
+                if mem.made_with == Api::clSVMAlloc { Api::clEnqueueSVMMemcpy } else { Api::clEnqueueMemcpyINTEL };
+            let arguments = [&queue, "CL_TRUE", &result, &name, &size.to_string(), "0", "NULL", "NULL"];
+            let copy = self.invocation(api, arguments.map(String::from).into());
+            self.code.statement(format!("CHECK(clFinish({queue}));"));
+            self.code.statement(format!("{result} = temporary({size});"));
+            self.code.statement(format!("CHECK({copy});"));
+            result
+        };
+        let unwritten: Vec<_> = self.trace.unwritten(call.number, index).flatten().copied().collect();
+        self.compare(actual, data, &unwritten)
+    }
+
+    fn compare(&mut self, actual: String, data: &Data, unwritten: &[u64]) -> Result<()> {
+        if !data.spans.is_empty() {
+            return cannot("it holds a result in pieces");
+        } else if !data.payload().is_kept() {
+            return cannot("the trace does not hold the bytes of its result; --good DEVICE makes them again");
+        }
+        let (id, size) = (Id(data.object), data.payload().size);
+        let (bytes, element) =
+            (self.contents.read(data.payload())?, self.types.of_part(&self.state, id, data.offset, size));
+        let mut skipped: Vec<_> = ranges(unwritten).map(|range| range.start.min(size)..range.end.min(size)).collect();
+        // Addresses differ from run to run.
+        skipped.extend(self.stored_pointers(&bytes).map(|(at, ..)| at..at + 8));
+        let name = self.survey.name(id);
+        let expected = self.constant_data(&bytes, element, &format!("{name}_expected"))?;
+        let label = if data.offset == 0 { name } else { format!("{name} from byte {}", data.offset) };
+        let common = format!("\"{label}\", {}, {actual}, {expected}, {size}", super::values::kind(element));
+        let statement = match skipped.is_empty() {
+            true => format!("COMPARE({common});"),
+            false => format!("COMPARE_EXCEPT({common}, {});", self.spans(&skipped)?),
+        };
+        self.code.statement(statement);
+        self.written.comparisons += 1;
+        Ok(())
+    }
+
+    /// A kernel may crash after its launch has returned, and the test must not end before that.
+    pub(super) fn finish_queue(&mut self, queue: Id) -> Result<()> {
+        let is_held = self.state.object(queue).is_some_and(|queue| queue.references > 0);
+        if self.unset_events.is_empty() && self.busy_queues.remove(&queue) && is_held {
+            let finish = format!("clFinish({})", self.object(queue, Kind::Queue)?);
+            let is_checked = !self.has_failed_event;
+            self.code.statement(if is_checked { format!("CHECK({finish});") } else { finish + ";" });
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_commands(&mut self) -> Result<()> {
+        if self.unset_events.iter().any(|&event| self.state.is_alive(event)) {
+            // Commands that wait for one never ran in the recording either.
+            return Ok(());
+        }
+        self.unset_events.clear();
+        self.busy_queues.clone().into_iter().try_for_each(|queue| self.finish_queue(queue))
+    }
+}

@@ -1,0 +1,43 @@
+//! Finds the bytes of a trace's results that nothing wrote, which a test must not expect.
+
+use cltrace_proto::file::{Trace, Writer};
+use cltrace_proto::payload::{CHUNK_BYTES, push_range, ranges};
+use cltrace_proto::schema::{self, Contents, Settings};
+
+use crate::diff::fills::{Fills, PATTERNS};
+use crate::verdict::has_fresh_memory;
+use crate::{Result, Runner};
+
+/// The trace with a record of those bytes, from two runs on a device that gives its results.
+pub fn mark_unwritten(runner: &dyn Runner, trace: &Trace, device: usize) -> Result<Trace> {
+    if !has_fresh_memory(trace) || trace.known_damage().is_some() {
+        return Ok(trace.clone());
+    }
+    runner.progress("running with fresh memory filled, to see which bytes are written");
+    let run = |pattern: u8| {
+        let settings =
+            Settings { fill: Some(pattern.into()), contents: Contents::Differences.into(), ..Settings::default() };
+        runner.run(trace, device, &settings)
+    };
+    let (mut fills, mut place) = (Fills::new(&[run(PATTERNS[0])?, run(PATTERNS[1])?]), 0);
+    for call in trace.calls() {
+        for (index, data) in call.data.iter().enumerate().filter(|(_, data)| data.is_result()) {
+            fills.turn_to(place, data);
+            let mut spans = Vec::new();
+            for chunk in 0..data.payload().hashes.len() {
+                let start = (chunk * CHUNK_BYTES) as u64;
+                ranges(&fills.chunk(chunk).unwritten)
+                    .for_each(|r| push_range(&mut spans, start + r.start, r.end - r.start));
+            }
+            fills.keep(call.number, index, &spans);
+            place += 1;
+        }
+    }
+    if fills.unwritten.is_empty() {
+        return Ok(trace.clone());
+    }
+    let mut copy = tempfile::tempfile()?;
+    trace.copy_to(&mut copy)?;
+    Writer::append(copy.try_clone()?, schema::Trace { unwritten: fills.unwritten, ..Default::default() })?;
+    Ok(Trace::from_file(copy)?)
+}

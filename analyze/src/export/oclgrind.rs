@@ -1,0 +1,209 @@
+//! One launch as a simulation file for `oclgrind-kernel`.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use cltrace_proto::cl::*;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::Includes;
+use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::state::{Kernel, State};
+use cltrace_proto::{Api, Call, Data, Id, options, text};
+use rustc_hash::FxHashMap;
+
+use super::walk;
+use crate::show::{Element, Scalar};
+use crate::{Error, Result};
+
+pub struct Simulation {
+    pub path: PathBuf,
+    /// The command that runs it, in its folder.
+    pub command: String,
+}
+
+fn cannot<T>(what: &str) -> Result<T> {
+    Err(Error::Cannot(format!("a .sim file cannot describe {what}; --format c can")))
+}
+
+/// The trace's only launch, for when the user has named none.
+pub fn only_launch(trace: &Trace) -> Result<u64> {
+    match trace.calls().filter(|call| call.api().is_launch()).take(2).collect::<Vec<_>>()[..] {
+        [ref launch] => Ok(launch.number),
+        [] => Err(Error::Cannot("the trace launches no kernel".into())),
+        _ => Err(Error::Cannot("a .sim file holds one launch: choose it with --kernel NAME or --call N".into())),
+    }
+}
+
+/// `trace` is one that [`crate::reduce::extract`] gave. `path` is a `.sim` file, or a folder for one.
+pub fn write(trace: &Trace, path: &Path) -> Result<Simulation> {
+    let (mut inputs, mut written) = (FxHashMap::default(), None);
+    walk(trace, |state, call| {
+        let given = call.data.iter().filter(|data| data.kind() == DataKind::Input);
+        inputs.extend(given.map(|data| (Id(data.object), data.clone())));
+        if let Some(kernel) = state.kernel_of(call).filter(|_| call.api().is_launch()) {
+            written = Some(Launch { trace, state, call, kernel, inputs: &inputs }.write(path)?);
+        }
+        Ok(())
+    })?;
+    written.ok_or_else(|| Error::Cannot("the launch's kernel was never created".into()))
+}
+
+struct Launch<'a> {
+    trace: &'a Trace,
+    state: &'a State,
+    call: &'a Call,
+    kernel: &'a Kernel,
+    /// The contents of each object that has some.
+    inputs: &'a FxHashMap<Id, Data>,
+}
+
+impl Launch<'_> {
+    fn write(&self, path: &Path) -> Result<Simulation> {
+        let name = text::file_name(&self.kernel.info.name);
+        let is_file = path.extension().is_some_and(|ending| ending == "sim");
+        let path = if is_file { path.into() } else { path.join(format!("{name}.sim")) };
+        let stem = text::file_name(path.file_stem().unwrap_or_default().as_encoded_bytes());
+        let (source, includes, recorded_options) = self.source()?;
+        let [global, local] = self.sizes()?;
+        self.check_arguments()?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        fs::create_dir_all(folder)?;
+
+        // With its definitions in the source, the file needs no option to run.
+        let mut text = Vec::new();
+        for (name, value) in options::definitions(&recorded_options) {
+            let line = [b"#define ", &name[..], b" ", &value[..]].concat();
+            text.extend(line.into_iter().map(|byte| if byte == b'\n' { b' ' } else { byte }).chain([b'\n']));
+        }
+        text.extend(if text.is_empty() { &b""[..] } else { b"#line 1\n" });
+        text.extend(includes.redirect(0, &source).into_iter().filter(|&byte| byte != 0));
+        fs::write(folder.join(format!("{stem}.cl")), text)?;
+        includes.flat_files().try_for_each(|(file, text)| fs::write(folder.join(file), text))?;
+        let is_plain =
+            |option: &Vec<u8>| option.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-=.".contains(byte));
+        let kept = options::parse(&recorded_options).into_iter().filter(is_plain);
+        let kept = kept.filter(|option| option.starts_with(b"-cl-") && options::vendor_of(option).is_none());
+        let flags = text::line(&kept.collect::<Vec<_>>().join(&b' '));
+        let flags = if flags.is_empty() { flags } else { format!("--build-options '{flags}' ") };
+        let command =
+            format!("oclgrind-kernel {flags}{}", text::line(path.file_name().unwrap_or_default().as_encoded_bytes()));
+
+        let mut out = BufWriter::new(File::create(&path)?);
+        writeln!(out, "# In this folder: {command}\n{stem}.cl\n{name}\n{global}\n{local}")?;
+        for index in 0..self.kernel.arguments.len() {
+            self.argument(&mut out, index)?;
+        }
+        out.flush()?;
+        Ok(Simulation { path, command })
+    }
+
+    fn source(&self) -> Result<(Vec<u8>, Includes, Vec<u8>)> {
+        let mut program = self.state.program(self.kernel.program);
+        if let Some([only]) = program.map(|program| &program.linked[..]) {
+            program = self.state.program(*only);
+        }
+        let recipe = program.and_then(|program| program.recipe.as_deref()).map(|recipe| &recipe.units[..]);
+        let built = program
+            .filter(|p| p.made_with == Api::clCreateProgramWithSource)
+            .and_then(|p| Some((p, p.build.as_ref()?)));
+        match (built, recipe) {
+            (Some((program, build)), _) if build.headers.is_empty() => {
+                Ok((program.source.to_vec(), build.includes.clone(), build.options.clone()))
+            }
+            (_, Some([unit])) => {
+                Ok((unit.source.clone(), unit.includes.clone().unwrap_or_default(), unit.options.clone()))
+            }
+            _ => cannot("a program that is not built from one source"),
+        }
+    }
+
+    /// Where the program left the local size to the driver, it is the one that Oclgrind would choose.
+    fn sizes(&self) -> Result<[String; 2]> {
+        if self.call.get("global_offset").numbers().iter().any(|&offset| offset != 0) {
+            return cannot("a launch with a global offset");
+        }
+        let local = self.call.get("local_size").numbers();
+        let local = if local.is_empty() { &self.kernel.info.required_work_group_size[..] } else { local };
+        let three =
+            |sizes: &[u64]| [0, 1, 2].map(|i| sizes.get(i).map_or(1, |&size| size.max(1)).to_string()).join(" ");
+        Ok([three(self.call.get("global_size").numbers()), three(local)])
+    }
+
+    fn check_arguments(&self) -> Result<()> {
+        let count = self.kernel.info.parameter_count as usize;
+        if self.kernel.set_arguments().count() != self.kernel.arguments.len().max(count) {
+            return cannot("a launch with an argument that is not set");
+        }
+        for (_, argument) in
+            self.kernel.set_arguments().filter(|(_, argument)| argument.value.objects().next().is_some())
+        {
+            let mem = argument.memory().and_then(|id| self.state.mem(id));
+            if mem.is_none_or(|mem| matches!(mem.noun(), "image" | "pipe")) {
+                return cannot("an image, a sampler or a pipe");
+            }
+        }
+        let accesses = self.state.kernel_accesses(self.kernel);
+        let shares = |(index, a): (usize, &cltrace_proto::state::Access)| {
+            a.argument.is_none() || accesses[..index].iter().any(|b| a.overlaps(b) && (a.writes || b.writes))
+        };
+        if accesses.iter().enumerate().any(shares) {
+            cannot("arguments that share memory or point to other memory")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn argument(&self, out: &mut impl Write, index: usize) -> Result<()> {
+        let (Some(Some(argument)), declared) = (self.kernel.arguments.get(index), self.kernel.parameter(index)) else {
+            return Ok(());
+        };
+        writeln!(out, "\n# {}", declared.map_or(format!("argument {index}"), |declared| declared.declaration()))?;
+        let space = declared.map(|declared| declared.address_qualifier);
+        let takes_buffer = matches!(space, Some(CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT));
+        let element = declared.and_then(Element::of_parameter);
+        let Some((id, mem)) = argument.memory().and_then(|id| Some((id, self.state.mem(id)?))) else {
+            return match argument.value.is_null() {
+                _ if takes_buffer => Ok(writeln!(out, "<null>")?),
+                true => Ok(writeln!(out, "<size={}>", argument.size)?),
+                false => values(out, argument.value.bytes(), element, ""),
+            };
+        };
+        let skipped = argument.value.pointer().map_or(0, |pointer| pointer.offset).min(mem.size);
+        let range: Range<u64> = mem.root_offset.saturating_add(skipped)..mem.root_offset.saturating_add(mem.size);
+        let is_written = self.state.kernel_accesses(self.kernel).iter().any(|a| a.argument == Some(index) && a.writes);
+        let flags = if is_written { " dump" } else { "" };
+        let input = self.inputs.get(&mem.root).or(self.inputs.get(&id)).filter(|data| data.payload().size >= range.end);
+        match input {
+            Some(data) => values(out, &self.trace.contents().read_range(data.payload(), range)?, element, flags),
+            None => {
+                let size = range.end - range.start;
+                Ok(writeln!(out, "<size={size} {} noinit{flags}>", scalar_for(size, element).name())?)
+            }
+        }
+    }
+}
+
+/// Oclgrind reads no halves, so they go as their bits.
+fn scalar_for(size: u64, element: Option<Element>) -> Scalar {
+    let scalar = element.map_or(Scalar::Uchar, |e| if e.scalar == Scalar::Half { Scalar::Ushort } else { e.scalar });
+    if size.is_multiple_of(scalar.size() as u64) { scalar } else { Scalar::Uchar }
+}
+
+fn values(out: &mut impl Write, bytes: &[u8], element: Option<Element>, flags: &str) -> Result<()> {
+    let mut scalar = scalar_for(bytes.len() as u64, element);
+    // Nor does it read NaNs and infinities.
+    if scalar.is_float() && !bytes.chunks(scalar.size()).all(|bytes| scalar.value(scalar.bits(bytes)).is_finite()) {
+        scalar = Scalar::Uint;
+    }
+    let (size, name, width) = (bytes.len(), scalar.name(), scalar.size());
+    let spell = |bytes: &[u8]| scalar.format(scalar.bits(bytes));
+    if bytes.len() > width && bytes.chunks(width).all(|value| value == &bytes[..width]) {
+        return Ok(writeln!(out, "<size={size} {name} fill={}{flags}>", spell(bytes))?);
+    }
+    writeln!(out, "<size={size} {name}{flags}>")?;
+    bytes
+        .chunks(16 * width)
+        .try_for_each(|line| Ok(writeln!(out, "{}", line.chunks(width).map(spell).collect::<Vec<_>>().join(" "))?))
+}
