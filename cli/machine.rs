@@ -1,15 +1,25 @@
 //! This machine's devices, as the commands and the analyses use them.
 
 use std::ffi::OsString;
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use anyhow::Result;
-use cltrace_analyze::Runner;
+use anyhow::{Context, Result, bail};
+use cltrace_analyze::{Error, Runner};
+use cltrace_driver::registry::{self, Entry};
 use cltrace_proto::Device;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
+use cltrace_replay::{Limits, Target, Trouble, Workshop};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::print::remark;
 
 /// The layer's library.
 pub static LAYER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/layer"));
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// The options of every command that runs a trace.
 #[derive(clap::Args, Default)]
@@ -23,38 +33,173 @@ pub struct Arguments {
     pub no_sandbox: bool,
 }
 
-pub struct Machine {}
+impl Arguments {
+    pub fn limits(&self) -> Result<Limits> {
+        let timeout =
+            Duration::try_from_secs_f64(self.timeout.unwrap_or(120.0)).ok().filter(|timeout| !timeout.is_zero());
+        Ok(Limits {
+            timeout: timeout.context("--timeout must be a number of seconds above 0")?,
+            sandbox: !self.no_sandbox,
+        })
+    }
+}
+
+pub struct Machine {
+    workshop: Workshop,
+    sandbox: bool,
+    devices: Vec<Device>,
+    /// Where each of the devices is.
+    pub targets: Vec<Target>,
+    /// The drivers that gave no device.
+    pub troubled: Vec<(Entry, Trouble)>,
+    progress: ProgressBar,
+}
 
 impl Machine {
-    /// Lists the devices. From now on Ctrl-C sets [`Runner::is_interrupted`].
-    pub fn new(_: &Arguments) -> Result<Self> {
-        anyhow::bail!("not built yet")
+    /// Lists the devices. From now on Ctrl-C sets [`Runner::is_interrupted`]; a second one ends cltrace.
+    pub fn new(arguments: &Arguments) -> Result<Self> {
+        Self::for_names(arguments, &[])
     }
 
-    /// The index of the device that a `D` names.
-    pub fn select(&self, _name: &str) -> Result<usize> {
-        anyhow::bail!("not built yet")
+    /// Like [`Self::new`], but where the names are all drivers', the other drivers are not loaded.
+    pub fn for_names(arguments: &Arguments, names: &[String]) -> Result<Self> {
+        let machine = Self::list(arguments, names)?;
+        let interrupt = || {
+            if INTERRUPTED.swap(true, Ordering::Relaxed) {
+                std::process::exit(130);
+            }
+        };
+        ctrlc::try_set_handler(interrupt).ok();
+        Ok(machine)
+    }
+
+    fn list(arguments: &Arguments, names: &[String]) -> Result<Self> {
+        let (workshop, mut drivers) = (Workshop::new(arguments.limits()?)?, registry::all());
+        let names_driver = |name: &String, driver: &Entry| driver.name.eq_ignore_ascii_case(name);
+        if !names.is_empty() && names.iter().all(|name| drivers.iter().any(|driver| names_driver(name, driver))) {
+            drivers.retain(|driver| names.iter().any(|name| names_driver(name, driver)));
+        }
+        let probed: Vec<_> = std::thread::scope(|scope| {
+            let probes: Vec<_> = drivers.iter().map(|driver| scope.spawn(|| workshop.probe(driver))).collect();
+            probes
+                .into_iter()
+                .map(|probe| probe.join().unwrap_or(Err(Trouble::Worker("a bug in cltrace".into()))))
+                .collect()
+        });
+        let (mut devices, mut targets, mut troubled) = (Vec::new(), Vec::new(), Vec::new());
+        for (driver, result) in drivers.into_iter().zip(probed) {
+            match result {
+                Ok(found) => {
+                    targets.extend((0..found.len()).map(|index| Target { driver: driver.clone(), index }));
+                    devices.extend(found);
+                }
+                Err(trouble) => troubled.push((driver, trouble)),
+            }
+        }
+        let progress = ProgressBar::new_spinner()
+            .with_style(ProgressStyle::with_template("{spinner} {wide_msg} {prefix} {elapsed}")?);
+        Ok(Self { workshop, sandbox: !arguments.no_sandbox, devices, targets, troubled, progress })
+    }
+
+    /// The index of the device that a `D` names: a number, a driver, or a part of a device's name.
+    pub fn select(&self, name: &str) -> Result<usize> {
+        if let Some(number) = name.parse().ok().filter(|&number: &usize| number < self.devices.len()) {
+            return Ok(number);
+        }
+        let wanted = name.to_lowercase();
+        let matching = |test: &dyn Fn(&Device) -> bool| {
+            (0..self.devices.len()).filter(|&i| test(&self.devices[i])).collect::<Vec<_>>()
+        };
+        let mut found = matching(&|device| device.driver.to_lowercase() == wanted);
+        if let Some((_, trouble)) =
+            self.troubled.iter().find(|(driver, _)| found.is_empty() && driver.name.to_lowercase() == wanted)
+        {
+            bail!("cannot use the driver {name}: {trouble}; `cltrace doctor` says more");
+        }
+        if found.is_empty() && !name.is_empty() && name.parse::<u8>().is_err() {
+            found = matching(&|device| device.label().to_lowercase().contains(&wanted));
+        }
+        match found[..] {
+            [only] => Ok(only),
+            [] => bail!("no device matches `{name}`; {}", self.choices(0..self.devices.len())),
+            _ => bail!("several devices match `{name}`; {}", self.choices(found)),
+        }
+    }
+
+    fn choices(&self, indexes: impl IntoIterator<Item = usize>) -> String {
+        let listed: Vec<_> =
+            indexes.into_iter().map(|index| format!("{index}: {}", self.devices[index].label())).collect();
+        match listed.is_empty() {
+            true => "this machine has no OpenCL device; `cltrace doctor` says why".into(),
+            false => format!("choose from {}", listed.join(", ")),
+        }
     }
 
     /// The devices that the names stand for: `all` is every one, and no name the recorded one.
-    pub fn select_many(&self, _names: &[String], _trace: &Trace) -> Result<Vec<usize>> {
-        anyhow::bail!("not built yet")
+    pub fn select_many(&self, names: &[String], trace: &Trace) -> Result<Vec<usize>> {
+        let all = 0..self.devices.len();
+        if names.iter().any(|name| name == "all") && !all.is_empty() {
+            return Ok(all.collect());
+        }
+        if !names.is_empty() {
+            return names.iter().map(|name| self.select(name)).collect();
+        }
+        match trace.device().map(|recorded| (recorded, self.find(recorded))) {
+            Some((_, Some(index))) => Ok(vec![index]),
+            None if !all.is_empty() => Ok(vec![0]),
+            None => bail!("{}", self.choices(all)),
+            Some((recorded, None)) => {
+                bail!("the recorded device, {}, is not here; with --device, {}", recorded.label(), self.choices(all))
+            }
+        }
     }
 
-    pub fn library_of(&self, _name: &str) -> Result<OsString> {
-        anyhow::bail!("not built yet")
+    /// The library of the driver that a `D` names. Signals are left as they are, for the program's sake.
+    pub fn library_of(name: &str) -> Result<OsString> {
+        let machine = Self::list(&Arguments { no_sandbox: true, ..Arguments::default() }, &[name.into()])?;
+        Ok(machine.targets[machine.select(name)?].driver.library.clone())
     }
 
     /// Takes the progress line off the terminal, before results are printed.
-    pub fn clear_progress(&self) {}
+    pub fn clear_progress(&self) {
+        self.progress.finish_and_clear();
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        self.progress.finish_and_clear();
+    }
 }
 
 impl Runner for Machine {
     fn devices(&self) -> &[Device] {
-        &[]
+        &self.devices
     }
 
-    fn run(&self, _: &Trace, _: usize, _: &Settings) -> cltrace_analyze::Result<Trace> {
-        Err(cltrace_analyze::Error::Interrupted)
+    fn run(&self, trace: &Trace, device: usize, settings: &Settings) -> cltrace_analyze::Result<Trace> {
+        static WARNING: Once = Once::new();
+        if let Some(gap) = cltrace_replay::confinement_gap().filter(|_| self.sandbox) {
+            WARNING.call_once(|| remark(&format!("warning: the replay is not fully confined: {gap}")));
+        }
+        let watch = |calls: u64| {
+            if !self.progress.is_hidden() {
+                self.progress.set_prefix(format!("call {calls} of {}", trace.call_count()));
+            }
+            !self.is_interrupted()
+        };
+        if self.progress.is_finished() {
+            self.progress.reset();
+        }
+        let ran = self.workshop.run(trace, &self.targets[device], settings, &watch);
+        ran.map_err(|error| if self.is_interrupted() { Error::Interrupted } else { error.into() })
+    }
+
+    fn progress(&self, message: &str) {
+        self.progress.set_message(message.to_owned());
+    }
+
+    fn is_interrupted(&self) -> bool {
+        INTERRUPTED.load(Ordering::Relaxed)
     }
 }

@@ -12,7 +12,7 @@ use cltrace_proto::schema::Contents;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::{Api, text};
 
-use crate::machine::{self, LAYER, Machine};
+use crate::machine::{LAYER, Machine};
 use crate::print::remark;
 
 /// Run a program and record its OpenCL calls
@@ -112,7 +112,7 @@ fn options(arguments: &Arguments) -> Result<Options> {
     }
     let max_size = arguments.max_size.map(|size| size.0);
     ensure!(max_size.is_none_or(|size| size >= MIN_SIZE_LIMIT), "--max-size must be at least {}", text::size(MIN_SIZE_LIMIT));
-    let driver = arguments.device.as_deref().map(|name| Machine::new(&machine::Arguments::default())?.library_of(name));
+    let driver = arguments.device.as_deref().map(Machine::library_of);
     let contents = match arguments.contents {
         Keep::All => Contents::All,
         Keep::Inputs => Contents::Inputs,

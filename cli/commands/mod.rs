@@ -43,6 +43,8 @@ pub fn run_hidden() -> Option<Result<u8>> {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     match words.first()?.to_str()? {
         launcher::COLLECT_COMMAND => launcher::serve(),
+        cltrace_replay::WORKER_COMMAND => cltrace_replay::work(),
+        cltrace_replay::JANITOR_COMMAND => cltrace_replay::clean_up_after_parent(),
         launcher::OCLGRIND_COMMAND if words.len() > 1 => {
             return Some(capture::failed_to_start(launcher::continue_under_oclgrind(&words[1..])));
         }

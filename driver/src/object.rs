@@ -1,5 +1,6 @@
 //! A live driver object, and the questions that can be asked of it safely.
 
+use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::{KernelInfo, KernelParameter};
 use cltrace_proto::{Api, Id, Kind};
@@ -126,23 +127,26 @@ impl<'a> Object<'a> {
         unsafe { self.functions.try_call(Api::clWaitForEvents, &[1, address(&(self.handle as usize))]) }
     }
 
-    /// Takes a reference to an event.
-    pub fn retain_event(self) -> Result<(), i32> {
-        // SAFETY: the event is alive.
-        unsafe { self.functions.try_call(Api::clRetainEvent, &[self.handle]) }
+    fn count_reference(self, change: i32) -> Result<(), i32> {
+        let is_it =
+            |api: &&Api| api.reference_change() == change && api.parameters()[0].role == Role::Handle(self.kind);
+        let api = match (self.kind, change) {
+            (Kind::Event, 1) => Api::clRetainEvent,
+            (Kind::Event, _) => Api::clReleaseEvent,
+            _ => *Api::ALL.iter().find(is_it).ok_or(CL_INVALID_VALUE)?,
+        };
+        // SAFETY: the object is alive, and `release` asks for the rest.
+        unsafe { self.functions.try_call(api, &[self.handle]) }
+    }
+
+    pub fn retain(self) -> Result<(), i32> {
+        self.count_reference(1)
     }
 
     /// # Safety
     /// The caller owns a reference, and does not use the object after giving up the last.
     pub unsafe fn release(self) {
-        let releases = |api: &&Api| {
-            api.reference_change() < 0 && api.parameters()[0].role == cltrace_proto::api::Role::Handle(self.kind)
-        };
-        let api = if self.kind == Kind::Event { Some(&Api::clReleaseEvent) } else { Api::ALL.iter().find(releases) };
-        if let Some(&api) = api {
-            // SAFETY: the caller's promise.
-            unsafe { self.functions.try_call(api, &[self.handle]) }.ok();
-        }
+        self.count_reference(-1).ok();
     }
 
     /// Whether a program's build is still running on one of its devices.

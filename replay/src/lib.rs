@@ -1,1 +1,15 @@
+//! From a trace to a trace: runs one on a device, and records what happens.
+//!
+//! A driver is never loaded into the calling process. Each run, and each listing of devices, is a
+//! confined worker process, whose crash or hang is a result like any other. Nothing here compares.
 
+mod job;
+mod scratch;
+mod system;
+mod worker;
+mod workshop;
+
+pub use scratch::{JANITOR_COMMAND, clean_up_after_parent};
+pub use system::confinement_gap;
+pub use worker::{WORKER_COMMAND, work};
+pub use workshop::{Limits, Target, Trouble, Workshop, probe};

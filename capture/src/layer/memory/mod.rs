@@ -88,7 +88,7 @@ impl Passage<'_> {
             self.event().filter(|_| plan.needs_event && call.succeeded()).map(|event| self.object(Kind::Event, event));
         let is_private = self.private.event != 0;
         // A program may release its own event at once, so the layer takes a reference too.
-        match event.filter(|event| is_private || event.retain_event().is_ok()).map(pending::Event::own) {
+        match event.filter(|event| is_private || event.retain().is_ok()).map(pending::Event::own) {
             Some(event) => {
                 if self.layer.settings.snapshots && self.api.is_launch() {
                     self.take_snapshots(call, event.object(), rest);

@@ -1,0 +1,68 @@
+//! The folder that workers write in, and the janitor process that removes it, and them, should
+//! cltrace be killed.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use crate::system;
+
+/// The hidden command through which cltrace's binary runs [`clean_up_after_parent`].
+pub const JANITOR_COMMAND: &str = "__janitor";
+
+pub struct Scratch {
+    path: PathBuf,
+    janitor: Child,
+}
+
+impl Scratch {
+    /// The janitor makes the folder, so there is no moment at which nobody would remove it.
+    pub fn new() -> io::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg(JANITOR_COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut janitor = system::in_own_group(&mut command).spawn()?;
+        let answer = janitor.stdout.take().and_then(|pipe| BufReader::new(pipe).lines().next()).transpose()?;
+        let made: Result<std::ffi::OsString, String> = serde_json::from_str(&answer.unwrap_or_default())?;
+        Ok(Self { path: made.map_err(io::Error::other)?.into(), janitor })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Tells the janitor that a worker has started, or has been waited for.
+    pub fn note_worker(&self, id: u32, running: bool) {
+        if let Some(mut pipe) = self.janitor.stdin.as_ref() {
+            pipe.write_all(format!("{id} {running}\n").as_bytes()).ok();
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.janitor.wait().ok();
+    }
+}
+
+/// Makes the folder, and waits for standard input to end, which it does however the parent does.
+pub fn clean_up_after_parent() {
+    let folder = tempfile::Builder::new().prefix("cltrace-replay-").tempdir();
+    let answer = match &folder {
+        Ok(folder) => Ok(folder.path().as_os_str()),
+        Err(error) => Err(format!("cannot make a scratch folder: {error}")),
+    };
+    writeln!(io::stdout(), "{}", serde_json::json!(answer)).ok();
+    let mut workers = Vec::new();
+    for line in io::stdin().lines().map_while(Result::ok) {
+        match line.split_once(' ').and_then(|(id, running)| Some((id.parse::<u32>().ok()?, running == "true"))) {
+            Some((id, true)) => workers.push(id),
+            Some((id, false)) => workers.retain(|&worker| worker != id),
+            None => {}
+        }
+    }
+    workers.iter().for_each(|&id| system::kill_group(id));
+    if !workers.is_empty() {
+        // They may be in the middle of making a file.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+}

@@ -1,0 +1,87 @@
+//! `cl_khr_command_buffer` on a driver that lacks it: the state keeps the commands, and each
+//! enqueueing of the buffer enqueues them one by one.
+
+use cltrace_proto::state::Kernel;
+use cltrace_proto::{Api, Call, Id, Value};
+
+use super::admit::Skip;
+use super::player::{Player, Step};
+
+fn enqueuer(api: Api) -> Api {
+    use Api::*;
+    match api {
+        clCommandNDRangeKernelKHR => clEnqueueNDRangeKernel,
+        clCommandCopyBufferKHR => clEnqueueCopyBuffer,
+        clCommandCopyBufferRectKHR => clEnqueueCopyBufferRect,
+        clCommandCopyBufferToImageKHR => clEnqueueCopyBufferToImage,
+        clCommandCopyImageKHR => clEnqueueCopyImage,
+        clCommandCopyImageToBufferKHR => clEnqueueCopyImageToBuffer,
+        clCommandFillBufferKHR => clEnqueueFillBuffer,
+        clCommandFillImageKHR => clEnqueueFillImage,
+        clCommandSVMMemcpyKHR => clEnqueueSVMMemcpy,
+        clCommandSVMMemFillKHR => clEnqueueSVMMemFill,
+        _ => clEnqueueBarrierWithWaitList,
+    }
+}
+
+impl Player {
+    pub fn expand_command_buffer(&mut self, step: &mut Step) -> Result<(), Skip> {
+        let (call, origin) = (&step.call, step.call.number);
+        let is_enqueue = call.api() == Api::clEnqueueCommandBufferKHR && !step.was_refused();
+        let Some(commands) = self.state.commands(call.id("commands")).filter(|_| is_enqueue).cloned() else {
+            if call.api().name().starts_with("clCommand") && call.succeeded() {
+                self.keep_alive(call);
+            }
+            return Err(Skip::Done);
+        };
+        let queue = Value::of_object(call.get("queues").objects().next().unwrap_or(commands.queue));
+        let on_queue = |call: &Call, api: Api| {
+            let mut twin = call.through(api);
+            twin.set("queue", queue.clone());
+            twin
+        };
+        let barrier = Call::new(Api::clEnqueueBarrierWithWaitList, [("queue", queue.clone())]);
+        let is_in_order = self.state.queue(queue.object()).is_some_and(|queue| queue.is_in_order());
+        let mut first = barrier.clone();
+        ["wait_count", "wait_list"].into_iter().for_each(|name| first.set(name, call.get(name).clone()));
+        self.add(first, origin);
+        for (command, kernel) in &commands.recorded {
+            // A launch has the arguments that its kernel had when it was recorded.
+            let (id, now) = (command.id("kernel"), self.state.kernel_of(command).cloned());
+            self.set_arguments(id, kernel.as_ref(), origin);
+            let status = self.add(on_queue(command, enqueuer(command.api())), origin);
+            if status != 0 {
+                self.remark(format!(
+                    "a command of a command buffer failed with {}",
+                    cltrace_proto::api::status_name(status)
+                ));
+            }
+            self.set_arguments(id, now.as_ref(), origin);
+            if !is_in_order {
+                self.add(barrier.clone(), origin);
+            }
+        }
+        step.call = on_queue(&step.call, Api::clEnqueueMarkerWithWaitList);
+        step.note("command buffers are replayed as single commands: the driver lacks cl_khr_command_buffer");
+        Ok(())
+    }
+
+    /// A real command buffer would hold what its command uses; these references are never given up.
+    fn keep_alive(&self, call: &Call) {
+        let arguments =
+            self.state.kernel_of(call).into_iter().flat_map(Kernel::set_arguments).map(|(_, a)| a.value.object());
+        for id in call.uses().chain(arguments).filter(|&id| self.state.is_alive(id)) {
+            if let Some((&handle, kind)) = self.handles.get(&id).zip(id.kind()) {
+                self.object(kind, handle).retain().ok();
+            }
+        }
+    }
+
+    pub fn set_arguments(&mut self, id: Id, like: Option<&Kernel>, origin: u64) {
+        for (index, argument) in like.into_iter().flat_map(Kernel::set_arguments) {
+            if argument.value.objects().all(|object| self.state.is_alive(object)) {
+                self.add(argument.to_call(id, index), origin);
+            }
+        }
+    }
+}

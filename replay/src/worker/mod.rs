@@ -1,0 +1,131 @@
+//! The worker process: it confines itself, loads one driver, and lists its devices or plays a trace.
+//!
+//! Nothing in a trace is trusted. `admit` decides whether a call can be made at all, `adapt` fits it
+//! to the device, `marshal` and `memory` give the driver only memory of the sizes that it is told,
+//! and `player` ties them together.
+
+mod adapt;
+mod admit;
+mod block;
+mod command_buffers;
+mod experiments;
+mod feed;
+mod marshal;
+mod memory;
+mod player;
+mod programs;
+mod relocate;
+mod results;
+
+use std::error::Error;
+use std::path::Path;
+
+use cltrace_driver::{Driver, Functions, LoadError, Object, Table, address};
+use cltrace_proto::cl::*;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{self, Header, Settings};
+use cltrace_proto::spool::Spool;
+use cltrace_proto::{Api, Device, Id, Kind, Message};
+
+use crate::job::{self, Job, Probed, Task};
+use crate::system;
+
+/// The hidden command through which cltrace's binary runs [`work`].
+pub const WORKER_COMMAND: &str = "__worker";
+
+/// The device that a trace is played on.
+pub struct Stage {
+    functions: &'static Functions,
+    platform: u64,
+    device: Object<'static>,
+    profile: Device,
+}
+
+pub fn work() -> ! {
+    system::prepare_worker();
+    std::panic::set_hook(Box::new(|panic| {
+        give_up(&format!("a bug in cltrace: {}", panic.to_string().replace('\n', " ")))
+    }));
+    match do_job() {
+        Ok(()) => system::exit_at_once(0),
+        Err(error) => give_up(&error.to_string()),
+    }
+}
+
+fn give_up(reason: &str) -> ! {
+    eprintln!("\n{reason}");
+    system::exit_at_once(job::GAVE_UP)
+}
+
+fn do_job() -> Result<(), Box<dyn Error>> {
+    let job: Job = serde_json::from_slice(&std::fs::read(job::FILE_NAME)?)?;
+    let input = system::standard_input()?;
+    if let Some(scratch) = &job.confine_to {
+        let confined = system::confine(Path::new(scratch), Path::new(&job.library));
+        confined
+            .map_err(|error| format!("the worker cannot be confined ({error}); --no-sandbox runs it unconfined"))?;
+    }
+    let Task::Replay { device, settings } = &job.task else {
+        let probed = match stages(&job) {
+            Ok(stages) if stages.is_empty() => Probed::NoDevices("its platform lists none".into()),
+            Ok(stages) => Probed::Devices(stages.iter().map(|stage| stage.full_profile().encode_to_vec()).collect()),
+            Err(error @ LoadError::NoPlatform(_)) => Probed::NoDevices(error.to_string()),
+            Err(error) => Probed::Unloadable(error.to_string()),
+        };
+        return Ok(std::io::Write::write_all(&mut &input, &serde_json::to_vec(&probed)?)?);
+    };
+    let (trace, settings) = (Trace::from_file(input)?, Settings::decode(&settings[..])?);
+    let spool = Spool::in_folder(&std::env::current_dir()?)?;
+    let header = Header {
+        snapshots: settings.snapshots || trace.header().snapshots,
+        contents: settings.contents,
+        replay: Some(settings.clone()),
+        ..Header::new(&trace.header().command)
+    };
+    spool.meta(&schema::Trace { header: vec![header], ..Default::default() });
+    let calls = feed::start(&trace, settings.last_call);
+    let stage = stages(&job)?.into_iter().nth(*device).ok_or("the device is gone")?;
+    let id = trace.device().map_or(Id::new(Kind::Device, 1).0, |recorded| recorded.id);
+    spool
+        .meta(&schema::Trace { devices: vec![Device { id, usage: 2, ..stage.profile.clone() }], ..Default::default() });
+    // SAFETY: the platform is this driver's.
+    unsafe { stage.functions.find_extensions(stage.platform) };
+    player::Player::new(stage, trace, settings, spool).play(calls);
+    Ok(())
+}
+
+fn stages(job: &Job) -> Result<Vec<Stage>, LoadError> {
+    // SAFETY: running the driver is what this process is for.
+    let driver = unsafe { Driver::load(&job.library) }?;
+    let mut stages = Vec::new();
+    for platform in driver.platforms()? {
+        let functions: &'static Functions = Box::leak(Box::default());
+        // SAFETY: the driver has just returned the platform, and it lives as long as the process.
+        let object = unsafe {
+            Table::fill(Some(driver), platform, functions);
+            functions.object(Kind::Platform, platform)
+        };
+        let devices = object.devices().unwrap_or_default().into_iter();
+        stages.extend(devices.map(|device| Stage {
+            functions,
+            platform,
+            device,
+            profile: device.profile(&job.driver, None),
+        }));
+    }
+    Ok(stages)
+}
+
+impl Stage {
+    /// With the image formats, which only a context tells.
+    fn full_profile(&self) -> Device {
+        let properties = [CL_CONTEXT_PLATFORM as usize, self.platform as usize, 0];
+        let words = [address(&properties), 1, address(&[self.device.handle() as usize])];
+        // SAFETY: a context of one device, with no callback; it is never released.
+        let context = unsafe {
+            let made = self.functions.call(Api::clCreateContext, &words);
+            (made != 0).then(|| self.functions.object(Kind::Context, made))
+        };
+        self.device.profile(&self.profile.driver, context)
+    }
+}

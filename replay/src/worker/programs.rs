@@ -1,0 +1,258 @@
+//! Creating and building programs: edited sources, include files, options, and source in place of a
+//! binary that belongs to another driver.
+
+use std::path::{Component, Path};
+use std::time::Duration;
+
+use cltrace_driver::{address, out};
+use cltrace_proto::cl::*;
+use cltrace_proto::schema::{Includes, Recipe, Unit};
+use cltrace_proto::state::Kernel;
+use cltrace_proto::{Api, Id, Kind, Value, options, text};
+use rustc_hash::FxHashMap;
+
+use super::admit::{Skip, refuse};
+use super::player::{Player, Step};
+
+const MAX_LOG_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Programs {
+    /// Programs that were binaries in the recording, and are made from their source here.
+    from_recipe: FxHashMap<Id, Recipe>,
+    /// The devices that each program was last built for, with which options.
+    built_for: FxHashMap<Id, (Value, Value)>,
+    /// The kernel whose arguments the one being created is to get.
+    pub cloned: Option<Kernel>,
+    include_folders: u64,
+}
+
+impl Programs {
+    pub fn forget(&mut self, id: Id) {
+        if id.is(Kind::Program) {
+            self.from_recipe.remove(&id);
+            self.built_for.remove(&id);
+        }
+    }
+}
+
+impl Player {
+    pub fn adapt_program(&mut self, step: &mut Step) -> Result<(), Skip> {
+        let (api, made) = (step.call.api(), Id(step.call.result));
+        if let Some(recipe) = step.call.facts().recipe.clone().filter(|_| !made.is_null() && self.prefers_source(step))
+        {
+            step.call = step.call.through(Api::clCreateProgramWithSource);
+            step.call.facts = None;
+            let source = recipe.units.first().map(|unit| unit.source.clone()).unwrap_or_default();
+            step.call.set("sources", Value::of_strings(vec![source]));
+            step.call.set("count", Value::of_number(1));
+            step.note("a program binary is replaced by the source that it was built from");
+            self.programs.from_recipe.insert(made, recipe);
+        }
+        if step.call.api() == Api::clCreateProgramWithSource && !made.is_null() {
+            let edited = self.edit_of(made, "");
+            if edited.is_some() || !self.settings.source_prefix.is_empty() {
+                let source = edited.unwrap_or_else(|| step.call.get("sources").strings().concat());
+                step.call.set("sources", Value::of_strings(vec![self.prefixed(&source)]));
+                step.call.set("count", Value::of_number(1));
+                step.call.set("lengths", Value::NULL);
+            }
+        }
+        if api.is_build() { self.adapt_build(step) } else { Ok(()) }
+    }
+
+    fn prefixed(&self, source: &[u8]) -> Vec<u8> {
+        match self.settings.source_prefix.as_bytes() {
+            [] => source.into(),
+            prefix => [prefix, b"\n#line 1\n", source].concat(),
+        }
+    }
+
+    fn edit_of(&self, program: Id, file: &str) -> Option<Vec<u8>> {
+        self.settings
+            .sources
+            .iter()
+            .find(|edit| edit.program == program.0 && edit.file == file)
+            .map(|edit| edit.text.clone())
+    }
+
+    fn prefers_source(&self, step: &Step) -> bool {
+        let (settings, here) = (&self.settings, &self.stage.profile);
+        let recorded = step.call.get("devices").objects().find_map(|id| self.trace.device_by_id(id));
+        let is_native = recorded.is_some_and(|made| {
+            made.is_same_as(here) && made.get("CL_DRIVER_VERSION") == here.get("CL_DRIVER_VERSION")
+        });
+        let changes_options = !(settings.add_options.is_empty() && settings.remove_options.is_empty());
+        let is_edited = settings.sources.iter().any(|edit| edit.program == step.call.result);
+        changes_options || is_edited || !settings.source_prefix.is_empty() || !(is_native || settings.strict)
+    }
+
+    fn adapt_build(&mut self, step: &mut Step) -> Result<(), Skip> {
+        let (program, call) = (step.call.id("program"), &mut step.call);
+        let stays_inside = |name: &Vec<u8>| {
+            Path::new(&*String::from_utf8_lossy(name))
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        };
+        if !call.get("header_names").strings().iter().all(stays_inside) {
+            return refuse("a header's name leads out of its folder");
+        }
+        // A program that is built for one device after another is built once for the one here.
+        let now = (call.get("devices").clone(), call.get("options").clone());
+        let before = self.programs.built_for.insert(program, now.clone());
+        let is_built =
+            self.state.program(program).and_then(|program| program.build.as_ref()).is_some_and(|build| build.succeeded);
+        if is_built
+            && call.succeeded()
+            && before.is_some_and(|before| before.0 != now.0 && !now.0.is_null() && before.1 == now.1)
+        {
+            return Err(Skip::Done);
+        }
+        if let Some(unit) = self.programs.from_recipe.get(&program).and_then(|recipe| recipe.units.first()) {
+            call.set("options", Value::of_bytes(&unit.options[..]));
+            call.facts_mut().includes = unit.includes.clone().filter(|includes| !includes.files.is_empty());
+        }
+        if let Some(includes) = call.facts.as_mut().and_then(|facts| facts.includes.as_mut()) {
+            for number in 1..=includes.files.len() {
+                if let Some(text) = includes.flat_name(number as u32).and_then(|name| self.edit_of(program, &name)) {
+                    includes.files[number - 1].text = text;
+                }
+            }
+        }
+        let given = call.get("options").bytes().to_vec();
+        let (options, dropped) = self.adapt_options(&given, call.api() == Api::clLinkProgram, step.recorded_status);
+        if options != options::parse(&given) {
+            call.set("options", Value::of_bytes(options.join(&b' ')));
+        }
+        dropped.into_iter().for_each(|option| {
+            step.note(format!("another vendor's build option is left out: {}", text::line(&option)))
+        });
+        Ok(())
+    }
+
+    /// The options for this driver, and those of other vendors that were dropped. An option that the
+    /// recorded driver refused as well stays: it is the bug.
+    fn adapt_options(&self, given: &[u8], is_link: bool, recorded_status: Option<i32>) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
+        let vendor = self.stage.profile.text("CL_PLATFORM_VENDOR");
+        let is_recorded_driver = self.trace.device().is_some_and(|recorded| recorded.is_same_as(&self.stage.profile));
+        let may_drop = !self.settings.strict && !is_recorded_driver && recorded_status == Some(CL_SUCCESS);
+        let is_foreign =
+            |option: &Vec<u8>| may_drop && options::vendor_of(option).is_some_and(|owner| !vendor.contains(owner));
+        let (dropped, mut kept): (Vec<_>, Vec<_>) = options::parse(given).into_iter().partition(is_foreign);
+        kept.retain(|option| !self.settings.remove_options.iter().any(|removed| removed.as_bytes() == option));
+        kept.extend(self.settings.add_options.iter().filter(|_| !is_link).map(|option| option.as_bytes().to_vec()));
+        (kept, dropped)
+    }
+
+    /// What the driver gets: the trace's include files in place of the recorded machine's folders, and
+    /// the flag without which some drivers do not tell a kernel's parameters.
+    fn driver_options(&mut self, given: &[u8], includes: &Includes) -> Vec<u8> {
+        let mut all = options::parse(given);
+        all.retain(|option| !option.starts_with(b"-I"));
+        if !includes.files.is_empty() {
+            self.programs.include_folders += 1;
+            let folder = format!("include{}", self.programs.include_folders);
+            let written = std::fs::create_dir(&folder).and_then(|()| {
+                includes.flat_files().try_for_each(|(name, text)| std::fs::write(Path::new(&folder).join(name), text))
+            });
+            written.unwrap_or_else(|error| self.remark(format!("include files could not be unpacked: {error}")));
+            all.insert(0, format!("-I {folder}").into());
+        }
+        all.insert(0, b"-cl-kernel-arg-info".into());
+        [all.join(&b' '), vec![0]].concat()
+    }
+
+    /// Builds, compiles or links, and returns what the driver returned.
+    pub fn build(&mut self, step: &mut Step) -> u64 {
+        let (api, id) = (step.call.api(), step.call.id("program"));
+        let includes = step.call.facts().includes.clone().unwrap_or_default();
+        let program =
+            self.state.program(id).map(|program| (program.made_with, program.context, program.source.clone()));
+        let mut options = Vec::new();
+        if let Some((Api::clCreateProgramWithSource, context, source)) = &program {
+            if !includes.files.is_empty() && step.recorded_status != Some(CL_INVALID_OPERATION) {
+                // Its directives could not be redirected when it was created: the build brings the files.
+                step.words[0] = self.replace_program(id, self.create_program(*context, &includes.redirect(0, source)));
+            }
+            options = self.driver_options(step.call.get("options").bytes(), &includes);
+            step.words[3] = address(options.as_ptr());
+        }
+        let recipe = self.programs.from_recipe.get(&id).filter(|recipe| recipe.units.len() > 1).cloned();
+        let returned = match recipe.zip(program) {
+            Some((recipe, (_, context, _))) => self.compile_and_link(step, context, &recipe) as u64,
+            // SAFETY: the marshalled arguments, with a live program and terminated options.
+            None => unsafe { self.stage.functions.call(api, &step.words) },
+        };
+        drop(options);
+        let built = if api == Api::clLinkProgram { returned } else { self.handle(id) };
+        if built != 0 {
+            let program = self.object(Kind::Program, built);
+            while !step.call.get("callback").is_null() && program.is_building() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            step.rest.facts_mut().build_log = program.build_log();
+            step.rest.facts_mut().build_log.truncate(MAX_LOG_BYTES);
+        }
+        returned
+    }
+
+    fn create_program(&self, context: Id, source: &[u8]) -> u64 {
+        let (text, length) = ([source, &[0]].concat(), source.len());
+        let words = [self.handle(context), 1, address(&text.as_ptr()), address(&length)];
+        // SAFETY: the program keeps its context alive, and the source has that length.
+        unsafe { self.stage.functions.call(Api::clCreateProgramWithSource, &words) }
+    }
+
+    /// Puts `new` in the place of a program, with as many references, and returns the one in use.
+    fn replace_program(&mut self, id: Id, new: u64) -> u64 {
+        let Some(references) = self.state.object(id).map(|object| object.references).filter(|&n| n > 0 && new != 0)
+        else {
+            return self.handle(id);
+        };
+        let old = self.object(Kind::Program, self.handle(id));
+        self.handles.insert(id, new);
+        (1..references).for_each(|_| _ = self.object(Kind::Program, new).retain());
+        // SAFETY: the program's references, which `new` has taken over.
+        (0..references).for_each(|_| unsafe { old.release() });
+        new
+    }
+
+    /// Makes again a binary that was linked from several sources.
+    fn compile_and_link(&mut self, step: &Step, context: Id, recipe: &Recipe) -> i32 {
+        let (id, mut objects) = (step.call.id("program"), Vec::new());
+        for (index, Unit { source, options, includes }) in recipe.units.iter().enumerate() {
+            let includes = includes.clone().unwrap_or_default();
+            let adapted = self.adapt_options(options, false, step.recorded_status).0.join(&b' ');
+            let options = self.driver_options(&adapted, &includes);
+            let object = if index == 0 {
+                self.handle(id)
+            } else {
+                self.create_program(context, &includes.redirect(0, &self.prefixed(source)))
+            };
+            // SAFETY: a new program, for all devices, with terminated options and no headers.
+            let compiled = (object != 0).then(|| unsafe {
+                self.stage.functions.try_call(Api::clCompileProgram, &[object, 0, 0, address(options.as_ptr())])
+            });
+            if compiled != Some(Ok(())) {
+                self.replace_program(id, if index == 0 { 0 } else { object });
+                return CL_BUILD_PROGRAM_FAILURE;
+            }
+            objects.push(object as usize);
+        }
+        let (options, mut status) = ([&recipe.link_options[..], &[0]].concat(), 0i32);
+        let words = [
+            self.handle(context),
+            0,
+            0,
+            address(options.as_ptr()),
+            objects.len() as u64,
+            address(objects.as_ptr()),
+            0,
+            0,
+            out(&mut status),
+        ];
+        // SAFETY: the objects were just compiled in this context.
+        self.replace_program(id, unsafe { self.stage.functions.call(Api::clLinkProgram, &words) });
+        if status == CL_SUCCESS { status } else { CL_BUILD_PROGRAM_FAILURE }
+    }
+}

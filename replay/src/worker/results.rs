@@ -1,0 +1,290 @@
+//! What a call gave: its objects, its outputs, and the contents that it brought to the host.
+
+use std::sync::Arc;
+
+use cltrace_driver::host::HostRows;
+use cltrace_driver::{Object, address};
+use cltrace_proto::api::Role;
+use cltrace_proto::cl::*;
+use cltrace_proto::rect::Rect;
+use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::schema::{Contents, Payload};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Value};
+
+use super::block::Block;
+use super::player::{Memory, Pending, Player, Step};
+
+const WORD: usize = size_of::<usize>();
+const MAX_ANSWER_BYTES: u64 = 64 << 10;
+
+unsafe extern "system" fn free_storage(_: usize, block: *const Block) {
+    // SAFETY: this is the reference that was given to the driver, which calls back once.
+    drop(unsafe { Arc::from_raw(block) });
+}
+
+impl Player {
+    pub fn take_results(&mut self, step: &mut Step, returned: u64) {
+        let api = step.call.api();
+        if api == Api::clSetKernelArg {
+            return self.state.apply(&step.call);
+        }
+        let succeeded = step.call.succeeded();
+        let event = Some(self.arena.cells[1])
+            .filter(|&event| event != 0 && succeeded)
+            .map(|event| self.object(Kind::Event, event));
+        self.take_outputs(step, event);
+        self.take_result(step, returned);
+        self.watch(step, event);
+        let used: Vec<_> = if api.reference_change() < 0 || api.name().contains("Free") {
+            step.call.uses().collect()
+        } else {
+            Vec::new()
+        };
+        self.state.apply(&step.call);
+        used.into_iter().for_each(|id| self.forget_if_dead(id));
+        if !succeeded {
+            step.destination = None;
+            return;
+        }
+        match api {
+            Api::clCreateUserEvent => self.unset_user_events.extend(Id(step.call.result).non_null()),
+            Api::clSetUserEventStatus => self.user_event_set(step.call.id("event")),
+            Api::clSetEventCallback if step.call.int("execution_status") == 0 => {
+                let event = self.object(Kind::Event, step.words[0]);
+                self.awaited.extend(event.retain().ok().map(|()| (step.call.number, event)));
+            }
+            Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => {
+                self.regions.remove(&step.call.get("mapping").pointer().unwrap_or_default().object);
+            }
+            Api::clCreateKernel => {
+                let original = self.programs.cloned.take();
+                self.set_arguments(Id(step.call.result), original.as_ref(), step.call.number);
+            }
+            _ => {}
+        }
+    }
+
+    fn forget_if_dead(&mut self, id: Id) {
+        if self.state.object(id).is_some_and(|object| object.references == 0) {
+            self.regions.remove(&id);
+            self.addresses.remove(id);
+        }
+        if !self.state.is_alive(id) {
+            self.handles.remove(&id);
+            self.programs.forget(id);
+            self.drop_guard(id);
+        }
+    }
+
+    /// Binds an object to its recorded id. One that the recording failed to create has none, and is released.
+    fn bind(&mut self, kind: Kind, id: Id, handle: u64) -> Id {
+        if handle != 0 && id.is(kind) && id.index() != 0 && !self.state.is_alive(id) {
+            self.handles.insert(id, handle);
+            return id;
+        }
+        if handle != 0 {
+            // SAFETY: the reference that the call has just returned.
+            unsafe { self.object(kind, handle).release() };
+        }
+        Id::NULL
+    }
+
+    fn take_outputs(&mut self, step: &mut Step, event: Option<Object<'static>>) {
+        for (index, parameter) in step.call.api().parameters().iter().enumerate() {
+            if !parameter.role.is_output() || step.call.arguments[index].is_null() {
+                continue;
+            }
+            let (at, recorded) = (step.words[index], std::mem::replace(&mut step.call.arguments[index], Value::WANTED));
+            let capacity = parameter.length.map_or(1, |length| step.words[length]);
+            let (listed, read) = (capacity.min(self.arena.cells[2]), |width, count| self.arena.read(at, width, count));
+            let single = |width| read(width, 1).pop().unwrap_or(self.arena.cells[2]);
+            step.call.arguments[index] = match parameter.role {
+                _ if !step.call.succeeded() => Value::WANTED,
+                // The player's own reference is the one that the call returned.
+                Role::NewEvent => {
+                    match event.filter(|event| recorded.object().is(Kind::Event) && event.retain().is_ok()) {
+                        Some(event) => Value::of_object(self.bind(Kind::Event, recorded.object(), event.handle())),
+                        None => Value::WANTED,
+                    }
+                }
+                Role::NewHandles(_) => self.bind_kernels(step, read(WORD, listed)),
+                Role::OutUint if parameter.name == "sync_point" => {
+                    let point = single(4);
+                    self.sync_points.insert((step.call.id("commands"), recorded.number()), point);
+                    recorded
+                }
+                Role::OutUint => Value::of_number(single(4)),
+                Role::OutSize | Role::OutUlong => Value::of_number(single(8)),
+                Role::OutSizes => Value::of_numbers(read(WORD, capacity)),
+                Role::OutStatuses => Value::of_numbers(read(4, capacity)),
+                Role::OutFormats => Value::of_numbers(read(4, 2 * listed)),
+                Role::OutInfo if recorded.is_opaque() || listed > MAX_ANSWER_BYTES => Value::OPAQUE,
+                Role::OutInfo if recorded.objects().next().is_some() => recorded,
+                Role::OutInfo => Value::of_bytes(self.arena.answer(listed)),
+                _ => Value::WANTED,
+            };
+        }
+    }
+
+    /// `clCreateKernelsInProgram` has no fixed order, so kernels are matched by name.
+    fn bind_kernels(&mut self, step: &mut Step, handles: Vec<u64>) -> Value {
+        let mut bound = Vec::new();
+        for handle in handles {
+            let mut info = self.object(Kind::Kernel, handle).kernel_info(Id::NULL);
+            let recorded = step.call.facts().kernels.iter().find(|recorded| recorded.name == info.name);
+            info.kernel = self.bind(Kind::Kernel, Id(recorded.map_or(0, |recorded| recorded.kernel)), handle).0;
+            bound.extend((info.kernel != 0).then_some(info));
+        }
+        bound.sort_by_key(|info| info.kernel);
+        let ids = Value::of_objects(bound.iter().map(|info| Id(info.kernel)));
+        step.call.facts_mut().kernels.clone_from(&bound);
+        step.rest.facts_mut().kernels = bound;
+        ids
+    }
+
+    fn take_result(&mut self, step: &mut Step, returned: u64) {
+        let (api, recorded) = (step.call.api(), Id(step.call.result));
+        let (kind, handle) = match api.function().returns {
+            Role::Handle(kind) => (kind, returned),
+            _ if api == Api::clEnqueueSVMMap && step.call.succeeded() => (Kind::Mapping, step.words[3]),
+            _ => return step.call.result = 0,
+        };
+        let id = self.bind(kind, recorded, handle);
+        step.call.result = id.0;
+        if id.is_null() {
+            return;
+        }
+        let (object, facts) = (self.object(kind, handle), step.call.facts_mut());
+        match kind {
+            Kind::Context => {
+                step.rest.facts_mut().devices = step.call.get("devices").objects().map(|id| id.0).collect()
+            }
+            Kind::Kernel => {
+                facts.kernels = vec![object.kernel_info(id)];
+                step.rest.facts_mut().kernels.clone_from(&facts.kernels);
+            }
+            Kind::Mem => {
+                if !step.call.get("format").is_null() {
+                    step.call.facts_mut().pixel_size = object.number(CL_IMAGE_ELEMENT_SIZE).unwrap_or(0) as u32;
+                    step.rest.facts_mut().pixel_size = step.call.facts().pixel_size;
+                }
+                if let Some(storage) = step.source.take().filter(|_| step.call.int("flags") & CL_MEM_USE_HOST_PTR != 0)
+                {
+                    self.keep_storage(id, handle, storage);
+                }
+            }
+            Kind::Allocation => {
+                let (address, size) = (facts.address, step.call.int("size"));
+                self.addresses.insert(id, address, handle, size);
+                let is_fine = step.call.int("flags") & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
+                if is_fine || matches!(api, Api::clHostMemAllocINTEL | Api::clSharedMemAllocINTEL) {
+                    self.regions
+                        .insert(id, Memory { rows: HostRows::linear(handle, size), block: None, region: Some(id) });
+                }
+                self.fill_allocation(&step.call, handle);
+            }
+            Kind::Mapping => self.open_mapping(step, id, handle),
+            _ => {}
+        }
+    }
+
+    /// The storage must outlive the object, and only the driver knows when that ends.
+    fn keep_storage(&mut self, id: Id, handle: u64, storage: Memory) {
+        if let Some(block) = storage.block.clone() {
+            let words = [handle, address(free_storage as *const ()), address(Arc::into_raw(block))];
+            // SAFETY: the callback takes the reference back; should it never run, the block stays.
+            unsafe { self.stage.functions.try_call(Api::clSetMemObjectDestructorCallback, &words) }.ok();
+        }
+        self.regions.insert(id, storage);
+    }
+
+    /// The rows lie as this driver lays them out, whatever the recorded pitches were.
+    fn open_mapping(&mut self, step: &mut Step, id: Id, base: u64) {
+        let call = &step.call;
+        self.handles.remove(&id);
+        let rect = match self.state.mem(call.id("mem")).and_then(|mem| mem.image) {
+            Some(image) => image.host_rect(call.get("region").triple(), call.int("row_pitch"), call.int("slice_pitch")),
+            None => Some(Rect::linear(0, call.int("size"))),
+        };
+        let memory =
+            Memory { rows: HostRows { base, rect: rect.unwrap_or(Rect::linear(0, 0)) }, block: None, region: Some(id) };
+        self.regions.insert(id, memory.clone());
+        step.destination = Some(memory);
+    }
+
+    /// Takes over the player's reference to the command's event.
+    fn watch(&mut self, step: &mut Step, event: Option<Object<'static>>) {
+        let Some(event) = event else { return };
+        self.note_command(step, event);
+        let outlives_call = step.call.watched || step.source.is_some() || step.destination.is_some();
+        if step.call.blocks() || !outlives_call {
+            if step.is_split {
+                step.kept = step.source.take();
+                return step.waits.push(event);
+            }
+            // SAFETY: the player's own reference.
+            return unsafe { event.release() };
+        }
+        step.rest.watched = true;
+        let pending =
+            Pending { number: step.number, event, source: step.source.take(), destination: step.destination.take() };
+        // A trace that numbers two commands alike must not free memory that a driver is using.
+        std::mem::forget(self.pending.insert(step.call.number, pending));
+    }
+
+    /// Records what the host could see when the call returned.
+    pub fn record_outputs(&mut self, step: &mut Step) {
+        let own = step.destination.take().filter(|_| step.call.succeeded());
+        step.kept = None;
+        let finished: Vec<_> =
+            step.completed.iter().filter_map(|&call| Some((call, self.pending.remove(&call)?))).collect();
+        let succeeded: Vec<_> = finished.iter().map(|(_, pending)| pending.event.wait().is_ok()).collect();
+        step.rest.completed.extend(finished.iter().map(|(_, pending)| pending.number));
+
+        let is_shared = |data: &Data| {
+            self.state.mem(Id(data.object)).is_some_and(|mem| mem.is_shared() && mem.size == data.payload().size)
+        };
+        let mut outputs: Vec<Data> = step.expected.extract_if(.., |data| data.kind() == DataKind::Output).collect();
+        if own.is_some() && !outputs.iter().any(|data| data.call == 0) {
+            outputs.extend(self.unrecorded_output(&step.call));
+        }
+        for expected in outputs {
+            let (number, filled) = match finished.iter().zip(&succeeded).find(|((call, _), _)| *call == expected.call) {
+                _ if expected.call == 0 && step.call.succeeded() => (0, own.as_ref()),
+                Some(((_, pending), true)) => (pending.number, pending.destination.as_ref()),
+                _ => continue,
+            };
+            let filled = filled.filter(|memory| {
+                expected.payload.is_none() || memory.rows.rect.packed_size() == expected.payload().size
+            });
+            let shared = self.regions.get(&Id(expected.object)).filter(|_| is_shared(&expected));
+            if let Some(memory) = filled.or(shared).filter(|memory| self.still_has(memory)) {
+                // SAFETY: the memory is still there, and the command that filled it is over.
+                let payload = self.result_payload(&unsafe { memory.rows.packed() }, expected.payload());
+                step.rest.data.push(Data { call: number, payload: Some(payload), ..expected });
+            }
+        }
+        // SAFETY: the player's own references.
+        finished.iter().for_each(|(_, pending)| unsafe { pending.event.release() });
+    }
+
+    /// A read that gave the recording nothing, because it failed or never returned there.
+    fn unrecorded_output(&self, call: &Call) -> Option<Data> {
+        let is_read = call.api().position("flags").is_none() || call.int("flags") & CL_MAP_READ != 0;
+        let pointer = call.get("source").pointer().or(call.get("pointer").pointer()).unwrap_or_default();
+        let (object, offset) =
+            call.id("mem").non_null().map_or((pointer.object, pointer.offset), |mem| (mem, call.int("offset")));
+        let data = Data { payload: None, ..Data::new(DataKind::Output, object, offset, Payload::default()) };
+        (is_read && self.state.mem(object).is_some_and(|mem| !mem.is_shared())).then_some(data)
+    }
+
+    pub fn result_payload(&self, bytes: &[u8], expected: &Payload) -> Payload {
+        let relocated = self.addresses.to_recording(bytes);
+        let keep = |index: usize, hash: u64| match self.settings.contents() {
+            Contents::All => true,
+            Contents::Differences => expected.hashes.get(index) != Some(&hash),
+            Contents::Inputs | Contents::None => false,
+        };
+        self.spool.payload([relocated.as_deref().unwrap_or(bytes)], keep)
+    }
+}
