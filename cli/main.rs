@@ -1,6 +1,7 @@
 //! The `cltrace` command: arguments, progress and printing.
 
 mod commands;
+mod doctor;
 mod good;
 mod input;
 mod machine;

@@ -1,8 +1,51 @@
 //! `cltrace explain`
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-pub fn run(_: Arguments) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+use anyhow::{Context, Result};
+use cltrace_analyze::explain::{self, Explanation, Options};
+
+use crate::machine::{self, Machine};
+use crate::{good, input, print};
+
+/// Run experiments until the cause of a failure is found
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cltrace explain app.cltrace --device oclgrind")]
+pub struct Arguments {
+    /// The trace [default: the newest capture in this folder]
+    trace: Option<PathBuf>,
+    /// The device on which it goes wrong, or `all` [default: the recorded one]
+    #[arg(short, long, value_name = "D")]
+    device: Vec<String>,
+    #[command(flatten)]
+    good: good::Arguments,
+    /// Stop experimenting after this long [default: 25 for each device]
+    #[arg(long, value_name = "SECONDS")]
+    budget: Option<f64>,
+    #[command(flatten)]
+    machine: machine::Arguments,
+    #[command(flatten)]
+    print: print::Arguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let started = Instant::now();
+    let budget = |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|budget| !budget.is_zero());
+    let budget = arguments.budget.map(|seconds| budget(seconds).context("--budget must be a number of seconds above 0")).transpose()?;
+    let trace = input::open(arguments.trace.as_deref())?;
+    let machine = Machine::new(&arguments.machine)?;
+    let devices = machine.select_many(&arguments.device, &trace)?;
+    let budget = budget.unwrap_or(explain::DEFAULT_BUDGET * devices.len() as u32).saturating_sub(started.elapsed());
+    let patience = arguments.machine.timeout.map(|_| arguments.machine.limits()).transpose()?.map(|limits| limits.timeout);
+    let options = Options { good: arguments.good.parse(&machine)?, budget, patience };
+    let Explanation { findings, tried } = explain::explain(&machine, &trace, &devices, &options)?;
+    machine.clear_progress();
+    let status = print::findings(&arguments.print, findings, "no fault found", serde_json::json!({ "tried": tried }))?;
+    if !arguments.print.json {
+        let lines: String = tried.iter().map(|tried| format!("  {} [{}]: {}\n", tried.experiment, tried.device, tried.outcome)).collect();
+        write!(std::io::stdout(), "\ntried:\n{lines}")?;
+    }
+    Ok(status)
 }

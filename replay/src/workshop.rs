@@ -142,7 +142,8 @@ impl Workshop {
         let timeout =
             if settings.timeout_ms == 0 { self.limits.timeout } else { Duration::from_millis(settings.timeout_ms) };
 
-        let (mut ring, mut progressed, mut problem) = (None, Instant::now(), None);
+        let started = Instant::now();
+        let (mut ring, mut progressed, mut problem) = (None, started, None);
         let status = loop {
             let ended = worker.child.try_wait()?;
             if ring.is_none() {
@@ -154,6 +155,10 @@ impl Workshop {
             });
             if taken > 0 {
                 progressed = Instant::now();
+            }
+            if settings.limit_ms != 0 && ring.is_some() && started.elapsed() > Duration::from_millis(settings.limit_ms)
+            {
+                problem.get_or_insert_with(|| io::Error::other("its time ran out"));
             }
             // However short the timeout, a driver gets the time to load.
             let patience = if collector.calls() == 0 { timeout.max(Duration::from_secs(30)) } else { timeout };

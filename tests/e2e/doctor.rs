@@ -1,1 +1,130 @@
-//! To be written.
+//! `doctor`, on the real drivers and beside small broken ones.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::harness::*;
+
+fn broken(way: &str) -> PathBuf {
+    build("samples/drivers/broken.c", &["-shared", "-fPIC", &format!("-D{way}")])
+}
+
+/// A desk whose `vendors` folder registers Oclgrind, and `bad.icd` with this text.
+fn registering(text: &str) -> Desk {
+    let desk = Desk::new();
+    fs::create_dir(desk.path("vendors")).unwrap();
+    fs::copy(installed("icd/oclgrind/oclgrind.icd"), desk.path("vendors/oclgrind.icd")).unwrap();
+    fs::write(desk.path("vendors/bad.icd"), text).unwrap();
+    desk
+}
+
+fn cltrace(desk: &Desk) -> Command {
+    let mut command = desk.command("oclgrind", CLTRACE);
+    command.env("OCL_ICD_VENDORS", desk.path("vendors"));
+    command
+}
+
+/// The one finding that the doctor makes of `bad.icd`. The healthy driver beside it must still work.
+#[track_caller]
+fn diagnosis(text: &str, options: &[&str]) -> Json {
+    let ran = Ran::of(cltrace(&registering(text)).args(["doctor", "--json"]).args(options)).exits(1);
+    let ran = ran.prints("captured and replayed a kernel on Oclgrind");
+    assert_eq!(ran.json()["findings"].as_array().unwrap().len(), 1, "{}", ran.stdout);
+    assert!(ran.first_finding()["hint"].is_string());
+    ran.first_finding()
+}
+
+fn naming(library: PathBuf) -> String {
+    format!("{}\n", library.display())
+}
+
+#[test]
+fn a_healthy_machine_passes_with_a_real_capture_and_replay() {
+    let ran = Desk::new().cltrace("doctor").exits(0).prints("ok: loader").prints("ok: captured and replayed");
+    DRIVERS.iter().fold(ran, |ran, driver| ran.prints(&format!("ok: driver {driver}")));
+}
+
+#[test]
+fn an_unregistered_driver_is_only_a_note() {
+    let ran = Ran::of(Desk::new().command("pocl", CLTRACE).args(["doctor", "--json"])).exits(0);
+    let notes = ran.json()["notes"].as_array().unwrap().clone();
+    assert!(notes.iter().any(|note| note["kind"] == "driver-unregistered" && note.to_string().contains("oclgrind")));
+}
+
+#[test]
+fn a_missing_library_is_named() {
+    let finding = diagnosis("/nowhere/libgone.so\n", &[]);
+    assert_eq!(finding["kind"], "driver-library-missing");
+    assert!(finding["message"].as_str().unwrap().contains("bad.icd names /nowhere/libgone.so"));
+}
+
+#[test]
+fn a_missing_dependency_is_named() {
+    let helper = build("samples/drivers/broken.c", &["-shared", "-fPIC", "-Wl,-soname,libhelper.so.7"]);
+    let driver = build("samples/drivers/broken.c", &["-shared", "-fPIC", "-DNEEDS", helper.to_str().unwrap()]);
+    let finding = diagnosis(&naming(driver), &[]);
+    assert_eq!(finding["kind"], "driver-dependency-missing");
+    assert!(finding["hint"].as_str().unwrap().contains("install libhelper.so.7"));
+}
+
+#[test]
+fn a_library_for_another_processor_is_not_called_missing() {
+    let (desk, mut bytes) = (Desk::new(), fs::read(broken("NO_DEVICES")).unwrap());
+    const PROCESSOR_FIELD: usize = 18;
+    const RISC_V: u8 = 243;
+    bytes[PROCESSOR_FIELD] = RISC_V;
+    fs::write(desk.path("libother.so"), bytes).unwrap();
+    let finding = diagnosis(&naming(desk.path("libother.so")), &[]);
+    assert_eq!(finding["kind"], "driver-wrong-architecture");
+    assert!(finding["message"].as_str().unwrap().contains("RISC-V"));
+}
+
+#[test]
+fn a_driver_that_crashes_or_hangs_as_it_loads_is_a_finding() {
+    assert_eq!(diagnosis(&naming(broken("CRASHES")), &[])["kind"], "driver-crashes");
+    assert_eq!(diagnosis(&naming(broken("HANGS")), &["--timeout", "5"])["kind"], "driver-hangs");
+}
+
+#[test]
+fn a_library_that_gives_no_device_is_a_finding() {
+    assert_eq!(diagnosis(&naming(broken("NO_DEVICES")), &[])["kind"], "driver-without-devices");
+    assert_eq!(diagnosis(&naming(broken("NO_DRIVER")), &[])["kind"], "driver-unusable");
+}
+
+#[test]
+fn windows_line_endings_in_an_icd_file_are_named() {
+    let finding = diagnosis("libpocl.so.2\r\n", &[]);
+    assert_eq!(finding["kind"], "icd-file-malformed");
+    assert!(finding["message"].as_str().unwrap().contains("CRLF"));
+}
+
+#[test]
+fn variables_that_lead_nowhere_are_named() {
+    for variable in ["OCL_ICD_VENDORS", "OPENCL_LAYERS"] {
+        let desk = Desk::new();
+        let mut command = desk.command("oclgrind", CLTRACE);
+        let finding =
+            Ran::of(command.env(variable, desk.path("gone")).args(["doctor", "--json"])).exits(1).first_finding();
+        assert_eq!(finding["kind"], "stale-variable");
+        assert!(finding["message"].as_str().unwrap().starts_with(variable));
+    }
+}
+
+#[test]
+fn a_loader_that_cannot_be_used_is_named() {
+    let desk = Desk::new();
+    fs::copy(broken("NO_DRIVER"), desk.path("libOpenCL.so.1")).unwrap();
+    let mut command = desk.command("oclgrind", CLTRACE);
+    let ran = Ran::of(command.env("LD_LIBRARY_PATH", desk.path("")).args(["doctor", "--json"])).exits(1);
+    assert_eq!(ran.first_finding()["kind"], "loader-broken");
+}
+
+#[test]
+fn a_capture_that_a_driver_kills_in_the_first_call_points_to_the_doctor() {
+    let desk = registering(&naming(broken("CRASHES")));
+    let ran =
+        Ran::of(cltrace(&desk).args(["capture", "-o", "app.cltrace", "--"]).arg(sample("cases/ok-tree-reduction")));
+    ran.exits(128 + libc::SIGSEGV).says("during call 1, clGetPlatformIDs").says("cltrace doctor");
+    assert_eq!(desk.cltrace("info --json app.cltrace").json()["in_flight"][0]["function"], "clGetPlatformIDs");
+}

@@ -1,1 +1,124 @@
-//! To be written.
+//! Names the cause of a failure: by the rules of `check` first, then by experiments, one a file.
+//!
+//! An experiment changes one thing that a correct program cannot notice, and sees whether the results
+//! change; or it removes one freedom of the driver, and sees whether two devices then agree.
+
+mod arithmetic;
+mod atomics;
+mod blame;
+mod case;
+mod disagreement;
+mod fresh_memory;
+mod group_size;
+mod guards;
+mod lab;
+mod local_memory;
+pub mod oclgrind;
+mod outline;
+mod private_memory;
+mod remedies;
+mod repeat;
+mod results;
+mod symptom;
+mod witnesses;
+mod words;
+
+use std::time::Duration;
+
+use cltrace_proto::file::Trace;
+
+use crate::reduce::good::Good;
+use crate::{Error, Finding, Findings, Result, Runner};
+use case::Case;
+use lab::Lab;
+pub use lab::Tried;
+use outline::Outline;
+
+pub struct Options {
+    /// Where the right results come from; by default the recording, or else the other devices.
+    pub good: Option<Good>,
+    /// For all devices together.
+    pub budget: Duration,
+    /// How long one call may take before it counts as a hang; by default that follows from the budget.
+    pub patience: Option<Duration>,
+}
+
+/// For one device.
+pub const DEFAULT_BUDGET: Duration = Duration::from_secs(25);
+
+#[derive(Default)]
+pub struct Explanation {
+    pub findings: Findings,
+    pub tried: Vec<Tried>,
+}
+
+/// Why the trace goes wrong on each of `devices`.
+pub fn explain(runner: &dyn Runner, trace: &Trace, devices: &[usize], options: &Options) -> Result<Explanation> {
+    let started = std::time::Instant::now();
+    let outline = Outline::of(trace);
+    let mut explanation = Explanation::default();
+    for (done, &device) in devices.iter().enumerate() {
+        let share = options.budget.saturating_sub(started.elapsed()) / (devices.len() - done) as u32;
+        let lab = Lab::new(runner, trace, share, options.patience);
+        let mut case = Case::new(&lab, trace, &outline, device, options.good.as_ref());
+        match investigate(&mut case) {
+            Err(Error::Interrupted) if !runner.is_interrupted() => case.ran_out_of_time(),
+            other => other?,
+        }
+        merge(&mut explanation.findings, case.close());
+        explanation.tried.extend(lab.into_tried());
+    }
+    Ok(explanation)
+}
+
+/// Each step runs only while no cause is known that would make its results meaningless.
+fn investigate(case: &mut Case) -> Result<()> {
+    symptom::observe(case)?;
+    if case.is_refused {
+        return Ok(());
+    }
+    oclgrind::check_start(case)?;
+    // Each run of a hang takes long, and shows nothing.
+    if !case.is_solved && case.symptom.as_ref().is_some_and(|symptom| symptom.finding.kind == "hang") {
+        return blame::crash(case);
+    }
+    let steps: [fn(&mut Case) -> Result<()>; 10] = [
+        disagreement::locate_symptom,
+        oclgrind::check_suspect,
+        guards::look,
+        fresh_memory::vary,
+        local_memory::vary,
+        private_memory::vary,
+        repeat::compare,
+        disagreement::resolve,
+        oclgrind::check_rest,
+        blame::crash,
+    ];
+    for step in steps {
+        if !case.is_solved {
+            step(case)?;
+        }
+    }
+    Ok(())
+}
+
+/// A fault of the program is found once for each device, and told once.
+fn merge(all: &mut Findings, more: Findings) {
+    let add = |known: &mut Vec<Finding>, more: Vec<Finding>| {
+        for finding in more {
+            let is_same = |other: &Finding| {
+                (other.kind, other.call, &other.message) == (finding.kind, finding.call, &finding.message)
+            };
+            if !known.iter().any(is_same) {
+                known.push(finding);
+            }
+        }
+    };
+    add(&mut all.findings, more.findings);
+    add(&mut all.notes, more.notes);
+    for reason in more.incomplete {
+        if !all.incomplete.contains(&reason) {
+            all.incomplete.push(reason);
+        }
+    }
+}

@@ -38,7 +38,7 @@ pub fn find_launch(trace: &Trace, kernel: &str) -> Result<u64> {
 }
 
 /// As [`extract`], but the reads have no results yet.
-pub(super) fn launch_alone(runner: &dyn Runner, trace: &Trace, device: usize, number: u64) -> Result<Trace> {
+pub fn launch_alone(runner: &dyn Runner, trace: &Trace, device: usize, number: u64) -> Result<Trace> {
     let launch = match trace.calls_from(number).next().filter(|call| call.number == number) {
         Some(call) if call.api().is_launch() => call,
         Some(call) => Err(Error::Cannot(format!("call {number} is {}, which launches no kernel", call.api().name())))?,

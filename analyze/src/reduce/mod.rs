@@ -7,5 +7,5 @@ mod graph;
 mod results;
 mod slice;
 
-pub use cut::{extract, find_launch};
+pub use cut::{extract, find_launch, launch_alone};
 pub use results::{ran_to_end, succeed, with_results};

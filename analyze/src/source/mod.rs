@@ -25,7 +25,7 @@ pub use log::BuildError;
 pub use outline::{Function, functions};
 pub use parse::{Parameter, Parsed, Signature, parse};
 pub use signatures::Signatures;
-pub use token::Place;
+pub use token::{Place, tokenize};
 pub use types::{Layout, builtin};
 pub use unit::Unit;
 pub use usage::{Usage, Use};

@@ -1,0 +1,77 @@
+//! Tells the differences that the free order of atomic operations makes from all others.
+
+use cltrace_proto::file::Trace;
+
+use super::case::Case;
+use super::outline::Launch;
+use super::results::Change;
+use super::words;
+use crate::{Finding, Result};
+
+/// Larger results are not held in memory to be sorted.
+const MAX_BYTES: u64 = 32 << 20;
+
+pub fn are_used(launch: &Launch) -> bool {
+    words::mentions(&launch.text, |word| word.starts_with("atomic_") || word.starts_with("atom_"))
+}
+
+/// Whether a kernel with atomics leads to the change, and another order of them would account for it.
+pub fn only_reorder(case: &Case, change: &Change, replays: &[Trace; 2]) -> Result<bool> {
+    let has_atomics = || case.outline.upstream(change.place.call).into_iter().any(are_used);
+    if change.payloads[0].size > MAX_BYTES || !has_atomics() {
+        return Ok(false);
+    }
+    let read = |side: usize| replays[side].contents().read(&change.payloads[side]);
+    Ok(same_but_for_order(&read(0)?, &read(1)?))
+}
+
+/// The same words in another order, as appending gives; or nearly the same floats, as summing gives.
+fn same_but_for_order(a: &[u8], b: &[u8]) -> bool {
+    let sorted = |bytes: &[u8]| {
+        let mut words = bytes.as_chunks::<4>().0.to_vec();
+        words.sort_unstable();
+        words
+    };
+    fn are_near<const N: usize>(a: &[u8], b: &[u8], least: f64, value: impl Fn([u8; N]) -> f64) -> bool {
+        // Small integers read as subnormal floats, and are never near.
+        let is_near = |x: f64, y: f64| x.abs() >= least && (x - y).abs() <= 1e-3 * x.abs();
+        a.len() >= N
+            && a.as_chunks().0.iter().zip(b.as_chunks().0).all(|(&x, &y)| x == y || is_near(value(x), value(y)))
+    }
+    (a.len() >= 8 && sorted(a) == sorted(b))
+        || are_near(a, b, f32::MIN_POSITIVE.into(), |bytes| f32::from_le_bytes(bytes).into())
+        || are_near(a, b, 1e-30, f64::from_le_bytes)
+}
+
+/// Records that the launch's result may vary by right, which accounts for the symptom.
+pub fn note(case: &mut Case, launch: &Launch, confidence: &'static str, evidence: String) {
+    let note =
+        launch.finding("atomic-order", confidence, "gives results that depend on the order of its atomic operations");
+    let hint = "that order is free; for results that repeat, reduce in a fixed order, sum integers, or sort afterwards";
+    let source =
+        words::matching(&launch.text, |word| word.starts_with("atom")).first().and_then(|word| launch.line_with(word));
+    case.findings.notes.push(Finding { source, ..note.detail(evidence).hint(hint) });
+    if case
+        .symptom
+        .as_ref()
+        .and_then(|symptom| symptom.finding.call)
+        .is_some_and(|call| case.outline.upstream(call).iter().any(|other| other.call == launch.call))
+    {
+        case.symptom = None;
+        case.disagreement = None;
+    }
+    case.varies = true;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_count_is_no_matter_of_order() {
+        let ints = |values: [i32; 2]| values.map(i32::to_le_bytes).concat();
+        assert!(same_but_for_order(&ints([1, 2]), &ints([2, 1])));
+        assert!(same_but_for_order(&1000.0f32.to_le_bytes(), &1000.01f32.to_le_bytes()));
+        assert!(!same_but_for_order(&ints([100_000, 7]), &ints([99_999, 7])));
+    }
+}

@@ -1,0 +1,58 @@
+//! Gives the launches that leave the work-group size to the driver the same size on every device.
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::{Api, Call, Value};
+
+use super::case::Case;
+use super::outline::Launch;
+use super::{disagreement, results, witnesses, words};
+use crate::{Finding, Result, Runner, reduce};
+
+/// A copy of the trace whose groups have at most `most` work-items.
+pub fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
+    reduce::edit::rewrite(trace, |call: &Call| {
+        let mut call = call.clone();
+        if call.api() == Api::clEnqueueNDRangeKernel && call.get("local_size").is_null() {
+            call.set("local_size", Value::of_numbers(dividing(call.get("global_size").numbers(), most)));
+        }
+        Some(call)
+    })
+}
+
+/// A finding where the devices agree once they have the same work-group size.
+pub fn matters(case: &Case, launch: &Launch, devices: [usize; 2]) -> Result<Option<Finding>> {
+    let words = ["get_local_id", "get_local_size", "get_group_id", "get_num_groups", "barrier"];
+    let word = words.into_iter().find(|word| words::mentions(&launch.text, |token| token == *word));
+    let Some(word) = word.filter(|_| launch.local_size.is_empty()) else { return Ok(None) };
+    case.lab.begin("the same work-group size", &devices);
+    let trace = fixed(case.trace, 16)?;
+    let run = |device| case.lab.run(&trace, device, &witnesses::settings(case, device, case.baseline()));
+    let (ours, theirs) = (run(devices[0])?, run(devices[1])?);
+    let are_usable = results::is_usable(&trace, &ours) && results::is_usable(&trace, &theirs);
+    let cures = if are_usable { Some(witnesses::agree(&theirs, &ours)?) } else { None };
+    case.lab.end(disagreement::verdict(cures));
+    let finding = launch
+        .finding(
+            "work-group-size-assumed",
+            "certain",
+            "depends on the work-group size, which its launch leaves to the driver",
+        )
+        .detail(format!("{} differ, and agree when both are given the same size", case.lab.names(&devices)))
+        .hint("pass a local size, and declare it with __attribute__((reqd_work_group_size(...)))");
+    Ok((cures == Some(true)).then(|| Finding { source: launch.line_with(word), ..finding }))
+}
+
+/// Groups that divide the range and extend in each dimension, so that they hold neighbours.
+fn dividing(global_size: &[u64], most: u64) -> Vec<u64> {
+    let side = (most as f64).powf(1.0 / global_size.len() as f64).round() as u64;
+    global_size.iter().map(|size| (1..=side).rev().find(|divisor| size % divisor == 0).unwrap_or(1)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn groups_divide_the_range() {
+        assert_eq!(super::dividing(&[1000], 64), [50]);
+        assert_eq!(super::dividing(&[1920, 7], 64), [8, 7]);
+    }
+}

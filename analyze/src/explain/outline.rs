@@ -1,0 +1,201 @@
+//! What experiments need to know of a trace, from one pass: its launches, its sources, and how data flows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::state::{Access, Kernel, State};
+use cltrace_proto::{Api, Id, Kind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::source::{self, Signatures};
+use crate::{Finding, SourceLine};
+
+/// Experiments cover this many commands at most, which bounds memory. No budget would run more.
+const MAX_COMMANDS: usize = 100_000;
+
+pub struct Launch {
+    pub call: u64,
+    pub function: Api,
+    pub kernel: Kernel,
+    pub global_size: Vec<u64>,
+    /// Empty where the driver chooses.
+    pub local_size: Vec<u64>,
+    /// The kernel with the functions that it calls; empty where there is no source.
+    pub text: Arc<str>,
+    lines: Arc<[SourceLine]>,
+    /// The arguments that it may read, whose memory was created empty and has not been wholly written by the host or a
+    /// copy. Those that no kernel can have written either come first.
+    pub fresh: Vec<usize>,
+}
+
+/// A program's source with its include files, and the options of its builds.
+#[derive(Default)]
+pub struct Source {
+    /// Each with its flat name; the program's own text has none.
+    pub files: Vec<(String, String)>,
+    pub options: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Outline {
+    pub launches: Vec<Launch>,
+    pub sources: BTreeMap<Id, Source>,
+    /// The last call that is covered; 0 for all.
+    pub last_call: u64,
+    commands: Vec<(u64, Vec<Access>)>,
+    /// For each non-blocking read, the call that holds its result.
+    holders: FxHashMap<u64, u64>,
+}
+
+impl Outline {
+    pub fn of(trace: &Trace) -> Self {
+        let (mut outline, mut state, mut signatures) = (Self::default(), State::default(), Signatures::default());
+        let mut texts = FxHashMap::<(Id, String), (Arc<str>, Arc<[SourceLine]>)>::default();
+        // Memory that was created empty, and whether anything may have written to it since.
+        let mut fresh = FxHashMap::<Id, bool>::default();
+        for mut call in trace.calls() {
+            signatures.complete(&state, &mut call);
+            let accepted = call.succeeded() || call.in_flight();
+            let accesses = if accepted { state.accesses(&call) } else { Vec::new() };
+            if let Some(kernel) = state.kernel_of(&call).filter(|_| call.api().is_launch() && accepted) {
+                let (text, lines) = texts.entry((kernel.program, kernel.name.clone())).or_insert_with(|| {
+                    let lines = source::kernel_lines(&state, kernel);
+                    (lines.iter().flat_map(|line| [&line.text, "\n"]).collect::<String>().into(), lines.into())
+                });
+                let signature = signatures.find(&state, kernel.program, &kernel.info);
+                let may_read = |index: usize| {
+                    signature
+                        .as_ref()
+                        .and_then(|found| found.1.parameters.get(index))
+                        .is_none_or(|parameter| parameter.usage.may_read)
+                };
+                let mut empty: Vec<_> = accesses
+                    .iter()
+                    .filter(|access| access.reads)
+                    .filter_map(|access| Some((*fresh.get(&access.root)?, access.argument?)))
+                    .collect();
+                empty.retain(|&(_, index)| may_read(index));
+                empty.sort_unstable();
+                outline.sources.entry(kernel.program).or_insert_with(|| Source::of(&state, kernel.program));
+                outline.launches.push(Launch {
+                    call: call.number,
+                    function: call.api(),
+                    kernel: kernel.clone(),
+                    global_size: call.get("global_size").numbers().into(),
+                    local_size: call.get("local_size").numbers().into(),
+                    text: Arc::clone(text),
+                    lines: Arc::clone(lines),
+                    fresh: empty.into_iter().map(|(_, argument)| argument).collect(),
+                });
+            }
+            for access in accesses.iter().filter(|access| access.writes) {
+                if access.exact && state.mem(access.root).is_some_and(|root| access.range == (0..root.size)) {
+                    fresh.remove(&access.root);
+                }
+                fresh.entry(access.root).and_modify(|touched| *touched = true);
+            }
+            outline.holders.extend(call.completed.iter().map(|&watched| (watched, call.number)));
+            outline.commands.extend((!accesses.is_empty()).then_some((call.number, accesses)));
+            state.apply(&call);
+            let made = Id(call.result);
+            if (made.is(Kind::Mem) || made.is(Kind::Allocation)) && call.input().is_none() {
+                fresh.insert(made, false);
+            }
+            if outline.commands.len().max(outline.launches.len()) >= MAX_COMMANDS {
+                outline.last_call = call.number;
+                break;
+            }
+        }
+        outline
+    }
+
+    pub fn launch(&self, call: u64) -> Option<&Launch> {
+        self.launches.binary_search_by_key(&call, |launch| launch.call).ok().map(|index| &self.launches[index])
+    }
+
+    /// The launches up to a call; 0 stands for all.
+    pub fn launches_until(&self, last_call: u64) -> &[Launch] {
+        &self.launches[..self.launches.partition_point(|launch| last_call == 0 || launch.call <= last_call)]
+    }
+
+    /// The call up to which a replay must run for this call's result to be seen.
+    pub fn holder_of(&self, call: u64) -> u64 {
+        self.holders.get(&call).copied().unwrap_or(call)
+    }
+
+    /// The launches whose results may reach this call, itself included, in order.
+    pub fn upstream(&self, call: u64) -> Vec<&Launch> {
+        let end = self.commands.partition_point(|command| command.0 <= call);
+        let Some(((_, accesses), earlier)) = self.commands[..end].split_last().filter(|(last, _)| last.0 == call)
+        else {
+            // A wait that shows shared memory names no object.
+            return self.launches_until(call).iter().collect();
+        };
+        let mut wanted: FxHashSet<Id> = accesses.iter().map(|access| access.root).collect();
+        let mut launches = Vec::from_iter(self.launch(call));
+        for (number, accesses) in earlier.iter().rev() {
+            if accesses.iter().any(|access| access.writes && wanted.contains(&access.root)) {
+                wanted.extend(accesses.iter().filter(|access| access.reads).map(|access| access.root));
+                launches.extend(self.launch(*number));
+            }
+        }
+        launches.reverse();
+        launches
+    }
+}
+
+impl Source {
+    fn of(state: &State, program: Id) -> Self {
+        let (mut source, mut programs) = (Self::default(), vec![program]);
+        programs.extend(state.program(program).iter().flat_map(|program| &program.linked));
+        let mut add = |text: &[u8], options: &[u8], includes: Option<&cltrace_proto::schema::Includes>| {
+            let own = (!text.is_empty()).then(|| (String::new(), text.to_vec()));
+            let files = own.into_iter().chain(includes.into_iter().flat_map(|includes| includes.flat_files()));
+            source.files.extend(files.map(|(name, text)| (name, String::from_utf8_lossy(&text).into())));
+            source.options.extend([options, b" "].concat());
+        };
+        for program in programs.into_iter().filter_map(|id| state.program(id)) {
+            if let Some(build) = &program.build {
+                add(&program.source, &build.options, Some(&build.includes));
+            }
+            for unit in program.recipe.iter().flat_map(|recipe| &recipe.units) {
+                add(&unit.source, &unit.options, unit.includes.as_ref());
+            }
+        }
+        source
+    }
+
+    pub fn text(&self) -> String {
+        let options = String::from_utf8_lossy(&self.options);
+        self.files.iter().map(|(_, text)| text.as_str()).chain([&*options]).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl Launch {
+    /// The first line of the kernel, or of what it calls, that has this word.
+    pub fn line_with(&self, word: &str) -> Option<SourceLine> {
+        self.lines.iter().find(|line| super::words::mentions(&line.text, |token| token == word)).cloned()
+    }
+
+    pub fn work_items(&self) -> u64 {
+        self.global_size.iter().fold(1, |product, &size| product.saturating_mul(size))
+    }
+
+    /// A finding at this launch whose message goes on from the kernel's name.
+    pub fn finding(&self, kind: &'static str, confidence: &'static str, rest: impl AsRef<str>) -> Finding {
+        Finding {
+            call: Some(self.call),
+            function: Some(self.function.name().into()),
+            kernel: Some(self.kernel.name.clone()),
+            confidence: Some(confidence),
+            ..Finding::new(kind, format!("kernel `{}` {}", self.kernel.name, rest.as_ref()))
+        }
+    }
+
+    /// An argument's index and declaration.
+    pub fn argument(&self, index: usize) -> String {
+        let declaration = self.kernel.parameter(index).map(|parameter| format!(" (`{}`)", parameter.declaration()));
+        format!("argument {index}{}", declaration.unwrap_or_default())
+    }
+}

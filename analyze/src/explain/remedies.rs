@@ -1,0 +1,166 @@
+//! Freedoms that a driver has, and how to take each away. Where two devices agree without one, it is
+//! the reason why they differed.
+
+use cltrace_proto::options;
+use cltrace_proto::schema::Settings;
+
+use super::case::Case;
+use super::outline::Launch;
+use super::words;
+use crate::Finding;
+
+#[derive(Clone, Default)]
+pub struct Remedy {
+    pub kind: &'static str,
+    /// The experiment, to follow "with".
+    pub change: String,
+    /// Goes on from the kernel's name.
+    cause: String,
+    hint: &'static str,
+    /// The words of the source that it is about.
+    words: Vec<String>,
+    prefix: String,
+    removed_options: Vec<String>,
+    /// The program is within its rights, and only less exact than it may think.
+    pub is_rounding: bool,
+}
+
+const FAST_OPTIONS: [&str; 6] = [
+    "-cl-fast-relaxed-math",
+    "-cl-unsafe-math-optimizations",
+    "-cl-finite-math-only",
+    "-cl-no-signed-zeros",
+    "-cl-mad-enable",
+    "-cl-denorms-are-zero",
+];
+
+/// Those that bear on these launches, the most specific first.
+pub fn applicable(case: &Case, launches: &[&Launch]) -> Vec<Remedy> {
+    let sources =
+        case.outline.sources.iter().filter(|(id, _)| launches.iter().any(|launch| launch.kernel.program == **id));
+    let text: String = sources.clone().map(|(_, source)| source.text() + "\n").collect();
+    let options: Vec<_> = sources.flat_map(|(_, source)| options::parse(&source.options)).collect();
+    [saturation(&text), whole_products(&text), precise_functions(&text), exact_options(&options), no_contraction(&text)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Redefines functions. Some drivers have made macros of them already.
+fn redefining(text: &str, replacement: impl Fn(&str) -> Option<String>) -> Option<Remedy> {
+    let words = words::matching(text, |word| replacement(word).is_some());
+    let define = |word: &String| Some(format!("#undef {word}\n#define {word}{}\n", replacement(word)?));
+    let prefix = words.iter().filter_map(define).collect();
+    (!words.is_empty()).then(|| Remedy { words, prefix, ..Remedy::default() })
+}
+
+fn saturation(text: &str) -> Option<Remedy> {
+    let saturating = |word: &str| {
+        let target = word.strip_prefix("convert_")?;
+        let (target, rounding) = target.split_at(target.find('_').unwrap_or(target.len()));
+        let element = target.trim_start_matches('u').trim_end_matches(char::is_numeric);
+        let applies = matches!(element, "char" | "short" | "int" | "long") && !rounding.contains("_sat");
+        applies.then(|| format!(" convert_{target}_sat{rounding}"))
+    };
+    Some(Remedy {
+        kind: "conversion-out-of-range",
+        change: "saturating conversions".into(),
+        cause: "converts floats to an integer type that cannot hold them".into(),
+        hint: "without _sat the result is left to the implementation: use convert_T_sat, or clamp first",
+        ..redefining(text, saturating)?
+    })
+}
+
+fn whole_products(text: &str) -> Option<Remedy> {
+    let whole = |word: &str| match word {
+        "mul24" => Some("(a, b) ((a) * (b))".into()),
+        "mad24" => Some("(a, b, c) ((a) * (b) + (c))".into()),
+        _ => None,
+    };
+    Some(Remedy {
+        kind: "mul24-out-of-range",
+        change: "full multiplications for mul24 and mad24".into(),
+        cause: "gives a 24-bit multiplication larger operands".into(),
+        hint: "the result is left to the implementation: use `*` where an operand may need more than 24 bits",
+        ..redefining(text, whole)?
+    })
+}
+
+fn precise_functions(text: &str) -> Option<Remedy> {
+    let precise = |word: &str| match word
+        .strip_prefix("native_")
+        .or(word.strip_prefix("half_"))
+        .or(word.strip_prefix("fast_"))?
+    {
+        "divide" => Some("(a, b) ((a) / (b))".into()),
+        "recip" => Some("(a) (1.0f / (a))".into()),
+        name @ ("cos" | "exp" | "exp2" | "exp10" | "log" | "log2" | "log10" | "powr" | "rsqrt" | "sin" | "sqrt"
+        | "tan" | "length" | "distance" | "normalize") => Some(format!(" {name}")),
+        _ => None,
+    };
+    Some(Remedy {
+        kind: "native-precision",
+        change: "precise functions for the native_, half_ and fast_ ones".into(),
+        cause: "relies on functions whose precision and range are left to the implementation".into(),
+        hint: "use the functions without the prefix where the result matters",
+        is_rounding: true,
+        ..redefining(text, precise)?
+    })
+}
+
+fn exact_options(options: &[Vec<u8>]) -> Option<Remedy> {
+    let used: Vec<String> = FAST_OPTIONS
+        .into_iter()
+        .filter(|fast| options.iter().any(|option| option == fast.as_bytes()))
+        .map(Into::into)
+        .collect();
+    let named = words::list(used.clone());
+    (!used.is_empty()).then(|| Remedy {
+        kind: "fast-math",
+        change: format!("{named} removed"),
+        cause: format!("relies on exact floating-point rules, which {named} lets the compiler break"),
+        hint: "build this kernel without the option",
+        removed_options: used,
+        is_rounding: true,
+        ..Remedy::default()
+    })
+}
+
+fn no_contraction(text: &str) -> Option<Remedy> {
+    let is_float = |word: &str| ["float", "double", "half"].iter().any(|name| word.contains(name));
+    let mad =
+        redefining(text, |word| (word == "mad").then(|| "(a, b, c) ((a) * (b) + (c))".into())).unwrap_or_default();
+    words::mentions(text, is_float).then(|| Remedy {
+        kind: "fp-contraction",
+        change: "contraction off".into(),
+        cause: "depends on whether a*b + c is contracted into one fused multiply-add (FMA), which rounds once".into(),
+        hint: "add `#pragma OPENCL FP_CONTRACT OFF`, call fma() where you want it, or compare with a tolerance",
+        prefix: format!("#pragma OPENCL FP_CONTRACT OFF\n{}", mad.prefix),
+        is_rounding: true,
+        ..mad
+    })
+}
+
+impl Remedy {
+    /// All that concern rounding at once, where there are several.
+    pub fn combined(remedies: &[Self]) -> Option<Self> {
+        let parts: Vec<_> = remedies.iter().filter(|remedy| remedy.is_rounding).collect();
+        Some(Self {
+            change: words::list(parts.iter().map(|part| part.change.clone()).collect()),
+            prefix: parts.iter().map(|part| part.prefix.as_str()).collect(),
+            removed_options: parts.iter().flat_map(|part| part.removed_options.clone()).collect(),
+            ..(*parts.first().filter(|_| parts.len() > 1)?).clone()
+        })
+    }
+
+    pub fn apply(&self, settings: Settings) -> Settings {
+        Settings { source_prefix: self.prefix.clone(), remove_options: self.removed_options.clone(), ..settings }
+    }
+
+    pub fn finding(&self, launch: &Launch, confidence: &'static str) -> Finding {
+        let used = words::matching(&launch.text, |word| self.words.iter().any(|known| known == word));
+        let source = used.first().and_then(|word| launch.line_with(word));
+        let cause = if used.is_empty() { self.cause.clone() } else { format!("{}: {}", self.cause, words::list(used)) };
+        Finding { source, ..launch.finding(self.kind, confidence, cause).hint(self.hint) }
+    }
+}

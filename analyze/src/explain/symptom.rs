@@ -1,0 +1,120 @@
+//! Finds out what goes wrong: by the rules of `check`, and by a strict replay.
+
+use cltrace_proto::Api;
+use cltrace_proto::schema::Settings;
+
+use super::case::Case;
+use crate::diff::{self, Comparison, Difference, What};
+use crate::reduce::good::{self, Good};
+use crate::{Finding, Result, Runner, check, reduce, verdict};
+
+/// Wrong data, a crash or a hang: something that does not name its own cause.
+pub struct Symptom {
+    pub finding: Finding,
+    pub is_fatal: bool,
+}
+
+/// Whether a finding of `check` is of behaviour that is undefined, as opposed to a limit or a refused call.
+pub fn spoils_results(finding: &Finding) -> bool {
+    SPOILERS.contains(&finding.kind)
+}
+
+const SPOILERS: [&str; 0] = [];
+
+pub fn observe(case: &mut Case) -> Result<()> {
+    case.lab.begin("the rules of `check`", &[case.device]);
+    case.findings = check::check(case.trace, Some(&case.lab.devices()[case.device]))?;
+    case.lab.end(cltrace_proto::text::count(case.findings.findings.len() as u64, "finding"));
+    case.is_solved = case.findings.findings.iter().any(spoils_results);
+    if case.good.is_some() {
+        case.right = good::resolve(case.lab, case.trace, Some(case.device), case.good)?.trace;
+    }
+
+    case.lab.begin("a strict replay", &[case.device]);
+    let mut comparison = replay(case, Settings { strict: true, ..Settings::default() })?;
+    case.has_run = true;
+    case.lab.end(outcome(&comparison));
+    if let Some(refused) = comparison
+        .differences
+        .iter()
+        .position(|difference| is_refusal(difference) || is_foreign_binary(case, difference))
+    {
+        let strict = comparison;
+        case.lab.begin("a replay adapted to the device", &[case.device]);
+        comparison = replay(case, Settings::default())?;
+        case.lab.end(outcome(&comparison));
+        let difference = &strict.differences[refused];
+        if is_foreign_binary(case, difference) {
+            case.findings.findings.retain(|finding| finding.call != Some(difference.call));
+        } else {
+            add_refusal(case, strict.findings.findings[refused].clone());
+        }
+    }
+    for (finding, difference) in comparison.findings.findings.into_iter().zip(&comparison.differences) {
+        let is_fatal = matches!(difference.what, What::Crash(_) | What::Hang);
+        if is_refusal(difference) {
+            case.is_refused |= case.symptom.is_none();
+            add_refusal(case, finding);
+        } else if case.symptom.is_none() && !case.is_refused {
+            case.symptom = Some(Symptom { finding, is_fatal });
+        } else if let Some(symptom) = &mut case.symptom {
+            symptom.finding.folded += 1 + finding.folded;
+        }
+    }
+    // A crash in a call that `check` has faulted needs no further cause.
+    let crashed_in = case.symptom.as_ref().filter(|symptom| symptom.is_fatal).and_then(|symptom| symptom.finding.call);
+    case.is_solved |= crashed_in.is_some() && case.findings.findings.iter().any(|finding| finding.call == crashed_in);
+    case.findings.notes.extend(comparison.findings.notes);
+    case.findings.incomplete.extend(comparison.findings.incomplete);
+    Ok(())
+}
+
+/// Replays on the device, and compares with the right results.
+pub fn replay(case: &Case, settings: Settings) -> Result<Comparison> {
+    let options = diff::Options::default();
+    match case.good {
+        Some(Good::Trace(other))
+            if !other.is_replay()
+                && !other.calls().map(|call| call.function).eq(case.trace.calls().map(|call| call.function)) =>
+        {
+            let replay = case.lab.run(case.trace, case.device, &settings)?;
+            diff::diff(&reduce::with_results(case.trace, &replay)?, other, &options)
+        }
+        _ => Ok(verdict::replay(case.lab, &case.right, case.device, &settings, &options)?.comparison),
+    }
+}
+
+fn outcome(comparison: &Comparison) -> String {
+    match comparison.findings.findings.first() {
+        None => "no difference".into(),
+        Some(Finding { kind, call: Some(call), .. }) => format!("{kind} at call {call}"),
+        Some(finding) => finding.kind.into(),
+    }
+}
+
+fn is_refusal(difference: &Difference) -> bool {
+    matches!(difference.what, What::Status(_) | What::Build(_))
+}
+
+/// A program that caches binaries would not give one driver's to another: only the replay does.
+fn is_foreign_binary(case: &Case, difference: &Difference) -> bool {
+    let is_here = case.trace.device().is_some_and(|recorded| recorded.is_same_as(&case.lab.devices()[case.device]));
+    let Some(call) = case.trace.calls_from(difference.call).next().filter(|call| call.succeeded() && !is_here) else {
+        return false;
+    };
+    let from_binary = || {
+        let state = cltrace_proto::state::State::before(case.trace, call.number);
+        state.program(call.id("program")).is_some_and(|program| program.made_with == Api::clCreateProgramWithBinary)
+    };
+    call.api() == Api::clCreateProgramWithBinary || from_binary()
+}
+
+/// The replay's finding has the statuses and the build log; `check` may have the better reason.
+fn add_refusal(case: &mut Case, refusal: Finding) {
+    let findings = &mut case.findings.findings;
+    match findings.iter_mut().find(|known| known.call == refusal.call) {
+        Some(known) if known.kind == refusal.kind => *known = refusal,
+        Some(known) => (known.statuses, known.folded) = (refusal.statuses, refusal.folded),
+        None => findings.push(refusal),
+    }
+}

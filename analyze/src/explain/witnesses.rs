@@ -1,0 +1,79 @@
+//! Runs the trace on the other devices here, and sorts them by whether they agree with the one in question.
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::Settings;
+
+use super::case::Case;
+use super::oclgrind;
+use crate::diff::{self, Comparison, Key};
+use crate::reduce::good;
+use crate::{Result, Runner};
+
+/// The other devices, one of each model, those with the right results first.
+pub fn all(case: &Case) -> Vec<usize> {
+    let (devices, mut witnesses) = (case.lab.devices(), good::others(case.lab, Some(case.device)));
+    witnesses.retain(|&index| {
+        case.lab.find(&devices[index]) == Some(index) && !devices[index].is_same_as(&devices[case.device])
+    });
+    witnesses.sort_by_key(|&index| !case.is_right_device(index));
+    if witnesses.len() > 1 && !oclgrind::is_affordable(case) {
+        witnesses.retain(|&index| Some(index) != oclgrind::device(case.lab) || case.is_right_device(index));
+    }
+    witnesses
+}
+
+/// The settings for one device: a witness is spared its own limits where it can be.
+pub fn settings(case: &Case, device: usize, settings: Settings) -> Settings {
+    let is_spared =
+        Some(device) == oclgrind::device(case.lab) && device != case.device && !case.is_right_device(device);
+    if is_spared { oclgrind::as_witness(settings) } else { settings }
+}
+
+pub fn run(case: &Case, device: usize, wanted: Settings) -> Result<Trace> {
+    case.run(device, &settings(case, device, wanted))
+}
+
+/// Compares two replays of one trace, within the default tolerance.
+pub fn compare(reference: &Trace, replay: &Trace) -> Result<Comparison> {
+    diff::diff_replay(reference, Key::Origin, replay, &diff::Options::default(), None)
+}
+
+/// Where the first difference in data is among a comparison's findings.
+pub fn first_in_data(comparison: &Comparison) -> Option<usize> {
+    comparison.differences.iter().position(|difference| difference.data().is_some())
+}
+
+pub fn agree(a: &Trace, b: &Trace) -> Result<bool> {
+    Ok(first_in_data(&compare(a, b)?).is_none())
+}
+
+#[derive(Default)]
+pub struct Poll {
+    /// Those that agree with the device in question.
+    pub with: Vec<usize>,
+    pub against: Vec<usize>,
+    pub unable: Vec<usize>,
+}
+
+pub fn poll(case: &Case, ours: &Trace) -> Result<Poll> {
+    let (witnesses, mut poll) = (all(case), Poll::default());
+    if witnesses.is_empty() {
+        return Ok(poll);
+    }
+    case.lab.begin("the same trace on the other devices", &witnesses);
+    for device in witnesses {
+        let theirs = run(case, device, case.baseline())?;
+        match case.is_usable(&theirs) {
+            false => poll.unable.push(device),
+            true if agree(&theirs, ours)? => poll.with.push(device),
+            true => poll.against.push(device),
+        }
+    }
+    let groups =
+        [("same results on", &poll.with), ("other results on", &poll.against), ("does not run on", &poll.unable)];
+    let told = groups.into_iter().filter(|(_, devices)| !devices.is_empty());
+    case.lab.end(
+        told.map(|(verdict, devices)| format!("{verdict} {}", case.lab.names(devices))).collect::<Vec<_>>().join("; "),
+    );
+    Ok(poll)
+}
