@@ -63,8 +63,12 @@ pub fn parse(unit: &Unit) -> Parsed {
             }
         }
     }
+    // Enabling an extension that a device lacks is only a warning, so it counts once it is used.
+    let enables =
+        ["cl_khr_fp16", "cl_khr_int64_base_atomics"].map(|name| parsed.extensions.iter().any(|e| e.0 == name));
     let uses = code.tokens.iter().enumerate().filter(|(_, token)| !token.doubtful && token.is_word());
-    let mut features: Vec<_> = uses.filter_map(|(at, token)| Some((feature(code, at)?, token.place))).collect();
+    let mut features: Vec<_> =
+        uses.filter_map(|(at, token)| Some((feature(code, at, enables)?, token.place))).collect();
     for (found, parameters) in kernels {
         let signature = signature(code, found, &parameters, &mut types, &generic);
         let generic = signature.parameters.iter().find_map(|parameter| parameter.usage.made_generic);
@@ -81,11 +85,15 @@ pub fn parse(unit: &Unit) -> Parsed {
     parsed
 }
 
-fn feature(code: &Code, index: usize) -> Option<&'static str> {
+fn feature(code: &Code, index: usize, [halves, long_atomics]: [bool; 2]) -> Option<&'static str> {
     let (word, is_called) = (code.at(index), code.at(index + 1) == "(");
     let calls = |starts: &[&str]| is_called && starts.iter().any(|start| word.starts_with(start));
     if word.starts_with("double") && super::builtin(word).is_some() {
         Some("cl_khr_fp64")
+    } else if halves && word.starts_with("half") && super::builtin(word).is_some() && code.at(index + 1) != "*" {
+        Some("cl_khr_fp16")
+    } else if long_atomics && calls(&["atom_"]) {
+        Some("cl_khr_int64_base_atomics")
     } else if calls(&["intel_sub_group_shuffle", "intel_sub_group_block_"]) {
         Some("cl_intel_subgroups")
     } else if calls(&["sub_group_reduce_", "sub_group_scan_", "sub_group_broadcast", "get_sub_group_"]) {

@@ -1,0 +1,62 @@
+//! Collects findings, folds repeats, and puts the root cause first.
+
+use std::collections::BTreeMap;
+
+use cltrace_proto::text;
+
+use crate::{Finding, Findings};
+
+/// Different findings beyond this many are only counted, and so are notes.
+const MAX_KEPT: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Fault,
+    /// A fault that the device was seen to put up with, so not the cause of what went wrong there.
+    Tolerated,
+    Note,
+}
+
+type Key = (&'static str, Option<String>, Option<String>, Option<usize>);
+
+#[derive(Default)]
+pub struct Report {
+    /// The first of each kind at each function, kernel and argument, and how often it came again.
+    findings: BTreeMap<Key, (Rank, Finding, u64)>,
+    notes: BTreeMap<Key, (Rank, Finding, u64)>,
+    left_out: u64,
+}
+
+impl Report {
+    pub fn add(&mut self, found: Finding, is_fault: bool) {
+        self.add_ranked(found, if is_fault { Rank::Fault } else { Rank::Note });
+    }
+
+    pub fn add_ranked(&mut self, found: Finding, rank: Rank) {
+        let list = if rank == Rank::Note { &mut self.notes } else { &mut self.findings };
+        let (key, is_full) =
+            ((found.kind, found.function.clone(), found.kernel.clone(), found.argument), list.len() >= MAX_KEPT);
+        match list.get_mut(&key) {
+            Some((_, first, repeats)) => *repeats += u64::from(first.call != found.call),
+            None if is_full => self.left_out += 1,
+            None => _ = list.insert(key, (rank, found, 0)),
+        }
+    }
+
+    pub fn finish(mut self) -> Findings {
+        self.notes.retain(|key, _| !self.findings.contains_key(key));
+        let [findings, mut notes] = [self.findings, self.notes].map(|list| {
+            let mut list: Vec<_> = list.into_values().collect();
+            list.sort_by_key(|(rank, found, _)| (*rank, found.call.unwrap_or(u64::MAX)));
+            let with_repeats = |(_, found, repeats): (Rank, Finding, u64)| match repeats {
+                0 => found,
+                _ => found.detail(format!("the same at {}", text::count(repeats, "later call"))),
+            };
+            list.into_iter().map(with_repeats).collect::<Vec<_>>()
+        });
+        if self.left_out > 0 {
+            notes.push(Finding::new("left-out", format!("{} more are not shown", self.left_out)));
+        }
+        Findings { findings, notes, incomplete: Vec::new() }
+    }
+}
