@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use cltrace_analyze::page::{self, Page};
 use cltrace_analyze::diff::{self, Comparison};
 use cltrace_proto::text;
 use serde_json::json;
@@ -21,6 +22,9 @@ pub struct Arguments {
     /// Its replay, another replay of the same trace, or another capture of the same program
     #[arg(value_name = "B")]
     second: PathBuf,
+    /// Also write the comparison as a page that works offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     tolerance: Tolerance,
     #[command(flatten)]
@@ -53,7 +57,16 @@ pub fn extent(comparison: &Comparison) -> String {
 pub fn run(arguments: Arguments) -> Result<u8> {
     ensure!(arguments.first != *"-" || arguments.second != *"-", "only one trace can come from standard input");
     let (first, second) = (input::open(Some(&arguments.first))?, input::open(Some(&arguments.second))?);
-    let comparison = diff::diff(&first, &second, &arguments.tolerance.options())?;
+    let mut comparison = diff::diff(&first, &second, &arguments.tolerance.options())?;
+    comparison.findings.ignore(&arguments.printing.ignore);
+    if let Some(path) = &arguments.html {
+        let name = |path: &PathBuf| text::line(path.file_name().unwrap_or_default().as_encoded_bytes());
+        let title = format!("{} and {}", name(&arguments.first), name(&arguments.second));
+        let Comparison { findings, differences, .. } = &comparison;
+        let page = page::render(&Page { title: &title, findings, differences, first: &first, second: Some(&second) })?;
+        std::fs::write(path, page).with_context(|| path.display().to_string())?;
+        print::remark(&format!("wrote {}", path.display()));
+    }
     let all_clear = format!("no difference in {}", extent(&comparison));
     let extra = json!({ "calls": comparison.calls, "results": comparison.results });
     print::findings(&arguments.printing, comparison.findings, &all_clear, extra)

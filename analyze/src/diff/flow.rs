@@ -18,6 +18,8 @@ const MAX_WRITES: usize = 16;
 #[derive(Clone)]
 pub struct Writer {
     pub launch: u64,
+    pub rows: u64,
+    pub program: Id,
     pub kernel: Arc<KernelInfo>,
     pub argument: Option<usize>,
 }
@@ -150,8 +152,11 @@ impl Flow {
             }
             let provenance = match (kernel, &source) {
                 (Some(kernel), _) if access.reads || access.argument.is_some() => {
-                    let argument = access.argument;
-                    let writer = Some(Writer { launch: number, kernel: Arc::clone(&kernel.info), argument });
+                    let (program, argument, [_, rows, layers]) =
+                        (kernel.program, access.argument, call.get("global_size").triple());
+                    let rows = rows.saturating_mul(layers.max(1));
+                    let writer =
+                        Some(Writer { launch: number, rows, program, kernel: Arc::clone(&kernel.info), argument });
                     Some(Provenance { writer, lineage: Rc::clone(&lineage), taint, is_untouched: false })
                 }
                 (None, Some(source)) => Some(Provenance { taint, ..source.clone() }),

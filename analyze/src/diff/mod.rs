@@ -10,6 +10,7 @@ mod describe;
 mod ending;
 pub(crate) mod fills;
 mod flow;
+mod kernels;
 mod payloads;
 mod results;
 mod status;
@@ -26,6 +27,7 @@ use crate::show::Element;
 use crate::{Findings, Result};
 pub(crate) use by_origin::Key;
 use fills::Fills;
+pub(crate) use payloads::Chunk;
 pub(crate) use values::limits;
 pub use values::{Sample, Tally, beyond_tolerance};
 use walk::Walk;
@@ -80,11 +82,14 @@ pub struct DataDifference {
     /// The launch that last wrote it, and through which argument.
     pub launch: Option<u64>,
     pub argument: Option<usize>,
+    /// How many rows of work-items that launch had, if it had two dimensions or more; else 0.
+    pub launch_rows: u64,
     pub is_snapshot: bool,
     pub element: Element,
     /// For an image: the image, and the pixels that the payloads cover.
     pub image: Option<(Image, [u64; 3])>,
     pub tally: Tally,
+    pub options: Options,
     pub payloads: [Payload; 2],
     /// The traces that hold the payloads. A chunk of the second that has only a hash equals the first's.
     pub traces: [Trace; 2],

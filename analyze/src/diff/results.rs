@@ -197,12 +197,15 @@ impl Walk<'_> {
             }
             return self.causes.fold(cause);
         }
-        let finding = self.data_finding(data, source, &outcome);
+        let line = writer.and_then(|writer| self.kernels.store_line(&self.state, writer));
+        let finding = Finding { source: line, ..self.data_finding(data, source, &outcome) };
         let difference = DataDifference {
             object: Id(data.object),
             offset: data.offset,
             launch: writer.map(|writer| writer.launch),
             argument: writer.and_then(|writer| writer.argument),
+            launch_rows: writer.map_or(0, |writer| writer.rows),
+            options: *self.options,
             is_snapshot: data.kind() == DataKind::Snapshot,
             element: outcome.element,
             image: self.pixels(data, source),

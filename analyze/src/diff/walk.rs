@@ -9,10 +9,10 @@ use cltrace_proto::{Api, Call, Device, Kind, text};
 use super::causes::{Cause, Causes};
 use super::ending::Progress;
 use super::flow::Flow;
+use super::kernels::Kernels;
 use super::payloads::Payloads;
 use super::results::Results;
 use super::{Comparison, Key, Options};
-use crate::source::Signatures;
 use crate::{Finding, Findings, Result};
 
 /// How many commands of a trace a later call can bring results for.
@@ -28,7 +28,7 @@ pub struct Walk<'a> {
     /// The traces are separate runs of a program, with object ids of their own.
     pub is_separate: bool,
     pub state: State,
-    signatures: Signatures,
+    pub kernels: Kernels,
     pub flow: Flow,
     pub causes: Causes,
     pub payloads: Payloads<'a>,
@@ -55,7 +55,7 @@ impl<'a> Walk<'a> {
             numbering: Key::Number,
             is_separate: false,
             state: State::default(),
-            signatures: Signatures::default(),
+            kernels: Kernels::default(),
             flow: Flow::default(),
             causes: Causes::default(),
             payloads: Payloads::new(traces, options),
@@ -127,14 +127,14 @@ impl<'a> Walk<'a> {
             self.progress[1].stands_for(key, number, call, &self.state);
             cause = self.compare_statuses(call, twin).or(cause);
         }
-        let accesses = self.state.accesses(call);
+        let accesses = self.kernels.accesses(&self.state, call);
         if !accesses.is_empty() && (call.succeeded() || cause.is_some()) {
             let cause = cause.or_else(|| self.flow.broken_input(call, &self.state));
             self.flow.follow(call, number, &self.state, &accesses, cause);
         }
         self.first_results(call, key, &accesses);
         if matches!(call.api(), Api::clCreateKernel | Api::clCreateKernelsInProgram) {
-            self.describe_kernels(call, twin);
+            self.kernels.describe(&self.state, call, twin);
         }
         self.state.apply(call);
         if call.result != 0 || cause.is_some() {
@@ -149,21 +149,6 @@ impl<'a> Walk<'a> {
         self.progress[1].pass(call, key, None, &self.state);
         self.second_results(call, key);
         Ok(())
-    }
-
-    /// Gives new kernels the parameters that either driver told, or else those of the source.
-    fn describe_kernels(&mut self, call: &mut Call, twin: Option<&Call>) {
-        for info in &mut call.facts_mut().kernels {
-            let told = twin.and_then(|twin| twin.facts().kernels.iter().find(|other| other.name == info.name));
-            if let Some(told) = told {
-                let own = std::mem::replace(info, told.clone());
-                info.kernel = own.kernel;
-                if info.parameters.is_empty() {
-                    info.parameters = own.parameters;
-                }
-            }
-        }
-        self.signatures.complete(&self.state, call);
     }
 
     /// Marks what a call makes or changes as not the same in both runs.
