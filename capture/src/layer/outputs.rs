@@ -34,7 +34,8 @@ impl Passage<'_> {
             Role::OutStatus => out(&mut self.private.status),
             Role::OutSize if has_answer => out(&mut self.private.size),
             Role::OutUint if has_answer => out(&mut self.private.count),
-            _ => 0,
+            // A command's last parameter is its event, which the layer may already have asked for.
+            _ => return,
         };
     }
 
