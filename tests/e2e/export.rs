@@ -154,7 +154,7 @@ fn edited_sources_go_back_into_a_replay() {
 fn bash_takes_the_completions_and_each_command_has_a_manual_page() {
     let desk = Desk::new();
     std::fs::write(desk.path("script"), desk.cltrace("completions bash").exits(0).stdout).unwrap();
-    let complete = "source script; COMP_WORDS=(cltrace exp); COMP_CWORD=1; _cltrace cltrace exp cltrace; echo ${COMPREPLY[*]}";
+    let complete = "source ./script; COMP_WORDS=(cltrace exp); COMP_CWORD=1; _cltrace cltrace exp cltrace; echo ${COMPREPLY[*]}";
     Ran::of(desk.command("all", "bash").args(["-c", complete])).exits(0).prints("explain export");
     desk.cltrace("completions man").exits(0).prints(".TH cltrace 1");
     desk.cltrace("completions man -o man").exits(0);
