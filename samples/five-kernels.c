@@ -14,7 +14,7 @@ static const char *source =
     "    int x = get_global_id(0) * 4, y = get_global_id(1);\n"
     "    int4 across = x + (int4)(0, 1, 2, 3), left = across - 70, right = across - 180;\n"
     "    int4 near = min(left * left + (y - 50) * (y - 50), 2 * (right * right + (y - 80) * (y - 80)));\n"
-    "    vstore4(convert_float4(max(4096 - near, 0) / 32 + across / 16), HERE, light);\n"
+    "    vstore4(convert_float4(max(4096 - near, (int4)(0)) / 32 + across / 16), HERE, light);\n"
     "}\n"
     "\n"
     "kernel void expose(global float *light, float gain) {\n"

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use cltrace_analyze::show::{self, Filter};
+use cltrace_analyze::source::Signatures;
 use cltrace_proto::api::status_name;
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::State;
@@ -122,6 +123,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let width = trace.call_count().to_string().len();
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     let (mut reader, mut call, mut state, mut line) = (trace.calls(), Call::default(), State::default(), String::new());
+    let mut signatures = Signatures::default();
     while reader.read_into(&mut call) && call.number <= *filter.calls.end() {
         if filter.passes(&trace, &state, &call) {
             line.clear();
@@ -147,6 +149,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 out.write_all(line.as_bytes())?;
             }
         }
+        signatures.complete(&state, &mut call);
         state.apply(&call);
     }
     out.flush()?;
