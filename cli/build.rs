@@ -44,6 +44,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(fs::write(carried, if prebuilt.is_empty() { Vec::new() } else { fs::read(prebuilt)? })?);
     }
 
+    if env::var("CARGO_CFG_TARGET_OS")? == "macos" {
+        // Nothing can be captured there.
+        return Ok(fs::write(carried, [])?);
+    }
+
     let mut manifest = MANIFEST.to_owned();
     for name in ["CAPTURE", "DRIVER", "PROTO"] {
         let folder = env::var(format!("DEP_CLTRACE_{name}_FOLDER"))?;
@@ -76,7 +81,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let library = match &system[..] {
         "windows" => "cltrace_layer.dll",
-        "macos" => "libcltrace_layer.dylib",
         _ => "libcltrace_layer.so",
     };
     fs::copy(target_folder.join(target).join("release").join(library), carried)?;

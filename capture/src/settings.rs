@@ -59,6 +59,28 @@ impl Settings {
     }
 }
 
+/// The layer's own file, where that has been given the name of the library that programs link to.
+fn installed_as_library() -> Option<PathBuf> {
+    let (path, _) = cltrace_driver::system::locate(installed_as_library as *const () as usize)?;
+    let name = path.file_name()?.to_string_lossy().to_lowercase();
+    name.trim_start_matches("lib").starts_with("opencl.").then_some(path)
+}
+
+/// [`FORWARD`], or else the system's library that the layer stands in for. An app on Android gets no variables.
+pub(crate) fn forward() -> Option<PathBuf> {
+    path(FORWARD).or_else(|| {
+        let own = installed_as_library()?.canonicalize().ok();
+        cltrace_driver::system::api_libraries()
+            .into_iter()
+            .find(|path| path.exists() && path.canonicalize().ok() != own)
+    })
+}
+
+/// [`SPOOL`], or else the system's usual place where the layer stands in for its library.
+pub(crate) fn spool() -> Option<PathBuf> {
+    path(SPOOL).or_else(|| installed_as_library().map(|_| crate::system::spool_folder()))
+}
+
 pub(crate) fn path(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

@@ -52,8 +52,11 @@ pub struct Arguments {
     /// Start nothing: print the variables for a service or an IDE, and record until Ctrl-C
     #[arg(long, conflicts_with = "program")]
     print_env: bool,
+    /// Start nothing: write the layer's library, to stand in for libOpenCL.so or OpenCL.dll
+    #[arg(long, value_name = "FILE", exclusive = true)]
+    write_layer: Option<PathBuf>,
     /// The program and its arguments
-    #[arg(required_unless_present = "print_env", trailing_var_arg = true)]
+    #[arg(required_unless_present_any = ["print_env", "write_layer"], trailing_var_arg = true)]
     program: Vec<OsString>,
 }
 
@@ -70,6 +73,11 @@ enum Keep {
 const MIN_SIZE_LIMIT: u64 = 256 << 10;
 
 pub fn run(arguments: Arguments) -> Result<u8> {
+    launcher::UNAVAILABLE.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;
+    if let Some(path) = &arguments.write_layer {
+        ensure!(!LAYER.is_empty(), "this cltrace was built without the layer");
+        return std::fs::write(path, LAYER).map(|()| 0).with_context(|| format!("cannot write {}", path.display()));
+    }
     let options = options(&arguments)?;
     let mut session = match Installed::new(LAYER).and_then(|layer| Session::start(&options, &layer)) {
         Ok(session) => session,

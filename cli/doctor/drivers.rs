@@ -122,6 +122,8 @@ fn origin(entry: &Entry) -> String {
     match &entry.source {
         Source::IcdFile(path) => shown(path),
         Source::Variable(variable) => (*variable).into(),
+        Source::Registry(key) => format!("the registry key {}", shown(key)),
+        Source::System => "the system".into(),
         Source::Unregistered => "nothing".into(),
     }
 }
@@ -129,6 +131,8 @@ fn origin(entry: &Entry) -> String {
 fn removal(entry: &Entry) -> String {
     match &entry.source {
         Source::Variable(variable) => format!("take it out of {variable}"),
+        Source::Registry(key) => format!("delete its value in {}", shown(key)),
+        Source::System => "repair the system's OpenCL".into(),
         _ => format!("remove {}", origin(entry)),
     }
 }
@@ -180,7 +184,7 @@ fn diagnose_load(entry: &Entry, message: &str) -> Finding {
             .hint(format!("install the {own} driver, or {removal}"));
     }
     let inspect = system::how_to_list_dependencies(&file.as_ref().map_or(library.clone(), shown));
-    match system::not_found(message) {
+    match system::not_found(message, &library) {
         Some(missing) if missing == library => {
             Finding::new("driver-library-missing", format!("{origin} names {library}, which is not there"))
                 .hint(format!("reinstall the driver or give the library's full path; if the driver is gone, {removal}"))

@@ -2,10 +2,10 @@
 //! another process, since a broken one may crash or hang.
 
 mod drivers;
-mod linux;
 mod loader;
 pub mod patient;
 mod round_trip;
+mod system;
 mod variables;
 
 use std::path::Path;
@@ -14,7 +14,6 @@ use std::time::Duration;
 use anyhow::Result;
 use cltrace_analyze::{Finding, Findings};
 use cltrace_proto::text;
-use linux as system;
 
 #[derive(Default)]
 pub struct Report {

@@ -26,6 +26,10 @@ pub enum Source {
     IcdFile(PathBuf),
     /// The variable that names it.
     Variable(&'static str),
+    /// The key of Windows' registry that names it.
+    Registry(String),
+    /// The library that programs link to, where there is no loader behind it. It exports the API itself.
+    System,
     /// Installed, but no loader will find it.
     Unregistered,
 }
@@ -89,7 +93,7 @@ pub fn from_filenames() -> Vec<Entry> {
 /// reads the variable; `default_folder` is the one built into the loader, if that is known.
 pub fn from_vendors(ocl_icd: bool, default_folder: Option<PathBuf>) -> Vec<Entry> {
     let default_folder = own_value("OPENCL_VENDOR_PATH").filter(|_| ocl_icd).map(PathBuf::from).or(default_folder);
-    match own_value(VENDORS).map(PathBuf::from) {
+    match own_value(VENDORS).filter(|_| system::LOADER_READS_VENDORS).map(PathBuf::from) {
         None => default_folder.map_or_else(system::registered, |folder| in_folder(&folder)),
         Some(path) if path.is_dir() || !ocl_icd => in_folder(&path),
         Some(path) if path.extension().is_some_and(|ending| ending == "icd") => {

@@ -15,6 +15,8 @@ pub const GAVE_UP: i32 = 97;
 pub struct Job {
     pub library: OsString,
     pub driver: String,
+    /// The library is no installable driver, but exports the API itself.
+    pub exports_api: bool,
     /// The only folder that the worker may write; `None` leaves it unconfined.
     pub confine_to: Option<OsString>,
     pub task: Task,

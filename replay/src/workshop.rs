@@ -80,8 +80,13 @@ impl Workshop {
         // The worker starts in another folder.
         let is_path = std::path::Path::new(&driver.library).components().count() > 1;
         let library = if is_path { std::path::absolute(&driver.library)?.into() } else { driver.library.clone() };
-        let job =
-            Job { library, driver: driver.name.clone(), confine_to: self.limits.sandbox.then(|| root.into()), task };
+        let job = Job {
+            library,
+            driver: driver.name.clone(),
+            exports_api: driver.source == registry::Source::System,
+            confine_to: self.limits.sandbox.then(|| root.into()),
+            task,
+        };
         serde_json::to_writer(io::BufWriter::new(File::create_new(folder.path().join(job::FILE_NAME))?), &job)?;
         let (presence, printed) =
             (Presence::announce(folder.path())?, [tempfile::tempfile_in(root)?, tempfile::tempfile_in(root)?]);

@@ -109,7 +109,8 @@ fn what_c_cannot_express_is_refused() {
 fn a_timeline_has_calls_by_thread_and_commands_by_queue() {
     let desk = tour("pocl", "", &["threads"]);
     let timeline = desk.cltrace("export app.cltrace --format perfetto -o -").exits(0).json();
-    let named = |name: &'static str| timeline["traceEvents"].as_array().unwrap().iter().filter(move |e| e["name"] == name);
+    let named =
+        |name: &'static str| timeline["traceEvents"].as_array().unwrap().iter().filter(move |e| e["name"] == name);
     assert_eq!(named("add").filter(|event| event["cat"] == "device" && event["dur"].as_f64() > Some(0.0)).count(), 2);
     assert_ne!(named("clSetUserEventStatus").next().unwrap()["tid"], named("clFinish").next().unwrap()["tid"]);
     assert!(named("thread_name").any(|event| event["args"]["name"] == "queue 1"));
@@ -154,7 +155,8 @@ fn edited_sources_go_back_into_a_replay() {
 fn bash_takes_the_completions_and_each_command_has_a_manual_page() {
     let desk = Desk::new();
     std::fs::write(desk.path("script"), desk.cltrace("completions bash").exits(0).stdout).unwrap();
-    let complete = "source ./script; COMP_WORDS=(cltrace exp); COMP_CWORD=1; _cltrace cltrace exp cltrace; echo ${COMPREPLY[*]}";
+    let complete =
+        "source ./script; COMP_WORDS=(cltrace exp); COMP_CWORD=1; _cltrace cltrace exp cltrace; echo ${COMPREPLY[*]}";
     Ran::of(desk.command("all", "bash").args(["-c", complete])).exits(0).prints("explain export");
     desk.cltrace("completions man").exits(0).prints(".TH cltrace 1");
     desk.cltrace("completions man -o man").exits(0);

@@ -25,6 +25,9 @@ pub fn for_program(options: &Options, layer: &Installed, session: &Path) -> Vari
     // ocl-icd hides all layers but the first from child processes, and that should be the user's.
     let layers = joined([registry::own_value(LAYERS), Some(library.into())]);
     for (name, value) in [(VENDORS, layer.folder.as_os_str()), (FILENAMES, library), (LAYERS, &layers)] {
+        if name == VENDORS && !cltrace_driver::system::LOADER_READS_VENDORS {
+            continue;
+        }
         set(&registry::saved_name(name), &registry::own_value(name).unwrap_or_default());
         set(name, value);
     }

@@ -17,7 +17,7 @@ pub use protocol::{Output, Written};
 
 use crate::settings::Settings;
 use crate::system;
-pub use crate::system::exit_like;
+pub use crate::system::{UNAVAILABLE, exit_like};
 use protocol::{Notice, Report, receive, send};
 
 /// The hidden commands through which cltrace's binary runs the two functions above.

@@ -92,7 +92,7 @@ impl Layer {
         if let Some(folder) = settings::path(settings::SESSION) {
             return Some(Spool::in_folder(&folder).map_err(|error| explain("shared memory", &folder, error)));
         }
-        let folder = settings::path(settings::SPOOL)?;
+        let folder = settings::spool()?;
         let name = |n| folder.join(format!("{}-{}-{n}.clspool", Self::command(), std::process::id()));
         let path = (1..).map(name).find(|path| !path.exists())?;
         Some(std::fs::File::create_new(path).and_then(Spool::in_file).map_err(|e| explain("a spool file", &folder, e)))

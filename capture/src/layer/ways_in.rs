@@ -53,7 +53,7 @@ pub unsafe fn exported<const N: usize>(api: Api, arguments: [u64; N]) -> u64 {
 fn forwarded() -> Option<&'static Adopted> {
     static FORWARDED: OnceLock<Option<&'static Adopted>> = OnceLock::new();
     let load = || {
-        let name = OsString::from(settings::path(settings::FORWARD)?);
+        let name = OsString::from(settings::forward()?);
         // SAFETY: the program would have loaded this library itself.
         let loaded = unsafe { Driver::load(&name) };
         let library = loaded.map_err(|error| warn(&format!("cannot load {}: {error}", name.display()))).ok()?;

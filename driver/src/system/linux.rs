@@ -1,17 +1,35 @@
-//! Drivers and memory on Linux.
+//! Drivers and memory on Linux and Android.
 
-use std::ffi::CStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::registry::{self, Entry};
+use super::page_size;
+use crate::registry::{self, Entry, Source};
 
 pub const VENDORS_FOLDER: &str = "/etc/OpenCL/vendors";
 
+/// Whether a loader takes its drivers from the folder that `OCL_ICD_VENDORS` names, and from nowhere else.
+pub const LOADER_READS_VENDORS: bool = true;
+
+/// Where the library that programs link to may be. On Android it is the vendor's driver itself.
+pub fn api_libraries() -> Vec<PathBuf> {
+    let lib = if usize::BITS == 64 { "lib64" } else { "lib" };
+    if cfg!(target_os = "android") {
+        let names = ["libOpenCL.so", "egl/libGLES_mali.so", "libPVROCL.so", "libOpenCL-pixel.so"];
+        let in_folder = |root: &str| names.map(|name| Path::new(root).join(lib).join(name));
+        return ["/vendor", "/system/vendor", "/system"].into_iter().flat_map(in_folder).collect();
+    }
+    let folders = [format!("lib/{}-linux-gnu", std::env::consts::ARCH), lib.into(), "lib".into()];
+    folders.iter().map(|folder| format!("/usr/{folder}/libOpenCL.so.1").into()).collect()
+}
+
 /// The drivers that are registered for the whole system.
 pub fn registered() -> Vec<Entry> {
-    registry::in_folder(Path::new(VENDORS_FOLDER))
+    let own = api_libraries().into_iter().filter(|_| cfg!(target_os = "android")).find(|path| path.exists());
+    own.map_or_else(
+        || registry::in_folder(Path::new(VENDORS_FOLDER)),
+        |path| vec![Entry::of_library(path.into(), Source::System)],
+    )
 }
 
 /// Drivers in the places where their packages put them, registered or not.
@@ -33,19 +51,16 @@ pub fn installed() -> Vec<PathBuf> {
     folders.flat_map(|folder| LIBRARIES.map(|name| folder.join(name))).filter(|path| path.exists()).collect()
 }
 
-fn page_size() -> usize {
-    // SAFETY: a query with no side effect.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
 /// Whether the range can be read without a fault. It is asked of the kernel, never tried.
 pub fn is_readable(address: usize, length: usize) -> bool {
+    // Android's headers lack the name.
+    const MADV_POPULATE_READ: i32 = 22;
     let start = address / page_size() * page_size();
     let Some(length) = address.checked_add(length).map(|end| end - start) else { return false };
     // SAFETY: both calls only look at the range. Older kernels, and device memory, answer the first
     // with EINVAL; so does a page that may not be read, which only the map of the process tells apart.
     unsafe {
-        libc::madvise(start as *mut _, length, libc::MADV_POPULATE_READ) == 0
+        libc::madvise(start as *mut _, length, MADV_POPULATE_READ) == 0
             || (io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
                 && protections(start, start + length).is_some_and(|all| all.iter().all(|p| p & libc::PROT_READ != 0)))
     }
@@ -87,20 +102,6 @@ pub unsafe fn overwrite(words: &[(*mut usize, usize)]) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// The library that holds an address, and the exported symbol that starts there, if one does.
-pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
-    // SAFETY: dladdr takes any address, and fills the record with strings that live as long as the library.
-    unsafe {
-        let mut info = std::mem::zeroed::<libc::Dl_info>();
-        if libc::dladdr(address as *const _, &mut info) == 0 || info.dli_fname.is_null() {
-            return None;
-        }
-        let starts_there = !info.dli_sname.is_null() && info.dli_saddr as usize == address;
-        let symbol = starts_there.then(|| CStr::from_ptr(info.dli_sname).to_string_lossy().into());
-        Some((std::ffi::OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into(), symbol))
-    }
 }
 
 /// The vendors folder that was built into this process's loader, where that is not the usual one:

@@ -172,7 +172,7 @@ impl Drain {
 
     fn open(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(path)?;
-        std::fs::remove_file(path)?;
+        crate::system::unname(path)?;
         let map = MmapRaw::map_raw(&file)?;
         if map.len() != CONTROL_BYTES + RING_BYTES {
             return Err(io::Error::other("a spool has the wrong size"));

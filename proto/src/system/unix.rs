@@ -12,8 +12,21 @@ pub fn reserve(file: &File, length: u64) -> io::Result<()> {
 
 /// Keeps the file's lock until this process ends or replaces itself. The mapping alone holds it, so
 /// the descriptor can go; a forked child must not inherit the mapping.
+#[cfg(target_os = "linux")]
 pub fn hold_lock_with(_file: File, map: &MmapRaw) -> io::Result<()> {
     map.advise(memmap2::Advice::DontFork)
+}
+
+/// Elsewhere the descriptor has to stay open.
+#[cfg(not(target_os = "linux"))]
+pub fn hold_lock_with(file: File, _: &MmapRaw) -> io::Result<()> {
+    std::mem::forget(file);
+    Ok(())
+}
+
+/// Takes a mapped file's name away.
+pub fn unname(path: &std::path::Path) -> io::Result<()> {
+    std::fs::remove_file(path)
 }
 
 /// Fills `bytes` from `offset`, whatever other threads and processes do with the same open file.

@@ -98,11 +98,17 @@ fn stages(job: &Job) -> Result<Vec<Stage>, LoadError> {
     // SAFETY: running the driver is what this process is for.
     let driver = unsafe { Driver::load(&job.library) }?;
     let mut stages = Vec::new();
-    for platform in driver.platforms()? {
-        let functions: &'static Functions = Box::leak(Box::default());
+    let exports: &'static Functions = Box::leak(Box::default());
+    driver.fill_from_exports(exports);
+    let platforms =
+        if job.exports_api { exports.platforms().map_err(LoadError::NoPlatform) } else { driver.platforms() };
+    for platform in platforms? {
+        let functions = if job.exports_api { exports } else { Box::leak(Box::default()) };
         // SAFETY: the driver has just returned the platform, and it lives as long as the process.
         let object = unsafe {
-            Table::fill(Some(driver), platform, functions);
+            if !job.exports_api {
+                Table::fill(Some(driver), platform, functions);
+            }
             functions.object(Kind::Platform, platform)
         };
         let devices = object.devices().unwrap_or_default().into_iter();

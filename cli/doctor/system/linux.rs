@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub use cltrace_driver::system::VENDORS_FOLDER;
+use super::{VENDORS_FOLDER, is_path};
 
 pub const LOADER: &str = "libOpenCL.so.1";
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
@@ -26,11 +26,6 @@ pub fn find_library(name: &OsStr) -> Option<PathBuf> {
     std::env::split_paths(&search).chain(usual).map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
-/// Whether the linker takes the name as it is, and does not search for it.
-pub fn is_path(name: &OsStr) -> bool {
-    name.as_encoded_bytes().contains(&b'/')
-}
-
 /// What a library is built for, such as "64-bit x86". The linker says "no such file" of one that is
 /// built for another processor, so its message does not tell.
 pub fn architecture(library: &Path) -> Option<String> {
@@ -48,7 +43,7 @@ pub fn architecture(library: &Path) -> Option<String> {
 }
 
 /// The library that the linker could not find, according to its message.
-pub fn not_found(message: &str) -> Option<&str> {
+pub fn not_found<'a>(message: &'a str, _library: &'a str) -> Option<&'a str> {
     let (before, _) = message.split_once(": cannot open shared object file: No such file")?;
     before.rsplit(": ").next()
 }

@@ -1,4 +1,12 @@
-//! Processes and signals on Linux.
+//! Processes and signals on Linux, Android and macOS.
+
+/// Where spool files go by default. An Android app may write only to its own folders.
+pub fn spool_folder() -> std::path::PathBuf {
+    let words = std::fs::read("/proc/self/cmdline").ok().filter(|_| cfg!(target_os = "android")).unwrap_or_default();
+    let package = String::from_utf8_lossy(words.split(|byte| b"\0:".contains(byte)).next().unwrap_or_default());
+    let own = std::path::PathBuf::from(format!("/data/data/{package}/cache"));
+    if own.is_dir() { own } else { std::env::temp_dir() }
+}
 
 pub fn on_fork_and_exit(in_child: extern "C" fn(), at_exit: extern "C" fn()) {
     // SAFETY: both functions stay loaded, since the layer's library is never unloaded.
@@ -22,6 +30,15 @@ mod launching {
 
     pub const PRELOAD: &str = "LD_PRELOAD";
 
+    /// Why programs cannot be captured on this system, if they cannot.
+    pub const UNAVAILABLE: Option<&str> = match cfg!(target_os = "macos") {
+        true => Some("capture is not available on macOS; traces from other systems can be read and replayed here"),
+        false => None,
+    };
+
+    /// The `si_code` of a signal that the kernel sent, which only Linux has a name for.
+    const SI_KERNEL: i32 = 0x80;
+
     const RELAYED: [i32; 7] =
         [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
 
@@ -34,7 +51,7 @@ mod launching {
         let free = unsafe {
             let mut about = mem::zeroed::<libc::statvfs>();
             if libc::statvfs(c"/dev/shm".as_ptr(), &mut about) == 0 {
-                about.f_bavail.saturating_mul(about.f_frsize)
+                about.f_bavail as u128 * about.f_frsize as u128
             } else {
                 0
             }
@@ -77,7 +94,7 @@ mod launching {
         // SAFETY: the kernel passes the record, and kill may be called in a handler.
         unsafe {
             // The terminal sends its signals to the program as well.
-            if child > 0 && (*info).si_code != libc::SI_KERNEL && (*info).si_pid() != child {
+            if child > 0 && (*info).si_code != SI_KERNEL && (*info).si_pid() != child {
                 libc::kill(child, signal);
             }
         }
@@ -124,6 +141,7 @@ mod launching {
         if let Some(signal) = status.signal() {
             // SAFETY: these calls only arrange this process's own end, with no core file over the program's.
             unsafe {
+                #[cfg(not(target_os = "macos"))]
                 libc::prctl(libc::PR_SET_DUMPABLE, 0);
                 libc::signal(signal, libc::SIG_DFL);
                 libc::raise(signal);

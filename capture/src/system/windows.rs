@@ -1,0 +1,90 @@
+//! Processes and Ctrl-C on Windows.
+
+/// Where spool files go by default.
+pub fn spool_folder() -> std::path::PathBuf {
+    std::env::temp_dir()
+}
+
+/// There is no fork. The library is kept loaded, since drivers' tables point into it.
+pub fn on_fork_and_exit(_in_child: extern "C" fn(), at_exit: extern "C" fn()) {
+    unsafe extern "C" {
+        safe fn atexit(function: extern "C" fn()) -> i32;
+    }
+    cltrace_driver::system::pin(at_exit as usize);
+    atexit(at_exit);
+}
+
+#[cfg(feature = "launcher")]
+pub use launching::*;
+
+#[cfg(feature = "launcher")]
+mod launching {
+    use std::io;
+    use std::os::windows::process::CommandExt;
+    use std::path::{Path, PathBuf};
+    use std::process::{Child, Command, ExitStatus};
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    pub use cltrace_driver::system::signal_of;
+    use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
+    use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, DETACHED_PROCESS};
+
+    /// Windows preloads nothing, so this is never set.
+    pub const PRELOAD: &str = "LD_PRELOAD";
+    pub const UNAVAILABLE: Option<&str> = None;
+
+    static RECEIVED: AtomicBool = AtomicBool::new(false);
+
+    pub fn shared_memory_folders() -> Vec<PathBuf> {
+        vec![std::env::temp_dir()]
+    }
+
+    /// A user's cache and temporary folders are private already, and what is made in them inherits that.
+    pub fn private_folder(path: &Path) -> io::Result<()> {
+        std::fs::create_dir_all(path)
+    }
+
+    pub fn user_tag() -> String {
+        "user".into()
+    }
+
+    /// Without the console, neither Ctrl-C nor the closing of its window reaches the process.
+    pub fn detach(command: &mut Command) {
+        command.creation_flags(CREATE_NEW_PROCESS_GROUP | DETACHED_PROCESS);
+    }
+
+    pub fn harden_collector() {}
+
+    /// From now on Ctrl-C is only noted. The console sends it to the program as well.
+    pub fn catch_signals() {
+        unsafe extern "system" fn note(_event: u32) -> i32 {
+            RECEIVED.store(true, Ordering::SeqCst);
+            1
+        }
+        // SAFETY: the handler only sets a flag.
+        unsafe { SetConsoleCtrlHandler(Some(note), 1) };
+    }
+
+    pub fn was_signalled() -> bool {
+        RECEIVED.load(Ordering::SeqCst)
+    }
+
+    pub fn wait_relaying_signals(child: &mut Child) -> io::Result<ExitStatus> {
+        child.wait()
+    }
+
+    pub fn exit_like(status: ExitStatus) -> ! {
+        std::process::exit(status.code().unwrap_or(1))
+    }
+
+    /// Runs the command and ends as it did. Returns only where it does not start.
+    pub fn become_program(command: &mut Command) -> io::Error {
+        command.status().map_or_else(|error| error, |status| exit_like(status))
+    }
+
+    /// Other processes' variables cannot be listed, so one that begins to use OpenCL only after the
+    /// program has ended is not recorded.
+    pub fn any_process_has(_text: &[u8]) -> bool {
+        false
+    }
+}

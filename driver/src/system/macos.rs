@@ -1,0 +1,46 @@
+//! macOS has one framework, and neither a loader nor installable drivers.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::page_size;
+use crate::registry::{Entry, Source};
+
+/// Its file is only in the dynamic linker's cache, so it loads although the path does not exist.
+pub const FRAMEWORK: &str = "/System/Library/Frameworks/OpenCL.framework/OpenCL";
+/// Only a loader that the user has installed reads it.
+pub const VENDORS_FOLDER: &str = "/etc/OpenCL/vendors";
+pub const LOADER_READS_VENDORS: bool = true;
+
+pub fn api_libraries() -> Vec<PathBuf> {
+    vec![FRAMEWORK.into()]
+}
+
+pub fn registered() -> Vec<Entry> {
+    vec![Entry { name: "apple".into(), library: FRAMEWORK.into(), source: Source::System }]
+}
+
+pub fn installed() -> Vec<PathBuf> {
+    Vec::new()
+}
+
+pub fn loader_vendors_folder() -> Option<PathBuf> {
+    None
+}
+
+/// Whether the range is mapped, which is all that a replay asks.
+pub fn is_readable(address: usize, length: usize) -> bool {
+    let start = address / page_size() * page_size();
+    // SAFETY: this only looks at the range, and fails where a part of it is not mapped.
+    address
+        .checked_add(length)
+        .is_some_and(|end| unsafe { libc::msync(start as *mut _, end - start, libc::MS_ASYNC) } == 0)
+}
+
+/// Only capture changes a driver's tables.
+///
+/// # Safety
+/// It does nothing.
+pub unsafe fn overwrite(_: &[(*mut usize, usize)]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

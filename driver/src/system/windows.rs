@@ -1,0 +1,139 @@
+//! Drivers and memory on Windows.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::windows::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use windows_registry::LOCAL_MACHINE;
+use windows_sys::Win32::System::LibraryLoader::*;
+use windows_sys::Win32::System::Memory::*;
+
+use crate::registry::{Entry, Source};
+
+const VENDORS_KEY: &str = r"SOFTWARE\Khronos\OpenCL\Vendors";
+pub const VENDORS_FOLDER: &str = r"HKLM\SOFTWARE\Khronos\OpenCL\Vendors";
+/// The loader always goes by the registry.
+pub const LOADER_READS_VENDORS: bool = false;
+
+/// Display adapters and software components: a GPU's driver registers under its device.
+const DEVICE_CLASSES: [&str; 2] = ["{4d36e968-e325-11ce-bfc1-08002be10318}", "{5c4c3332-344d-483c-8739-259e934c9cc8}"];
+
+pub fn api_libraries() -> Vec<PathBuf> {
+    let root = std::env::var_os("SystemRoot").unwrap_or(r"C:\Windows".into());
+    vec![Path::new(&root).join(r"System32\OpenCL.dll")]
+}
+
+/// The libraries of the vendors key, each with whether it is enabled.
+fn vendors() -> Vec<(String, bool)> {
+    let Ok(key) = LOCAL_MACHINE.open(VENDORS_KEY) else { return Vec::new() };
+    let values = key.values().into_iter().flatten();
+    values.map(|(library, value)| (library, u32::try_from(value).is_ok_and(|value| value == 0))).collect()
+}
+
+fn of_devices(class: &str) -> Vec<Entry> {
+    let path = format!(r"SYSTEM\CurrentControlSet\Control\Class\{class}");
+    let Ok(devices) = LOCAL_MACHINE.open(&path) else { return Vec::new() };
+    let name = if usize::BITS == 64 { "OpenCLDriverName" } else { "OpenCLDriverNameWow" };
+    let entry = |number: String| {
+        let key = devices.open(&number).ok()?;
+        let library = key.get_string(name).ok().or_else(|| key.get_multi_string(name).ok()?.into_iter().next())?;
+        Some(Entry::of_library(library.into(), Source::Registry(format!(r"HKLM\{path}\{number}"))))
+    };
+    devices.keys().into_iter().flatten().filter_map(entry).collect()
+}
+
+/// The drivers that the registry names. Where it names none, `OpenCL.dll` may still have some in
+/// another way, as Wine's and Microsoft's compatibility pack do.
+pub fn registered() -> Vec<Entry> {
+    let enabled = vendors().into_iter().filter(|(_, is_enabled)| *is_enabled);
+    let listed = enabled.map(|(library, _)| Entry::of_library(library.into(), Source::Registry(VENDORS_FOLDER.into())));
+    let mut entries: Vec<_> = DEVICE_CLASSES.into_iter().flat_map(of_devices).chain(listed).collect();
+    let own = api_libraries().into_iter().filter(|path| entries.is_empty() && path.exists()).collect::<Vec<_>>();
+    entries.extend(own.into_iter().map(|path| Entry::of_library(path.into(), Source::System)));
+    entries
+}
+
+/// Drivers that are disabled in the registry, and Intel's in a Python environment.
+pub fn installed() -> Vec<PathBuf> {
+    let disabled = vendors().into_iter().filter(|(_, is_enabled)| !is_enabled).map(|(library, _)| library.into());
+    let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+    let packaged = prefixes.map(|prefix| Path::new(&prefix).join(r"Library\bin\intelocl64.dll"));
+    disabled.chain(packaged).filter(|path: &PathBuf| path.exists()).collect()
+}
+
+pub fn loader_vendors_folder() -> Option<PathBuf> {
+    None
+}
+
+/// Whether the range can be read without a fault. It is asked of the kernel, never tried.
+pub fn is_readable(mut address: usize, length: usize) -> bool {
+    let Some(end) = address.checked_add(length) else { return false };
+    while address < end {
+        let mut region = MEMORY_BASIC_INFORMATION::default();
+        // SAFETY: this takes any address, and fills the record.
+        let is_known = unsafe { VirtualQuery(address as *const _, &mut region, size_of_val(&region)) } != 0;
+        if !is_known || region.State != MEM_COMMIT || region.Protect & (PAGE_NOACCESS | PAGE_GUARD | PAGE_EXECUTE) != 0
+        {
+            return false;
+        }
+        address = region.BaseAddress as usize + region.RegionSize;
+    }
+    true
+}
+
+/// Stores each value at its address, in memory that may be read-only, and leaves it protected as it was.
+///
+/// # Safety
+/// The addresses are aligned words that may be given those values.
+pub unsafe fn overwrite(words: &[(*mut usize, usize)]) -> io::Result<()> {
+    for &(place, value) in words {
+        let mut before = 0;
+        // SAFETY: the page is mapped, and gets its protection back. The store is one aligned word.
+        unsafe {
+            if VirtualProtect(place.cast(), size_of::<usize>(), PAGE_READWRITE, &mut before) == 0 {
+                return Err(io::Error::last_os_error());
+            }
+            place.write_volatile(value);
+            VirtualProtect(place.cast(), size_of::<usize>(), before, &mut before);
+        }
+    }
+    Ok(())
+}
+
+/// The library that holds an address. Windows does not tell the symbol.
+pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
+    let (mut module, mut path) = (std::ptr::null_mut(), vec![0; 32768]);
+    let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+    // SAFETY: with this flag the name is only taken as an address, and the path has the room that is named.
+    let length = unsafe {
+        let is_found = address != 0 && GetModuleHandleExW(flags, address as *const _, &mut module) != 0;
+        is_found.then(|| GetModuleFileNameW(module, path.as_mut_ptr(), path.len() as u32))?
+    };
+    Some((OsString::from_wide(&path[..length as usize]).into(), None))
+}
+
+/// Keeps the library that holds an address loaded until the process ends.
+pub fn pin(address: usize) {
+    let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+    // SAFETY: as in `locate`.
+    unsafe { GetModuleHandleExW(flags, address as *const _, &mut std::ptr::null_mut()) };
+}
+
+/// A trace names a crash by its signal, so an exception that ended a process gets the nearest one.
+pub fn signal_of(status: ExitStatus) -> Option<i32> {
+    const SIGINT: i32 = 2;
+    const SIGILL: i32 = 4;
+    const SIGABRT: i32 = 6;
+    const SIGFPE: i32 = 8;
+    const SIGSEGV: i32 = 11;
+    match status.code()? as u32 {
+        0xC000_013A => Some(SIGINT),
+        0xC000_001D | 0xC000_0096 => Some(SIGILL),
+        0xC000_008D..=0xC000_0095 => Some(SIGFPE),
+        0xC000_0005 | 0xC000_0006 | 0xC000_00FD => Some(SIGSEGV),
+        0xC000_0374 | 0xC000_0409 | 0xE06D_7363 | 0x8000_0003 => Some(SIGABRT),
+        _ => None,
+    }
+}

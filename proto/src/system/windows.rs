@@ -1,0 +1,35 @@
+//! Windows.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use memmap2::MmapRaw;
+
+/// Gives the file its length. NTFS allocates the space at once.
+pub fn reserve(file: &File, length: u64) -> io::Result<()> {
+    file.set_len(length)
+}
+
+/// Keeps the file's lock until this process ends.
+pub fn hold_lock_with(file: File, _: &MmapRaw) -> io::Result<()> {
+    std::mem::forget(file);
+    Ok(())
+}
+
+/// Takes a mapped file's name away. It cannot be deleted while it is mapped, so it goes with its folder.
+pub fn unname(path: &Path) -> io::Result<()> {
+    std::fs::rename(path, path.with_extension("taken"))
+}
+
+/// Fills `bytes` from `offset`, whatever other threads and processes do with the same open file.
+#[cfg(feature = "file")]
+pub fn read_at(file: &File, mut bytes: &mut [u8], mut offset: u64) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match std::os::windows::fs::FileExt::seek_read(file, bytes, offset)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            length => (bytes, offset) = (&mut bytes[length..], offset + length as u64),
+        }
+    }
+    Ok(())
+}
