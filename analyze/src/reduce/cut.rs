@@ -93,7 +93,7 @@ pub(super) fn cut(
 }
 
 /// Makes a call that creates a buffer or image take packed contents from the host.
-fn start_from_host(call: &mut Call) {
+pub(super) fn start_from_host(call: &mut Call) {
     call.data.clear();
     if call.int("flags") & CL_MEM_USE_HOST_PTR == 0 {
         call.set("flags", Value::of_number(call.int("flags") | CL_MEM_COPY_HOST_PTR));

@@ -75,6 +75,11 @@ impl Editor {
         &self.state
     }
 
+    /// How many calls it has so far.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
     /// Whether a kept transfer has yet to be seen finishing.
     pub fn is_waiting(&self) -> bool {
         !self.watched.is_empty()
@@ -222,7 +227,7 @@ pub fn finish(queue: Id) -> Call {
     Call::new(Api::clFinish, [("queue", Value::of_object(queue))])
 }
 
-fn copy(writer: &mut Writer, contents: &mut Contents, payload: &Payload) -> Result<Payload> {
+pub(crate) fn copy(writer: &mut Writer, contents: &mut Contents, payload: &Payload) -> Result<Payload> {
     if !payload.is_kept() {
         let runs = if payload.hashes.is_empty() { Vec::new() } else { vec![0, payload.hashes.len() as u64] };
         return Ok(Payload { runs, ..payload.clone() });
@@ -251,6 +256,34 @@ pub fn rewrite(source: &Trace, mut change: impl FnMut(&Call) -> Option<Call>) ->
             Some(changed) => drop(editor.keep(changed)?),
             None => editor.skip(&call)?,
         }
+    }
+    editor.finish()
+}
+
+/// A trace whose inputs `change` has edited, where `pick` names them by call and index.
+/// `change` gets each chunk with its offset.
+pub fn refill(
+    source: &Trace,
+    mut pick: impl FnMut(&Call, usize) -> bool,
+    mut change: impl FnMut(u64, &mut [u8]),
+) -> Result<Trace> {
+    let (mut editor, mut contents) = (Editor::new(source)?, source.contents());
+    for mut call in source.calls() {
+        let mut own = Vec::new();
+        for (index, data) in std::mem::take(&mut call.data).into_iter().enumerate() {
+            if data.is_result() || !data.payload().is_kept() || !pick(&call, index) {
+                call.data.push(data);
+                continue;
+            }
+            let mut numbers = data.payload().chunks();
+            let payload = editor.make(data.payload().size, |offset, chunk| {
+                contents.read_chunk(numbers.next().unwrap_or(0), chunk)?;
+                change(offset, chunk);
+                Ok(())
+            })?;
+            own.push(Data { payload: Some(payload), ..data.clone() });
+        }
+        editor.keep_with(call, own)?;
     }
     editor.finish()
 }

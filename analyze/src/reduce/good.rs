@@ -1,12 +1,12 @@
 //! Where the right results come from: the recording, another trace, or a device here.
 
-use cltrace_proto::Call;
+use cltrace_proto::{Call, Device};
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Contents, Settings};
 
 use super::results::{ran_to_end, with_results};
-use crate::{Error, Result, Runner};
+use crate::{Error, Result, Runner, diff};
 
 /// What `--good` names.
 #[derive(Clone)]
@@ -54,8 +54,12 @@ pub fn resolve(runner: &dyn Runner, trace: &Trace, failing: Option<usize>, good:
         }
         None => {
             let recorded = trace.device().and_then(|device| runner.find(device));
-            let is_failing =
-                |device: usize| trace.device().is_some_and(|own| own.is_same_as(&runner.devices()[device]));
+            // A recording from another version of the driver is the good run of a regression.
+            let version = |device: &Device| device.text("CL_DRIVER_VERSION");
+            let is_failing = |device: usize| {
+                let failing = &runner.devices()[device];
+                trace.device().is_some_and(|own| own.is_same_as(failing) && version(own) == version(failing))
+            };
             if failing.map_or_else(|| has_crashed(trace), is_failing) {
                 from_another_device(runner, trace, failing.or(recorded))
             } else {
@@ -78,11 +82,16 @@ fn run(runner: &dyn Runner, trace: &Trace, device: usize, strict: bool) -> Resul
     runner.run(trace, device, &Settings { strict, contents: contents.into(), ..Settings::default() })
 }
 
-/// The devices but one, the quick ones first: Oclgrind interprets its kernels.
+/// The devices but one, the quick ones first.
 pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
     let mut devices: Vec<_> = (0..runner.devices().len()).filter(|&device| Some(device) != failing).collect();
-    devices.sort_by_key(|&device| runner.devices()[device].name().contains("Oclgrind"));
+    devices.sort_by_key(|&device| is_slow(&runner.devices()[device]));
     devices
+}
+
+/// Oclgrind interprets its kernels.
+pub(super) fn is_slow(device: &Device) -> bool {
+    device.name().contains("Oclgrind")
 }
 
 /// Whether a call failed that does some work. Programs make queries that they expect to fail.
@@ -118,8 +127,6 @@ pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: O
     Ok(Reference { trace: with_results(trace, &replay)?, device: Some(device), is_good: true, remark })
 }
 
-fn has_other_results(_: &Trace, replay: &Trace) -> Result<bool> {
-    Ok(replay
-        .calls()
-        .any(|call| call.data.iter().any(|data| data.is_result() && data.payload().chunks().any(|n| n != 0))))
+fn has_other_results(trace: &Trace, replay: &Trace) -> Result<bool> {
+    Ok(!diff::diff(trace, replay, &diff::Options::default())?.findings.findings.is_empty())
 }

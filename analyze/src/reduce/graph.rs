@@ -10,6 +10,7 @@ use cltrace_proto::state::{Access, State};
 use cltrace_proto::{Api, Call, Id, Kind};
 use rustc_hash::FxHashMap;
 
+use crate::source::Signatures;
 use crate::{Error, Result};
 
 /// With more writers than this of one memory object, the next one is taken to need them all.
@@ -51,8 +52,9 @@ impl Selection {
 
 /// Calls `each` with every call up to `last` and the state before it, with kernels' parameters known.
 pub fn walk(trace: &Trace, last: u64, mut each: impl FnMut(&State, &Call) -> Result<()>) -> Result<State> {
-    let mut state = State::default();
-    for call in trace.calls().take_while(|call| call.number <= last) {
+    let (mut state, mut signatures) = (State::default(), Signatures::default());
+    for mut call in trace.calls().take_while(|call| call.number <= last) {
+        signatures.complete(&state, &mut call);
         each(&state, &call)?;
         state.apply(&call);
     }
@@ -62,13 +64,24 @@ pub fn walk(trace: &Trace, last: u64, mut each: impl FnMut(&State, &Call) -> Res
 impl Graph {
     /// The graph of the calls up to `last`. A `cut` of 0 is none.
     pub fn of(trace: &Trace, cut: u64, last: u64) -> Result<Self> {
+        Self::build(trace, cut, last, true)
+    }
+
+    /// The graph in which a call needs only its objects and arguments, and no contents.
+    pub fn of_objects(trace: &Trace) -> Result<Self> {
+        Self::build(trace, 0, u64::MAX, false)
+    }
+
+    fn build(trace: &Trace, cut: u64, last: u64, with_work: bool) -> Result<Self> {
         let (mut graph, mut needs) = (Self { cut, ..Self::default() }, Vec::new());
         walk(trace, last, |state, call| {
             if call.number == cut {
                 (graph.at_cut, graph.written_at_cut) = (state.clone(), graph.written.clone());
             }
             graph.follow_objects(state, call, &mut needs);
-            graph.follow_memory(state, call, &mut needs);
+            if with_work {
+                graph.follow_work(state, call, &mut needs);
+            }
             needs.sort_unstable();
             needs.dedup();
             graph.edges.extend(needs.drain(..).filter(|need| (1..call.number).contains(need)).map(|need| need as u32));
@@ -90,11 +103,6 @@ impl Graph {
         let takes_arguments = api.is_launch() || matches!(api, Api::clCloneKernel | Api::clCommandNDRangeKernelKHR);
         if let Some(kernel) = state.kernel(call.id("kernel")).filter(|_| takes_arguments) {
             needs.extend(kernel.set_arguments().map(|(_, argument)| argument.set_by));
-        }
-        match api {
-            Api::clFinish | Api::clWaitForEvents | Api::clFlush => needs.push(self.last_launch),
-            _ if api.is_launch() => self.last_launch = call.number,
-            _ => {}
         }
         let listed = call.parameters().filter(|(parameter, _)| matches!(parameter.role, Role::OutHandles(_)));
         for id in listed.flat_map(|(_, value)| value.objects()) {
@@ -120,7 +128,12 @@ impl Graph {
         }
     }
 
-    fn follow_memory(&mut self, state: &State, call: &Call, needs: &mut Vec<u64>) {
+    fn follow_work(&mut self, state: &State, call: &Call, needs: &mut Vec<u64>) {
+        match call.api() {
+            Api::clFinish | Api::clWaitForEvents | Api::clFlush => needs.push(self.last_launch),
+            api if api.is_launch() => self.last_launch = call.number,
+            _ => {}
+        }
         let mut accesses = state.accesses(call);
         // The host's end of a transfer may lie in memory that the device shares.
         let shared = call.get("host").pointer().and_then(|pointer| Some((pointer.object, state.mem(pointer.object)?)));
@@ -170,6 +183,13 @@ impl Graph {
             }
         }
         Selection(kept)
+    }
+
+    /// The calls that some other call needs.
+    pub fn needed(&self) -> Selection {
+        let mut needed = vec![false; self.ends.len() + 1];
+        self.edges.iter().for_each(|&need| needed[need as usize] = true);
+        Selection(needed)
     }
 
     /// The memory that was written before the cut, and that the calls use after it.

@@ -8,7 +8,7 @@ use cltrace_proto::schema::{self, Header, Payload};
 use cltrace_proto::{Call, Data, Device, Id, Value};
 use rustc_hash::FxHashMap;
 
-use super::edit::Editor;
+use super::edit::{self, Editor};
 use crate::{Error, Result};
 
 /// Far above the index of any recorded object.
@@ -106,4 +106,11 @@ pub fn succeed(call: &mut Call) {
     if call.api().is_command() && call.id("event").is_null() {
         call.set("event", Value::NULL);
     }
+}
+
+/// The trace with nothing to compare its reads with, for when no device can tell what they should give.
+pub fn without_results(trace: &Trace) -> Result<Trace> {
+    edit::rewrite(trace, |call| {
+        Some(Call { data: call.data.iter().filter(|data| !data.is_result()).cloned().collect(), ..call.clone() })
+    })
 }

@@ -8,7 +8,7 @@ use cltrace_proto::state::State;
 use cltrace_proto::{Api, Call, Data, Id, Kind, Pointer, Value};
 
 use super::edit::{self, Editor};
-use super::graph::Selection;
+use super::graph::{Graph, Selection};
 use crate::Result;
 
 const HOST_ACCESS_FLAGS: u64 = CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY;
@@ -19,6 +19,15 @@ pub struct Slice {
     busy: Option<Id>,
     /// The events that kept calls ask about.
     events: Vec<Id>,
+}
+
+/// Call `number` and all that it needs. Its results stay right.
+pub fn around(trace: &Trace, number: u64) -> Result<Trace> {
+    let asking = trace.calls_from(number).next().filter(|call| !call.api().is_command());
+    let events = asking.iter().flat_map(Call::uses).filter(|id| id.is(Kind::Event)).collect();
+    let (selection, mut slice) = (Graph::of(trace, 0, number)?.closure([number]), Slice::new(trace, events)?);
+    slice.take(trace, &selection, |slice, call| slice.keep(call, Vec::new()))?;
+    slice.finish()
 }
 
 impl Slice {

@@ -1,0 +1,217 @@
+//! Finds the failure, and a device here that does not have it.
+
+use std::time::{Duration, Instant};
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{Contents, Settings};
+use cltrace_proto::{Api, Call};
+
+use super::failure::{Failure, Symptom, Target};
+use super::good::{self, Reference};
+use super::judge::{Failing, Goal, Judge, passes};
+use super::results::succeed;
+use super::{Options, Test, cut, edit, slice};
+use crate::{Error, Result, Runner, check, diff, verdict};
+
+/// A trace that does not fail is run again, this often or for this long.
+const MAX_TRIES: u32 = 10;
+const PATIENCE: Duration = Duration::from_secs(8);
+
+/// A trace with more calls than this takes Oclgrind too long to run for nothing.
+const LONG_FOR_OCLGRIND: u64 = 2000;
+
+pub struct Beginning<'a> {
+    pub judge: Judge<'a>,
+    pub failing: Failing,
+    /// How long the run took that showed the failure.
+    pub run_time: Duration,
+}
+
+/// Under a test command the recorded device, or the one named, gives candidates their results.
+pub fn with_test<'a>(
+    runner: &'a dyn Runner,
+    trace: &Trace,
+    device: usize,
+    options: &Options,
+    test: Test<'a>,
+) -> Result<Beginning<'a>> {
+    let reference = good::resolve(runner, trace, None, Some(&options.good.clone().unwrap_or(good::Good::Trace(trace.clone()))))?;
+    let start = Instant::now();
+    if !test(&reference.trace)? {
+        return Err(Error::Cannot("the test command fails on the whole trace; it must exit 0 for a trace to keep".into()));
+    }
+    let (run_time, goal) = (start.elapsed(), Goal::Test(test));
+    let witness = reference.device.unwrap_or(device);
+    let replay = runner.run(&reference.trace, witness, &Settings { contents: Contents::Differences.into(), ..Settings::default() })?;
+    let witness = passes(&reference.trace, &replay).then_some(witness);
+    let judge = Judge { runner, device, witness, strict: false, timeout_ms: patience(start.elapsed()), goal, is_flaky: false };
+    Ok(Beginning { judge, failing: Failing { trace: reference.trace, failure: None }, run_time })
+}
+
+pub fn with_device<'a>(
+    runner: &'a dyn Runner,
+    trace: &Trace,
+    device: usize,
+    options: &Options,
+    remarks: &mut Vec<String>,
+) -> Result<Beginning<'a>> {
+    let reference = good::resolve(runner, trace, Some(device), options.good.as_ref())?;
+    remarks.extend(reference.remark.clone());
+    let expected = if reference.is_good { reference.trace.clone() } else { as_it_should_end(trace)? };
+    let known = reference.device.filter(|&witness| witness != device);
+    let mut beginning = match foreseen(runner, &expected, device, known, options)? {
+        Some(beginning) => beginning,
+        None => first_failure(runner, &expected, device, options, &reference)?,
+    };
+    beginning.judge.witness = match known {
+        None if reference.is_good => find_witness(&beginning)?,
+        known => known,
+    };
+    if beginning.judge.witness.is_none() {
+        remarks.push(match beginning.judge.can_change_results() {
+            true => "no device here runs the trace well, so the result holds no data to compare with, and its buffers keep their sizes",
+            false => "no device here gives the right results, so only steps that keep the recorded ones were tried",
+        }.into());
+    }
+    Ok(beginning)
+}
+
+/// How long a candidate may stall, given a run of the whole.
+fn patience(run_time: Duration) -> u64 {
+    (run_time * 3).max(Duration::from_secs(20)).as_millis() as u64
+}
+
+/// With no good run to go by, the last refused call is the failure, or else the crash.
+fn as_it_should_end(trace: &Trace) -> Result<Trace> {
+    // What a program does after its fatal error may be refused too, and ends in clean-up.
+    let is_cause = |call: &Call| good::is_refused(call) && call.uses().all(|id| id.index() != 0);
+    let refused = trace.calls().filter(is_cause).filter(|call| call.api().reference_change() == 0).last();
+    let last = refused.filter(|_| !good::has_crashed(trace)).map_or(u64::MAX, |call| call.number);
+    edit::rewrite(trace, |call| {
+        let mut call = (call.number <= last).then(|| call.clone())?;
+        if call.number == last || call.in_flight() {
+            succeed(&mut call);
+        }
+        Some(call)
+    })
+}
+
+/// One run. The error is why finding nothing proves nothing.
+fn look<'a>(
+    runner: &'a dyn Runner,
+    trace: &Trace,
+    device: usize,
+    strict: bool,
+) -> Result<std::result::Result<Beginning<'a>, Option<String>>> {
+    runner.progress(&format!("running the trace on {}", runner.devices()[device].label()));
+    let (start, settings) = (Instant::now(), Settings { strict, contents: Contents::Differences.into(), ..Settings::default() });
+    let replayed = verdict::replay(runner, trace, device, &settings, &diff::Options::default())?;
+    let Some(failure) = Failure::first(&replayed.comparison, &replayed.trace, true) else {
+        return Ok(Err(replayed.comparison.findings.incomplete.into_iter().next()));
+    };
+    let timeout_ms = match failure.symptom {
+        // Each step that keeps a hang costs this long, so it is little more than the longest call needs.
+        Symptom::Hang => {
+            let longest = trace.calls().map(|call| call.duration / 1_000_000).max().unwrap_or(0);
+            longest.saturating_mul(5).max(5000).min(replayed.trace.ending().map_or(0, |end| end.code as u64))
+        }
+        _ => patience(start.elapsed()),
+    };
+    let goal = Goal::Failure(Target::of(&failure));
+    let judge = Judge { runner, device, witness: None, strict, timeout_ms, goal, is_flaky: false };
+    Ok(Ok(Beginning { judge, failing: Failing { trace: trace.clone(), failure: Some(failure) }, run_time: start.elapsed() }))
+}
+
+/// The strict run, unless all that it shows is a binary which the program had cached for another driver.
+fn look_fairly<'a>(
+    runner: &'a dyn Runner,
+    trace: &Trace,
+    device: usize,
+    options: &Options,
+) -> Result<std::result::Result<Beginning<'a>, Option<String>>> {
+    let seen = look(runner, trace, device, !options.adapt)?;
+    let call = seen.as_ref().ok().and_then(|seen| seen.failing.failure.as_ref()?.finding.call).filter(|_| !options.adapt);
+    let Some(call) = call.and_then(|number| trace.calls_from(number).next()) else { return Ok(seen) };
+    let state = cltrace_proto::state::State::before(trace, call.number);
+    let made_with = state.program(call.id("program")).filter(|_| call.api().is_build()).map(|program| program.made_with);
+    if made_with.unwrap_or(call.api()) != Api::clCreateProgramWithBinary {
+        return Ok(seen);
+    }
+    Ok(look(runner, trace, device, false)?.or(seen))
+}
+
+fn first_failure<'a>(
+    runner: &'a dyn Runner,
+    trace: &Trace,
+    device: usize,
+    options: &Options,
+    reference: &Reference,
+) -> Result<Beginning<'a>> {
+    let (start, mut tries) = (Instant::now(), 0);
+    let doubt = loop {
+        tries += 1;
+        match look_fairly(runner, trace, device, options)? {
+            Ok(mut beginning) => {
+                beginning.judge.is_flaky = tries > 1;
+                return Ok(beginning);
+            }
+            Err(doubt) if tries == MAX_TRIES || start.elapsed() > PATIENCE => break doubt,
+            Err(_) => {}
+        }
+    };
+    let (label, runs) = (runner.devices()[device].label(), cltrace_proto::text::count(tries.into(), "run"));
+    let good = reference.trace.device().map(|device| device.label()).unwrap_or_default();
+    let why = match doubt.or_else(|| reference.remark.clone().filter(|_| !reference.is_good)) {
+        Some(doubt) => format!("but {doubt}"),
+        None => format!("each the same as on {good}"),
+    };
+    Err(Error::Cannot(format!("nothing fails on {label} in {runs}, {why}")))
+}
+
+/// Where a rule foresees what Oclgrind will refuse in a long trace, tries that call alone.
+fn foreseen<'a>(
+    runner: &'a dyn Runner,
+    trace: &Trace,
+    device: usize,
+    witness: Option<usize>,
+    options: &Options,
+) -> Result<Option<Beginning<'a>>> {
+    if trace.call_count() < LONG_FOR_OCLGRIND || !good::is_slow(&runner.devices()[device]) {
+        return Ok(None);
+    }
+    let (everywhere, here) = (check::check(trace, None)?, check::check(trace, Some(&runner.devices()[device]))?);
+    let is_new = |finding: &&crate::Finding| !everywhere.findings.iter().any(|old| (old.kind, old.call) == (finding.kind, finding.call));
+    let suspect = here.findings.iter().filter(is_new).filter_map(|finding| finding.call).min();
+    let Some(call) = suspect.and_then(|number| trace.calls_from(number).next()) else { return Ok(None) };
+    let source = witness.or(good::others(runner, Some(device)).first().copied()).filter(|_| call.api().is_launch());
+    let alone = match source.map_or_else(|| slice::around(trace, call.number), |source| cut::extract(runner, trace, source, call.number)) {
+        Err(Error::Cannot(_)) => return Ok(None),
+        alone => alone?,
+    };
+    if alone.calls().any(|call| good::is_refused(&call)) {
+        return Ok(None);
+    }
+    Ok(look_fairly(runner, &alone, device, options)?.ok().filter(|seen| matches!(seen.judge.symptom(), Some(Symptom::Refusal(..)))))
+}
+
+/// The first other device that does, up to the failure, what the good run did.
+fn find_witness(Beginning { judge, failing, .. }: &Beginning) -> Result<Option<usize>> {
+    let part = match failing.failure.as_ref().and_then(|failure| failure.finding.call) {
+        Some(number) => slice::around(&failing.trace, number)?,
+        None => failing.trace.clone(),
+    };
+    let settings = Settings { contents: Contents::Differences.into(), ..judge.settings() };
+    for device in good::others(judge.runner, Some(judge.device)) {
+        judge.runner.progress(&format!("asking {} for a second opinion", judge.runner.devices()[device].label()));
+        let agrees = if judge.symptom() == Some(&Symptom::WrongResult) {
+            let replayed = verdict::replay(judge.runner, &part, device, &settings, &diff::Options::default())?;
+            replayed.comparison.findings.exit_status() == 0
+        } else {
+            passes(&part, &judge.runner.run(&part, device, &settings)?)
+        };
+        if agrees {
+            return Ok(Some(device));
+        }
+    }
+    Ok(None)
+}

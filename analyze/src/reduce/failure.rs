@@ -1,0 +1,103 @@
+//! What it means for two traces to fail in the same way.
+
+use cltrace_proto::Api;
+use cltrace_proto::file::Trace;
+
+use super::graph::walk;
+use crate::diff::Comparison;
+use crate::source::BuildError;
+use crate::{Finding, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Symptom {
+    /// The function, its wrong status and, for a build, the compiler's first error.
+    Refusal(Option<String>, Option<String>, Option<String>),
+    Crash,
+    Hang,
+    WrongResult,
+}
+
+#[derive(Clone)]
+pub struct Failure {
+    pub symptom: Symptom,
+    pub finding: Finding,
+    /// For a wrong result: how far into the data the first wrong byte is, from 0 to 1.
+    pub position: Option<f64>,
+}
+
+impl Failure {
+    /// The first failure of a replay. Unless `results_count`, wrong results are passed over.
+    pub fn first(comparison: &Comparison, replay: &Trace, results_count: bool) -> Option<Self> {
+        let failure = |finding: &Finding| {
+            Self { symptom: Symptom::of(finding, replay), finding: finding.clone(), position: position(comparison) }
+        };
+        let mut failures = comparison.findings.findings.iter().map(failure);
+        failures.find(|failure| results_count || failure.symptom != Symptom::WrongResult)
+    }
+}
+
+fn position(_comparison: &Comparison) -> Option<f64> {
+    None
+}
+
+impl Symptom {
+    /// Whether it is worth repeating: a refusal does not come and go, and a hang takes too long.
+    pub fn may_vary(&self) -> bool {
+        matches!(self, Self::Crash | Self::WrongResult)
+    }
+
+    fn of(finding: &Finding, replay: &Trace) -> Self {
+        let status = finding.statuses.as_ref().map(|[_, wrong]| wrong.clone());
+        match finding.kind {
+            "crash" => Self::Crash,
+            "hang" => Self::Hang,
+            kind if status.is_some() || matches!(kind, "status-differs" | "build-failed") => {
+                let mut twins = replay.calls().skip_while(|twin| Some(twin.origin) != finding.call).take(8);
+                let build = twins.find(|twin| Some(twin.origin) == finding.call && !twin.succeeded());
+                let error = build.and_then(|build| BuildError::first_in(&build.facts().build_log));
+                // Where the log has no diagnostic, its line may name a temporary file.
+                let error = error.filter(|error| error.place.is_some()).map(|error| error.message);
+                Self::Refusal(finding.function.clone(), status, error)
+            }
+            _ => Self::WrongResult,
+        }
+    }
+}
+
+/// The failure that every step must keep.
+#[derive(Clone)]
+pub struct Target {
+    pub symptom: Symptom,
+    /// The kernel at fault, where that is known.
+    pub kernel: Option<String>,
+    /// The kernel that was the last to write the wrong result of the whole trace.
+    pub seen_after: Option<String>,
+}
+
+impl Target {
+    pub fn of(failure: &Failure) -> Self {
+        let (symptom, kernel) = (failure.symptom.clone(), failure.finding.kernel.clone());
+        Self { symptom, seen_after: kernel.clone(), kernel }
+    }
+
+    /// Whether the trace still launches the kernel at fault. This saves runs, and tells crashes apart.
+    pub fn is_possible_in(&self, trace: &Trace) -> Result<bool> {
+        let Some(name) = self.kernel.as_ref().filter(|_| !matches!(self.symptom, Symptom::Refusal(..))) else {
+            return Ok(true);
+        };
+        let mut found = false;
+        walk(trace, u64::MAX, |state, call| {
+            let launches = call.api().is_launch() || call.api() == Api::clCommandNDRangeKernelKHR;
+            found |= launches && state.kernel_of(call).is_some_and(|kernel| kernel.name == *name);
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    pub fn is(&self, failure: &Failure) -> bool {
+        let kernel = &failure.finding.kernel;
+        // Only a run that waits after each launch could name the kernel of a crash or a hang.
+        let is_unplaced = matches!(self.symptom, Symptom::Crash | Symptom::Hang);
+        failure.symptom == self.symptom && (is_unplaced || *kernel == self.kernel || *kernel == self.seen_after)
+    }
+}

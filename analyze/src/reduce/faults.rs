@@ -1,0 +1,81 @@
+//! The faults of a trace that are not its failure. A step must bring in no new one: a test case that
+//! reads outside a buffer proves nothing about a driver.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{Contents, Settings};
+
+use super::graph::walk;
+use super::judge::{Judge, both, passes};
+use crate::{Finding, Result, check, diff, explain};
+
+/// Oclgrind interprets; with more work-items than this it is not asked.
+const MAX_CHECKED_ITEMS: u64 = 1 << 14;
+const OCLGRIND_TIMEOUT: Duration = Duration::from_secs(10);
+const PATTERN: u32 = 0xa5;
+
+#[derive(Clone, Default)]
+pub struct Faults {
+    found: BTreeSet<String>,
+    /// Results change with what lies round the buffers, or in fresh ones, or from run to run.
+    is_unsteady: bool,
+    /// `None` where Oclgrind did not look.
+    simulated: Option<BTreeSet<String>>,
+}
+
+fn name(finding: &Finding) -> String {
+    let line = finding.source.as_ref().map(|source| &source.text);
+    format!("{} {:?} {:?} {line:?}", finding.kind, finding.kernel, finding.argument)
+}
+
+impl Faults {
+    /// Looks by rule, with guard bands of `guard_bytes` on the witness, and with Oclgrind if `deeply`.
+    pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32, deeply: bool) -> Result<Self> {
+        let mut items = 0u64;
+        walk(trace, u64::MAX, |_, call| {
+            let sizes = call.get("global_size").numbers().iter();
+            let launched = sizes.fold(u64::from(call.api().is_launch()), |product, &size| product.saturating_mul(size));
+            items = items.saturating_add(launched);
+            Ok(())
+        })?;
+        let simulate = || match deeply && (1..=MAX_CHECKED_ITEMS).contains(&items) {
+            true => explain::oclgrind::faults(judge.runner, trace, OCLGRIND_TIMEOUT),
+            false => Ok(None),
+        };
+        let guard = || match judge.witness.filter(|_| items > 0) {
+            Some(witness) => Self::with_guards(judge, trace, witness, guard_bytes),
+            None => Ok(Self::default()),
+        };
+        let (simulated, mut faults) = both(simulate, guard)?;
+        faults.simulated = simulated.map(|findings| findings.iter().map(name).collect());
+        faults.found.extend(check::check(trace, None)?.findings.iter().map(name));
+        Ok(faults)
+    }
+
+    fn with_guards(judge: &Judge, trace: &Trace, witness: usize, guard_bytes: u32) -> Result<Self> {
+        let (fill, contents) = (Some(PATTERN), Contents::Differences.into());
+        let settings = Settings { guard_bytes, guard_fill: PATTERN, fill, contents, ..judge.settings() };
+        let replay = judge.runner.run(trace, witness, &settings)?;
+        let strays = replay.calls().flat_map(|call| call.facts().stray_writes.clone());
+        let mut found: BTreeSet<_> = strays.map(|stray| format!("stray write {}", stray.object)).collect();
+        found.extend((!passes(trace, &replay)).then(|| "fails with guard bands".into()));
+        let is_unsteady = !diff::diff(trace, &replay, &diff::Options::default())?.differences.is_empty();
+        Ok(Self { found, is_unsteady, simulated: None })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.found.is_empty() && !self.is_unsteady && self.simulated.as_ref().is_none_or(BTreeSet::is_empty)
+    }
+
+    /// Whether all of them were there `before`. After a step that `shrank_memory`, doubt counts against.
+    pub fn are_among(&self, before: &Self, shrank_memory: bool) -> bool {
+        let simulated = match (&self.simulated, &before.simulated) {
+            (Some(now), Some(before)) => now.is_subset(before),
+            (Some(now), None) => now.is_empty() || !shrank_memory,
+            (None, _) => !(self.is_unsteady && shrank_memory),
+        };
+        simulated && self.found.is_subset(&before.found) && (before.is_unsteady || !self.is_unsteady)
+    }
+}

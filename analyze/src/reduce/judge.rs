@@ -1,0 +1,143 @@
+//! Decides by running whether a candidate still fails, and gives it the right results.
+
+use std::thread;
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{Contents, Settings};
+
+use super::failure::{Failure, Symptom, Target};
+use super::good::is_refused;
+use super::results::{ran_to_end, with_results, without_results};
+use super::{Test, contents};
+use crate::{Result, Runner, diff, verdict};
+
+/// How often a failure that comes and goes is tried, and how often it must show.
+const FLAKY_TRIES: u32 = 8;
+const FLAKY_FAILURES: u32 = 2;
+
+#[derive(Clone)]
+pub enum Goal<'a> {
+    Failure(Target),
+    Test(Test<'a>),
+}
+
+#[derive(Clone)]
+pub struct Judge<'a> {
+    pub runner: &'a dyn Runner,
+    pub device: usize,
+    /// A device here that gives the right results.
+    pub witness: Option<usize>,
+    pub strict: bool,
+    /// 0 is the machine's own limit.
+    pub timeout_ms: u64,
+    pub goal: Goal<'a>,
+    pub is_flaky: bool,
+}
+
+/// A trace that fails. Under a test command, nothing is known of how.
+#[derive(Clone)]
+pub struct Failing {
+    pub trace: Trace,
+    pub failure: Option<Failure>,
+}
+
+/// Runs two jobs side by side.
+pub fn both<A: Send, B>(first: impl FnOnce() -> Result<A> + Send, second: impl FnOnce() -> Result<B>) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let first = scope.spawn(first);
+        let second = second();
+        Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
+    })
+}
+
+/// Whether the replay ran to its end, and was refused no call that succeeds in the trace.
+pub fn passes(trace: &Trace, replay: &Trace) -> bool {
+    let mut calls = trace.calls();
+    let mut is_new = |origin: u64| calls.find(|call| call.number >= origin).is_none_or(|call| !is_refused(&call));
+    let is_wrong = |twin: &cltrace_proto::Call| is_refused(twin) || twin.facts().execution_status < 0;
+    ran_to_end(replay) && !replay.calls().any(|twin| is_wrong(&twin) && is_new(twin.origin))
+}
+
+impl Judge<'_> {
+    pub fn settings(&self) -> Settings {
+        Settings { strict: self.strict, timeout_ms: self.timeout_ms, ..Settings::default() }
+    }
+
+    pub fn symptom(&self) -> Option<&Symptom> {
+        if let Goal::Failure(target) = &self.goal { Some(&target.symptom) } else { None }
+    }
+
+    /// Whether a step may change what the trace computes. A wrong result needs a right one beside it.
+    pub fn can_change_results(&self) -> bool {
+        self.witness.is_some() || self.symptom() != Some(&Symptom::WrongResult)
+    }
+
+    /// The device that makes the data which replaces earlier work.
+    pub fn data_source(&self) -> usize {
+        self.witness.unwrap_or(self.device)
+    }
+
+    /// The candidate with the witness's results, or with none. `None` where it fails on the witness.
+    pub fn refresh(&self, candidate: &Trace) -> Result<Option<Trace>> {
+        let Some(witness) = self.witness else { return without_results(candidate).map(Some) };
+        let replay = self.runner.run(candidate, witness, &self.settings())?;
+        passes(candidate, &replay).then(|| with_results(candidate, &replay)).transpose()
+    }
+
+    /// The candidate, if it still fails. Unless its results `are_right`, it gets new ones first.
+    pub fn judge(&self, candidate: &Trace, are_right: bool) -> Result<Option<Failing>> {
+        let refresh = || if are_right { Ok(Some(candidate.clone())) } else { self.refresh(candidate) };
+        let (trace, mut replay) = match &self.goal {
+            Goal::Failure(target) if !target.is_possible_in(candidate)? => return Ok(None),
+            Goal::Failure(_) => {
+                let contents = if are_right { Contents::Differences } else { Contents::All };
+                let settings = Settings { contents: contents.into(), ..self.settings() };
+                both(refresh, || self.runner.run(candidate, self.device, &settings).map(Some))?
+            }
+            Goal::Test(_) => (refresh()?, None),
+        };
+        let Some(trace) = trace else { return Ok(None) };
+        let (tries, mut needed) = if self.is_flaky { (FLAKY_TRIES, FLAKY_FAILURES) } else { (1, 1) };
+        for left in (1..=tries).rev() {
+            if left < needed {
+                break;
+            }
+            let failing = self.fails(&trace, replay.take())?;
+            needed -= u32::from(failing.is_some());
+            if needed == 0 {
+                return Ok(failing);
+            }
+        }
+        Ok(None)
+    }
+
+    /// One trial of a trace whose results are right, by a run that may have been made already.
+    pub fn fails(&self, trace: &Trace, replay: Option<Trace>) -> Result<Option<Failing>> {
+        let target = match &self.goal {
+            Goal::Failure(target) => target,
+            Goal::Test(holds) => return Ok(holds(trace)?.then(|| Failing { trace: trace.clone(), failure: None })),
+        };
+        let settings = Settings { contents: Contents::Differences.into(), ..self.settings() };
+        let replay = replay.map_or_else(|| self.runner.run(trace, self.device, &settings), Ok)?;
+        let (options, is_result) = (diff::Options::default(), target.symptom == Symptom::WrongResult);
+        let mut failure = Failure::first(&diff::diff(trace, &replay, &options)?, &replay, is_result);
+        // Bytes that nothing wrote differ too. Only further runs can tell those from a wrong result.
+        if is_result && failure.is_some() && !contents::uninitialised(trace)?.is_empty() {
+            let replayed = verdict::replay(self.runner, trace, self.device, &settings, &options)?;
+            failure = Failure::first(&replayed.comparison, &replayed.trace, true);
+        }
+        let failure = failure.filter(|failure| target.is(failure));
+        Ok(failure.map(|failure| Failing { trace: trace.clone(), failure: Some(failure) }))
+    }
+
+    /// How many of `pairs` times two trials fail.
+    pub fn count_failures(&self, trace: &Trace, pairs: u32) -> Result<u32> {
+        let trial = || Ok(u32::from(self.fails(trace, None)?.is_some()));
+        let pair = |_| match self.goal {
+            Goal::Failure(_) => both(trial, trial).map(|(first, second)| first + second),
+            // Two copies of a user's command might share files.
+            Goal::Test(_) => Ok(trial()? + trial()?),
+        };
+        (0..pairs).map(pair).sum()
+    }
+}
