@@ -77,7 +77,7 @@ pub fn zero(search: &mut Search, part: &Range<f64>, sizes: &FxHashMap<Id, u64>) 
         let given = call.data.iter().enumerate().filter(|(_, data)| !data.is_result() && !is_all_zeros(data.payload()));
         inputs.extend(given.map(|(index, data)| (data.payload().size, call.number, index, Id(data.object))));
     }
-    let all = |trace: &Trace| edit::refill(trace, |_, _| true, |_, chunk| chunk.fill(0));
+    let all = |trace: &Trace| edit::refill(trace, |_, _, _| true, |_, chunk| chunk.fill(0));
     if inputs.len() > 1 && search.attempt("zeroing all data", Effect::Behaviour, all)? {
         return Ok(());
     }
@@ -90,7 +90,7 @@ pub fn zero(search: &mut Search, part: &Range<f64>, sizes: &FxHashMap<Id, u64>) 
                 chunk[..start].fill(0);
                 chunk[end..].fill(0);
             };
-            let step = |trace: &Trace| edit::refill(trace, |call, at| (call.number, at) == (number, index), outside);
+            let step = |trace: &Trace| edit::refill(trace, |call, at, _| (call, at) == (number, index), outside);
             search.attempt("zeroing data", Effect::Behaviour, step)
         };
         if keep(search, 0..0)? || size <= WINDOW || search.is_small() {

@@ -9,7 +9,10 @@ use cltrace_proto::{Call, Data, Id, Kind, Value, text};
 use rustc_hash::FxHashMap;
 
 use super::graph::{Graph, walk};
-use super::results::{ran_to_end, with_results};
+use super::good::{Good, is_refused};
+use super::judge::passes;
+use super::results::{ran_to_end, with_results, without_results};
+use super::tidy::tidy;
 use super::slice::{self, Slice};
 use crate::{Error, Result, Runner};
 
@@ -19,6 +22,31 @@ pub fn extract(runner: &dyn Runner, trace: &Trace, device: usize, call: u64) -> 
     let alone = launch_alone(runner, trace, device, call)?;
     let replay = runner.run(&alone, device, &Settings::default())?;
     if ran_to_end(&replay) { with_results(&alone, &replay) } else { Ok(alone) }
+}
+
+/// [`extract`] for a user: the inputs and results are those of `good`, or else of the recorded
+/// device, or else of `device`. Returns a remark that says which.
+pub fn cut_out(
+    runner: &dyn Runner,
+    trace: &Trace,
+    device: usize,
+    good: Option<&Good>,
+    call: u64,
+) -> Result<(Trace, String)> {
+    let recorded = |trace: &Trace| trace.device().and_then(|device| runner.find(device));
+    let source = match good {
+        Some(Good::Device(good)) => *good,
+        Some(Good::Trace(good)) => recorded(good).unwrap_or(device),
+        // A launch that fails on the named device should go on failing there, against the recorded one.
+        None => recorded(trace).unwrap_or(device),
+    };
+    let (alone, label) = (launch_alone(runner, trace, source, call)?, runner.devices()[source].label());
+    let replay = runner.run(&alone, source, &Settings { fill: Some(0), ..Settings::default() })?;
+    let (alone, remark) = match passes(&alone, &replay) && !alone.calls().any(|call| is_refused(&call)) {
+        true => (with_results(&alone, &replay)?, format!("the inputs and the results are those of {label}")),
+        false => (without_results(&alone)?, format!("the launch fails on {label}, so the trace holds no results")),
+    };
+    Ok((tidy(&alone)?, remark))
 }
 
 /// The number of the first launch of the kernel with this name.

@@ -260,18 +260,18 @@ pub fn rewrite(source: &Trace, mut change: impl FnMut(&Call) -> Option<Call>) ->
     editor.finish()
 }
 
-/// A trace whose inputs `change` has edited, where `pick` names them by call and index.
+/// A trace whose inputs `change` has edited, where `pick` chooses them by call number and index.
 /// `change` gets each chunk with its offset.
 pub fn refill(
     source: &Trace,
-    mut pick: impl FnMut(&Call, usize) -> bool,
+    mut pick: impl FnMut(u64, usize, &Data) -> bool,
     mut change: impl FnMut(u64, &mut [u8]),
 ) -> Result<Trace> {
     let (mut editor, mut contents) = (Editor::new(source)?, source.contents());
     for mut call in source.calls() {
         let mut own = Vec::new();
         for (index, data) in std::mem::take(&mut call.data).into_iter().enumerate() {
-            if data.is_result() || !data.payload().is_kept() || !pick(&call, index) {
+            if data.is_result() || !data.payload().is_kept() || !pick(call.number, index, &data) {
                 call.data.push(data);
                 continue;
             }

@@ -4,14 +4,14 @@ use cltrace_proto::Api;
 use cltrace_proto::file::Trace;
 
 use super::graph::walk;
-use crate::diff::Comparison;
+use crate::diff::{Comparison, Difference, What};
 use crate::source::BuildError;
 use crate::{Finding, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Symptom {
     /// The function, its wrong status and, for a build, the compiler's first error.
-    Refusal(Option<String>, Option<String>, Option<String>),
+    Refusal(Option<Api>, i32, Option<String>),
     Crash,
     Hang,
     WrongResult,
@@ -28,16 +28,16 @@ pub struct Failure {
 impl Failure {
     /// The first failure of a replay. Unless `results_count`, wrong results are passed over.
     pub fn first(comparison: &Comparison, replay: &Trace, results_count: bool) -> Option<Self> {
-        let failure = |finding: &Finding| {
-            Self { symptom: Symptom::of(finding, replay), finding: finding.clone(), position: position(comparison) }
+        let failure = |(finding, difference): (&Finding, &Difference)| {
+            let position = difference.data().and_then(|data| {
+                let (offset, size) = (data.offset as f64, data.payloads[0].size as f64);
+                Some((offset + data.tally.first_offset? as f64) / (offset + size))
+            });
+            Self { symptom: Symptom::of(difference, replay), finding: finding.clone(), position }
         };
-        let mut failures = comparison.findings.findings.iter().map(failure);
+        let mut failures = comparison.findings.findings.iter().zip(&comparison.differences).map(failure);
         failures.find(|failure| results_count || failure.symptom != Symptom::WrongResult)
     }
-}
-
-fn position(_comparison: &Comparison) -> Option<f64> {
-    None
 }
 
 impl Symptom {
@@ -46,20 +46,19 @@ impl Symptom {
         matches!(self, Self::Crash | Self::WrongResult)
     }
 
-    fn of(finding: &Finding, replay: &Trace) -> Self {
-        let status = finding.statuses.as_ref().map(|[_, wrong]| wrong.clone());
-        match finding.kind {
-            "crash" => Self::Crash,
-            "hang" => Self::Hang,
-            kind if status.is_some() || matches!(kind, "status-differs" | "build-failed") => {
-                let mut twins = replay.calls().skip_while(|twin| Some(twin.origin) != finding.call).take(8);
-                let build = twins.find(|twin| Some(twin.origin) == finding.call && !twin.succeeded());
+    fn of(difference: &Difference, replay: &Trace) -> Self {
+        match difference.what {
+            What::Crash(_) => Self::Crash,
+            What::Hang => Self::Hang,
+            What::Status([_, status]) => Self::Refusal(difference.function, status, None),
+            What::Build([_, status]) => {
+                let build = replay.calls().find(|twin| twin.origin == difference.call && !twin.succeeded());
                 let error = build.and_then(|build| BuildError::first_in(&build.facts().build_log));
                 // Where the log has no diagnostic, its line may name a temporary file.
-                let error = error.filter(|error| error.place.is_some()).map(|error| error.message);
-                Self::Refusal(finding.function.clone(), status, error)
+                let message = error.filter(|error| error.place.is_some()).map(|error| error.message);
+                Self::Refusal(difference.function, status, Some(message.unwrap_or_default()))
             }
-            _ => Self::WrongResult,
+            What::Data(_) | What::Printf | What::Calls => Self::WrongResult,
         }
     }
 }

@@ -80,7 +80,8 @@ impl Judge<'_> {
     /// The candidate with the witness's results, or with none. `None` where it fails on the witness.
     pub fn refresh(&self, candidate: &Trace) -> Result<Option<Trace>> {
         let Some(witness) = self.witness else { return without_results(candidate).map(Some) };
-        let replay = self.runner.run(candidate, witness, &self.settings())?;
+        // Bytes that nothing writes would be whatever the process held, which must not get into a report.
+        let replay = self.runner.run(candidate, witness, &Settings { fill: Some(0), ..self.settings() })?;
         passes(candidate, &replay).then(|| with_results(candidate, &replay)).transpose()
     }
 

@@ -15,13 +15,14 @@ mod failure;
 mod faults;
 pub mod good;
 mod graph;
-pub(crate) mod judge;
+mod judge;
 mod launches;
 mod locate;
 mod results;
 mod search;
 mod slice;
 pub(crate) mod sources;
+mod substitute;
 mod tidy;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -32,7 +33,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 use serde::Serialize;
 
-pub use cut::{extract, find_launch, launch_alone};
+pub use cut::{cut_out, extract, find_launch, launch_alone};
 pub use results::{ran_to_end, succeed, with_results};
 pub use tidy::tidy;
 
@@ -87,7 +88,7 @@ pub struct Reduced {
     pub runs: u64,
     pub stop: Stop,
     pub remarks: Vec<String>,
-    pub(crate) target: Option<failure::Target>,
+    target: Option<failure::Target>,
 }
 
 /// The smallest trace found that fails on `device` as `trace` does, or for which `test` holds.

@@ -1,1 +1,148 @@
-//! To be written.
+//! One zip for a bug tracker: a reduced trace, a C program, a text to paste and a page.
+
+mod archive;
+mod disclosure;
+mod markdown;
+mod names;
+mod redact;
+
+use std::fs::{self, File};
+use std::time::Duration;
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{Contents, Settings};
+use cltrace_proto::text;
+
+pub use archive::LIMIT;
+pub use names::Identity;
+
+use crate::reduce::{self, Reduced};
+use crate::{Error, Finding, Findings, Result, Runner, diff, explain, export, page, verdict};
+use names::Scrubber;
+
+const EXPLAIN_BUDGET: Duration = Duration::from_secs(60);
+
+pub struct Options<'a> {
+    pub reduce: reduce::Options,
+    /// Whose names to remove, along with the data and the paths.
+    pub redact: Option<Identity>,
+    /// Findings as plain text, as the commands print them.
+    pub render: &'a dyn Fn(&Findings) -> String,
+}
+
+pub struct Report {
+    /// A temporary file.
+    pub zip: File,
+    pub files: Vec<String>,
+    /// The trace that the report is about. It is in the zip unless `files` lacks it.
+    pub trace: Trace,
+    pub reduced: Reduced,
+    pub findings: Findings,
+    /// False where redacting took the failure away.
+    pub still_fails: bool,
+    pub discloses: Vec<String>,
+    /// What the report lacks, and why.
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    pub fn holds_trace(&self) -> bool {
+        self.files.iter().any(|name| name == archive::TRACE)
+    }
+}
+
+/// Reduces first, and explains the reduced trace: its runs are quick, and its call numbers are the zip's.
+pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Options) -> Result<Report> {
+    let reduced = reduce::reduce(runner, trace, device, &options.reduce, None)?;
+    let mut scrubber = options.redact.as_ref().map(|identity| Scrubber::new(identity, &reduced.trace));
+    let (test, still_fails) = match &mut scrubber {
+        Some(scrubber) => redact::redact(runner, &reduced, device, scrubber)?,
+        None => (reduced.trace.clone(), true),
+    };
+    let mut warnings = Vec::from_iter((!still_fails).then(|| {
+        "the failure does not remain after redacting: it needs the program's own data, so the trace and the C \
+         program in this report do not show it"
+            .to_owned()
+    }));
+    let (mut findings, mut replayed) = match still_fails {
+        // After Ctrl-C there are no more runs, and the report is made of what is known.
+        true => match investigate(runner, &test, device, &reduced) {
+            Err(Error::Interrupted) => (only(reduced.finding.clone()), None),
+            found => found.map(|(findings, replayed)| (findings, Some(replayed)))?,
+        },
+        false => (only(reduced.finding.as_ref().map(without_values)), None),
+    };
+    if let Some(scrubber) = &mut scrubber {
+        redact::scrub_findings(&mut findings, scrubber);
+        replayed = replayed.map(|replayed| redact::scrub_replayed(&test, &replayed, scrubber)).transpose()?;
+    }
+
+    runner.progress("writing the report");
+    let folder = tempfile::tempdir()?;
+    test.copy_to(&mut File::create(folder.path().join(archive::TRACE))?)?;
+    match write_program(runner, &test, &reduced, &folder.path().join(archive::PROGRAM)) {
+        Err(Error::Cannot(why)) => {
+            fs::remove_dir_all(folder.path().join(archive::PROGRAM)).ok();
+            warnings.push(format!("the report has no C program: {why}"));
+        }
+        written => written?,
+    }
+    let failing = &runner.devices()[device];
+    let title = markdown::title(&findings, failing);
+    let (second, differences) = replayed.as_ref().map_or((None, &[][..]), |r| (Some(&r.trace), &r.comparison.differences));
+    let page = page::render(&page::Page { title: &title, findings: &findings, differences, first: &test, second })?;
+    fs::write(folder.path().join(archive::PAGE), page)?;
+    let discloses = disclosure::list(&test, failing, scrubber.is_some());
+    fs::write(folder.path().join(archive::DISCLOSURE), discloses.iter().map(|line| format!("- {line}\n")).collect::<String>())?;
+    let issue = markdown::Issue {
+        title,
+        findings: (options.render)(&findings),
+        failing,
+        original: trace,
+        test: &test,
+        reduced: &reduced,
+        is_redacted: scrubber.is_some(),
+    };
+    let (zip, files) = archive::pack(folder.path(), &mut warnings, |files, warnings| issue.text(files, warnings))?;
+    if !files.iter().any(|name| name == archive::TRACE) {
+        warnings.push(format!("the reduced trace of {} must be shared in another way", text::size(test.size())));
+    }
+    Ok(Report { zip, files, trace: test, reduced, findings, still_fails, discloses, warnings })
+}
+
+fn only(finding: Option<Finding>) -> Findings {
+    Findings { findings: finding.into_iter().collect(), ..Findings::default() }
+}
+
+/// The details of a finding quote the data that it was made from.
+fn without_values(finding: &Finding) -> Finding {
+    let is_of_data = finding.kind == "data-differs";
+    let message = if is_of_data { "with the program's own data, a result is wrong".into() } else { finding.message.clone() };
+    Finding { message, details: Vec::new(), ..finding.clone() }
+}
+
+fn investigate(runner: &dyn Runner, test: &Trace, device: usize, reduced: &Reduced) -> Result<(Findings, verdict::Replayed)> {
+    let settings = Settings { strict: reduced.needs_strict, contents: Contents::All.into(), ..Settings::default() };
+    let replay = || verdict::replay(runner, test, device, &settings, &diff::Options::default());
+    let mut replayed = replay()?;
+    // A failure that comes and goes gets as many runs as it took to measure its rate.
+    for _ in 1..reduced.rate.map_or(1, |rate| rate.runs) {
+        if replayed.comparison.differences.is_empty() {
+            replayed = replay()?;
+        }
+    }
+    let good = Some(reduce::good::Good::Trace(test.clone()));
+    let mut findings = explain::explain(runner, test, &[device], &explain::Options { good, budget: EXPLAIN_BUDGET })?.findings;
+    if findings.findings.is_empty() {
+        findings.findings.extend(replayed.comparison.findings.findings.first().or(reduced.finding.as_ref()).cloned());
+    }
+    Ok((findings, replayed))
+}
+
+fn write_program(runner: &dyn Runner, test: &Trace, reduced: &Reduced, folder: &std::path::Path) -> Result<()> {
+    let marked = match reduced.witness.map(|witness| export::c::mark_unwritten(runner, test, witness)) {
+        None | Some(Err(Error::Interrupted)) => test.clone(),
+        Some(marked) => marked?,
+    };
+    export::c::write(&marked, folder).map(drop)
+}

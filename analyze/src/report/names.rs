@@ -1,0 +1,153 @@
+//! Finds paths, and the names of the user and the host, in any text.
+
+use std::ops::Range;
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::{Call, Message};
+use rustc_hash::FxHashMap;
+
+/// Who runs cltrace, and where.
+#[derive(Clone, Default)]
+pub struct Identity {
+    pub users: Vec<String>,
+    pub hosts: Vec<String>,
+}
+
+/// Names that point to nobody, and names that OpenCL C needs.
+const NO_NAMES: &str = "root user admin localhost host home public shared default max min dot mix sin cos tan abs all \
+    any int char long half float double kernel global local constant private image sampler select step sign round main";
+
+/// A shorter name counts only as a whole word.
+const DISTINCT_LENGTH: usize = 7;
+
+pub struct Scrubber {
+    /// In lower case, the longest first, each with what takes its place.
+    names: Vec<(Vec<u8>, &'static str)>,
+    /// Paths keep apart, since a header's name must still match its `#include`.
+    paths: FxHashMap<Vec<u8>, usize>,
+}
+
+/// The absolute paths in a text. In OpenCL C, `a /b/c` is none unless it is in a comment or a directive.
+pub fn paths(text: &[u8], is_code: bool) -> Vec<Range<usize>> {
+    let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"._-+@~".contains(byte);
+    let (mut found, mut at, mut in_line_comment, mut in_comment) = (Vec::new(), 0, false, false);
+    while at < text.len() {
+        let (before, rest) = text.split_at(at);
+        in_comment = (in_comment && !before.ends_with(b"*/")) || before.ends_with(b"/*");
+        in_line_comment = (in_line_comment && rest[0] != b'\n') || before.ends_with(b"//") || b"#\"".contains(&rest[0]);
+        let (previous, is_prose) = (before.last().copied().unwrap_or(b' '), !is_code || in_comment || in_line_comment);
+        let may_start = previous.is_ascii_whitespace()
+            || b"\"'`<=(:,;[\0".contains(&previous)
+            || [&b"-I"[..], b"//", b"/*"].iter().any(|lead| before.ends_with(lead));
+        let lead = match rest {
+            [b'/', next, ..] if is_part(next) => 1,
+            [b'~', b'/', ..] => 2,
+            [drive, b':', b'\\' | b'/', ..] if drive.is_ascii_alphabetic() => 3,
+            _ => 0,
+        };
+        if lead == 0 || !may_start || !is_prose {
+            at += 1;
+            continue;
+        }
+        let closing = b"\"'".contains(&previous).then(|| rest.iter().take(4096).position(|&b| b == previous || b == b'\n'));
+        let plain = lead + rest[lead..].iter().take_while(|byte| is_part(byte) || b"/\\".contains(byte)).count();
+        let length = closing.flatten().filter(|&end| rest[end] == previous).unwrap_or(plain);
+        let is_path = lead > 1 || rest[1..plain].contains(&b'/');
+        found.extend(is_path.then_some(at..at + length));
+        at += if is_path { length } else { plain };
+    }
+    found
+}
+
+/// All the text of a call, and more. Good for a search, not for an edit.
+pub fn text_of(call: &Call) -> Vec<u8> {
+    let values = call.arguments.iter().flat_map(|value| value.strings().iter().map(Vec::as_slice).chain([value.bytes()]));
+    let facts = call.facts().encode_to_vec();
+    values.chain([&facts[..]]).collect::<Vec<_>>().join(&b'\n')
+}
+
+impl Scrubber {
+    /// The trace may come from another machine: its home folders name further users.
+    pub fn new(identity: &Identity, trace: &Trace) -> Self {
+        let mut users: Vec<_> = identity.users.iter().map(|name| name.clone().into_bytes()).collect();
+        for text in trace.calls().map(|call| text_of(&call)).chain(trace.header().environment.iter().cloned()) {
+            let parts: Vec<_> = text.split(|byte| b"/\\".contains(byte)).collect();
+            for pair in parts.windows(2).filter(|pair| pair[0] == b"home" || pair[0] == b"Users") {
+                let name = pair[1].iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte));
+                users.push(name.copied().collect());
+            }
+        }
+        let hosts = identity.hosts.iter().flat_map(|host| [host.as_str(), host.split('.').next().unwrap_or_default()]);
+        Self::of(users.into_iter().map(|name| (name, "someone")).chain(hosts.map(|name| (name.into(), "somewhere"))))
+    }
+
+    fn of(names: impl Iterator<Item = (Vec<u8>, &'static str)>) -> Self {
+        let mut names: Vec<_> = names.map(|(name, other)| (name.to_ascii_lowercase(), other)).collect();
+        names.retain(|(name, _)| name.len() >= 3 && !NO_NAMES.split_whitespace().any(|word| word.as_bytes() == name));
+        names.sort_by(|a, b| (b.0.len(), b).cmp(&(a.0.len(), a)));
+        names.dedup();
+        Self { names, paths: FxHashMap::default() }
+    }
+
+    pub fn text(&mut self, text: &[u8]) -> Vec<u8> {
+        self.scrub(text, false)
+    }
+
+    pub fn code(&mut self, text: &[u8]) -> Vec<u8> {
+        self.scrub(text, true)
+    }
+
+    pub fn string(&mut self, text: &mut String) {
+        *text = String::from_utf8_lossy(&self.text(text.as_bytes())).into();
+    }
+
+    fn scrub(&mut self, text: &[u8], is_code: bool) -> Vec<u8> {
+        let (mut clean, mut from) = (Vec::with_capacity(text.len()), 0);
+        for path in paths(text, is_code) {
+            self.copy_without_names(&text[from..path.start], &mut clean);
+            let next = self.paths.len() + 1;
+            clean.extend(format!("path{}", self.paths.entry(text[path.clone()].into()).or_insert(next)).bytes());
+            from = path.end;
+        }
+        self.copy_without_names(&text[from..], &mut clean);
+        clean
+    }
+
+    fn copy_without_names(&self, text: &[u8], clean: &mut Vec<u8>) {
+        let is_edge = |index: usize| !text.get(index).is_some_and(u8::is_ascii_alphanumeric);
+        let mut at = 0;
+        while at < text.len() {
+            let is_here = |name: &[u8]| {
+                text.get(at..at + name.len()).is_some_and(|part| part.eq_ignore_ascii_case(name))
+                    && (name.len() >= DISTINCT_LENGTH || (is_edge(at.wrapping_sub(1)) && is_edge(at + name.len())))
+            };
+            let (length, replacement) = match self.names.iter().find(|(name, _)| is_here(name)) {
+                Some((name, other)) => (name.len(), other.as_bytes()),
+                None => (1, &text[at..=at]),
+            };
+            clean.extend_from_slice(replacement);
+            at += length;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scrubber() -> Scrubber {
+        Scrubber::of([("ada", "someone"), ("max", "someone"), ("Build-Box7", "somewhere")].map(|(a, b)| (a.into(), b)).into_iter())
+    }
+
+    #[test]
+    fn paths_and_names_go_from_options_and_logs() {
+        let text = br#"-I/srv/x/inc -DP="/a/My Files/b.h" C:\Users\ada\k.cl:3: Ada@build-box7 adapts 1/2/3 /srv/x/inc"#;
+        assert_eq!(scrubber().text(text), br#"-Ipath1 -DP="path2" path3:3: someone@somewhere adapts 1/2/3 path1"#);
+    }
+
+    #[test]
+    fn code_keeps_its_divisions_and_built_in_functions() {
+        let code = b"x = max(a /b/c, ada_k); // see /srv/doc\n/* in\n /srv/y */ y = a /b/c;";
+        assert_eq!(scrubber().code(code), b"x = max(a /b/c, someone_k); // see path1\n/* in\n path2 */ y = a /b/c;");
+    }
+}
