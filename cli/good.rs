@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use cltrace_analyze::reduce::good::{self, Good, Reference};
-use cltrace_proto::file::Trace;
+use cltrace_analyze::reduce::good::Good;
 
+use crate::input;
 use crate::machine::Machine;
-use crate::{input, print};
 
 #[derive(clap::Args)]
 #[group(id = "good-run")]
@@ -27,15 +26,5 @@ impl Arguments {
             return Ok(Some(Good::Trace(input::open(Some(path))?)));
         }
         Ok(Some(Good::Device(machine.select(name).context("--good")?)))
-    }
-
-    /// A trace with the right results. Says so where cltrace chose the device.
-    pub fn resolve(&self, machine: &Machine, trace: &Trace, failing: Option<usize>) -> Result<Reference> {
-        let reference = good::resolve(machine, trace, failing, self.parse(machine)?.as_ref())?;
-        if let Some(remark) = &reference.remark {
-            machine.clear_progress();
-            print::remark(remark);
-        }
-        Ok(reference)
     }
 }

@@ -134,7 +134,7 @@ pub fn summarise(machine: &Machine, reduced: &Reduced) -> serde_json::Value {
         let passes = good.as_ref().map(|good| format!(", and passes on {good}")).unwrap_or_default();
         remark(&format!("the result {often} in {failed} of {}{passes}", count(runs.into(), "run")));
     }
-    json!({ "good": good, "rate": reduced.rate, "runs": reduced.runs, "stop": reduced.stop, "needs_strict": reduced.needs_strict })
+    json!({ "good": good, "rate": reduced.rate, "runs": reduced.runs, "stop": reduced.stop, "needs_strict": reduced.needs_strict, "steps": reduced.steps })
 }
 
 /// Runs the user's test on a candidate.

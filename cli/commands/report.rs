@@ -47,7 +47,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let device = one_device(&machine, arguments.device.as_ref(), &trace)?;
     let render = |findings: &Findings| anstream::adapter::strip_str(&print::render(findings, "")).to_string();
     let (reduce, redact) = (arguments.search.options(&machine)?, arguments.redact.then(identity));
-    let report = report::report(&machine, &trace, device, &report::Options { reduce, redact, render: &render })?;
+    let patience = arguments.running.timeout.and(Some(arguments.running.limits()?.timeout));
+    let report = report::report(&machine, &trace, device, &report::Options { reduce, redact, patience, render: &render })?;
     machine.clear_progress();
 
     let bytes = report.zip.metadata()?.len();

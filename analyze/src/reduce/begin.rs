@@ -35,16 +35,24 @@ pub fn with_test<'a>(
     options: &Options,
     test: Test<'a>,
 ) -> Result<Beginning<'a>> {
-    let reference = good::resolve(runner, trace, None, Some(&options.good.clone().unwrap_or(good::Good::Trace(trace.clone()))))?;
+    let reference =
+        good::resolve(runner, trace, None, Some(&options.good.clone().unwrap_or(good::Good::Trace(trace.clone()))))?;
     let start = Instant::now();
     if !test(&reference.trace)? {
-        return Err(Error::Cannot("the test command fails on the whole trace; it must exit 0 for a trace to keep".into()));
+        return Err(Error::Cannot(
+            "the test command fails on the whole trace; it must exit 0 for a trace to keep".into(),
+        ));
     }
     let (run_time, goal) = (start.elapsed(), Goal::Test(test));
     let witness = reference.device.unwrap_or(device);
-    let replay = runner.run(&reference.trace, witness, &Settings { contents: Contents::Differences.into(), ..Settings::default() })?;
+    let replay = runner.run(
+        &reference.trace,
+        witness,
+        &Settings { contents: Contents::Differences.into(), ..Settings::default() },
+    )?;
     let witness = passes(&reference.trace, &replay).then_some(witness);
-    let judge = Judge { runner, device, witness, strict: false, timeout_ms: patience(start.elapsed()), goal, is_flaky: false };
+    let judge =
+        Judge { runner, device, witness, strict: false, timeout_ms: patience(start.elapsed()), goal, is_flaky: false };
     Ok(Beginning { judge, failing: Failing { trace: reference.trace, failure: None }, run_time })
 }
 
@@ -104,7 +112,8 @@ fn look<'a>(
     strict: bool,
 ) -> Result<std::result::Result<Beginning<'a>, Option<String>>> {
     runner.progress(&format!("running the trace on {}", runner.devices()[device].label()));
-    let (start, settings) = (Instant::now(), Settings { strict, contents: Contents::Differences.into(), ..Settings::default() });
+    let (start, settings) =
+        (Instant::now(), Settings { strict, contents: Contents::Differences.into(), ..Settings::default() });
     let replayed = verdict::replay(runner, trace, device, &settings, &diff::Options::default())?;
     let Some(failure) = Failure::first(&replayed.comparison, &replayed.trace, true) else {
         return Ok(Err(replayed.comparison.findings.incomplete.into_iter().next()));
@@ -119,7 +128,11 @@ fn look<'a>(
     };
     let goal = Goal::Failure(Target::of(&failure));
     let judge = Judge { runner, device, witness: None, strict, timeout_ms, goal, is_flaky: false };
-    Ok(Ok(Beginning { judge, failing: Failing { trace: trace.clone(), failure: Some(failure) }, run_time: start.elapsed() }))
+    Ok(Ok(Beginning {
+        judge,
+        failing: Failing { trace: trace.clone(), failure: Some(failure) },
+        run_time: start.elapsed(),
+    }))
 }
 
 /// The strict run, unless all that it shows is a binary which the program had cached for another driver.
@@ -130,10 +143,12 @@ fn look_fairly<'a>(
     options: &Options,
 ) -> Result<std::result::Result<Beginning<'a>, Option<String>>> {
     let seen = look(runner, trace, device, !options.adapt)?;
-    let call = seen.as_ref().ok().and_then(|seen| seen.failing.failure.as_ref()?.finding.call).filter(|_| !options.adapt);
+    let call =
+        seen.as_ref().ok().and_then(|seen| seen.failing.failure.as_ref()?.finding.call).filter(|_| !options.adapt);
     let Some(call) = call.and_then(|number| trace.calls_from(number).next()) else { return Ok(seen) };
     let state = cltrace_proto::state::State::before(trace, call.number);
-    let made_with = state.program(call.id("program")).filter(|_| call.api().is_build()).map(|program| program.made_with);
+    let made_with =
+        state.program(call.id("program")).filter(|_| call.api().is_build()).map(|program| program.made_with);
     if made_with.unwrap_or(call.api()) != Api::clCreateProgramWithBinary {
         return Ok(seen);
     }
@@ -180,18 +195,24 @@ fn foreseen<'a>(
         return Ok(None);
     }
     let (everywhere, here) = (check::check(trace, None)?, check::check(trace, Some(&runner.devices()[device]))?);
-    let is_new = |finding: &&crate::Finding| !everywhere.findings.iter().any(|old| (old.kind, old.call) == (finding.kind, finding.call));
+    let is_new = |finding: &&crate::Finding| {
+        !everywhere.findings.iter().any(|old| (old.kind, old.call) == (finding.kind, finding.call))
+    };
     let suspect = here.findings.iter().filter(is_new).filter_map(|finding| finding.call).min();
     let Some(call) = suspect.and_then(|number| trace.calls_from(number).next()) else { return Ok(None) };
     let source = witness.or(good::others(runner, Some(device)).first().copied()).filter(|_| call.api().is_launch());
-    let alone = match source.map_or_else(|| slice::around(trace, call.number), |source| cut::extract(runner, trace, source, call.number)) {
+    let alone = match source
+        .map_or_else(|| slice::around(trace, call.number), |source| cut::extract(runner, trace, source, call.number))
+    {
         Err(Error::Cannot(_)) => return Ok(None),
         alone => alone?,
     };
     if alone.calls().any(|call| good::is_refused(&call)) {
         return Ok(None);
     }
-    Ok(look_fairly(runner, &alone, device, options)?.ok().filter(|seen| matches!(seen.judge.symptom(), Some(Symptom::Refusal(..)))))
+    Ok(look_fairly(runner, &alone, device, options)?
+        .ok()
+        .filter(|seen| matches!(seen.judge.symptom(), Some(Symptom::Refusal(..)))))
 }
 
 /// The first other device that does, up to the failure, what the good run did.

@@ -58,7 +58,8 @@ fn shrinkable(trace: &Trace) -> Result<Vec<(Id, u64)>> {
         }
         Ok(())
     })?;
-    let mut sizes: Vec<_> = sizes.into_iter().filter(|(id, size)| *size > WORTH_SHRINKING && !fixed.contains(id)).collect();
+    let mut sizes: Vec<_> =
+        sizes.into_iter().filter(|(id, size)| *size > WORTH_SHRINKING && !fixed.contains(id)).collect();
     sizes.sort_by_key(|&(id, size)| (std::cmp::Reverse(size), id));
     Ok(sizes)
 }

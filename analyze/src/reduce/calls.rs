@@ -50,10 +50,12 @@ fn launch_alone(search: &mut Search, number: u64) -> Result<bool> {
     let (judge, whole) = (search.judge.clone(), search.trace());
     let found = match (judge.symptom(), judge.witness) {
         (Some(Symptom::WrongResult), None) => None,
-        (Some(Symptom::WrongResult), Some(witness)) => match locate::first_wrong_launch(&judge, witness, &whole, number) {
-            Err(Error::Cannot(_)) => None,
-            found => found?,
-        },
+        (Some(Symptom::WrongResult), Some(witness)) => {
+            match locate::first_wrong_launch(&judge, witness, &whole, number) {
+                Err(Error::Cannot(_)) => None,
+                found => found?,
+            }
+        }
         (symptom, _) => {
             // A device may tell of a launch's fault only at the next wait.
             let is_late = |call: &Call| call.blocks() || symptom.is_none();
@@ -100,7 +102,8 @@ pub fn drop_calls(search: &mut Search) -> Result<()> {
     let graph = Graph::of_objects(&whole)?;
     let needed = graph.needed();
     let pinned = search.best.failure.as_ref().and_then(|failure| failure.finding.call);
-    let is_idle = |call: &Call| call.api().is_query() || call.api().reference_change() != 0 || call.api() == Api::callback;
+    let is_idle =
+        |call: &Call| call.api().is_query() || call.api().reference_change() != 0 || call.api() == Api::callback;
     let (mut idle, mut units) = (Vec::new(), Vec::new());
     for call in whole.calls().filter(|call| Some(call.number) != pinned && !needed.has(call.number)) {
         if is_idle(&call) { idle.push(call.number) } else { units.push(call.number) }

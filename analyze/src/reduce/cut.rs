@@ -8,12 +8,12 @@ use cltrace_proto::schema::{Contents, Payload, Settings};
 use cltrace_proto::{Call, Data, Id, Kind, Value, text};
 use rustc_hash::FxHashMap;
 
-use super::graph::{Graph, walk};
 use super::good::{Good, is_refused};
+use super::graph::{Graph, walk};
 use super::judge::passes;
 use super::results::{ran_to_end, with_results, without_results};
-use super::tidy::tidy;
 use super::slice::{self, Slice};
+use super::tidy::tidy;
 use crate::{Error, Result, Runner};
 
 /// One launch alone, with the inputs that `device` gives it, and reads of all that it may write.

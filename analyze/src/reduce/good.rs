@@ -1,9 +1,9 @@
 //! Where the right results come from: the recording, another trace, or a device here.
 
-use cltrace_proto::{Call, Device};
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Contents, Settings};
+use cltrace_proto::{Call, Device};
 
 use super::results::{ran_to_end, with_results};
 use crate::{Error, Result, Runner, diff};

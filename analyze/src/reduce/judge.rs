@@ -42,7 +42,10 @@ pub struct Failing {
 }
 
 /// Runs two jobs side by side.
-pub fn both<A: Send, B>(first: impl FnOnce() -> Result<A> + Send, second: impl FnOnce() -> Result<B>) -> Result<(A, B)> {
+pub fn both<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
     thread::scope(|scope| {
         let first = scope.spawn(first);
         let second = second();

@@ -42,9 +42,16 @@ pub fn shrink(search: &mut Search) -> Result<Range<f64>> {
 fn axes(launch: &Call) -> Vec<Axis> {
     let (offsets, locals) = (launch.get("global_offset").triple(), launch.get("local_size").triple());
     let axis = |(index, &size): (usize, &u64)| {
-        let (group, is_chosen) = if locals[index] == 0 { (DRIVER_GROUP.min(size).max(1), false) } else { (locals[index], true) };
+        let (group, is_chosen) =
+            if locals[index] == 0 { (DRIVER_GROUP.min(size).max(1), false) } else { (locals[index], true) };
         let groups = size / group;
-        Axis { offset: offsets[index], group, rest: if is_chosen || groups == 1 { size % group } else { 0 }, groups, kept: 0..groups }
+        Axis {
+            offset: offsets[index],
+            group,
+            rest: if is_chosen || groups == 1 { size % group } else { 0 },
+            groups,
+            kept: 0..groups,
+        }
     };
     launch.get("global_size").numbers().iter().take(3).enumerate().map(axis).collect()
 }
@@ -68,7 +75,8 @@ fn shrink_one(search: &mut Search, launch: &Call) -> Result<Vec<Axis>> {
             Ok(is_taken)
         };
         let position = search.best.failure.as_ref().and_then(|failure| failure.position);
-        let wrong = position.map(|position| (position * groups as f64) as u64).filter(|wrong| (1..groups).contains(wrong));
+        let wrong =
+            position.map(|position| (position * groups as f64) as u64).filter(|wrong| (1..groups).contains(wrong));
         if let Some(wrong) = wrong.filter(|_| index == slowest && !search.is_small())
             && keep(search, wrong..wrong + 1)?
         {

@@ -29,7 +29,9 @@ pub fn first_wrong_launch(judge: &Judge, witness: usize, trace: &Trace, read: u6
         walk(&trace, last, |state, call| {
             if call.api().is_launch() && selection.has(call.number) {
                 let written: Vec<_> = state.accesses(call).into_iter().filter(|access| access.writes).collect();
-                volume = written.iter().fold(volume, |sum, access| sum.saturating_add(access.range.end - access.range.start));
+                volume = written
+                    .iter()
+                    .fold(volume, |sum, access| sum.saturating_add(access.range.end - access.range.start));
                 launches.insert(call.number, written.iter().map(|access| access.object).collect());
             }
             Ok(())

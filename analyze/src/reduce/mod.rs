@@ -35,6 +35,8 @@ use serde::Serialize;
 
 pub use cut::{cut_out, extract, find_launch, launch_alone};
 pub use results::{ran_to_end, succeed, with_results};
+pub use search::{Outcome, Step};
+pub use substitute::substitute;
 pub use tidy::tidy;
 
 use crate::{Error, Finding, Result, Runner, diff, verdict};
@@ -87,14 +89,23 @@ pub struct Reduced {
     pub rate: Option<Rate>,
     pub runs: u64,
     pub stop: Stop,
+    pub steps: Vec<Step>,
     pub remarks: Vec<String>,
     target: Option<failure::Target>,
 }
 
 /// The smallest trace found that fails on `device` as `trace` does, or for which `test` holds.
-pub fn reduce(runner: &dyn Runner, trace: &Trace, device: usize, options: &Options, test: Option<Test>) -> Result<Reduced> {
+pub fn reduce(
+    runner: &dyn Runner,
+    trace: &Trace,
+    device: usize,
+    options: &Options,
+    test: Option<Test>,
+) -> Result<Reduced> {
     if trace.header().contents() == Contents::None {
-        return Err(Error::Cannot("the trace was recorded with --contents none, so it cannot be run faithfully".into()));
+        return Err(Error::Cannot(
+            "the trace was recorded with --contents none, so it cannot be run faithfully".into(),
+        ));
     }
     let (runner, deadline) = (&Counting { runner, runs: 0.into() }, Instant::now().checked_add(options.budget));
     let mut remarks: Vec<_> = trace.shortfall().into_iter().collect();
@@ -109,7 +120,7 @@ pub fn reduce(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
         Err(Error::Interrupted) => Stop::Budget,
         Err(error) => return Err(error),
     };
-    let (Search { mut judge, best, earlier, .. }, mut checked) = (search, None);
+    let (Search { mut judge, best, earlier, steps, .. }, mut checked) = (search, None);
     for step in std::iter::once(&best).chain(earlier.iter().rev()) {
         match verify(&mut judge, &step.trace) {
             Ok(None) => continue,
@@ -127,7 +138,7 @@ pub fn reduce(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
     let (finding, runs) = (failure.map(|failure| failure.finding), runner.runs.load(Ordering::Relaxed));
     let Judge { witness, strict, goal, .. } = judge;
     let target = if let Goal::Failure(target) = goal { Some(target) } else { None };
-    Ok(Reduced { trace, finding, witness, strict, needs_strict, rate, runs, stop, remarks, target })
+    Ok(Reduced { trace, finding, witness, strict, needs_strict, rate, runs, stop, steps, remarks, target })
 }
 
 fn take_steps(search: &mut Search, run_time: Duration) -> Result<()> {

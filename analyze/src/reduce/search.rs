@@ -30,7 +30,29 @@ pub enum Effect {
     Bounds,
 }
 
+/// A step that was tried, and the best trace after it.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Step {
+    pub step: &'static str,
+    pub outcome: Outcome,
+    pub calls: u64,
+    pub bytes: u64,
+    pub milliseconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Taken,
+    /// The step cannot be made, or would change nothing.
+    Impossible,
+    /// The failure went away or changed, or the good device failed too.
+    FailureLost,
+    NewFault,
+}
+
 pub struct Search<'a> {
+    pub steps: Vec<Step>,
     pub judge: Judge<'a>,
     pub best: Failing,
     /// The steps before it, the latest last.
@@ -43,7 +65,7 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(judge: Judge<'a>, best: Failing, deadline: Option<Instant>) -> Self {
-        Self { judge, best, earlier: Vec::new(), guard_bytes: 4096, deadline, faults: None }
+        Self { steps: Vec::new(), judge, best, earlier: Vec::new(), guard_bytes: 4096, deadline, faults: None }
     }
 
     pub fn trace(&self) -> Trace {
@@ -60,21 +82,34 @@ impl<'a> Search<'a> {
 
     /// Takes the step that `make` makes from the best trace, if the failure stays and no fault is new.
     /// When time is up it fails as after Ctrl-C.
-    pub fn attempt(&mut self, what: &str, effect: Effect, make: impl FnOnce(&Trace) -> Result<Trace>) -> Result<bool> {
-        let (judge, best) = (&self.judge, &self.best.trace);
-        if self.is_late() || judge.runner.is_interrupted() {
+    pub fn attempt(
+        &mut self,
+        step: &'static str,
+        effect: Effect,
+        make: impl FnOnce(&Trace) -> Result<Trace>,
+    ) -> Result<bool> {
+        if self.is_late() || self.judge.runner.is_interrupted() {
             return Err(Error::Interrupted);
         }
-        if effect >= Effect::Results && !judge.can_change_results() {
-            return Ok(false);
-        }
-        judge.runner.progress(&format!("{}, {}: {what}", text::count(best.call_count(), "call"), text::size(best.size())));
-        let candidate = match make(best) {
-            Err(Error::Cannot(_)) => return Ok(false),
-            made => made?,
+        let (start, best) = (Instant::now(), &self.best.trace);
+        self.judge.runner.progress(&format!(
+            "{}, {}: {step}",
+            text::count(best.call_count(), "call"),
+            text::size(best.size())
+        ));
+        let outcome = match (effect < Effect::Results || self.judge.can_change_results()).then(|| make(best)) {
+            None | Some(Err(Error::Cannot(_))) => Outcome::Impossible,
+            Some(candidate) => self.weigh(&candidate?, effect)?,
         };
+        let (calls, bytes) = (self.best.trace.call_count(), self.best.trace.size());
+        self.steps.push(Step { step, outcome, calls, bytes, milliseconds: start.elapsed().as_millis() as u64 });
+        Ok(outcome == Outcome::Taken)
+    }
+
+    fn weigh(&mut self, candidate: &Trace, effect: Effect) -> Result<Outcome> {
+        let (judge, best) = (&self.judge, &self.best.trace);
         let are_right = effect == Effect::None || (effect == Effect::Validity && judge.witness.is_none());
-        let Some(failing) = judge.judge(&candidate, are_right)? else { return Ok(false) };
+        let Some(failing) = judge.judge(candidate, are_right)? else { return Ok(Outcome::FailureLost) };
         let mut faults = None;
         if effect >= Effect::Behaviour {
             let now = Faults::of(judge, &failing.trace, self.guard_bytes, true)?;
@@ -84,7 +119,7 @@ impl<'a> Search<'a> {
                     None => Faults::of(judge, best, self.guard_bytes, true)?,
                 };
                 if !now.are_among(self.faults.insert(before), effect == Effect::Bounds) {
-                    return Ok(false);
+                    return Ok(Outcome::NewFault);
                 }
             }
             faults = Some(now);
@@ -95,7 +130,7 @@ impl<'a> Search<'a> {
             // The oldest stays: it is the one least likely to owe its failure to luck.
             self.earlier.remove(1);
         }
-        Ok(true)
+        Ok(Outcome::Taken)
     }
 
     /// Bisects for the least of `steps`, which ascend, at which `attempt` succeeds.

@@ -160,7 +160,8 @@ fn without(trace: &Trace, gone: &[&Definition], kernels: &FxHashMap<Id, Vec<u8>>
             // The program will have fewer kernels than this call made.
             Api::clCreateKernelsInProgram => {
                 for info in call.facts().kernels.iter().filter(|info| kernels.contains_key(&Id(info.kernel))) {
-                    let arguments = [("program", Value::of_object(program)), ("name", Value::of_bytes(info.name.clone()))];
+                    let arguments =
+                        [("program", Value::of_object(program)), ("name", Value::of_bytes(info.name.clone()))];
                     let mut one = Call { result: info.kernel, ..Call::new(Api::clCreateKernel, arguments) };
                     one.facts_mut().kernels = vec![info.clone()];
                     editor.add(one)?;

@@ -41,7 +41,9 @@ pub fn substitute(
         };
         edit::refill(edited, |_, _, data| !contents::is_all_zeros(data.payload()), change)
     };
-    let Some(mut target) = reduced.target.clone() else { return Ok((without_results(&replaced(PATTERNS[0])?)?, false)) };
+    let Some(mut target) = reduced.target.clone() else {
+        return Ok((without_results(&replaced(PATTERNS[0])?)?, false));
+    };
     let Target { kernel, seen_after, .. } = &mut target;
     kernel.iter_mut().chain(seen_after).for_each(&mut rename);
     let is_flaky = reduced.rate.is_some_and(|rate| rate.failed < rate.runs);

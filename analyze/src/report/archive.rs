@@ -94,7 +94,8 @@ mod tests {
 
     fn packed(limit: u64) -> (Vec<String>, Vec<String>) {
         let folder = tempfile::tempdir().unwrap();
-        let noise: Vec<_> = (0..1000u64).flat_map(|n| cltrace_proto::payload::hash(&n.to_le_bytes()).to_le_bytes()).collect();
+        let noise: Vec<_> =
+            (0..1000u64).flat_map(|n| cltrace_proto::payload::hash(&n.to_le_bytes()).to_le_bytes()).collect();
         fs::create_dir(folder.path().join(PROGRAM)).unwrap();
         for (name, bytes) in [(TRACE, &noise[..]), ("repro/data.bin", &noise), (PAGE, b"page")] {
             fs::write(folder.path().join(name), bytes).unwrap();

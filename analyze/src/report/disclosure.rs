@@ -61,7 +61,8 @@ impl Tally {
             tally.kernels.extend(facts.kernels.iter().map(|kernel| text::line(&kernel.name)));
             let binaries = call.get("binaries").strings().iter().map(Vec::len);
             tally.binary_bytes += (binaries.sum::<usize>() + call.get("il").bytes().len()) as u64;
-            let by_value = call.api() == Api::clSetKernelArg && matches!(call.get("value").kind, Some(ValueKind::Bytes(_)));
+            let by_value =
+                call.api() == Api::clSetKernelArg && matches!(call.get("value").kind, Some(ValueKind::Bytes(_)));
             tally.values += u64::from(by_value || !call.get("pattern").is_null() || !call.get("color").is_null());
             for data in call.data.iter().filter(|data| !is_all_zeros(data.payload())) {
                 let bytes = if data.is_result() { &mut tally.result_bytes } else { &mut tally.input_bytes };
@@ -90,12 +91,19 @@ pub fn list(trace: &Trace, failing: &Device, is_redacted: bool) -> Vec<String> {
         some(tally.source_lines, format!("kernel source: {}, with its comments", count(tally.source_lines, "line"))),
         listed(tally.kernels).map(|names| format!("kernels: {names}")),
         listed(tally.includes).map(|names| format!("include files: {names}")),
-        some(tally.binary_bytes, format!("compiled kernels: {}, unredacted, with any paths in them", size(tally.binary_bytes))),
+        some(
+            tally.binary_bytes,
+            format!("compiled kernels: {}, unredacted, with any paths in them", size(tally.binary_bytes)),
+        ),
         listed(tally.options).map(|options| format!("build options: {options}")),
         some(tally.logs, format!("compiler output: {}", count(tally.logs, "build log"))),
         Some(data),
         some(tally.result_bytes, format!("results computed from those inputs: {}", size(tally.result_bytes))),
-        Some(format!("{}, with their sizes and {}", count(trace.call_count(), "OpenCL call"), count(tally.values, "argument value"))),
+        Some(format!(
+            "{}, with their sizes and {}",
+            count(trace.call_count(), "OpenCL call"),
+            count(tally.values, "argument value")
+        )),
         listed(tally.paths).map(|paths| format!("paths: {paths}")),
         listed(header.environment.iter().map(|variable| text::line(variable))).map(|set| format!("environment: {set}")),
         (!is_redacted).then(|| format!("the program's name, {}, and when it ran", text::line(&header.command))),

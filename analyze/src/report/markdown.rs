@@ -56,18 +56,25 @@ impl Issue<'_> {
         let mut parts = vec![format!("## {}", inline(&self.title)), block("text", &self.findings)];
         parts.extend(warnings.iter().map(|warning| format!("**Warning:** {}", inline(&warning.replace('`', "'")))));
         parts.extend(["### Devices".into(), self.devices()]);
-        parts.extend(self.reduced.rate.filter(|rate| rate.runs > 1).map(|Rate { failed, runs }| {
-            format!("The reduced trace failed in {failed} of {runs} runs.")
-        }));
+        parts.extend(
+            self.reduced
+                .rate
+                .filter(|rate| rate.runs > 1)
+                .map(|Rate { failed, runs }| format!("The reduced trace failed in {failed} of {runs} runs.")),
+        );
         parts.push("### How to run it".into());
         let driver = text::file_name(self.failing.driver.as_bytes());
         if has(archive::PROGRAM) {
-            parts.push("The C program needs only the OpenCL headers. It exits 0 where the device does what the good one did.".into());
+            parts.push(
+                "The C program needs only the OpenCL headers. It exits 0 where the device does what the good one did."
+                    .into(),
+            );
             parts.push(block("sh", "unzip report.zip && make -C repro\nrepro/repro --list\nrepro/repro NUMBER"));
         }
         let strict = if self.reduced.needs_strict { " --strict" } else { "" };
         let name = if has(archive::TRACE) { "report.zip" } else { archive::TRACE };
-        parts.extend(["With cltrace:".into(), block("sh", &format!("cltrace replay {name} --device {driver}{strict}"))]);
+        parts
+            .extend(["With cltrace:".into(), block("sh", &format!("cltrace replay {name} --device {driver}{strict}"))]);
         let source: Vec<_> = self.test.calls().filter(|call| call.api() == Api::clCreateProgramWithSource).collect();
         let source: Vec<_> = source.iter().flat_map(|call| call.get("sources").strings().concat()).collect();
         if (1..=MAX_SOURCE_BYTES).contains(&source.len()) {
@@ -89,9 +96,11 @@ impl Issue<'_> {
     fn devices(&self) -> String {
         let head = "| | device | platform | version | driver |\n|---|---|---|---|---|".to_owned();
         let good = self.test.device().filter(|device| {
-            !device.is_same_as(self.failing) || device.text("CL_DRIVER_VERSION") != self.failing.text("CL_DRIVER_VERSION")
+            !device.is_same_as(self.failing)
+                || device.text("CL_DRIVER_VERSION") != self.failing.text("CL_DRIVER_VERSION")
         });
-        let is_other = |device: &&Device| !device.is_same_as(self.failing) && !good.is_some_and(|g| g.is_same_as(device));
+        let is_other =
+            |device: &&Device| !device.is_same_as(self.failing) && !good.is_some_and(|g| g.is_same_as(device));
         let role = if self.reduced.witness.is_some() { "passes" } else { "passed when recorded" };
         let recorded = self.original.device().filter(is_other).map(|device| row("recorded on", device));
         let rows = [Some(head), Some(row("fails", self.failing)), good.map(|device| row(role, device)), recorded];

@@ -26,6 +26,8 @@ pub struct Options<'a> {
     pub reduce: reduce::Options,
     /// Whose names to remove, along with the data and the paths.
     pub redact: Option<Identity>,
+    /// How long a call may take before `explain` takes it for a hang.
+    pub patience: Option<Duration>,
     /// Findings as plain text, as the commands print them.
     pub render: &'a dyn Fn(&Findings) -> String,
 }
@@ -66,7 +68,7 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
     }));
     let (mut findings, mut replayed) = match still_fails {
         // After Ctrl-C there are no more runs, and the report is made of what is known.
-        true => match investigate(runner, &test, device, &reduced) {
+        true => match investigate(runner, &test, device, &reduced, options.patience) {
             Err(Error::Interrupted) => (only(reduced.finding.clone()), None),
             found => found.map(|(findings, replayed)| (findings, Some(replayed)))?,
         },
@@ -89,11 +91,15 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
     }
     let failing = &runner.devices()[device];
     let title = markdown::title(&findings, failing);
-    let (second, differences) = replayed.as_ref().map_or((None, &[][..]), |r| (Some(&r.trace), &r.comparison.differences));
+    let (second, differences) =
+        replayed.as_ref().map_or((None, &[][..]), |r| (Some(&r.trace), &r.comparison.differences));
     let page = page::render(&page::Page { title: &title, findings: &findings, differences, first: &test, second })?;
     fs::write(folder.path().join(archive::PAGE), page)?;
     let discloses = disclosure::list(&test, failing, scrubber.is_some());
-    fs::write(folder.path().join(archive::DISCLOSURE), discloses.iter().map(|line| format!("- {line}\n")).collect::<String>())?;
+    fs::write(
+        folder.path().join(archive::DISCLOSURE),
+        discloses.iter().map(|line| format!("- {line}\n")).collect::<String>(),
+    )?;
     let issue = markdown::Issue {
         title,
         findings: (options.render)(&findings),
@@ -117,11 +123,18 @@ fn only(finding: Option<Finding>) -> Findings {
 /// The details of a finding quote the data that it was made from.
 fn without_values(finding: &Finding) -> Finding {
     let is_of_data = finding.kind == "data-differs";
-    let message = if is_of_data { "with the program's own data, a result is wrong".into() } else { finding.message.clone() };
+    let message =
+        if is_of_data { "with the program's own data, a result is wrong".into() } else { finding.message.clone() };
     Finding { message, details: Vec::new(), ..finding.clone() }
 }
 
-fn investigate(runner: &dyn Runner, test: &Trace, device: usize, reduced: &Reduced) -> Result<(Findings, verdict::Replayed)> {
+fn investigate(
+    runner: &dyn Runner,
+    test: &Trace,
+    device: usize,
+    reduced: &Reduced,
+    patience: Option<Duration>,
+) -> Result<(Findings, verdict::Replayed)> {
     let settings = Settings { strict: reduced.needs_strict, contents: Contents::All.into(), ..Settings::default() };
     let replay = || verdict::replay(runner, test, device, &settings, &diff::Options::default());
     let mut replayed = replay()?;
@@ -132,7 +145,9 @@ fn investigate(runner: &dyn Runner, test: &Trace, device: usize, reduced: &Reduc
         }
     }
     let good = Some(reduce::good::Good::Trace(test.clone()));
-    let mut findings = explain::explain(runner, test, &[device], &explain::Options { good, budget: EXPLAIN_BUDGET })?.findings;
+    let mut findings =
+        explain::explain(runner, test, &[device], &explain::Options { good, budget: EXPLAIN_BUDGET, patience })?
+            .findings;
     if findings.findings.is_empty() {
         findings.findings.extend(replayed.comparison.findings.findings.first().or(reduced.finding.as_ref()).cloned());
     }

@@ -49,7 +49,8 @@ pub fn paths(text: &[u8], is_code: bool) -> Vec<Range<usize>> {
             at += 1;
             continue;
         }
-        let closing = b"\"'".contains(&previous).then(|| rest.iter().take(4096).position(|&b| b == previous || b == b'\n'));
+        let closing =
+            b"\"'".contains(&previous).then(|| rest.iter().take(4096).position(|&b| b == previous || b == b'\n'));
         let plain = lead + rest[lead..].iter().take_while(|byte| is_part(byte) || b"/\\".contains(byte)).count();
         let length = closing.flatten().filter(|&end| rest[end] == previous).unwrap_or(plain);
         let is_path = lead > 1 || rest[1..plain].contains(&b'/');
@@ -61,7 +62,8 @@ pub fn paths(text: &[u8], is_code: bool) -> Vec<Range<usize>> {
 
 /// All the text of a call, and more. Good for a search, not for an edit.
 pub fn text_of(call: &Call) -> Vec<u8> {
-    let values = call.arguments.iter().flat_map(|value| value.strings().iter().map(Vec::as_slice).chain([value.bytes()]));
+    let values =
+        call.arguments.iter().flat_map(|value| value.strings().iter().map(Vec::as_slice).chain([value.bytes()]));
     let facts = call.facts().encode_to_vec();
     values.chain([&facts[..]]).collect::<Vec<_>>().join(&b'\n')
 }
@@ -136,7 +138,11 @@ mod tests {
     use super::*;
 
     fn scrubber() -> Scrubber {
-        Scrubber::of([("ada", "someone"), ("max", "someone"), ("Build-Box7", "somewhere")].map(|(a, b)| (a.into(), b)).into_iter())
+        Scrubber::of(
+            [("ada", "someone"), ("max", "someone"), ("Build-Box7", "somewhere")]
+                .map(|(a, b)| (a.into(), b))
+                .into_iter(),
+        )
     }
 
     #[test]

@@ -43,7 +43,8 @@ fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
     let header = Header { command: b"program".into(), started: 0, environment: Vec::new(), ..trace.header().clone() };
     let mut writer = Writer::new(file.try_clone()?, header, Effort::Quick);
     // The files that a build included, by program: its source must name them as the build does.
-    let includes: Vec<_> = trace.calls().filter_map(|call| Some((call.id("program").0, call.facts().includes.clone()?))).collect();
+    let includes: Vec<_> =
+        trace.calls().filter_map(|call| Some((call.id("program").0, call.facts().includes.clone()?))).collect();
     for mut call in trace.calls() {
         if call.api() == Api::clCreateProgramWithSource {
             let own = includes.iter().find(|(program, _)| *program == call.result).map(|(_, includes)| includes);
@@ -55,7 +56,11 @@ fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
         for (index, data) in call.data.iter_mut().enumerate() {
             data.payload = Some(edit::copy(&mut writer, &mut contents, data.payload())?);
             let spans = trace.unwritten(call.number, index);
-            unwritten.extend(spans.map(|spans| Unwritten { call: call.number, data: index as u32, spans: spans.into() }));
+            unwritten.extend(spans.map(|spans| Unwritten {
+                call: call.number,
+                data: index as u32,
+                spans: spans.into(),
+            }));
         }
         writer.call(&call)?;
     }
