@@ -74,13 +74,19 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let devices = machine.select_many(&arguments.device, &trace)?;
     ensure!(devices.len() == 1 || arguments.output.is_none(), "-o keeps one replay: name one device");
     let replay = |device: usize| {
-        let replayed = verdict::replay(&machine, &trace, device, &settings, &arguments.tolerance.options());
+        let options = arguments.tolerance.options();
+        let replayed = verdict::replay(&machine, &trace, device, &settings, &options).and_then(|mut replayed| {
+            if devices.len() == 1 {
+                verdict::name_first_kernel(&machine, &trace, device, &settings, &options, &mut replayed)?;
+            }
+            Ok(replayed)
+        });
         machine.clear_progress();
         replayed
     };
     let [device] = devices[..] else {
         let mut rows = Vec::new();
-        for device in devices {
+        for &device in &devices {
             rows.push(Row::new(&machine.devices()[device], device, replay(device), &arguments.printing)?);
         }
         return print_table(rows, &arguments.printing);

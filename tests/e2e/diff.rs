@@ -39,7 +39,10 @@ fn the_third_of_five_kernels_is_named_and_what_follows_is_folded() {
     let replayed = only_finding(&desk.cltrace("replay -d intel -o intel.cltrace --json").exits(1));
     assert_eq!((&replayed["kind"], &replayed["kernel"]), (&"data-differs".into(), &"to_pixels".into()));
     assert_eq!((&replayed["argument"], &replayed["folded"]), (&1.into(), &1.into()));
-    assert_eq!(only_finding(&desk.cltrace("diff app.cltrace intel.cltrace --json").exits(1)), replayed);
+    assert_eq!(
+        only_finding(&desk.cltrace("diff app.cltrace intel.cltrace --json").exits(1))["message"],
+        replayed["message"]
+    );
     desk.cltrace("diff intel.cltrace app.cltrace").exits(1).prints("replayed 1, recorded 255");
     desk.cltrace("diff app.cltrace intel.cltrace --ignore data-differs:to_pixels").exits(0);
     desk.cltrace("diff app.cltrace intel.cltrace --ignore data-differs:invert").exits(1);
@@ -54,6 +57,12 @@ fn snapshots_name_a_kernel_whose_output_is_never_read() {
     assert_eq!((&finding["kernel"], &finding["function"]), (&"to_pixels".into(), &"clEnqueueNDRangeKernel".into()));
     let launch = &desk.cltrace("dump --json --kernel to_pixels --function clEnqueueNDRangeKernel").json();
     assert_eq!(finding["call"], launch["call"]);
+}
+
+#[test]
+fn a_small_replay_looks_behind_the_last_kernel_by_itself() {
+    let ran = five_kernels("", "last").cltrace("replay -d intel").exits(1).prints("`row_sums`");
+    ran.prints("`to_pixels`, at call 23, is the first whose output differs");
 }
 
 #[test]

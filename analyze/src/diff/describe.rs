@@ -82,9 +82,9 @@ impl Walk<'_> {
                     if is_snapshot { String::new() } else { format!(", last written at call {}", writer.launch) };
                 details.push(format!("{argument}{declared} is {object}{written}"));
                 let (name, on) = (text::line(&writer.kernel.name), self.device_name(1));
-                match is_snapshot || source.provenance.lineage.len() <= 1 {
-                    true => format!("kernel `{name}` gives other results on {on}: {amount}"),
-                    false => format!("the results of kernel `{name}` are not the same on {on}: {amount}"),
+                match source.is_fed(data) {
+                    true => format!("the results of kernel `{name}` are not the same on {on}: {amount}"),
+                    false => format!("kernel `{name}` gives other results on {on}: {amount}"),
                 }
             }
         };
@@ -107,9 +107,9 @@ impl Walk<'_> {
         if let Some((launch, kernel)) = rounded.filter(|r| writer.is_some_and(|writer| r.0 < writer.launch)) {
             details.push(format!("before it, kernel `{kernel}` at call {launch} differed within the tolerance"));
         }
-        let hint = match is_snapshot || source.provenance.lineage.len() <= 1 {
-            true => "`cltrace explain` looks for the cause",
-            false => "earlier kernels fed this one; `cltrace replay --snapshots` names the first whose output differs",
+        let hint = match source.is_fed(data) {
+            true => "earlier kernels fed this one; `cltrace replay --snapshots` names the first whose output differs",
+            false => "`cltrace explain` looks for the cause",
         };
         Finding { details, ..self.about("data-differs", message, source) }.hint(hint)
     }

@@ -85,6 +85,8 @@ pub struct DataDifference {
     /// How many rows of work-items that launch had, if it had two dimensions or more; else 0.
     pub launch_rows: u64,
     pub is_snapshot: bool,
+    /// Earlier launches, whose outputs were not compared, had a part in it.
+    pub is_fed: bool,
     pub element: Element,
     /// For an image: the image, and the pixels that the payloads cover.
     pub image: Option<(Image, [u64; 3])>,

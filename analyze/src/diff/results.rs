@@ -32,6 +32,13 @@ pub struct Source {
     pub provenance: Provenance,
 }
 
+impl Source {
+    /// Whether the difference may start at an earlier launch than the one that wrote the data.
+    pub fn is_fed(&self, data: &Data) -> bool {
+        data.kind() != DataKind::Snapshot && self.provenance.lineage.len() > 1
+    }
+}
+
 struct Waiting {
     key: u64,
     held: Held,
@@ -206,6 +213,7 @@ impl Walk<'_> {
             argument: writer.and_then(|writer| writer.argument),
             launch_rows: writer.map_or(0, |writer| writer.rows),
             options: *self.options,
+            is_fed: source.is_fed(data),
             is_snapshot: data.kind() == DataKind::Snapshot,
             element: outcome.element,
             image: self.pixels(data, source),

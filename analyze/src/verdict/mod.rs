@@ -1,11 +1,15 @@
 //! Replays a trace and says whether the run differs, with the further runs that it takes to be sure.
 
+mod upstream;
+
 use cltrace_proto::file::{Trace, Writer};
 use cltrace_proto::schema::{self, Contents, Settings};
+use cltrace_proto::{Call, Id, Kind};
 
 use crate::diff::fills::{Fills, PATTERNS, Results};
 use crate::diff::{Comparison, Key, Options, What, diff_replay};
 use crate::{Finding, Result, Runner};
+pub use upstream::name_first_kernel;
 
 pub struct Replayed {
     pub trace: Trace,
@@ -30,8 +34,7 @@ fn has_unplaced_failure(comparison: &Comparison) -> Option<bool> {
 }
 
 pub(crate) fn has_fresh_memory(trace: &Trace) -> bool {
-    use cltrace_proto::{Id, Kind};
-    let is_fresh = |call: cltrace_proto::Call| {
+    let is_fresh = |call: Call| {
         (Id(call.result).is(Kind::Mem) || Id(call.result).is(Kind::Allocation)) && call.get("host").is_null()
     };
     trace.calls().any(is_fresh)

@@ -1,0 +1,61 @@
+//! Looks behind a difference that a read has shown, for the kernel that it starts at.
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::Settings;
+use cltrace_proto::state::State;
+
+use super::{Replayed, replay};
+use crate::diff::{Difference, Options};
+use crate::{Result, Runner};
+
+/// Nobody has asked for the two runs that this takes, so they must be small.
+const MAX_NANOSECONDS: u64 = 10_000_000_000;
+const MAX_LAUNCHES: u64 = 2000;
+const MAX_SNAPSHOT_BYTES: u64 = 256 << 20;
+
+fn are_snapshots_cheap(trace: &Trace) -> bool {
+    let (mut state, mut launches, mut bytes) = (State::default(), 0, 0u64);
+    trace.calls().all(|call| {
+        if call.api().is_launch() {
+            let written = state.accesses(&call).into_iter().filter(|access| access.writes);
+            bytes = written.fold(bytes, |sum, access| sum.saturating_add(access.range.end - access.range.start));
+            launches += 1;
+        }
+        state.apply(&call);
+        launches <= MAX_LAUNCHES && bytes <= MAX_SNAPSHOT_BYTES
+    })
+}
+
+/// Where the first finding is of data that several kernels had a part in, and snapshots come cheap,
+/// adds to it which kernel's output is the first to differ.
+pub fn name_first_kernel(
+    runner: &dyn Runner,
+    trace: &Trace,
+    device: usize,
+    settings: &Settings,
+    options: &Options,
+    replayed: &mut Replayed,
+) -> Result<()> {
+    let comparison = &mut replayed.comparison;
+    let Some(read) = comparison.differences.first().and_then(Difference::data).filter(|data| data.is_fed) else {
+        return Ok(());
+    };
+    let has_reference = trace.device().and_then(|recorded| runner.find(recorded)).is_some_and(|index| index != device);
+    let is_quick = [trace, &replayed.trace].iter().all(|run| run.summary().duration <= MAX_NANOSECONDS);
+    if settings.snapshots || !has_reference || !is_quick || !are_snapshots_cheap(trace) {
+        return Ok(());
+    }
+    let finer = replay(runner, trace, device, &Settings { snapshots: true, ..settings.clone() }, options)?.comparison;
+    let first = finer.differences.first().filter(|first| first.data().is_some_and(|data| data.is_snapshot));
+    if let Some((Difference { call, kernel: Some(kernel), .. }, finding)) =
+        first.zip(comparison.findings.findings.first_mut())
+    {
+        let verdict =
+            if read.launch == Some(*call) { "this kernel".into() } else { format!("`{kernel}`, at call {call},") };
+        finding.details.push(format!("runs with snapshots show that {verdict} is the first whose output differs"));
+        if finding.hint.as_deref().is_some_and(|hint| hint.contains("--snapshots")) {
+            finding.hint = Some("--snapshots shows that output; `cltrace explain` looks for the cause".into());
+        }
+    }
+    Ok(())
+}
