@@ -1,1 +1,134 @@
-//! To be written.
+//! `explain` on programs with known faults, and on programs with none.
+
+use crate::harness::*;
+
+/// A busy machine must not turn into a spent budget, or a hang.
+const PATIENT: &str = "--budget 300";
+
+fn explain(desk: &Desk, options: &str) -> Ran {
+    desk.cltrace(&format!("explain app.cltrace --json {PATIENT} {options}"))
+}
+
+/// A desk with a capture of `k(global const int *in, global int *out)`, whose body is given.
+fn kernel(body: &str, driver: &str, [global, local]: [u32; 2], options: &str) -> Desk {
+    let source =
+        format!("kernel void k(global const int *in, global int *out) {{\nint i = get_global_id(0);\n{body}\n}}");
+    let (desk, sizes) = (Desk::new(), [global, local].map(|size| size.to_string()));
+    desk.capture(driver, "", sample("one_kernel"), &[&source, &sizes[0], &sizes[1], options]).says("wrote");
+    desk
+}
+
+#[track_caller]
+fn cause(desk: &Desk, options: &str, kind: &str) -> Json {
+    let ran = explain(desk, options).exits(1);
+    assert_eq!(ran.first_finding()["kind"], kind, "{}", ran.stdout);
+    ran.first_finding()
+}
+
+#[test]
+fn every_case_of_the_table_gets_its_cause_first() {
+    let table = std::fs::read_to_string(repository("samples/cases/cases.tsv")).unwrap();
+    let mut wrong = Vec::new();
+    for row in table.lines().skip(2) {
+        let [name, capture_on, explain_on, kind, function, kernel, note, ..] = row.split('\t').collect::<Vec<_>>()[..]
+        else {
+            panic!("{row}");
+        };
+        let desk = Desk::new();
+        for driver in capture_on.split(',') {
+            desk.capture(driver, "", sample(&format!("cases/{name}")), &[]).says("wrote app.cltrace");
+        }
+        let ran = explain(&desk, &format!("--device {explain_on}"));
+        let json = ran.json();
+        let first = ["kind", "function", "kernel"].map(|key| json["findings"][0][key].as_str().unwrap_or("-"));
+        let has_note = note == "-" || json["notes"].as_array().unwrap().iter().any(|found| found["kind"] == note);
+        if first != [kind, function, kernel] || !has_note || ran.status != i32::from(kind != "-") {
+            wrong.push(format!("{name}: exit {}\n{}", ran.status, ran.stdout));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_fault_at_the_end_of_a_large_launch_is_found_with_its_line() {
+    let body = "int next = in[get_group_id(0) * get_local_size(0) + get_local_id(0) + 1];\nout[i] = i + 1 < get_global_size(0) ? next : 0;";
+    let finding = cause(&kernel(body, "pocl", [1 << 21, 64], ""), "", "out-of-bounds-read");
+    assert_eq!((&finding["source"]["line"], &finding["argument"]), (&3.into(), &0.into()));
+}
+
+#[test]
+fn cutting_a_launch_down_invents_no_fault() {
+    let body = "out[get_global_size(0) - 1 - i] = in[(get_num_groups(0) - 1 - get_group_id(0)) * 64];";
+    explain(&kernel(body, "pocl", [1 << 20, 64], ""), "").exits(0).prints("no fault at the two ends");
+}
+
+#[test]
+fn guard_bands_catch_what_lies_in_the_middle_of_a_large_launch() {
+    let desk = kernel("out[i == 500000 ? -2 : i] = 7;", "rusticl", [1 << 20, 64], "");
+    assert_eq!(cause(&desk, "", "out-of-bounds-write")["argument"], 1);
+    cause(&kernel("out[i] = in[i == 500000 ? -2 : i];", "rusticl", [1 << 20, 64], ""), "", "out-of-bounds-read");
+}
+
+#[test]
+fn a_variable_without_a_value_is_found_where_drivers_agree() {
+    let desk = kernel("int sum;\nfor (int j = 0; j < i; j++) sum += in[j];\nout[i] = sum;", "pocl", [64, 16], "");
+    assert_eq!(cause(&desk, "", "uninitialised-variable")["confidence"], "certain");
+}
+
+#[test]
+fn a_fast_math_option_is_named() {
+    let desk = kernel(
+        "float x = sqrt(in[i] - 32.0f);\nout[i] = x != x ? -1 : 1;",
+        "rusticl",
+        [64, 16],
+        "-cl-fast-relaxed-math",
+    );
+    cause(&desk, "--device pocl", "fast-math");
+}
+
+#[test]
+fn arithmetic_that_is_left_to_the_implementation_is_named() {
+    cause(
+        &kernel("out[i] = (uint)(in[i] * -1e9f);", "pocl", [64, 16], ""),
+        "--device oclgrind",
+        "conversion-out-of-range",
+    );
+    cause(&kernel("out[i] = 100 / (in[i] & 3);", "oclgrind", [64, 16], ""), "--device rusticl", "division-by-zero");
+    cause(&kernel("out[i] = mul24(in[i] << 22, 3);", "pocl", [64, 16], ""), "--device oclgrind", "mul24-out-of-range");
+}
+
+#[test]
+fn a_kernel_that_assumes_its_group_size_is_named() {
+    cause(&kernel("out[i] = get_local_id(0);", "pocl", [64, 0], ""), "--device oclgrind", "work-group-size-assumed");
+}
+
+#[test]
+fn a_sum_of_floats_in_free_order_is_a_note() {
+    let ran = explain(&Desk::with("cases/float-atomics-order", "oclgrind"), "--device rusticl").exits(0);
+    assert!(
+        ran.json()["notes"].as_array().unwrap().iter().any(|note| note["kind"] == "atomic-order"),
+        "{}",
+        ran.stdout
+    );
+}
+
+#[test]
+fn a_recording_on_the_faulty_driver_is_judged_by_the_witnesses() {
+    let desk = Desk::with("cases/driver-miscompiles-reduction", "pocl");
+    assert!(cause(&desk, "", "driver-fault")["device"].as_str().unwrap().contains("pocl"));
+    assert!(cause(&desk, "--good rusticl", "driver-fault")["device"].as_str().unwrap().contains("pocl"));
+}
+
+#[test]
+fn a_difference_with_no_cause_is_said_to_have_none() {
+    let desk = kernel("out[i] = __OPENCL_VERSION__ * 10;", "oclgrind", [64, 16], "");
+    let finding = cause(&desk, "--device pocl", "cause-unknown");
+    assert_eq!(finding["kernel"], "k");
+}
+
+#[test]
+fn a_spent_budget_is_never_passed_as_success() {
+    let desk = Desk::with("cases/ok-tree-reduction", "pocl");
+    desk.cltrace("explain app.cltrace --budget 0.001").exits(2).prints("--budget");
+    desk.cltrace("explain app.cltrace --budget 0").exits(2).says("above 0");
+}

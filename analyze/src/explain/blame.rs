@@ -5,7 +5,7 @@ use cltrace_proto::schema::Settings;
 use super::case::Case;
 use super::outline::Launch;
 use super::{disagreement, oclgrind, results, witnesses, words};
-use crate::{Error, Finding, Result, Runner, reduce};
+use crate::{Finding, Result, Runner};
 
 const NO_OPTIMISATION: &str = "-cl-opt-disable";
 
@@ -16,24 +16,13 @@ fn unoptimised(settings: Settings) -> Settings {
 /// Whether a launch differs between the device and `other` when both get the same inputs.
 pub fn differs_alone(case: &Case, launch: &Launch, other: usize) -> Result<Option<bool>> {
     case.lab.begin(format!("`{}` alone, on the same inputs", launch.kernel.name), &[case.device, other]);
-    let differs = match reduce::launch_alone(case.lab, case.trace, other, launch.call) {
-        Err(Error::Cannot(_)) => None,
-        alone => {
-            let alone = alone?;
-            let run = |device| {
-                case.lab.run(
-                    &alone,
-                    device,
-                    &witnesses::settings(case, device, Settings { fill: Some(0), ..Settings::default() }),
-                )
-            };
-            let (ours, theirs) = (run(case.device)?, run(other)?);
-            let are_usable = results::is_usable(&alone, &ours) && results::is_usable(&alone, &theirs);
-            if are_usable { Some(!witnesses::agree(&theirs, &ours)?) } else { None }
-        }
+    let settings = Settings { fill: Some(0), ..Settings::default() };
+    let agree = match case.launch_alone(launch, other)? {
+        Some(alone) => case.agree_on(&alone, [case.device, other], &settings)?,
+        None => None,
     };
-    case.lab.end(disagreement::verdict(differs.map(|differs| !differs)));
-    Ok(differs)
+    case.lab.end(disagreement::verdict(agree));
+    Ok(agree.map(|agree| !agree))
 }
 
 /// Devices disagree on `first`, and no remedy has helped.
@@ -45,7 +34,7 @@ pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
         ["float", "double", "half", "imagef"].iter().any(|name| word.contains(name))
     });
     let earlier = disagreement.differing.iter().rev().nth(1).filter(|_| alone == Some(false));
-    if let Some(launch) = earlier.copied().or((has_floats && !disagreement.is_gross).then_some(first)) {
+    if let Some(launch) = earlier.copied().or((has_floats && disagreement.starts_slight).then_some(first)) {
         let finding = launch
             .finding("rounding-differs", "likely", format!("rounds otherwise on {} than on {}", case.lab.name(case.device), case.lab.name(other)))
             .hint("division, built-in functions and image filters may differ in their last digits: compare with a tolerance");
@@ -62,7 +51,7 @@ pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
     let is_outvoted = majority.len() > 1 && allies.len().min(ours.len()) == 1;
 
     case.lab.begin("optimisation off", &[case.device, other]);
-    let cures = disagreement::cures(case, [case.device, other], unoptimised)?;
+    let cures = case.agree_on(case.trace, [case.device, other], &unoptimised(case.baseline()))?;
     case.lab.end(disagreement::verdict(cures));
     let finding = if is_outvoted {
         let evidence = format!("{} agree with each other", case.lab.names(&majority));
@@ -165,14 +154,15 @@ pub fn unexplained(case: &Case) -> Option<Finding> {
             let devices = case.lab.names(&[case.device, disagreement.other]);
             let finding = first.finding(
                 "cause-unknown",
-                "certain",
+                "possible",
                 format!("is the first that differs between {devices}; no cause was found"),
             );
-            Finding { details: disagreement.evidence.clone(), confidence: None, ..finding }
+            Finding { details: disagreement.evidence.clone(), ..finding }
         }
         None => {
             let mut finding = case.symptom.as_ref()?.finding.clone();
             finding.message.push_str("; no cause was found");
+            finding.confidence = Some("possible");
             if !case.unanimous.is_empty() {
                 finding.details.push(format!(
                     "{} give the same as {}, so the recorded run is the odd one",

@@ -10,6 +10,7 @@ use super::lab::Lab;
 use super::outline::{Launch, Outline};
 use super::results::{self, Change};
 use super::symptom::Symptom;
+use super::witnesses;
 use crate::reduce::good::Good;
 use crate::{Finding, Findings, Result, Runner};
 
@@ -29,6 +30,7 @@ pub struct Case<'a> {
     /// What goes wrong on the device, until a cause accounts for it.
     pub symptom: Option<Symptom>,
     pub disagreement: Option<Disagreement<'a>>,
+    pub has_polled: bool,
     /// Where no witness disagrees with the device: those that agree.
     pub unanimous: Vec<usize>,
     /// The launches in which Oclgrind has seen every work-item, or some of them.
@@ -76,6 +78,7 @@ impl<'a> Case<'a> {
             device,
             good,
             right: trace.clone(),
+            has_polled: false,
             unanimous: Vec::new(),
             is_initialised: false,
             findings: Findings::default(),
@@ -105,6 +108,22 @@ impl<'a> Case<'a> {
 
     pub fn run(&self, device: usize, settings: &Settings) -> Result<Trace> {
         self.lab.shared_run(self.trace, device, settings)
+    }
+
+    /// One launch with the inputs that a device gives it; `None` where it cannot be taken out.
+    pub fn launch_alone(&self, launch: &Launch, device: usize) -> Result<Option<Trace>> {
+        match crate::reduce::launch_alone(self.lab, self.trace, device, launch.call) {
+            Err(crate::Error::Cannot(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Whether two devices agree on a trace with these settings; `None` where one of them fails.
+    pub fn agree_on(&self, trace: &Trace, devices: [usize; 2], settings: &Settings) -> Result<Option<bool>> {
+        let run = |device| self.lab.run(trace, device, &witnesses::settings(self, device, settings.clone()));
+        let (ours, theirs) = (run(devices[0])?, run(devices[1])?);
+        let are_usable = results::is_usable(trace, &ours) && results::is_usable(trace, &theirs);
+        are_usable.then(|| witnesses::agree(&theirs, &ours)).transpose()
     }
 
     pub fn is_usable(&self, replay: &Trace) -> bool {
@@ -184,10 +203,12 @@ impl<'a> Case<'a> {
         }
         let mut findings = self.findings;
         // A limit that the device turned out not to enforce is not why anything went wrong.
-        let is_idle = |finding: &Finding| finding.statuses.is_none() && !super::symptom::spoils_results(finding);
-        findings
-            .findings
-            .sort_by_key(|finding| (!self.is_refused && is_idle(finding), finding.call.unwrap_or(u64::MAX)));
+        let was_taken = |call| self.trace.calls_from(call).next().is_some_and(|call| call.succeeded());
+        let is_idle = |finding: &Finding| {
+            let is_static = finding.statuses.is_none() && finding.confidence.is_none();
+            is_static && !super::symptom::spoils_results(finding) && finding.call.is_some_and(was_taken)
+        };
+        findings.findings.sort_by_cached_key(|finding| (is_idle(finding), finding.call.unwrap_or(u64::MAX)));
         if let Some((first, symptom)) = findings.findings.first_mut().zip(self.symptom).filter(|_| self.is_solved) {
             first.details.push(format!("seen as: {}", symptom.finding.message));
             first.folded += symptom.finding.folded;

@@ -19,6 +19,8 @@ pub struct Disagreement<'a> {
     pub seen: Finding,
     /// Whether it is more than the last digits, or one step of a pixel.
     pub is_gross: bool,
+    /// Whether it is no more than that in the first kernel that differs.
+    pub starts_slight: bool,
     /// The launches that lead to it and whose results differ at all, up to the first beyond the tolerance.
     pub differing: Vec<&'a Launch>,
     /// How the last of those differs.
@@ -40,10 +42,14 @@ pub fn locate_symptom(case: &mut Case) -> Result<()> {
     Ok(())
 }
 
+fn is_slight(data: &DataDifference) -> bool {
+    if data.element.scalar.is_float() { !is_gross(data) } else { data.tally.largest_error <= 1.0 }
+}
+
 fn is_gross(data: &DataDifference) -> bool {
     let (scalar, tally) = (data.element.scalar, &data.tally);
     match scalar.is_float() {
-        true => tally.largest_ulp > 1 << (3 * scalar.size() + 2) || tally.new_nans + tally.lost_nans > 0,
+        true => tally.largest_ulp > 1 << (3 * scalar.size() - 1) || tally.new_nans + tally.lost_nans > 0,
         false => tally.largest_error > 1.0 || (scalar.size() >= 4 && tally.differing * 100 > tally.elements),
     }
 }
@@ -54,6 +60,7 @@ fn locate<'a>(case: &mut Case<'a>) -> Result<Option<Disagreement<'a>>> {
         return Ok(None);
     }
     let poll = witnesses::poll(case, &ours)?;
+    case.has_polled = true;
     let Some(&other) = poll.against.first() else {
         case.unanimous = poll.with;
         return Ok(None);
@@ -75,15 +82,38 @@ fn locate<'a>(case: &mut Case<'a>) -> Result<Option<Disagreement<'a>>> {
     let beyond = beyond.find(|(difference, _)| upstream.iter().any(|launch| launch.call == difference.call));
     let mut differing = beyond.map_or(upstream, |(difference, _)| case.outline.upstream(difference.call));
     differing.retain(|launch| changes.iter().any(|change| change.place.call == launch.call));
-    let evidence = beyond
-        .iter()
-        .flat_map(|(_, finding)| [&finding.message].into_iter().chain(&finding.details))
-        .cloned()
-        .collect();
+    let data = beyond.and_then(|(difference, _)| difference.data());
+    let starts_slight = data.is_none_or(is_slight);
+    let evidence =
+        beyond.zip(data).map(|((_, finding), data)| evidence(case, other, finding, data)).unwrap_or_default();
     case.lab.end(differing.last().map_or("no kernel differs".into(), |first| {
         format!("`{}` at call {} is the first that differs", first.kernel.name, first.call)
     }));
-    Ok(Some(Disagreement { other, poll, seen: seen.findings.findings[index].clone(), is_gross, differing, evidence }))
+    Ok(Some(Disagreement {
+        other,
+        poll,
+        seen: seen.findings.findings[index].clone(),
+        is_gross,
+        starts_slight,
+        differing,
+        evidence,
+    }))
+}
+
+fn evidence(case: &Case, other: usize, finding: &Finding, data: &DataDifference) -> Vec<String> {
+    let (tally, [theirs, ours]) = (&data.tally, [other, case.device].map(|device| case.lab.name(device)));
+    let place = case
+        .outline
+        .launch(finding.call.unwrap_or(0))
+        .zip(data.argument)
+        .map(|(launch, index)| format!(" in {}", launch.argument(index)));
+    let (place, element) = (place.unwrap_or_default(), data.element.name());
+    let mut lines = vec![format!("{} of {} {element} values differ{place}", tally.differing, tally.elements)];
+    let samples = finding.details.iter().filter(|line| line.contains("reference ") || line.starts_with("largest"));
+    lines.extend(
+        samples.map(|line| line.replace("reference ", &format!("{theirs} ")).replace("replayed ", &format!("{ours} "))),
+    );
+    lines
 }
 
 fn close_settings(case: &Case, call: u64) -> Settings {
@@ -91,7 +121,7 @@ fn close_settings(case: &Case, call: u64) -> Settings {
 }
 
 pub fn resolve(case: &mut Case) -> Result<()> {
-    if case.symptom.is_none() && !case.launches().is_empty() {
+    if case.symptom.is_none() && !case.launches().is_empty() && !case.has_polled {
         case.disagreement = locate(case)?;
     }
     let Some(disagreement) = &case.disagreement else { return against_recording(case) };
@@ -130,15 +160,33 @@ pub fn resolve(case: &mut Case) -> Result<()> {
 fn find_cause(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<(Finding, bool)>> {
     let devices = [case.device, disagreement.other];
     let remedies = remedies::applicable(case, &disagreement.differing);
+    let mut partial = None;
     for remedy in remedies.iter().chain(&Remedy::combined(&remedies)) {
         case.lab.begin(remedy.change.clone(), &devices);
-        let cures = cures(case, devices, |settings| remedy.apply(settings))?;
-        case.lab.end(verdict(cures));
-        if cures == Some(true) {
-            let finding = remedy.finding(touched(case, disagreement, remedy)?.unwrap_or(first), "certain");
-            let detail = format!("{} differ, and agree with {}", case.lab.names(&devices), remedy.change);
-            return Ok(Some((finding.detail(detail), remedy.is_rounding)));
+        let left = difference_left(case, disagreement, remedy)?;
+        let detail = format!("{} differ, and agree with {}", case.lab.names(&devices), remedy.change);
+        let finding = |confidence| {
+            Ok::<_, crate::Error>(
+                remedy.finding(touched(case, disagreement, remedy)?.unwrap_or(first), confidence).detail(detail),
+            )
+        };
+        match left {
+            Some(None) => {
+                case.lab.end(verdict(Some(true)));
+                return Ok(Some((finding("certain")?, remedy.is_rounding)));
+            }
+            Some(Some(call)) if call > first.call && partial.is_none() => {
+                case.lab.end(format!("they agree until call {call}"));
+                partial = Some((
+                    finding("likely")?.detail(format!("another difference then follows, at call {call}")),
+                    remedy.is_rounding,
+                ));
+            }
+            _ => case.lab.end(verdict(left.map(|_| false))),
         }
+    }
+    if partial.is_some() {
+        return Ok(partial);
     }
     let undefined = match arithmetic::undefined(case, first)? {
         None => group_size::matters(case, first, devices)?,
@@ -159,11 +207,22 @@ fn find_cause(case: &Case, disagreement: &Disagreement, first: &Launch) -> Resul
     Ok((!case.is_initialised).then(|| (Finding { source, ..finding.detail(detail).hint(hint) }, false)))
 }
 
-/// Whether two devices agree under changed settings; `None` where one then fails.
-pub fn cures(case: &Case, devices: [usize; 2], change: impl Fn(Settings) -> Settings) -> Result<Option<bool>> {
-    let run = |device| witnesses::run(case, device, change(case.baseline()));
-    let (ours, theirs) = (run(devices[0])?, run(devices[1])?);
-    if case.is_usable(&ours) && case.is_usable(&theirs) { witnesses::agree(&theirs, &ours).map(Some) } else { Ok(None) }
+/// The first call on the way to the symptom at which the devices still differ under a remedy. The outer
+/// `None` is for a remedy that makes one of them fail.
+fn difference_left(case: &Case, disagreement: &Disagreement, remedy: &Remedy) -> Result<Option<Option<u64>>> {
+    let Some(seen) = disagreement.seen.call else { return Ok(None) };
+    let run = |device| witnesses::run(case, device, remedy.apply(close_settings(case, seen)));
+    let (ours, theirs) = (run(case.device)?, run(disagreement.other)?);
+    if !case.is_usable(&ours) || !case.is_usable(&theirs) {
+        return Ok(None);
+    }
+    let (upstream, comparison) = (case.outline.upstream(seen), witnesses::compare(&theirs, &ours)?);
+    let calls = comparison
+        .differences
+        .iter()
+        .filter(|difference| difference.data().is_some())
+        .map(|difference| difference.call);
+    Ok(Some(calls.filter(|&call| call == seen || upstream.iter().any(|launch| launch.call == call)).min()))
 }
 
 pub fn verdict(cures: Option<bool>) -> &'static str {

@@ -5,11 +5,11 @@ use cltrace_proto::{Api, Call, Value};
 
 use super::case::Case;
 use super::outline::Launch;
-use super::{disagreement, results, witnesses, words};
-use crate::{Finding, Result, Runner, reduce};
+use super::{disagreement, words};
+use crate::{Finding, Result, reduce};
 
 /// A copy of the trace whose groups have at most `most` work-items.
-pub fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
+fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
     reduce::edit::rewrite(trace, |call: &Call| {
         let mut call = call.clone();
         if call.api() == Api::clEnqueueNDRangeKernel && call.get("local_size").is_null() {
@@ -25,11 +25,7 @@ pub fn matters(case: &Case, launch: &Launch, devices: [usize; 2]) -> Result<Opti
     let word = words.into_iter().find(|word| words::mentions(&launch.text, |token| token == *word));
     let Some(word) = word.filter(|_| launch.local_size.is_empty()) else { return Ok(None) };
     case.lab.begin("the same work-group size", &devices);
-    let trace = fixed(case.trace, 16)?;
-    let run = |device| case.lab.run(&trace, device, &witnesses::settings(case, device, case.baseline()));
-    let (ours, theirs) = (run(devices[0])?, run(devices[1])?);
-    let are_usable = results::is_usable(&trace, &ours) && results::is_usable(&trace, &theirs);
-    let cures = if are_usable { Some(witnesses::agree(&theirs, &ours)?) } else { None };
+    let cures = case.agree_on(&fixed(case.trace, 16)?, devices, &case.baseline())?;
     case.lab.end(disagreement::verdict(cures));
     let finding = launch
         .finding(

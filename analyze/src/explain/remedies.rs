@@ -39,11 +39,19 @@ pub fn applicable(case: &Case, launches: &[&Launch]) -> Vec<Remedy> {
     let sources =
         case.outline.sources.iter().filter(|(id, _)| launches.iter().any(|launch| launch.kernel.program == **id));
     let text: String = sources.clone().map(|(_, source)| source.text() + "\n").collect();
+    let kernels: String = launches.iter().map(|launch| &*launch.text).collect();
     let options: Vec<_> = sources.flat_map(|(_, source)| options::parse(&source.options)).collect();
-    [saturation(&text), whole_products(&text), precise_functions(&text), exact_options(&options), no_contraction(&text)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        saturation(&text),
+        whole_products(&text),
+        precise_functions(&text),
+        exact_options(&options),
+        no_ties(&kernels),
+        no_contraction(&text),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Redefines functions. Some drivers have made macros of them already.
@@ -123,6 +131,21 @@ fn exact_options(options: &[Vec<u8>]) -> Option<Remedy> {
         removed_options: used,
         is_rounding: true,
         ..Remedy::default()
+    })
+}
+
+/// An average of pixels often lies just half way between two, where its last digit picks the result.
+fn no_ties(text: &str) -> Option<Remedy> {
+    let nudged = |word: &str| {
+        (word == "write_imagef").then(|| "(image, at, value) write_imagef(image, at, (value) + 0x1p-20f)".into())
+    };
+    Some(Remedy {
+        kind: "rounding-tie",
+        change: "a millionth added to each pixel that is written".into(),
+        cause: "writes values half way between two steps of its image, which drivers may round either way".into(),
+        hint: "neither driver is wrong: allow a difference of one step, or round in the kernel with a small bias",
+        is_rounding: true,
+        ..redefining(text, nudged)?
     })
 }
 

@@ -4,6 +4,7 @@ use cltrace_proto::Api;
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
+use super::outline::{Launch, Outline};
 use crate::diff::{self, Comparison, Difference, What};
 use crate::reduce::good::{self, Good};
 use crate::{Finding, Result, Runner, check, reduce, verdict};
@@ -16,10 +17,19 @@ pub struct Symptom {
 
 /// Whether a finding of `check` is of behaviour that is undefined, as opposed to a limit or a refused call.
 pub fn spoils_results(finding: &Finding) -> bool {
-    SPOILERS.contains(&finding.kind)
+    const KINDS: [&str; 9] = [
+        "host-memory-changed",
+        "host-pointer-changed",
+        "out-of-bounds-read",
+        "out-of-bounds-write",
+        "uninitialised-read",
+        "unordered-commands",
+        "use-after-release",
+        "used-while-mapped",
+        "user-event-never-set",
+    ];
+    KINDS.contains(&finding.kind)
 }
-
-const SPOILERS: [&str; 0] = [];
 
 pub fn observe(case: &mut Case) -> Result<()> {
     case.lab.begin("the rules of `check`", &[case.device]);
@@ -55,6 +65,8 @@ pub fn observe(case: &mut Case) -> Result<()> {
         if is_refusal(difference) {
             case.is_refused |= case.symptom.is_none();
             add_refusal(case, finding);
+        } else if matches!(difference.what, What::Calls) {
+            case.findings.findings.push(other_path(case, finding));
         } else if case.symptom.is_none() && !case.is_refused {
             case.symptom = Some(Symptom { finding, is_fatal });
         } else if let Some(symptom) = &mut case.symptom {
@@ -82,6 +94,19 @@ pub fn replay(case: &Case, settings: Settings) -> Result<Comparison> {
         }
         _ => Ok(verdict::replay(case.lab, &case.right, case.device, &settings, &options)?.comparison),
     }
+}
+
+/// The good recording makes other calls: the program picks its code by the device.
+fn other_path(case: &Case, calls_differ: Finding) -> Finding {
+    let theirs = Outline::of(&case.right);
+    let is_ours = |launch: &&Launch| theirs.launches.iter().all(|other| other.kernel.name != launch.kernel.name);
+    let Some(launch) = case.outline.launches.iter().find(is_ours) else { return calls_differ };
+    let finding =
+        launch.finding("other-code-path", "likely", "is launched in this run only: the good run uses other kernels");
+    let results = calls_differ.details.into_iter().filter(|line| line.contains("results"));
+    results
+        .fold(finding, Finding::detail)
+        .hint("the program picks its kernels by device; compare this one with those that it stands for")
 }
 
 fn outcome(comparison: &Comparison) -> String {

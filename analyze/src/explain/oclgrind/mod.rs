@@ -1,9 +1,10 @@
 //! Oclgrind's checks, tied to the call and the source line.
 //!
 //! It interprets kernels, so only the start of a trace runs whole. A later or larger launch is taken
-//! out with its real inputs, and of a large one only the first and last work-group run. Skipping
+//! out with its real inputs, and of a large one only the two ends of the range run. Skipping
 //! groups within the trace would feed later kernels with garbage, and invent faults.
 
+mod cut;
 mod fault;
 mod report;
 
@@ -17,8 +18,8 @@ use rustc_hash::FxHashSet;
 
 use super::case::Case;
 use super::outline::{Launch, Outline};
-use super::{group_size, results};
-use crate::{Error, Finding, Result, Runner, SourceLine, reduce};
+use super::results;
+use crate::{Finding, Result, Runner, SourceLine};
 use report::Report;
 
 /// How many work-items run whole: about two seconds of simple ones, with race detection.
@@ -198,30 +199,32 @@ pub fn check_alone(case: &mut Case, launch: &Launch) -> Result<()> {
     case.lab.end(match (&finding, printed.is_whole, is_cut) {
         (Some(_), ..) => "a fault",
         (None, false, _) => "it does not finish there",
-        (None, true, true) => "no fault in its first and last work-group",
+        (None, true, true) => "no fault at the two ends of its range",
         (None, true, false) => "no fault",
     });
     finding.into_iter().for_each(|finding| case.solve(finding));
     Ok(())
 }
 
-/// Runs one launch with its real inputs. Also says whether it was cut down to two work-groups.
+/// Runs one launch with its real inputs, cut down until it finishes. Also says whether it was cut.
 fn alone(case: &Case, launch: &Launch, settings: Settings) -> Result<Option<(Printed, bool)>> {
     let Some(device) = device(case.lab) else { return Ok(None) };
-    let extracted = match reduce::launch_alone(case.lab, case.trace, case.device, launch.call) {
-        Err(Error::Cannot(_)) => return Ok(None),
-        other => other?,
-    };
+    let Some(whole) = case.launch_alone(launch, case.device)? else { return Ok(None) };
     let mut last = None;
-    for is_cut in [false, true].into_iter().filter(|&is_cut| is_cut || launch.work_items() <= WORK_ITEMS / 2) {
-        let mut settings = settings.clone();
-        settings.environment.extend(is_cut.then(|| "OCLGRIND_QUICK=1".into()));
-        // Left to choose, Oclgrind makes groups of one work-item.
-        let trace =
-            if is_cut && launch.local_size.is_empty() { group_size::fixed(&extracted, 64)? } else { extracted.clone() };
+    for most in [FEW_WORK_ITEMS, LAUNCH_COST] {
+        let (is_cut, mut settings, mut trace) = (launch.work_items() > most, settings.clone(), whole.clone());
+        if is_cut {
+            let prefix;
+            (trace, prefix) = cut::ends(&whole, launch, most)?;
+            settings.source_prefix.push_str(&prefix);
+        }
         let replay = run_briefly(case, &trace, device, settings)?;
-        last = printed(&trace, &replay).pop().map(|printed| (Printed { call: launch.call, ..printed }, is_cut));
-        if results::ran_to_end(&replay) {
+        let pieces = printed(&trace, &replay);
+        let is_whole = results::is_usable(&trace, &replay) && pieces.iter().all(|piece| piece.is_whole);
+        let text: String = pieces.iter().map(|piece| piece.text.as_str()).collect();
+        let is_done = results::ran_to_end(&replay) || !text.is_empty() || launch.work_items() <= LAUNCH_COST;
+        last = (!pieces.is_empty()).then_some((Printed { call: launch.call, text, is_whole }, is_cut));
+        if is_done {
             break;
         }
     }
