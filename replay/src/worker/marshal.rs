@@ -95,7 +95,9 @@ impl Player {
         (self.arena.used, *self.arena.cells) = (0, [0; 3]);
         let (api, call) = (step.call.api(), &mut step.call);
         if api.is_query() && call.succeeded() && !call.get("value").is_null() {
-            call.set("capacity", Value::of_number(ANSWER_BYTES));
+            // rusticl aborts unless it is given exactly one place for each device's binary.
+            let is_binaries = api == Api::clGetProgramInfo && call.int("name") as u32 == CL_PROGRAM_BINARIES;
+            call.set("capacity", Value::of_number(if is_binaries { WORD as u64 } else { ANSWER_BYTES }));
         }
         let mut moves_memory = false;
         for (index, parameter) in api.parameters().iter().enumerate() {
