@@ -110,6 +110,13 @@ fn rounding_is_a_note_until_the_tolerance_is_tightened() {
 }
 
 #[test]
+fn the_order_that_atomics_leave_free_is_a_note_on_the_recorded_device() {
+    let desk = desk_with_scene("append");
+    desk.cltrace("replay --build-options=-DBIAS=1").exits(0).prints("note[reordered]");
+    desk.cltrace("replay --build-options=-DBIAS=1 --exact").exits(1).prints("the same values in another order");
+}
+
+#[test]
 fn independent_faults_are_separate_findings_and_repeats_are_folded() {
     let ran = desk_with_scene("two-faults").cltrace("replay --build-options=-DBIAS=1 --json").exits(1);
     let findings = ran.prints("1 new NaN").json()["findings"].as_array().unwrap().clone();

@@ -13,6 +13,7 @@ static const char *source =
     "kernel void scale(global real *v) { v[get_global_id(0)] *= 1.0f + BIAS * 1e-6f; }\n"
     "kernel void root(global real *v) { v[get_global_id(0)] = sqrt(v[get_global_id(0)] - BIAS); }\n"
     "kernel void tag(global record *r) { r[get_global_id(0)].tag = 1; r[get_global_id(0)].value = 7; }\n"
+    "kernel void append(global int *v) { v[1 + (atomic_inc(v) + BIAS) % get_global_size(0)] = get_global_id(0); }\n"
     "kernel void say(global int *v) { printf(\"item %d\\n\", (int)get_global_id(0) + BIAS); }\n"
     "kernel void spin(volatile global int *v) { while (BIAS && v[0] >= 0) v[1] = 1; }\n"
     "kernel void paint(write_only image2d_t image) {\n"
@@ -85,6 +86,8 @@ int main(int argc, char **argv)
         add_and_read(NULL);
     } else if (!strcmp(scene, "scale")) {
         read_back(run("scale", copy_buffer(sizeof floats, floats), N), sizeof floats, out);
+    } else if (!strcmp(scene, "append")) {
+        read_back(run("append", copy_buffer(sizeof ints, ints), 64), sizeof ints, out);
     } else if (!strcmp(scene, "tag")) {
         read_back(run("tag", empty_buffer(sizeof out), RECORDS), sizeof out, out);
     } else if (!strcmp(scene, "paint")) {

@@ -4,7 +4,6 @@ use cltrace_proto::file::Calls;
 use cltrace_proto::{Api, Call};
 
 use super::walk::Walk;
-use crate::Result;
 
 /// Which of a call's numbers the other trace knows it by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +55,7 @@ fn contradict(a: &Call, b: &Call) -> bool {
 }
 
 /// Feeds both traces to the walk. With `verify`, gives up where they do not go back to one recording.
-pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> Result<bool> {
+pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
     let [mut a, mut b] = [0, 1].map(|index| {
         let mut side =
             Side { calls: walk.traces[index].calls(), key: keys[index], call: Call::default(), has_call: true };
@@ -69,21 +68,21 @@ pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> Result<bool> {
         let is_paired = a.has_call && b.has_call && key_a == key_b && !a.is_added() && !b.is_added();
         if is_paired {
             if verify && contradict(&a.call, &b.call) {
-                return Ok(false);
+                return false;
             }
-            walk.first(&mut a.call, Some(&b.call))?;
-            walk.second(&b.call, key_b)?;
+            walk.first(&mut a.call, Some(&b.call), None);
+            walk.second(&b.call, key_b);
             a.advance();
             b.advance();
         } else if b.is_added() || !a.has_call || (key_b < key_a && !a.is_added()) {
             walk.unpaired[1] += u64::from(!a.has_call && !b.is_added());
-            walk.second(&b.call, key_b)?;
+            walk.second(&b.call, key_b);
             b.advance();
         } else {
             walk.unpaired[0] += u64::from(!b.has_call && !a.is_added());
-            walk.first(&mut a.call, None)?;
+            walk.first(&mut a.call, None, None);
             a.advance();
         }
     }
-    Ok(true)
+    true
 }

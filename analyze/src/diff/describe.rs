@@ -125,6 +125,14 @@ impl Walk<'_> {
         }
     }
 
+    pub fn note_reordered(&mut self, data: &Data, source: &Source) {
+        let object = self.state.describe(Id(data.object));
+        let message = format!("{object} holds the same values in another order, which the kernel's atomics leave free");
+        let note = self.about("reordered", message, source).detail("what is computed from them is not compared");
+        let kernel = note.kernel.clone();
+        self.note(note.hint("--exact makes this a finding"), |known| known.kernel == kernel);
+    }
+
     pub fn tolerance_note(&self) -> Option<Finding> {
         let (note, results) = (self.results.largest.as_ref()?.1.clone(), text::count(self.results.tolerated, "result"));
         let message = format!("floats differ within the tolerance in {results}: {}", note.message);

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::flow::Writer;
 use crate::SourceLine;
-use crate::source::{Signatures, Unit};
+use crate::source::{self, Signatures, Unit};
 
 const MAX_KERNELS: usize = 1 << 16;
 
@@ -15,6 +15,7 @@ pub struct Kernels {
     signatures: Signatures,
     /// By kernel: whether its text may read and may write through each parameter. Empty if unknown.
     uses: FxHashMap<Id, Vec<[bool; 2]>>,
+    atomics: FxHashMap<Id, bool>,
 }
 
 impl Kernels {
@@ -56,6 +57,16 @@ impl Kernels {
             }
         }
         accesses
+    }
+
+    pub fn has_atomics(&mut self, state: &State, writer: &Writer) -> bool {
+        if self.atomics.len() == MAX_KERNELS {
+            self.atomics.clear();
+        }
+        *self.atomics.entry(Id(writer.kernel.kernel)).or_insert_with(|| {
+            let text = state.kernel(Id(writer.kernel.kernel)).map(|kernel| source::kernel_text(state, kernel));
+            text.is_some_and(|text| text.contains("atomic_") || text.contains("atom_"))
+        })
     }
 
     /// The line that stores through the writer's argument, where the source shows one.

@@ -1,6 +1,6 @@
 //! Compares two traces: pairs their calls, and reports where the runs part, root causes first.
 //!
-//! `by_origin` and `align` pair the calls and feed them to `walk`, which asks `status` and `results`
+//! `by_origin`, or `window` and `align`, pair the calls and feed them to `walk`, which asks `status` and `results`
 //! what differs, and `flow` and `causes` what each difference follows from.
 
 mod align;
@@ -17,6 +17,7 @@ mod status;
 mod token;
 mod values;
 mod walk;
+mod window;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::image::Image;
@@ -119,12 +120,12 @@ pub fn diff(a: &Trace, b: &Trace, options: &Options) -> Result<Comparison> {
     };
     for &keys in ways {
         let mut walk = Walk::new([a, b], options, keys[0]);
-        if by_origin::pair(&mut walk, keys, true)? {
+        if by_origin::pair(&mut walk, keys, true) {
             return Ok(walk.finish());
         }
     }
     let mut walk = Walk::new([a, b], options, Number);
-    align::pair(&mut walk)?;
+    align::pair(&mut walk);
     Ok(walk.finish())
 }
 
@@ -136,9 +137,9 @@ pub(crate) fn diff_replay(
     replay: &Trace,
     options: &Options,
     fills: Option<&mut Fills>,
-) -> Result<Comparison> {
+) -> Comparison {
     let mut walk = Walk::new([reference, replay], options, key);
     (walk.numbering, walk.payloads.fills) = (key, fills);
-    by_origin::pair(&mut walk, [key, Key::Origin], false)?;
-    Ok(walk.finish())
+    by_origin::pair(&mut walk, [key, Key::Origin], false);
+    walk.finish()
 }

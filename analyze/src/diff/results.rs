@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
+use cltrace_proto::file::Trace;
 use cltrace_proto::image::Image;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::state::Access;
@@ -17,8 +18,8 @@ use super::{DataDifference, What};
 use crate::Finding;
 use crate::show::Element;
 
-/// How many results of a trace may wait for their twins, and how many commands for their results.
-const MAX_WAITING: usize = 16_384;
+/// Limits on the results of a trace that wait for their twins, and on commands that wait for their results.
+const MAX_WAITING_BYTES: usize = 16 << 20;
 const MAX_UNFINISHED: usize = 1 << 17;
 
 /// The command of the first trace that a result comes from, and what its memory held then.
@@ -48,6 +49,7 @@ struct Waiting {
 #[derive(Default)]
 pub struct Results {
     waiting: [VecDeque<Waiting>; 2],
+    weights: [usize; 2],
     places: [u64; 2],
     unfinished: BTreeMap<u64, Source>,
     pub compared: u64,
@@ -61,7 +63,34 @@ pub struct Results {
     pub first_rounded: Option<(u64, String)>,
 }
 
+impl Waiting {
+    /// About the bytes that it takes.
+    fn weight(&self) -> usize {
+        let (data, payload) = (&self.held.data, self.held.data.payload());
+        size_of::<Self>() + 8 * (payload.hashes.len() + payload.runs.len() + data.spans.len())
+    }
+}
+
 impl Results {
+    fn wait(&mut self, side: usize, result: Waiting) {
+        while self.weights[side] > MAX_WAITING_BYTES {
+            let Some(dropped) = self.waiting[side].pop_front() else { break };
+            self.weights[side] -= dropped.weight();
+            self.lone += u64::from(side == 0 && dropped.held.data.kind() == DataKind::Output);
+        }
+        self.weights[side] += result.weight();
+        self.waiting[side].push_back(result);
+    }
+
+    /// A twin is mostly among the latest to have come. Of several in a row, the first is taken.
+    fn take(&mut self, side: usize, is_twin: impl Fn(&Waiting) -> bool) -> Option<Waiting> {
+        let waiting = &mut self.waiting[side];
+        let last = waiting.iter().rposition(&is_twin)?;
+        let twin = waiting.remove(last - waiting.range(..last).rev().take_while(|other| is_twin(other)).count())?;
+        self.weights[side] -= twin.weight();
+        Some(twin)
+    }
+
     /// What was not compared. Results are bound to be missing after a failure, which `is_explained` says.
     pub fn shortfall(&self, is_explained: bool) -> Vec<String> {
         let is_output = |waiting: &&Waiting| waiting.held.data.kind() == DataKind::Output;
@@ -117,38 +146,27 @@ impl Walk<'_> {
     fn offer(&mut self, side: usize, holder: &Call, key: u64, index: usize, source: Option<Source>) {
         let (data, place) = (&holder.data[index], self.results.places[side]);
         self.results.places[side] += 1;
-        let other = self.traces[1 - side].header();
-        let has_snapshots = other.snapshots || other.replay.as_ref().is_some_and(|settings| settings.snapshots);
-        if data.kind() == DataKind::Snapshot && !has_snapshots && other.replay.is_none() {
+        if data.kind() == DataKind::Snapshot && !self.traces[1 - side].header().snapshots {
             return;
         }
         let key = if data.call == 0 { key } else { self.source_key(side, data.call, key) };
         let held = Held { data: data.clone(), holder: holder.number, index, place };
         let shape = |data: &Data| (data.kind, data.offset, data.argument, data.payload().size);
+        let is_separate = self.is_separate;
         let is_twin = |other: &Waiting| {
             let twin = &other.held.data;
             other.key == key
                 && shape(twin) == shape(data)
                 && twin.spans == data.spans
-                && (self.is_separate || twin.object == data.object)
+                && (is_separate || twin.object == data.object)
         };
-        // A twin is mostly the latest to have come.
-        let others = &self.results.waiting[1 - side];
-        let found = others
-            .iter()
-            .rposition(is_twin)
-            .map(|last| last - others.range(..last).rev().take_while(|w| is_twin(w)).count());
-        match found.and_then(|found| self.results.waiting[1 - side].remove(found)) {
+        match self.results.take(1 - side, is_twin) {
             Some(twin) => {
                 let pair = if side == 0 { [&held, &twin.held] } else { [&twin.held, &held] };
                 source.or(twin.source.clone()).into_iter().for_each(|source| self.compare_result(pair, &source));
             }
             None => {
-                let waiting = &mut self.results.waiting[side];
-                waiting.push_back(Waiting { key, held, source });
-                let dropped = (waiting.len() > MAX_WAITING).then(|| waiting.pop_front()).flatten();
-                self.results.lone +=
-                    u64::from(side == 0 && dropped.is_some_and(|w| w.held.data.kind() == DataKind::Output));
+                self.results.wait(side, Waiting { key, held, source });
             }
         }
     }
@@ -205,7 +223,18 @@ impl Walk<'_> {
             return self.causes.fold(cause);
         }
         let line = writer.and_then(|writer| self.kernels.store_line(&self.state, writer));
-        let finding = Finding { source: line, ..self.data_finding(data, source, &outcome) };
+        let mut finding = Finding { source: line, ..self.data_finding(data, source, &outcome) };
+        if outcome.tally.is_reordering() {
+            let has_atomics = writer.is_some_and(|writer| self.kernels.has_atomics(&self.state, writer));
+            let [first, second] = self.traces.map(Trace::device);
+            // No order is promised, and on one device the program must cope with any that it gets.
+            if has_atomics && !self.options.exact && first.zip(second).is_some_and(|(a, b)| a.is_same_as(b)) {
+                self.note_reordered(data, source);
+                return Cause::LeftOut;
+            }
+            let why = if has_atomics { "; the kernel's atomics promise no order" } else { "" };
+            finding.details.push(format!("they are the same values in another order{why}"));
+        }
         let difference = DataDifference {
             object: Id(data.object),
             offset: data.offset,

@@ -50,10 +50,16 @@ pub fn is_telling(id: Id) -> bool {
     [Kind::Mem, Kind::Allocation, Kind::Kernel, Kind::Program, Kind::Sampler].into_iter().any(|kind| id.is(kind))
 }
 
+/// A program that keeps a cache makes one of these calls in its first run, and the other in later ones.
+pub fn makes_program(call: &Call) -> bool {
+    matches!(call.api(), Api::clCreateProgramWithSource | Api::clCreateProgramWithBinary)
+}
+
 /// The same for calls that play the same part, whatever their values: the function, its kernel and argument.
 pub fn coarse(call: &Call, state: &State) -> u64 {
     let name = state.kernel(call.id("kernel")).map_or(call.get("name").bytes(), |kernel| &kernel.info.name);
-    hash((call.function, name, call.int("index")))
+    let function = if makes_program(call) { Api::clCreateProgramWithSource as u32 } else { call.function };
+    hash((function, name, call.int("index")))
 }
 
 /// Names each object by all that went into it. Threads interleave differently in each run, but calls
@@ -88,8 +94,8 @@ impl History {
             let before = if is_replaced { 0 } else { self.of(root, state) };
             self.objects.insert(root, hash((token, before)));
         }
-        let built = call.api().is_build().then(|| call.id("program"));
-        self.objects.extend(call.creates().chain(built).filter(|id| is_telling(*id)).map(|id| (id, token)));
+        // Programs have no history: a kernel is the same one whether it came from source or from a cache.
+        self.objects.extend(call.creates().filter(|id| is_telling(*id) && !id.is(Kind::Program)).map(|id| (id, token)));
         if self.objects.len() > self.sweep_at {
             self.objects.retain(|id, known| *known == token || state.object(*id).is_some());
             self.sweep_at = 2 * self.objects.len() + 8192;

@@ -1,5 +1,7 @@
 //! Compares bytes as elements of a type, within a tolerance.
 
+use cltrace_proto::payload;
+
 use super::Options;
 use crate::show::{Element, Scalar};
 
@@ -31,6 +33,15 @@ pub struct Tally {
     /// NaNs of the second trace where the first has none, and the other way round.
     pub new_nans: u64,
     pub lost_nans: u64,
+    /// The sum of the hashes of the first trace's elements, less that of the second's.
+    balance: u64,
+}
+
+impl Tally {
+    /// Whether both traces hold the same elements, in other places.
+    pub fn is_reordering(&self) -> bool {
+        self.differing > 1 && self.hashed_chunks == 0 && self.balance == 0
+    }
 }
 
 /// The default tolerance as a share of a value, and the smallest normal number.
@@ -137,6 +148,8 @@ impl Judge<'_> {
                 is_unequal |= !scalar.value(a).is_nan();
                 differs |= self.differ(a, b, typical, tally);
             }
+            let [x, y] = [a, b].map(|bytes| payload::hash(&bytes[..bytes.len().min(lanes * scalar.size())]) as u64);
+            tally.balance = tally.balance.wrapping_add(x).wrapping_sub(y);
             tally.tolerated += u64::from(is_unequal && !differs);
             if differs {
                 let offset = offset + (index * size) as u64;

@@ -13,7 +13,7 @@ use super::kernels::Kernels;
 use super::payloads::Payloads;
 use super::results::Results;
 use super::{Comparison, Key, Options};
-use crate::{Finding, Findings, Result};
+use crate::{Finding, Findings};
 
 /// How many commands of a trace a later call can bring results for.
 const MAX_COMMANDS: usize = 1 << 19;
@@ -36,8 +36,6 @@ pub struct Walk<'a> {
     pub progress: [Progress; 2],
     /// The number and key of each trace's latest commands.
     commands: [VecDeque<(u64, u64)>; 2],
-    /// Why the next call of the first trace is not the same in the second, where the pairing knows.
-    pub next_cause: Option<Cause>,
     /// Each trace's calls after the other one's end.
     pub unpaired: [u64; 2],
     paired: u64,
@@ -62,7 +60,6 @@ impl<'a> Walk<'a> {
             results: Results::default(),
             progress: Default::default(),
             commands: Default::default(),
-            next_cause: None,
             unpaired: [0; 2],
             paired: 0,
             notes: Vec::new(),
@@ -116,12 +113,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Takes the first trace's next call, with its twin in the second if it has one.
-    pub fn first(&mut self, call: &mut Call, twin: Option<&Call>) -> Result<()> {
+    /// Takes the first trace's next call, with its twin in the second if it has one. `cause` is why
+    /// the two are not the same, where the pairing knows.
+    pub fn first(&mut self, call: &mut Call, twin: Option<&Call>, mut cause: Option<Cause>) {
         let (key, number) = (self.key.of(call), self.numbering.of(call));
         self.remember(0, call, key);
         self.progress[0].pass(call, key, Some((number, call)), &self.state);
-        let mut cause = self.next_cause.take();
         if let Some(twin) = twin {
             self.paired += 1;
             self.progress[1].stands_for(key, number, call, &self.state);
@@ -140,15 +137,13 @@ impl<'a> Walk<'a> {
         if call.result != 0 || cause.is_some() {
             self.flow.created(call, &self.state);
         }
-        Ok(())
     }
 
     /// Takes the second trace's next call. `key` is that of its twin, or of the call that it was added for.
-    pub fn second(&mut self, call: &Call, key: u64) -> Result<()> {
+    pub fn second(&mut self, call: &Call, key: u64) {
         self.remember(1, call, key);
         self.progress[1].pass(call, key, None, &self.state);
         self.second_results(call, key);
-        Ok(())
     }
 
     /// Marks what a call makes or changes as not the same in both runs.

@@ -10,6 +10,9 @@ use crate::diff::{Chunk, DataDifference, beyond_tolerance};
 /// A larger picture has one cell for several elements.
 const MAX_SIDE: u64 = 512;
 
+/// Drawing reads all of the data.
+const MAX_BYTES: u64 = 1 << 30;
+
 /// The worst of a cell's elements decides.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Mark {
@@ -148,7 +151,7 @@ impl<'a> Grid<'a> {
 
 pub fn draw(data: &DataDifference) -> Option<Picture> {
     // One value says more as a number.
-    if data.tally.elements < 2 {
+    if data.tally.elements < 2 || data.payloads[0].size > MAX_BYTES {
         return None;
     }
     let mut grid = Grid::new(data);

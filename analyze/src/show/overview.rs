@@ -119,7 +119,7 @@ impl Overview {
                 Contents::None => "no contents",
                 Contents::Differences => "only the contents that differ",
             },
-            snapshots: header.snapshots || header.replay.as_ref().is_some_and(|settings| settings.snapshots),
+            snapshots: header.snapshots,
             ending,
             damage: trace.known_damage().map(|damage| line(&damage.to_string())),
             shortfall: shortfall.as_deref().map(line),

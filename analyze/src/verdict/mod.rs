@@ -51,8 +51,7 @@ pub fn replay(
 ) -> Result<Replayed> {
     let job = Job { runner, trace, device, options };
     let mut settings = settings.clone();
-    let has_snapshots = trace.header().snapshots || trace.header().replay.as_ref().is_some_and(|s| s.snapshots);
-    let needs_reference = settings.snapshots && !has_snapshots;
+    let needs_reference = settings.snapshots && !trace.header().snapshots;
     if needs_reference {
         settings.set_contents(Contents::All);
     }
@@ -80,7 +79,7 @@ pub fn replay(
 impl Job<'_> {
     fn run(&self, settings: &Settings) -> Result<Replayed> {
         let trace = self.runner.run(self.trace, self.device, settings)?;
-        Ok(Replayed { comparison: diff_replay(self.trace, Key::Number, &trace, self.options, None)?, trace })
+        Ok(Replayed { comparison: diff_replay(self.trace, Key::Number, &trace, self.options, None), trace })
     }
 
     fn run_filled(&self, settings: &Settings) -> Result<[Trace; 2]> {
@@ -110,7 +109,7 @@ impl Job<'_> {
             None => runs.insert(self.run_filled(settings)?),
         };
         let mut fills = Fills::new(runs);
-        let mut comparison = diff_replay(reference, key, &replayed.trace, self.options, Some(&mut fills))?;
+        let mut comparison = diff_replay(reference, key, &replayed.trace, self.options, Some(&mut fills));
         self.blame_fresh_memory(&mut comparison, settings, runs)?;
         if fills.unwritten.is_empty() || replayed.trace.known_damage().is_some() {
             return Ok(Replayed { comparison, ..replayed });
@@ -156,7 +155,7 @@ impl Job<'_> {
         let Settings { timeout_ms, last_call, fill, contents, .. } = *settings;
         let plain = Settings { snapshots: true, timeout_ms, last_call, fill, contents, ..Settings::default() };
         let reference = self.runner.run(self.trace, recorded, &plain)?;
-        let comparison = diff_replay(&reference, Key::Origin, &replayed.trace, self.options, None)?;
+        let comparison = diff_replay(&reference, Key::Origin, &replayed.trace, self.options, None);
         let mut finer =
             self.sift(&reference, Key::Origin, Replayed { trace: replayed.trace, comparison }, settings, fills)?;
         if has_data_difference(&finer.comparison) {
