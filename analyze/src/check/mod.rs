@@ -107,7 +107,10 @@ impl Checker<'_> {
                 self.apply_rules(recorded);
                 let found =
                     touches.iter().flat_map(|touch| access::RULES.iter().filter_map(|rule| rule(recorded, touch)));
-                found.for_each(|found| self.report.add(found, true));
+                // Few drivers act on a buffer's flags, so any other fault is the likelier cause.
+                let rank =
+                    |found: &Finding| if found.kind == "access-against-flags" { Rank::Tolerated } else { Rank::Fault };
+                found.for_each(|found| self.report.add_ranked(rank(&found), found));
             }
         }
         self.unwritten.command(recorded, &touches, &mut self.report);
@@ -128,7 +131,7 @@ impl Checker<'_> {
             match (found, rule.class) {
                 (Some(found), Class::Limit) if is_tolerated() => {
                     let found = found.detail("this device took the call all the same; others enforce their limit");
-                    self.report.add_ranked(found, Rank::Tolerated);
+                    self.report.add_ranked(Rank::Tolerated, found);
                 }
                 (Some(found), class) if class == Class::Misuse || !is_tolerated() => {
                     // A program with a cache of its own would have built the source for the other device.
@@ -140,7 +143,7 @@ impl Checker<'_> {
                     weakest
                         .and_then(|s| rules::apply(rule, &s))
                         .into_iter()
-                        .for_each(|note| self.report.add(note, false));
+                        .for_each(|note| self.report.add_ranked(Rank::Portability, note));
                 }
             }
         }
@@ -169,6 +172,7 @@ impl Checker<'_> {
         let has_exited = ending == Some((How::Exited, 0));
         let has_failed = !has_exited && matches!(ending, Some((How::Exited | How::Signalled | How::Hung, _)));
         self.failures.finish(!has_failed, &mut self.report);
+        self.unwritten.finish(!has_exited, &mut self.report);
         self.order.finish(state, has_exited, &mut self.report);
         if has_exited {
             self.host.finish(state, &mut self.report);

@@ -15,6 +15,8 @@ pub enum Rank {
     /// A fault that the device was seen to put up with, so not the cause of what went wrong there.
     Tolerated,
     Note,
+    /// A note on what the specification does not guarantee. One of each kind is enough.
+    Portability,
 }
 
 type Key = (&'static str, Option<String>, Option<String>, Option<usize>);
@@ -29,13 +31,14 @@ pub struct Report {
 
 impl Report {
     pub fn add(&mut self, found: Finding, is_fault: bool) {
-        self.add_ranked(found, if is_fault { Rank::Fault } else { Rank::Note });
+        self.add_ranked(if is_fault { Rank::Fault } else { Rank::Note }, found);
     }
 
-    pub fn add_ranked(&mut self, found: Finding, rank: Rank) {
-        let list = if rank == Rank::Note { &mut self.notes } else { &mut self.findings };
+    pub fn add_ranked(&mut self, rank: Rank, found: Finding) {
+        let list = if rank >= Rank::Note { &mut self.notes } else { &mut self.findings };
         let (key, is_full) =
             ((found.kind, found.function.clone(), found.kernel.clone(), found.argument), list.len() >= MAX_KEPT);
+        let key = if rank == Rank::Portability { (found.kind, None, None, None) } else { key };
         match list.get_mut(&key) {
             Some((_, first, repeats)) => *repeats += u64::from(first.call != found.call),
             None if is_full => self.left_out += 1,

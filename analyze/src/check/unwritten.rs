@@ -13,10 +13,16 @@ use super::subject::Subject;
 use super::touch::{Cover, Touch};
 use crate::Finding;
 
+const MAX_UNSEEN: usize = 64;
+
 /// Only memory that was created without contents and is not yet wholly written has an entry: the
 /// smallest range that holds all writes. Gaps count as written, so they give no finding.
 #[derive(Default)]
-pub struct Unwritten(FxHashMap<Id, Range<u64>>);
+pub struct Unwritten {
+    written: FxHashMap<Id, Range<u64>>,
+    /// Reads by kernels that no result can depend on yet, because the host has fetched nothing since.
+    unseen: Vec<Finding>,
+}
 
 impl Unwritten {
     /// Takes a call that has been applied.
@@ -24,32 +30,49 @@ impl Unwritten {
         let id = Id(call.result);
         let has_contents = call.int("flags") & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0;
         if call.api().function().unreplayable.is_some() {
-            self.0.clear();
+            self.written.clear();
         } else if state.mem(id).is_some_and(|mem| mem.root == id && !mem.is_shared()) && !has_contents {
-            self.0.extend((call.api() != Api::clCreatePipe).then_some((id, 0..0)));
+            self.written.extend((call.api() != Api::clCreatePipe).then_some((id, 0..0)));
         } else if !call.api().is_command() {
-            call.uses().filter(|id| !state.is_alive(*id)).for_each(|id| _ = self.0.remove(&id));
+            call.uses().filter(|id| !state.is_alive(*id)).for_each(|id| _ = self.written.remove(&id));
         }
     }
 
     pub fn command(&mut self, s: &Subject, touches: &[Touch], report: &mut Report) {
         for touch in touches.iter().filter(|touch| touch.surely_reads && s.call.succeeded()) {
-            self.read(s, touch, touches, report);
+            match self.read(s, touch, touches) {
+                Some((found, true)) if s.kernel.is_some() => self.unseen.push(found),
+                Some((found, is_fault)) => report.add(found, is_fault),
+                None => {}
+            }
+        }
+        let is_in_sight = |touch: &Touch| match s.state.mem(touch.access.root) {
+            Some(mem) if mem.is_shared() || mem.flags & CL_MEM_USE_HOST_PTR != 0 => true,
+            _ => s.kernel.is_none() && touch.access.reads,
+        };
+        if !self.unseen.is_empty() && touches.iter().any(is_in_sight) {
+            self.finish(true, report);
         }
         // A failed command counts too: it is the failure that needs a finding, not what follows.
         for access in touches.iter().map(|touch| &touch.access).filter(|access| access.writes) {
-            let Some(written) = self.0.get_mut(&access.root) else { continue };
+            let Some(written) = self.written.get_mut(&access.root) else { continue };
             let start = if written.is_empty() { access.range.start } else { written.start.min(access.range.start) };
             *written = start..written.end.max(access.range.end);
             if s.state.mem(access.root).is_none_or(|root| *written == (0..root.size)) {
-                self.0.remove(&access.root);
+                self.written.remove(&access.root);
             }
         }
     }
 
-    fn read(&self, s: &Subject, touch: &Touch, all: &[Touch], report: &mut Report) -> Option<()> {
+    /// A benchmark may read garbage on purpose, so what no result depends on is only a note.
+    pub fn finish(&mut self, is_fault: bool, report: &mut Report) {
+        self.unseen.drain(..).for_each(|found| report.add(found, is_fault));
+    }
+
+    /// The finding, and whether it is a fault.
+    fn read(&self, s: &Subject, touch: &Touch, all: &[Touch]) -> Option<(Finding, bool)> {
         let (access, range) = (&touch.access, &touch.access.range);
-        let (written, created) = (self.0.get(&access.root)?, s.state.object(access.root)?);
+        let (written, created) = (self.written.get(&access.root)?, s.state.object(access.root)?);
         let is_twin = |other: &Touch| other.access.root == access.root && other.access.argument != access.argument;
         // Memory that is mapped has a finding of its own, and mapping fresh memory is how it gets filled.
         if touch.parameter.is_some_and(|parameter| !parameter.usage.reads_first)
@@ -58,6 +81,7 @@ impl Unwritten {
                 .iter()
                 .any(|&id| s.state.mem(id).is_some_and(|mem| !mem.mappings.is_empty()))
             || s.call.result != 0
+            || self.unseen.len() >= MAX_UNSEEN
         {
             return None;
         }
@@ -80,7 +104,6 @@ impl Unwritten {
         let found = place(Finding::new("uninitialised-read", message).hint(hint), s, touch, false);
         // Padding may be worked on, and a copy moved about, without any result depending on it.
         let is_used = s.kernel.is_some() || (written.is_empty() && !s.call.get("host").is_null());
-        report.add(found, known == 0 && is_used);
-        Some(())
+        Some((found, known == 0 && is_used))
     }
 }

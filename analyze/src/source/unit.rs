@@ -123,7 +123,7 @@ impl<'a> Unit<'a> {
     pub fn line(&self, place: Place) -> Option<SourceLine> {
         let source = self.text(place.file)?;
         let line = source.split(|&byte| byte == b'\n').nth((place.line as usize).checked_sub(1)?)?.trim_ascii();
-        let text = text::block(&line[..line.len().min(400)]).replace('\t', " ");
+        let text = text::block(&line[..line.len().min(200)]).replace('\t', " ");
         Some(SourceLine { program: self.program.0, file: self.file_name(place.file), line: place.line as usize, text })
     }
 }
