@@ -42,10 +42,9 @@ int main(int argc, char **argv)
         CHECK(clWaitForEvents(1, &event));
         CHECK(clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
     }
-    MODE("released-twice") {
-        cl_mem gone = empty_buffer(BYTES);
-        CHECK(clReleaseMemObject(gone));
-        clReleaseMemObject(gone);
+    MODE("released") {
+        v = copy_buffer(BYTES, host);
+        CHECK(clReleaseMemObject(v));
     }
     MODE("read-only") {
         v = new_buffer(CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, BYTES, host);

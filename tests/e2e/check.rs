@@ -109,12 +109,12 @@ first_findings! {
         => "copy-overlap" at "clEnqueueCopyBuffer" with "16..80";
     a_buffer_is_of_another_context: "check/misuse other-context" on "pocl"
         => "context-mismatch" at "clEnqueueReadBuffer" with "context 2";
-    times_need_a_profiling_queue: "check/misuse unprofiled" on "rusticl"
+    times_need_a_profiling_queue: "check/misuse unprofiled" on "pocl"
         => "profiling-unavailable" at "clGetEventProfilingInfo" with "CL_QUEUE_PROFILING_ENABLE";
     a_released_argument_is_blamed_on_the_release: "cases/released-buffer-used" on "rusticl"
         => "use-after-release" at "clReleaseMemObject" with "weigh";
-    a_buffer_is_released_twice: "check/misuse released-twice" on "oclgrind"
-        => "use-after-release" at "clReleaseMemObject" with "released again";
+    a_released_buffer_is_read: "check/misuse released" on "oclgrind"
+        => "use-after-release" at "clEnqueueReadBuffer" with "which call 6 released";
     a_kernel_writes_a_read_only_buffer: "check/misuse read-only" on "oclgrind"
         => "access-against-flags" at "clEnqueueNDRangeKernel" with "CL_MEM_READ_ONLY";
     the_host_reads_what_it_may_not: "check/misuse no-host-access" on "oclgrind"
