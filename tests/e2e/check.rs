@@ -211,25 +211,31 @@ fn a_cut_trace_is_not_called_faultless() {
     desk.cltrace("check cut.cltrace").exits(2);
 }
 
-/// Words in quotes that are shaped like a kind, in the files that make findings.
+/// The kinds in a file or folder: words in quotes where a finding is made, and any with a hyphen.
 fn kinds_in(path: &Path, kinds: &mut BTreeSet<String>) {
     for entry in std::fs::read_dir(path).into_iter().flatten() {
         kinds_in(&entry.unwrap().path(), kinds);
     }
     let text = std::fs::read_to_string(path).unwrap_or_default();
-    let text = text.split("#[cfg(test)]").next().unwrap().split_whitespace().collect::<String>();
-    let is_kind = |word: &&str| {
-        word.split('-').all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_lowercase()))
-    };
-    let named = text.split("Finding::new(\"").skip(1).filter_map(|rest| rest.split('"').next());
-    kinds.extend(named.filter(is_kind).map(String::from));
+    let pieces: Vec<_> = text.split("#[cfg(test)]").next().unwrap().split('"').collect();
+    for pair in pieces.windows(2) {
+        let is_made = ["Finding::new(", ".finding(", "kind:"].iter().any(|start| pair[0].trim_end().ends_with(start));
+        let is_word = |part: &str| part.starts_with(char::is_lowercase) && part.chars().all(char::is_alphanumeric);
+        if pair[1].split('-').all(is_word) && (is_made || pair[1].contains('-')) {
+            kinds.insert(pair[1].into());
+        }
+    }
 }
 
 #[test]
 fn the_docs_list_every_kind_of_finding() {
     let (mut kinds, page) = (BTreeSet::new(), std::fs::read_to_string(repository("docs/findings.md")).unwrap());
-    ["analyze/src", "cli", "replay/src"].iter().for_each(|folder| kinds_in(&repository(folder), &mut kinds));
+    for folder in ["analyze/src/check", "analyze/src/diff", "analyze/src/explain", "analyze/src/verdict", "cli/doctor"]
+    {
+        kinds_in(&repository(folder), &mut kinds);
+    }
     assert!(kinds.contains("leak") && kinds.contains("data-differs"));
-    kinds.retain(|kind| !page.contains(&format!("\n| `{kind}` |")));
+    let other_words = ["read-write", "write-write"];
+    kinds.retain(|kind| !other_words.contains(&&**kind) && !page.contains(&format!("\n| `{kind}` |")));
     assert!(kinds.is_empty(), "docs/findings.md lacks {kinds:?}");
 }

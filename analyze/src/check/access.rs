@@ -13,7 +13,9 @@ pub const RULES: [fn(&Subject, &Touch) -> Option<Finding>; 3] = [out_of_bounds, 
 /// ``kernel `k` writes buffer 2 through argument 0 (`…`)``.
 pub fn describe(s: &Subject, touch: &Touch, writes: bool) -> String {
     let through = touch.access.argument.map(|index| format!(" through {}", s.argument(index))).unwrap_or_default();
-    let (verb, object) = (if writes { "writes" } else { "reads" }, s.state.describe(touch.access.object));
+    let is_sure = if writes { touch.surely_writes } else { touch.surely_reads };
+    let verb = ["may read", "reads", "may write", "writes"][2 * usize::from(writes) + usize::from(is_sure)];
+    let object = s.state.describe(touch.access.object);
     format!("{} {verb} {object}{through}", s.actor())
 }
 
@@ -40,13 +42,14 @@ fn while_mapped(s: &Subject, touch: &Touch) -> Option<Finding> {
     let (state, access) = (s.state, &touch.access);
     let mem = state.mem(access.object).filter(|_| s.call.get("mapping").is_null() && s.call.get("flags").is_null())?;
     let root = state.mem(access.root).filter(|root| !root.is_shared())?;
+    let is_used = touch.surely_reads || (access.argument.is_some() && (access.reads || access.writes));
     let is_in_the_way = |id: &&Id| {
         let Some((mapping, mapped)) = state.mapping(**id).and_then(|m| Some((m, state.mem(m.mem)?))) else {
             return false;
         };
         let start = mapped.root_offset.saturating_add(mapping.offset);
         let overlaps = start < access.range.end && access.range.start < start.saturating_add(mapping.size);
-        (overlaps || mapped.image.is_some()) && (touch.surely_writes || (touch.surely_reads && mapping.is_writable()))
+        (overlaps || mapped.image.is_some()) && (touch.surely_writes || (is_used && mapping.is_writable()))
     };
     let id = *mem.mappings.iter().chain(&root.mappings).take(64).find(is_in_the_way)?;
     let (call, purpose) =

@@ -110,9 +110,9 @@ impl Clocks {
         (Stamp { lane, call: call.number }, before)
     }
 
-    pub fn forget(&mut self, id: Id) {
-        self.events.remove(&id);
-        self.queues.remove(&id);
+    pub fn forget_dead(&mut self, state: &State) {
+        self.events.retain(|&id, _| id.kind().is_none() || state.is_alive(id));
+        self.queues.retain(|&id, _| state.is_alive(id));
     }
 }
 

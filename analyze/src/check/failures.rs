@@ -15,6 +15,8 @@ use crate::Finding;
 /// How many failures are followed at a time, and for how many calls a NULL is put down to one.
 const MAX_OPEN: usize = 16;
 const NULL_REACH: u64 = 256;
+/// A program that ends well after more errors than this was testing for them.
+const MAX_ACCIDENTS: u64 = 2;
 
 enum Outcome {
     /// No command has succeeded since.
@@ -70,8 +72,9 @@ impl Failures {
                     failure.outcome = Outcome::Ignored(s.call.number, s.call.api());
                 }
             } else if s.call.succeeded() && matches!(failure.outcome, Outcome::Stopped | Outcome::WentOn) {
+                let had_output = !failure.unwritten.is_empty();
                 failure.unwritten.retain(|&id| !touches.iter().any(|t| t.access.root == id && t.access.writes));
-                if failure.is_tried_again(s) {
+                if failure.is_tried_again(s) || (had_output && failure.unwritten.is_empty()) {
                     failure.outcome = Outcome::Handled;
                 } else if s.call.api().is_launch() || touches.iter().any(|_| s.call.get("mapping").is_null()) {
                     failure.outcome = Outcome::WentOn;
@@ -88,7 +91,7 @@ impl Failures {
         }
         self.count += 1;
         if let Some(oldest) = (self.open.len() == MAX_OPEN).then(|| self.open.pop_front()).flatten() {
-            oldest.conclude(false, report);
+            oldest.conclude(false, false, report);
         }
         self.open.push_back(Failure {
             call: s.call.number,
@@ -103,11 +106,9 @@ impl Failures {
         });
     }
 
-    /// A program that ends well after many errors was testing for them; after one, it gave up quietly.
     pub fn finish(self, ended_well: bool, report: &mut Report) {
         for failure in self.open {
-            let is_fatal = !ended_well || (self.count == 1 && failure.cause.is_some());
-            failure.conclude(is_fatal, report);
+            failure.conclude(!ended_well, self.count <= MAX_ACCIDENTS, report);
         }
     }
 }
@@ -157,7 +158,10 @@ impl Failure {
         }
     }
 
-    fn conclude(self, is_fatal: bool, report: &mut Report) {
+    fn conclude(self, ended_badly: bool, is_accident: bool, report: &mut Report) {
+        let is_fatal = ended_badly || (is_accident && self.cause.is_some());
+        // A program may try whether a device takes a command, but not one that no device takes.
+        let is_misuse = self.api.is_command() && self.cause.as_ref().is_some_and(|cause| cause.device.is_none());
         let (function, status) = (self.api.name(), status_name(self.status));
         let (kind, is_finding, sequel) = match self.outcome {
             Outcome::Ignored(call, api) => (
@@ -166,12 +170,8 @@ impl Failure {
                 format!("the program goes on to {} at call {call} as if it had worked", api.name()),
             ),
             Outcome::Stopped => ("call-failed", is_fatal, "the program does no more work after it".into()),
-            // Nothing stands in for data that never came.
-            Outcome::WentOn if function.starts_with("clEnqueueRead") && self.cause.is_some() => {
-                ("ignored-error", true, "the program goes on without the data".into())
-            }
-            Outcome::WentOn => ("call-failed", false, "the program goes on without it".into()),
-            Outcome::Handled => ("call-failed", false, "the program then tries again, with success".into()),
+            Outcome::WentOn => ("call-failed", is_misuse && is_accident, "the program goes on without it".into()),
+            Outcome::Handled => ("call-failed", false, "the program then gets it done in another way".into()),
         };
         let told = format!("{function} returned {status}, and {sequel}");
         let found = match self.cause {
@@ -181,6 +181,9 @@ impl Failure {
                 let hint = match self.status {
                     CL_DEVICE_NOT_FOUND => {
                         "this platform has no device of that type; try the others, or CL_DEVICE_TYPE_ALL"
+                    }
+                    CL_OUT_OF_RESOURCES | CL_INVALID_COMMAND_QUEUE | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST => {
+                        "an earlier kernel may have faulted on the device; `cltrace explain` looks for it"
                     }
                     CL_PLATFORM_NOT_FOUND_KHR => "run `cltrace doctor`",
                     _ => "check the status of every call; the specification lists what this one means here",

@@ -25,13 +25,16 @@ mod unwritten;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::state::{Detail, State};
-use cltrace_proto::{Api, Call, Device, Id, text};
+use cltrace_proto::{Api, Call, Device, text};
 
 use crate::source::Signatures;
 use crate::{Finding, Findings, Result};
 use report::{Rank, Report};
 use rules::Class;
 use subject::{Source, Subject};
+
+/// After this many calls, what is known of dead objects is dropped.
+const FORGET_EVERY: u64 = 1 << 16;
 
 /// The trace's faults on a device. Without one they are those on the recorded device, and what
 /// exceeds the specification's minimums is noted.
@@ -47,7 +50,8 @@ pub fn check(trace: &Trace, device: Option<&Device>) -> Result<Findings> {
             let source = Source::of(&call, &state, &mut signatures);
             let recorded = Subject::new(&state, &call, &source, device_of(trace, &state, &call).unwrap_or(&unknown));
             let refusal = call.status.filter(|&status| status != 0);
-            checker.look_at(&Subject { is_recorded: true, refusal, log: &call.facts().build_log, ..recorded });
+            let quotes = checker.report.wants_lines() && checker.unwritten.unseen.wants_lines();
+            checker.look_at(&Subject { is_recorded: true, quotes, refusal, log: &call.facts().build_log, ..recorded });
         }
         state.apply(&call);
         checker.follow_objects(&call, &state);
@@ -156,13 +160,13 @@ impl Checker<'_> {
 
     /// Takes a call that has been applied, and forgets what it has destroyed.
     fn follow_objects(&mut self, call: &Call, state: &State) {
-        let api = call.api();
-        let frees = api.reference_change() < 0
-            || matches!(api, Api::clSVMFree | Api::clMemFreeINTEL | Api::clMemBlockingFreeINTEL);
-        if frees || !Id(call.result).is_null() || api.function().unreplayable.is_some() {
+        if call.result != 0 || call.api() == Api::clReleaseMemObject || call.api().function().unreplayable.is_some() {
             self.unwritten.follow_objects(call, state);
             self.host.follow_objects(call, state, &mut self.report);
-            self.order.follow_objects(call, state);
+        }
+        if call.number.is_multiple_of(FORGET_EVERY) {
+            self.unwritten.forget_dead(state);
+            self.order.forget_dead(state);
         }
     }
 

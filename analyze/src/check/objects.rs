@@ -141,7 +141,7 @@ pub fn leaks(state: &State) -> Option<Finding> {
         first = first.into_iter().chain([(object.created_by, id)]).min();
     }
     let ((call, id), counts) = (first?, counts.into_iter().map(|(noun, n)| text::count(n, noun)).collect::<Vec<_>>());
-    let memory = if bytes == 0 { String::new() } else { format!(" ({})", text::size(bytes)) };
+    let memory = if bytes == 0 { String::new() } else { format!(", with {} of memory", text::size(bytes)) };
     let message = format!("the program ends without releasing {}{memory}", counts.join(", "));
     Some(Finding::new("leak", message).detail(format!("the first is {}, from call {call}", state.describe(id))))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id};
+use cltrace_proto::{Api, Id};
 use rustc_hash::FxHashMap;
 
 use super::access::{describe, place};
@@ -82,12 +82,9 @@ impl Order {
         }
     }
 
-    /// Takes a call that has been applied.
-    pub fn follow_objects(&mut self, call: &Call, state: &State) {
-        for id in call.uses().filter(|&id| !state.is_alive(id)) {
-            self.clocks.forget(id);
-            self.accesses.remove(&id);
-        }
+    pub fn forget_dead(&mut self, state: &State) {
+        self.clocks.forget_dead(state);
+        self.accesses.retain(|&id, _| state.is_alive(id));
     }
 
     pub fn finish(self, state: &State, has_exited: bool, report: &mut Report) {

@@ -8,6 +8,7 @@ use crate::{Finding, Findings};
 
 /// Different findings beyond this many are only counted, and so are notes.
 const MAX_KEPT: usize = 100;
+const MAX_QUOTED: u64 = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
@@ -27,6 +28,7 @@ pub struct Report {
     findings: BTreeMap<Key, (Rank, Finding, u64)>,
     notes: BTreeMap<Key, (Rank, Finding, u64)>,
     left_out: u64,
+    quoted: u64,
 }
 
 impl Report {
@@ -34,15 +36,32 @@ impl Report {
         self.add_ranked(if is_fault { Rank::Fault } else { Rank::Note }, found);
     }
 
+    /// Looking up a line of source takes time, which a fault in a long loop would multiply.
+    pub fn wants_lines(&self) -> bool {
+        self.quoted < MAX_QUOTED
+    }
+
+    /// Takes over the findings of another, as faults or as notes.
+    pub fn absorb(&mut self, other: &mut Self, is_fault: bool) {
+        for (_, found, repeats) in std::mem::take(&mut other.findings).into_values() {
+            self.insert(if is_fault { Rank::Fault } else { Rank::Note }, found, repeats);
+        }
+    }
+
     pub fn add_ranked(&mut self, rank: Rank, found: Finding) {
+        self.insert(rank, found, 0);
+    }
+
+    fn insert(&mut self, rank: Rank, found: Finding, more: u64) {
+        self.quoted += u64::from(found.source.is_some());
         let list = if rank >= Rank::Note { &mut self.notes } else { &mut self.findings };
         let (key, is_full) =
             ((found.kind, found.function.clone(), found.kernel.clone(), found.argument), list.len() >= MAX_KEPT);
         let key = if rank == Rank::Portability { (found.kind, None, None, None) } else { key };
         match list.get_mut(&key) {
-            Some((_, first, repeats)) => *repeats += u64::from(first.call != found.call),
+            Some((_, first, repeats)) => *repeats += more + u64::from(first.call != found.call),
             None if is_full => self.left_out += 1,
-            None => _ = list.insert(key, (rank, found, 0)),
+            None => _ = list.insert(key, (rank, found, more)),
         }
     }
 

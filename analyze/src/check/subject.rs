@@ -38,11 +38,23 @@ pub struct Subject<'a> {
     /// The error that this device is known to give, and its build log.
     pub refusal: Option<i32>,
     pub log: &'a [u8],
+    /// Findings are to quote their line of source.
+    pub quotes: bool,
 }
 
 impl<'a> Subject<'a> {
     pub fn new(state: &'a State, call: &'a Call, source: &'a Source, device: &'a Device) -> Self {
-        Self { state, call, kernel: state.kernel_of(call), source, device, is_recorded: false, refusal: None, log: &[] }
+        Self {
+            state,
+            call,
+            kernel: state.kernel_of(call),
+            source,
+            device,
+            is_recorded: false,
+            refusal: None,
+            log: &[],
+            quotes: true,
+        }
     }
 
     pub fn signature(&self) -> Option<&'a Signature> {
@@ -94,7 +106,9 @@ impl<'a> Subject<'a> {
 
     /// A line of the unit that has the call's kernel.
     pub fn line(&self, place: Place) -> Option<SourceLine> {
-        Unit::all(self.state, self.kernel?.program).get(self.source.signature.as_ref()?.0)?.line(place)
+        Unit::all(self.state, self.kernel.filter(|_| self.quotes)?.program)
+            .get(self.source.signature.as_ref()?.0)?
+            .line(place)
     }
 
     /// Whether this launch makes the access: a zero or NULL argument that guards it may switch it off.

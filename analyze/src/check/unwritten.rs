@@ -13,15 +13,13 @@ use super::subject::Subject;
 use super::touch::{Cover, Touch};
 use crate::Finding;
 
-const MAX_UNSEEN: usize = 64;
-
 /// Only memory that was created without contents and is not yet wholly written has an entry: the
 /// smallest range that holds all writes. Gaps count as written, so they give no finding.
 #[derive(Default)]
 pub struct Unwritten {
     written: FxHashMap<Id, Range<u64>>,
     /// Reads by kernels that no result can depend on yet, because the host has fetched nothing since.
-    unseen: Vec<Finding>,
+    pub unseen: Report,
 }
 
 impl Unwritten {
@@ -33,15 +31,17 @@ impl Unwritten {
             self.written.clear();
         } else if state.mem(id).is_some_and(|mem| mem.root == id && !mem.is_shared()) && !has_contents {
             self.written.extend((call.api() != Api::clCreatePipe).then_some((id, 0..0)));
-        } else if !call.api().is_command() {
-            call.uses().filter(|id| !state.is_alive(*id)).for_each(|id| _ = self.written.remove(&id));
         }
+    }
+
+    pub fn forget_dead(&mut self, state: &State) {
+        self.written.retain(|&id, _| state.is_alive(id));
     }
 
     pub fn command(&mut self, s: &Subject, touches: &[Touch], report: &mut Report) {
         for touch in touches.iter().filter(|touch| touch.surely_reads && s.call.succeeded()) {
             match self.read(s, touch, touches) {
-                Some((found, true)) if s.kernel.is_some() => self.unseen.push(found),
+                Some((found, true)) if s.kernel.is_some() => self.unseen.add(found, true),
                 Some((found, is_fault)) => report.add(found, is_fault),
                 None => {}
             }
@@ -50,7 +50,7 @@ impl Unwritten {
             Some(mem) if mem.is_shared() || mem.flags & CL_MEM_USE_HOST_PTR != 0 => true,
             _ => s.kernel.is_none() && touch.access.reads,
         };
-        if !self.unseen.is_empty() && touches.iter().any(is_in_sight) {
+        if touches.iter().any(is_in_sight) {
             self.finish(true, report);
         }
         // A failed command counts too: it is the failure that needs a finding, not what follows.
@@ -66,7 +66,7 @@ impl Unwritten {
 
     /// A benchmark may read garbage on purpose, so what no result depends on is only a note.
     pub fn finish(&mut self, is_fault: bool, report: &mut Report) {
-        self.unseen.drain(..).for_each(|found| report.add(found, is_fault));
+        report.absorb(&mut self.unseen, is_fault);
     }
 
     /// The finding, and whether it is a fault.
@@ -81,7 +81,6 @@ impl Unwritten {
                 .iter()
                 .any(|&id| s.state.mem(id).is_some_and(|mem| !mem.mappings.is_empty()))
             || s.call.result != 0
-            || self.unseen.len() >= MAX_UNSEEN
         {
             return None;
         }

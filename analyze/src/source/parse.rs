@@ -13,7 +13,7 @@ use super::preprocess::preprocess;
 use super::token::{Code, Place};
 use super::types::{Declared, Layout, Types};
 use super::unit::Unit;
-use super::usage::{Generic, Usage, usages};
+use super::usage::{Callee, Callees, Usage, usages};
 
 #[derive(Debug)]
 pub struct Parameter {
@@ -46,7 +46,7 @@ pub struct Parsed {
 /// Finds nothing in a source whose macros expand beyond all bounds.
 pub fn parse(unit: &Unit) -> Parsed {
     let Some(preprocessed) = preprocess(unit) else { return Parsed::default() };
-    let (code, mut types, mut generic) = (&preprocessed.code, Types::default(), Generic::default());
+    let (code, mut types, mut callees) = (&preprocessed.code, Types::default(), Callees::default());
     let mut parsed = Parsed { extensions: preprocessed.extensions, ..Parsed::default() };
     types.packed = preprocessed.packs;
     let mut kernels = Vec::new();
@@ -55,11 +55,20 @@ pub fn parse(unit: &Unit) -> Parsed {
             Item::Declaration(range) => drop(types.declaration(code, range)),
             Item::Function(found) => {
                 let parameters = parameters(code, code.inside(found.name + 1), &mut types);
-                let is_generic = |p: &Declared| p.of.is_pointer && p.of.space.is_none() && p.of.layout.is_some();
-                // An overloaded function may have a twin for the address space.
-                let all = parameters.iter().map(is_generic).collect();
-                generic.entry(code.at(found.name)).and_modify(Vec::clear).or_insert(all);
-                kernels.extend(found.is_kernel.then_some((found, parameters)));
+                if found.is_kernel {
+                    kernels.push((found, parameters));
+                    continue;
+                }
+                let callee = |(Declared { of, .. }, usage): (&Declared, Usage)| {
+                    let is_generic = of.is_pointer && of.space.is_none() && of.layout.is_some();
+                    // Behind a type that is not understood there may be a pointer.
+                    let is_opaque = !of.is_pointer && !of.name.contains("image");
+                    let (may_read, may_write) = (usage.may_read || is_opaque, usage.may_write || is_opaque);
+                    Callee { is_generic, usage: Usage { may_read, may_write, ..usage } }
+                };
+                let all = parameters.iter().zip(usages(code, found.body, &parameters, &callees)).map(callee).collect();
+                // Of an overloaded function, it is not known which one a call means.
+                callees.entry(code.at(found.name)).and_modify(Vec::clear).or_insert(all);
             }
         }
     }
@@ -70,13 +79,13 @@ pub fn parse(unit: &Unit) -> Parsed {
     let mut features: Vec<_> =
         uses.filter_map(|(at, token)| Some((feature(code, at, enables)?, token.place))).collect();
     for (found, parameters) in kernels {
-        let signature = signature(code, found, &parameters, &mut types, &generic);
+        let signature = signature(code, found, &parameters, &mut types, &callees);
         let generic = signature.parameters.iter().find_map(|parameter| parameter.usage.made_generic);
         features.extend(generic.map(|place| ("__opencl_c_generic_address_space", place)));
         parsed.kernels.insert(code.at(found.name).into(), Arc::new(signature));
     }
     // A source may bring its own stand-ins for the functions of groups.
-    let is_own = generic.keys().any(|name| name.contains("sub_group_") || name.starts_with("work_group_"));
+    let is_own = callees.keys().any(|name| name.contains("sub_group_") || name.starts_with("work_group_"));
     for feature in features {
         if parsed.features.iter().all(|known| known.0 != feature.0) && !(is_own && feature.0.contains("group")) {
             parsed.features.push(feature);
@@ -119,7 +128,7 @@ fn parameters(code: &Code, range: Range<usize>, types: &mut Types) -> Vec<Declar
     code.split(range, ",").into_iter().filter_map(parameter).collect()
 }
 
-fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut Types, generic: &Generic) -> Signature {
+fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut Types, callees: &Callees) -> Signature {
     let head = found.start..found.body;
     let is_certain = code.slice(head.clone()).iter().all(|token| !token.doubtful);
     let required_group = head.into_iter().find(|&index| code.at(index) == "reqd_work_group_size").and_then(|index| {
@@ -127,7 +136,7 @@ fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut 
         code.split(code.inside(index + 1), ",").into_iter().map(side).collect::<Option<Vec<_>>>()?.try_into().ok()
     });
     let parameter = |(declared, usage)| Parameter { declared: describe(declared), layout: declared.of.layout, usage };
-    let parameters = declared.iter().zip(usages(code, found.body, declared, generic)).map(parameter).collect();
+    let parameters = declared.iter().zip(usages(code, found.body, declared, callees)).map(parameter).collect();
     Signature { parameters, is_certain, required_group, local_bytes: local_bytes(code, found.body, types) }
 }
 

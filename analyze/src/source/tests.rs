@@ -12,7 +12,9 @@ fn declarations(source: &str, options: &str, name: &str) -> Vec<String> {
 }
 
 fn usage(body: &str) -> Usage {
-    let source = format!("kernel void k(global int *p, int n) {{ int i = get_global_id(0); {body} }}");
+    let source = format!(
+        "int get(global int *q) {{ return *q; }} kernel void k(global int *p, int n) {{ int i = get_global_id(0); {body} }}"
+    );
     kernel(&source, "", "k").parameters[0].usage.clone()
 }
 
@@ -55,6 +57,7 @@ fn reads_and_writes_are_told_apart() {
     assert_eq!(sure("p[i] = 0; for (;;) p[i] += 2;"), (true, true, false));
     assert_eq!(sure("*(global short *)(p + i) = sizeof(p[0]);"), (false, true, false));
     assert_eq!(sure("global int *row = p + i; n = vload4(0, row).x;"), (true, false, true));
+    assert_eq!(sure("n = get(p + 1);"), (true, false, true));
     assert_eq!(sure("if (n) p[i]++;"), (false, false, false));
     assert_eq!(sure("if (!n) return; n = p[i];"), (false, false, false));
     assert_eq!(sure("clear(p); n = p[i];"), (true, false, false));

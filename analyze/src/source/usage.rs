@@ -53,13 +53,20 @@ impl Guard {
     }
 }
 
-/// For each function, which of its parameters are pointers that name no address space.
-pub type Generic<'c> = FxHashMap<&'c str, Vec<bool>>;
+/// A parameter of a function that kernels may call.
+pub struct Callee {
+    /// It is a pointer that names no address space.
+    pub is_generic: bool,
+    pub usage: Usage,
+}
+
+/// The functions so far, by name.
+pub type Callees<'c> = FxHashMap<&'c str, Vec<Callee>>;
 
 struct Walk<'c> {
     code: &'c Code<'c>,
     parameters: &'c [Declared],
-    generic: &'c Generic<'c>,
+    callees: &'c Callees<'c>,
     usages: Vec<Usage>,
     /// Parameters, and the pointers that are made from them.
     names: FxHashMap<&'c str, usize>,
@@ -73,11 +80,11 @@ struct Walk<'c> {
 }
 
 /// One for each parameter of the function whose opening brace is at `body`.
-pub fn usages(code: &Code, body: usize, parameters: &[Declared], generic: &Generic) -> Vec<Usage> {
+pub fn usages(code: &Code, body: usize, parameters: &[Declared], callees: &Callees) -> Vec<Usage> {
     let names = parameters.iter().enumerate().map(|(index, parameter)| (&*parameter.name, index)).collect();
     let (usages, ids) = (vec![Usage::default(); parameters.len()], id_variables(code, code.inside(body)));
     let (varying, moved, jumps) = Default::default();
-    let mut walk = Walk { code, parameters, generic, usages, names, varying, ids, moved, jumps };
+    let mut walk = Walk { code, parameters, callees, usages, names, varying, ids, moved, jumps };
     match walk.statement(body, code.skip(body), Guard::default(), 0) {
         Some(_) => walk.usages,
         None => vec![Usage { may_read: true, may_write: true, strays: true, ..Usage::default() }; parameters.len()],
@@ -176,7 +183,7 @@ impl Walk<'_> {
         written.into_iter().for_each(|parameter| self.usages[parameter].may_write = true);
     }
 
-    /// Returns whether it writes.
+    /// Returns whether it may write.
     fn mention(&mut self, index: usize, parameter: usize, guard: Guard) -> bool {
         let (code, declared) = (self.code, &self.parameters[parameter]);
         let (usage, place) = (&mut self.usages[parameter], code.place(index));
@@ -184,15 +191,16 @@ impl Walk<'_> {
             self.moved.insert(parameter);
         }
         let effect = effect(code, index, declared.of.has_array);
+        let callee = match effect {
+            Effect::Passed(function, position) => self.callees.get(function).and_then(|all| all.get(position)),
+            _ => None,
+        };
         let is_generic = match effect {
-            Effect::Passed(function, position) => {
-                self.generic.get(function).and_then(|all| all.get(position)) == Some(&true)
-            }
             Effect::Alias(name) => {
                 matches!(code.at(name.wrapping_sub(3)), ";" | "{" | "}")
                     && super::builtin(code.at(name.wrapping_sub(2))).is_some()
             }
-            _ => false,
+            _ => callee.is_some_and(|callee| callee.is_generic),
         };
         if is_generic
             && !code.tokens[index].doubtful
@@ -200,29 +208,36 @@ impl Walk<'_> {
         {
             usage.made_generic.get_or_insert(place);
         }
-        match effect {
-            Effect::None => {}
-            Effect::Alias(name) => _ = self.names.insert(code.at(name), parameter),
-            Effect::Passed(..) | Effect::Unknown => {
-                (usage.may_read, usage.may_write, usage.strays) = (true, true, true)
+        let is_id =
+            |at: Range<usize>| (at.len() == 1 && self.ids.contains(code.at(at.start))) || is_global_id(code, at);
+        let (may_read, may_write, reads, writes, by_item) = match (effect, callee) {
+            (Effect::None, _) => return false,
+            (Effect::Alias(name), _) => {
+                self.names.insert(code.at(name), parameter);
+                return false;
             }
-            Effect::Access { reads, writes, index: subscript } => {
-                let is_id = |at: Range<usize>| {
-                    (at.len() == 1 && self.ids.contains(code.at(at.start))) || is_global_id(code, at)
-                };
-                let by_item =
-                    subscript.is_some_and(is_id) && code.at(index) == declared.name && !self.moved.contains(&parameter);
-                let sure = Use { place, guards: guard.parameters, by_every_item: by_item && !guard.any };
-                let sure = Some(sure).filter(|_| !guard.uniform && !code.tokens[index].doubtful);
-                if reads && usage.read.is_none() {
-                    (usage.read, usage.reads_first) = (sure, sure.is_some() && !usage.may_write);
-                }
-                usage.write = usage.write.or(sure.filter(|_| writes));
-                usage.may_read |= reads;
-                usage.strays |= !by_item;
-                return writes;
+            (Effect::Access { reads, writes, index: subscript }, _) => {
+                let is_at_start = code.at(index) == declared.name && !self.moved.contains(&parameter);
+                (reads, writes, reads, writes, is_at_start && subscript.is_some_and(is_id))
             }
+            // The callee's guards are its own parameters, whose values are not known here.
+            (_, Some(Callee { usage: inner, .. })) => {
+                let reads = inner.read.is_some_and(|read| read.guards == 0 && inner.reads_first);
+                (inner.may_read, inner.may_write, reads, inner.write.is_some(), false)
+            }
+            (Effect::Passed(..) | Effect::Unknown, None) => {
+                usage.may_write = true;
+                (true, true, false, false, false)
+            }
+        };
+        let sure = Use { place, guards: guard.parameters, by_every_item: by_item && !guard.any };
+        let sure = Some(sure).filter(|_| !guard.uniform && !code.tokens[index].doubtful);
+        if reads && usage.read.is_none() {
+            (usage.read, usage.reads_first) = (sure, sure.is_some() && !usage.may_write);
         }
-        false
+        usage.write = usage.write.or(sure.filter(|_| writes));
+        usage.may_read |= may_read;
+        usage.strays |= !by_item;
+        may_write
     }
 }
