@@ -235,7 +235,7 @@ fn the_docs_list_every_kind_of_finding() {
         kinds_in(&repository(folder), &mut kinds);
     }
     assert!(kinds.contains("leak") && kinds.contains("data-differs"));
-    let other_words = ["read-write", "write-write"];
+    let other_words = ["read-write", "write-write", "work-item"];
     kinds.retain(|kind| !other_words.contains(&&**kind) && !page.contains(&format!("\n| `{kind}` |")));
     assert!(kinds.is_empty(), "docs/findings.md lacks {kinds:?}");
 }
