@@ -121,9 +121,8 @@ fn a_recording_on_the_faulty_driver_is_judged_by_the_witnesses() {
 
 #[test]
 fn a_difference_with_no_cause_is_said_to_have_none() {
-    let desk = kernel("out[i] = __OPENCL_VERSION__ * 10;", "oclgrind", [64, 16], "");
-    let finding = cause(&desk, "--device pocl", "cause-unknown");
-    assert_eq!(finding["kernel"], "k");
+    let desk = kernel("out[i] = (size_t)in >> 12;", "rusticl", [64, 16], "");
+    assert_eq!(cause(&desk, "--device oclgrind", "cause-unknown")["kernel"], "k");
 }
 
 #[test]

@@ -41,6 +41,10 @@ pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
         disagreement::conclude(case, finding, true);
         return Ok(());
     }
+    if let Some(finding) = device_dependent(first) {
+        disagreement::conclude(case, finding, false);
+        return Ok(());
+    }
     let (theirs, mut allies) = (witnesses::run(case, other, case.baseline())?, Vec::new());
     for &device in &poll.against {
         allies.extend(witnesses::agree(&theirs, &witnesses::run(case, device, case.baseline())?)?.then_some(device));
@@ -76,6 +80,21 @@ pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
         disagreement::conclude(case, finding, false);
     }
     Ok(())
+}
+
+/// A kernel that asks about its device may differ by right, so the driver cannot be blamed.
+fn device_dependent(launch: &Launch) -> Option<Finding> {
+    let is_about_device =
+        |word: &str| word.contains("sub_group") || word.starts_with("__OPENCL_") || word == "CLK_FILTER_LINEAR";
+    let word = words::matching(&launch.text, is_about_device).into_iter().next()?;
+    let finding = launch
+        .finding(
+            "device-dependent-code",
+            "possible",
+            format!("is the first that differs, and uses {word}, which depends on the device"),
+        )
+        .hint("assume no sub-group size, OpenCL version or precision of filtering");
+    Some(Finding { source: launch.line_with(&word), ..finding })
 }
 
 fn driver_fault(case: &Case, launch: Option<&Launch>, device: usize, what: &str, is_optimiser: bool) -> Finding {

@@ -18,6 +18,8 @@ use crate::{Finding, Findings, Result, Runner};
 /// and maxima alike.
 pub const PATTERN: u8 = 0x4b;
 
+const SMALL_BYTES: u64 = 256 << 20;
+
 pub struct Case<'a> {
     pub lab: &'a Lab<'a>,
     pub trace: &'a Trace,
@@ -106,6 +108,19 @@ impl<'a> Case<'a> {
         self.outline.launches_until(self.baseline().last_call)
     }
 
+    /// Makes runs that are about to be asked for side by side, where memory allows.
+    pub fn prepare(&self, runs: impl IntoIterator<Item = (usize, Settings)>) -> Result<()> {
+        if self.outline.peak_bytes > SMALL_BYTES {
+            return Ok(());
+        }
+        let (lab, trace) = (self.lab, self.trace);
+        std::thread::scope(|scope| {
+            let start = |(device, settings)| scope.spawn(move || lab.shared_run(trace, device, &settings));
+            let threads: Vec<_> = runs.into_iter().map(start).collect();
+            threads.into_iter().filter_map(|thread| thread.join().ok()).try_for_each(|run| run.map(drop))
+        })
+    }
+
     pub fn run(&self, device: usize, settings: &Settings) -> Result<Trace> {
         self.lab.shared_run(self.trace, device, settings)
     }
@@ -143,6 +158,7 @@ impl<'a> Case<'a> {
     /// Whether what the program reads back differs between two settings, and from which launch on.
     /// Bytes that hold a `kept` pair of patterns were merely never written.
     pub fn effect(&self, device: usize, settings: [&Settings; 2], kept: &[(u8, u8)]) -> Result<Effect<'a>> {
+        self.prepare(settings.map(|settings| (device, settings.clone())))?;
         let plain = [self.run(device, settings[0])?, self.run(device, settings[1])?];
         if !plain.iter().all(|replay| self.is_usable(replay)) {
             return Ok(Effect::Unknown);

@@ -71,6 +71,7 @@ fn locate<'a>(case: &mut Case<'a>) -> Result<Option<Disagreement<'a>>> {
 
     case.lab.begin("each kernel's results compared", &[case.device, other]);
     let upstream = case.outline.upstream(call);
+    witnesses::prepare(case, &[case.device, other], &close_settings(case, call))?;
     let close = |device| witnesses::run(case, device, close_settings(case, call));
     let (theirs, ours) = (close(other)?, close(case.device)?);
     let (changes, comparison) = (results::changes(&theirs, &ours), witnesses::compare(&theirs, &ours)?);
@@ -211,7 +212,9 @@ fn find_cause(case: &Case, disagreement: &Disagreement, first: &Launch) -> Resul
 /// `None` is for a remedy that makes one of them fail.
 fn difference_left(case: &Case, disagreement: &Disagreement, remedy: &Remedy) -> Result<Option<Option<u64>>> {
     let Some(seen) = disagreement.seen.call else { return Ok(None) };
-    let run = |device| witnesses::run(case, device, remedy.apply(close_settings(case, seen)));
+    let settings = remedy.apply(close_settings(case, seen));
+    witnesses::prepare(case, &[case.device, disagreement.other], &settings)?;
+    let run = |device| witnesses::run(case, device, settings.clone());
     let (ours, theirs) = (run(case.device)?, run(disagreement.other)?);
     if !case.is_usable(&ours) || !case.is_usable(&theirs) {
         return Ok(None);

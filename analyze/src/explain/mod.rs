@@ -43,6 +43,9 @@ pub struct Options {
     pub patience: Option<Duration>,
 }
 
+/// A program may reserve most of a device's memory and touch little of it.
+const MAX_FILLED_BYTES: u64 = 4 << 30;
+
 /// For one device.
 pub const DEFAULT_BUDGET: Duration = Duration::from_secs(25);
 
@@ -77,13 +80,23 @@ fn investigate(case: &mut Case) -> Result<()> {
     if case.is_refused {
         return Ok(());
     }
+    if case.outline.peak_bytes > MAX_FILLED_BYTES {
+        let size = cltrace_proto::text::size(case.outline.peak_bytes);
+        let note = Finding::new(
+            "too-large-to-experiment",
+            format!("the trace holds {size} at once, which experiments would have to fill"),
+        );
+        case.findings.notes.push(note.hint("capture a smaller run, or cut it with `cltrace reduce`"));
+        return Ok(());
+    }
     oclgrind::check_start(case)?;
     // Each run of a hang takes long, and shows nothing.
     if !case.is_solved && case.symptom.as_ref().is_some_and(|symptom| symptom.finding.kind == "hang") {
         return blame::crash(case);
     }
-    let steps: [fn(&mut Case) -> Result<()>; 10] = [
+    let steps: [fn(&mut Case) -> Result<()>; 11] = [
         disagreement::locate_symptom,
+        oclgrind::check_bounds,
         oclgrind::check_suspect,
         guards::look,
         fresh_memory::vary,

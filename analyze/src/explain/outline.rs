@@ -14,6 +14,9 @@ use crate::{Finding, SourceLine};
 /// Experiments cover this many commands at most, which bounds memory. No budget would run more.
 const MAX_COMMANDS: usize = 100_000;
 
+const LARGE_BYTES: u64 = 64 << 10;
+const MAX_LARGE: usize = 4096;
+
 pub struct Launch {
     pub call: u64,
     pub function: Api,
@@ -21,6 +24,8 @@ pub struct Launch {
     pub global_size: Vec<u64>,
     /// Empty where the driver chooses.
     pub local_size: Vec<u64>,
+    /// The size of the memory that it is given.
+    pub bytes: u64,
     /// The kernel with the functions that it calls; empty where there is no source.
     pub text: Arc<str>,
     lines: Arc<[SourceLine]>,
@@ -41,6 +46,8 @@ pub struct Source {
 pub struct Outline {
     pub launches: Vec<Launch>,
     pub sources: BTreeMap<Id, Source>,
+    /// The most memory that it holds at once, small objects aside.
+    pub peak_bytes: u64,
     /// The last call that is covered; 0 for all.
     pub last_call: u64,
     commands: Vec<(u64, Vec<Access>)>,
@@ -54,6 +61,7 @@ impl Outline {
         let mut texts = FxHashMap::<(Id, String), (Arc<str>, Arc<[SourceLine]>)>::default();
         // Memory that was created empty, and whether anything may have written to it since.
         let mut fresh = FxHashMap::<Id, bool>::default();
+        let mut large = Vec::new();
         for mut call in trace.calls() {
             signatures.complete(&state, &mut call);
             let accepted = call.succeeded() || call.in_flight();
@@ -84,6 +92,7 @@ impl Outline {
                     kernel: kernel.clone(),
                     global_size: call.get("global_size").numbers().into(),
                     local_size: call.get("local_size").numbers().into(),
+                    bytes: total_size(&state, accesses.iter().map(|access| access.root)),
                     text: Arc::clone(text),
                     lines: Arc::clone(lines),
                     fresh: empty.into_iter().map(|(_, argument)| argument).collect(),
@@ -99,6 +108,12 @@ impl Outline {
             outline.commands.extend((!accesses.is_empty()).then_some((call.number, accesses)));
             state.apply(&call);
             let made = Id(call.result);
+            if state.mem(made).is_some_and(|mem| mem.root == made && mem.size >= LARGE_BYTES) && large.len() < MAX_LARGE
+            {
+                large.retain(|&id| state.is_alive(id));
+                large.push(made);
+                outline.peak_bytes = outline.peak_bytes.max(total_size(&state, large.iter().copied()));
+            }
             if (made.is(Kind::Mem) || made.is(Kind::Allocation)) && call.input().is_none() {
                 fresh.insert(made, false);
             }
@@ -143,6 +158,10 @@ impl Outline {
         launches.reverse();
         launches
     }
+}
+
+fn total_size(state: &State, objects: impl Iterator<Item = Id>) -> u64 {
+    objects.filter_map(|id| state.mem(id)).fold(0, |sum, mem| sum.saturating_add(mem.size))
 }
 
 impl Source {

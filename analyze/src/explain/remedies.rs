@@ -136,16 +136,16 @@ fn exact_options(options: &[Vec<u8>]) -> Option<Remedy> {
 
 /// An average of pixels often lies just half way between two, where its last digit picks the result.
 fn no_ties(text: &str) -> Option<Remedy> {
-    let nudged = |word: &str| {
-        (word == "write_imagef").then(|| "(image, at, value) write_imagef(image, at, (value) + 0x1p-20f)".into())
-    };
+    const NUDGED: &str = "static void cltrace_write(__write_only image2d_t image, int2 at, float4 value) { write_imagef(image, at, value + 0x1p-20f); }\n";
+    let renamed = redefining(text, |word| (word == "write_imagef").then(|| " cltrace_write".into()))?;
     Some(Remedy {
         kind: "rounding-tie",
         change: "a millionth added to each pixel that is written".into(),
         cause: "writes values half way between two steps of its image, which drivers may round either way".into(),
         hint: "neither driver is wrong: allow a difference of one step, or round in the kernel with a small bias",
         is_rounding: true,
-        ..redefining(text, nudged)?
+        prefix: format!("{NUDGED}{}", renamed.prefix),
+        ..renamed
     })
 }
 

@@ -15,7 +15,7 @@ pub fn compare(case: &mut Case) -> Result<()> {
     if case.launches().is_empty() {
         return Ok(());
     }
-    case.lab.begin(format!("up to {runs} identical runs"), &[case.device]);
+    case.lab.begin(format!("{runs} identical runs"), &[case.device]);
     let first = case.run(case.device, &case.baseline())?;
     if !case.is_usable(&first) {
         case.lab.end("inconclusive");

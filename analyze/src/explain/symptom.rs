@@ -35,6 +35,7 @@ pub fn observe(case: &mut Case) -> Result<()> {
     case.lab.begin("the rules of `check`", &[case.device]);
     case.findings = check::check(case.trace, Some(&case.lab.devices()[case.device]))?;
     case.lab.end(cltrace_proto::text::count(case.findings.findings.len() as u64, "finding"));
+    case.findings.notes.retain(|note| note.kind != "leak");
     case.is_solved = case.findings.findings.iter().any(spoils_results);
     if case.good.is_some() {
         case.right = good::resolve(case.lab, case.trace, Some(case.device), case.good)?.trace;
@@ -73,6 +74,15 @@ pub fn observe(case: &mut Case) -> Result<()> {
             symptom.finding.folded += 1 + finding.folded;
         }
     }
+    // The program gave up at a call that was refused, so it has no results to be wrong.
+    let last_launch = case.outline.launches.last().map_or(0, |launch| launch.call);
+    let is_final = |call: u64| {
+        call > last_launch
+            && case.trace.calls_from(call).next().is_some_and(|call| call.status.is_some_and(|status| status != 0))
+    };
+    let gave_up =
+        case.symptom.is_none() && case.findings.findings.iter().filter_map(|finding| finding.call).any(is_final);
+    case.is_solved |= gave_up;
     // A crash in a call that `check` has faulted needs no further cause.
     let crashed_in = case.symptom.as_ref().filter(|symptom| symptom.is_fatal).and_then(|symptom| symptom.finding.call);
     case.is_solved |= crashed_in.is_some() && case.findings.findings.iter().any(|finding| finding.call == crashed_in);
@@ -105,6 +115,7 @@ fn other_path(case: &Case, calls_differ: Finding) -> Finding {
         launch.finding("other-code-path", "likely", "is launched in this run only: the good run uses other kernels");
     let results = calls_differ.details.into_iter().filter(|line| line.contains("results"));
     results
+        .map(|line| line.replacen("then ", "", 1))
         .fold(finding, Finding::detail)
         .hint("the program picks its kernels by device; compare this one with those that it stands for")
 }

@@ -29,6 +29,10 @@ pub fn settings(case: &Case, device: usize, settings: Settings) -> Settings {
     if is_spared { oclgrind::as_witness(settings) } else { settings }
 }
 
+pub fn prepare(case: &Case, devices: &[usize], wanted: &Settings) -> Result<()> {
+    case.prepare(devices.iter().map(|&device| (device, settings(case, device, wanted.clone()))))
+}
+
 pub fn run(case: &Case, device: usize, wanted: Settings) -> Result<Trace> {
     case.run(device, &settings(case, device, wanted))
 }
@@ -61,6 +65,7 @@ pub fn poll(case: &Case, ours: &Trace) -> Result<Poll> {
         return Ok(poll);
     }
     case.lab.begin("the same trace on the other devices", &witnesses);
+    prepare(case, &witnesses, &case.baseline())?;
     for device in witnesses {
         let theirs = run(case, device, case.baseline())?;
         match case.is_usable(&theirs) {

@@ -29,6 +29,9 @@ const LAUNCH_COST: u64 = 100;
 /// So few run in no time, and may be run again and again.
 const FEW_WORK_ITEMS: u64 = 20_000;
 
+/// Race detection keeps some fifty bytes for each byte of a buffer.
+const RACE_BYTES: u64 = 16 << 20;
+
 const RACES: &str = "OCLGRIND_DATA_RACES=1";
 const BUILD_OPTIONS: &str = "OCLGRIND_BUILD_OPTIONS=";
 
@@ -60,6 +63,10 @@ fn checking(variables: &[&str], last_call: u64) -> Settings {
     settings
 }
 
+fn races_within(bytes: u64) -> &'static [&'static str] {
+    if bytes <= RACE_BYTES { &[RACES] } else { &[] }
+}
+
 fn cost(launches: &[Launch]) -> u64 {
     launches.iter().fold(0, |sum, launch| sum.saturating_add(launch.work_items()).saturating_add(LAUNCH_COST))
 }
@@ -79,7 +86,10 @@ pub fn quick_stand_in(case: &Case) -> Option<(usize, Settings)> {
 pub fn faults(runner: &dyn Runner, trace: &Trace, timeout: Duration) -> Result<Option<Vec<Finding>>> {
     let Some(device) = device(runner) else { return Ok(None) };
     let outline = Outline::of(trace);
-    let settings = Settings { timeout_ms: timeout.as_millis() as u64, ..checking(&[RACES], outline.last_call) };
+    let settings = Settings {
+        timeout_ms: timeout.as_millis() as u64,
+        ..checking(races_within(outline.peak_bytes), outline.last_call)
+    };
     let replay = runner.run(trace, device, &settings)?;
     Ok(Some(findings(trace, &outline, &printed(trace, &replay))))
 }
@@ -123,7 +133,12 @@ fn findings(trace: &Trace, outline: &Outline, printed: &[Printed]) -> Vec<Findin
 
 /// Runs as many launches from the start of the trace as stay quick.
 pub fn check_start(case: &mut Case) -> Result<()> {
-    let launches = case.launches();
+    // What follows a fault that `check` has found is only its consequence.
+    let spoilers = case.findings.findings.iter().filter(|finding| super::symptom::spoils_results(finding));
+    let launches = spoilers
+        .filter_map(|finding| finding.call)
+        .min()
+        .map_or(case.launches(), |call| case.outline.launches_until(call));
     let Some(device) = device(case.lab) else {
         let note =
             Finding::new("oclgrind-absent", "Oclgrind is not installed, so races and divergent barriers may go unseen");
@@ -135,18 +150,35 @@ pub fn check_start(case: &mut Case) -> Result<()> {
         spent = spent.saturating_add(cost(std::slice::from_ref(launch)));
         spent <= WORK_ITEMS
     });
-    let Some(last) = affordable.last() else { return Ok(()) };
+    let Some(last) = affordable.last().filter(|_| case.outline.peak_bytes <= RACE_BYTES) else { return Ok(()) };
     case.lab.begin("checks of bounds, alignment, barriers and races", &[device]);
     let replay = run_briefly(case, case.trace, device, checking(&[RACES], last.call))?;
     let printed = printed(case.trace, &replay);
     case.simulated.extend(printed.iter().filter(|printed| printed.is_whole).map(|printed| printed.call));
-    let findings = findings(case.trace, case.outline, &printed);
+    conclude(case, &printed);
+    Ok(())
+}
+
+/// Without race detection Oclgrind uses every core, and so can run a trace ten times as large whole.
+pub fn check_bounds(case: &mut Case) -> Result<()> {
+    let Some(device) = device(case.lab).filter(|_| is_affordable(case) && !case.is_all_simulated()) else {
+        return Ok(());
+    };
+    case.lab.begin("checks of bounds, alignment and barriers in all launches", &[device]);
+    let printed =
+        printed(case.trace, &run_briefly(case, case.trace, device, checking(&[], case.baseline().last_call))?);
+    conclude(case, &printed);
+    Ok(())
+}
+
+fn conclude(case: &mut Case, printed: &[Printed]) {
+    let findings = findings(case.trace, case.outline, printed);
+    let whole = printed.iter().filter(|printed| printed.is_whole).count();
     case.lab.end(match findings.len() {
-        0 => format!("no fault in {} of {} launches", case.simulated.len(), launches.len()),
+        0 => format!("no fault in {whole} of {} launches", case.launches().len()),
         count => format!("faults in {}", text::count(count as u64, "kernel")),
     });
     findings.into_iter().for_each(|finding| case.solve(finding));
-    Ok(())
 }
 
 /// A run that may take a quarter of the time that is left, since heavy kernels could take hours.
@@ -188,17 +220,18 @@ pub fn check_alone(case: &mut Case, launch: &Launch) -> Result<()> {
         return Ok(());
     }
     case.lab.begin(format!("checks of `{}` (call {}) alone", launch.kernel.name, launch.call), &[device]);
-    let Some((printed, is_cut)) = alone(case, launch, checking(&[RACES], 0))? else {
+    let Some((printed, is_cut)) = alone(case, launch, checking(races_within(launch.bytes), 0))? else {
         case.lab.end("it does not run there");
         return Ok(());
     };
     if printed.is_whole {
-        if is_cut { &mut case.sampled } else { &mut case.simulated }.insert(launch.call);
+        if is_cut || launch.bytes > RACE_BYTES { &mut case.sampled } else { &mut case.simulated }.insert(launch.call);
     }
     let finding = findings(case.trace, case.outline, std::slice::from_ref(&printed)).pop();
     case.lab.end(match (&finding, printed.is_whole, is_cut) {
         (Some(_), ..) => "a fault",
         (None, false, _) => "it does not finish there",
+        (None, true, _) if launch.bytes > RACE_BYTES => "no fault, but its buffers are too large to look for races",
         (None, true, true) => "no fault at the two ends of its range",
         (None, true, false) => "no fault",
     });
