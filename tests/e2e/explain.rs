@@ -25,28 +25,34 @@ fn cause(desk: &Desk, options: &str, kind: &str) -> Json {
     ran.first_finding()
 }
 
+/// What is wrong with the explanation of one row of `samples/cases/cases.tsv`, if anything is.
+fn mistake(row: &str) -> Option<String> {
+    let [name, capture_on, explain_on, kind, function, kernel, note, ..] = row.split('\t').collect::<Vec<_>>()[..]
+    else {
+        panic!("{row}");
+    };
+    let desk = Desk::new();
+    for driver in capture_on.split(',') {
+        desk.capture(driver, "", sample(&format!("cases/{name}")), &[]).says("wrote app.cltrace");
+    }
+    let ran = explain(&desk, &format!("--device {explain_on}"));
+    let json = ran.json();
+    let first = ["kind", "function", "kernel"].map(|key| json["findings"][0][key].as_str().unwrap_or("-"));
+    let has_note = note == "-" || json["notes"].as_array().unwrap().iter().any(|found| found["kind"] == note);
+    let is_right = first == [kind, function, kernel] && has_note && ran.status == i32::from(kind != "-");
+    (!is_right).then(|| format!("{name}: exit {}\n{json}", ran.status))
+}
+
 #[test]
 fn every_case_of_the_table_gets_its_cause_first() {
     let table = std::fs::read_to_string(repository("samples/cases/cases.tsv")).unwrap();
-    let mut wrong = Vec::new();
-    for row in table.lines().skip(2) {
-        let [name, capture_on, explain_on, kind, function, kernel, note, ..] = row.split('\t').collect::<Vec<_>>()[..]
-        else {
-            panic!("{row}");
-        };
-        let desk = Desk::new();
-        for driver in capture_on.split(',') {
-            desk.capture(driver, "", sample(&format!("cases/{name}")), &[]).says("wrote app.cltrace");
-        }
-        let ran = explain(&desk, &format!("--device {explain_on}"));
-        let json = ran.json();
-        let first = ["kind", "function", "kernel"].map(|key| json["findings"][0][key].as_str().unwrap_or("-"));
-        let has_note = note == "-" || json["notes"].as_array().unwrap().iter().any(|found| found["kind"] == note);
-        if first != [kind, function, kernel] || !has_note || ran.status != i32::from(kind != "-") {
-            wrong.push(format!("{name}: exit {}\n{}", ran.status, ran.stdout));
-        }
-    }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    let rows: Vec<_> = table.lines().skip(2).collect();
+    let mistakes: Vec<_> = std::thread::scope(|scope| {
+        let lanes =
+            rows.chunks(8).map(|rows| scope.spawn(|| rows.iter().filter_map(|row| mistake(row)).collect::<Vec<_>>()));
+        lanes.collect::<Vec<_>>().into_iter().flat_map(|lane| lane.join().unwrap()).collect()
+    });
+    assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
 }
 
 #[test]
