@@ -36,13 +36,11 @@ fn only_finding(ran: &Ran) -> Json {
 #[test]
 fn the_third_of_five_kernels_is_named_and_what_follows_is_folded() {
     let desk = five_kernels("", "");
-    let replayed = only_finding(&desk.cltrace("replay -d intel -o intel.cltrace --json").exits(1));
-    assert_eq!((&replayed["kind"], &replayed["kernel"]), (&"data-differs".into(), &"to_pixels".into()));
-    assert_eq!((&replayed["argument"], &replayed["folded"]), (&1.into(), &1.into()));
-    assert_eq!(
-        only_finding(&desk.cltrace("diff app.cltrace intel.cltrace --json").exits(1))["message"],
-        replayed["message"]
-    );
+    for line in ["replay -d intel -o intel.cltrace --json", "diff app.cltrace intel.cltrace --json"] {
+        let finding = only_finding(&desk.cltrace(line).exits(1).prints("4707 of 32768 uchar values differ"));
+        assert_eq!((&finding["kind"], &finding["kernel"]), (&"data-differs".into(), &"to_pixels".into()));
+        assert!(finding["argument"] == 1 && finding["folded"] != 0, "{finding}");
+    }
     desk.cltrace("diff intel.cltrace app.cltrace").exits(1).prints("replayed 1, recorded 255");
     desk.cltrace("diff app.cltrace intel.cltrace --ignore data-differs:to_pixels").exits(0);
     desk.cltrace("diff app.cltrace intel.cltrace --ignore data-differs:invert").exits(1);
@@ -61,8 +59,9 @@ fn snapshots_name_a_kernel_whose_output_is_never_read() {
 
 #[test]
 fn a_small_replay_looks_behind_the_last_kernel_by_itself() {
-    let ran = five_kernels("", "last").cltrace("replay -d intel").exits(1).prints("`row_sums`");
-    ran.prints("`to_pixels`, at call 23, is the first whose output differs");
+    let desk = five_kernels("", "last");
+    desk.cltrace("replay -d intel -o intel.cltrace").exits(1).prints("kernel `to_pixels` gives other results");
+    desk.cltrace("diff app.cltrace intel.cltrace").exits(1).prints("`row_sums`").prints("--snapshots");
 }
 
 #[test]

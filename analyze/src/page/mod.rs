@@ -53,11 +53,15 @@ pub fn render(page: &Page) -> Result<String> {
         let is_its = |difference: &&&Difference| difference.kernel == card.finding.kernel;
         card.picture = unused.iter().find(is_its).and_then(|difference| picture::draw(difference.data()?));
     }
-    let is_replayed = !page.first.is_replay() && page.second.is_none_or(Trace::is_replay);
+    let runs = match (page.first.is_replay(), page.second.map(Trace::is_replay)) {
+        (false, None | Some(true)) => ["recorded", "replayed"],
+        (true, Some(false)) => ["replayed", "recorded"],
+        _ => ["first", "second"],
+    };
     let values = context! {
         title => page.title,
         status => page.findings.exit_status(),
-        runs => Serde(if is_replayed { ["recorded", "replayed"] } else { ["first", "second"] }),
+        runs => Serde(runs),
         cards => Serde(cards),
         notes => Serde(&page.findings.notes),
         incomplete => Serde(&page.findings.incomplete),

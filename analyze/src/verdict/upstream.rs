@@ -6,7 +6,7 @@ use cltrace_proto::state::State;
 
 use super::{Replayed, replay};
 use crate::diff::{Difference, Options};
-use crate::{Result, Runner};
+use crate::{Finding, Result, Runner};
 
 /// Nobody has asked for the two runs that this takes, so they must be small.
 const MAX_NANOSECONDS: u64 = 10_000_000_000;
@@ -27,7 +27,7 @@ fn are_snapshots_cheap(trace: &Trace) -> bool {
 }
 
 /// Where the first finding is of data that several kernels had a part in, and snapshots come cheap,
-/// adds to it which kernel's output is the first to differ.
+/// moves it to the kernel whose output is the first to differ.
 pub fn name_first_kernel(
     runner: &dyn Runner,
     trace: &Trace,
@@ -40,22 +40,23 @@ pub fn name_first_kernel(
     let Some(read) = comparison.differences.first().and_then(Difference::data).filter(|data| data.is_fed) else {
         return Ok(());
     };
+    let launch = read.launch;
     let has_reference = trace.device().and_then(|recorded| runner.find(recorded)).is_some_and(|index| index != device);
     let is_quick = [trace, &replayed.trace].iter().all(|run| run.summary().duration <= MAX_NANOSECONDS);
     if settings.snapshots || !has_reference || !is_quick || !are_snapshots_cheap(trace) {
         return Ok(());
     }
     let finer = replay(runner, trace, device, &Settings { snapshots: true, ..settings.clone() }, options)?.comparison;
-    let first = finer.differences.first().filter(|first| first.data().is_some_and(|data| data.is_snapshot));
-    if let Some((Difference { call, kernel: Some(kernel), .. }, finding)) =
-        first.zip(comparison.findings.findings.first_mut())
-    {
-        let verdict =
-            if read.launch == Some(*call) { "this kernel".into() } else { format!("`{kernel}`, at call {call},") };
-        finding.details.push(format!("runs with snapshots show that {verdict} is the first whose output differs"));
-        if finding.hint.as_deref().is_some_and(|hint| hint.contains("--snapshots")) {
-            finding.hint = Some("--snapshots shows that output; `cltrace explain` looks for the cause".into());
-        }
+    // A difference from which nothing follows is not what the program saw.
+    let mut found = finer.differences.into_iter().zip(finer.findings.findings);
+    let leads_to_read = |(difference, finding): &(Difference, Finding)| {
+        difference.data().is_some_and(|data| data.is_snapshot && data.launch <= launch) && finding.folded > 0
+    };
+    if let Some((difference, finding)) = found.find(leads_to_read) {
+        let seen = &comparison.findings.findings[0];
+        let (call, function) = (seen.call.unwrap_or(0), seen.function.as_deref().unwrap_or(""));
+        let how = format!("the program sees it at call {call}, {function}; two more runs with snapshots led here");
+        (comparison.findings.findings[0], comparison.differences[0]) = (finding.detail(how), difference);
     }
     Ok(())
 }
