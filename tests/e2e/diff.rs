@@ -176,7 +176,7 @@ fn a_replay_can_go_through_pipes() {
 #[test]
 fn two_captures_may_differ_in_queries_and_in_the_order_of_threads() {
     diff_of_scenes("queries 1", "queries 30000").exits(0);
-    diff_of_scenes("threads 0", "threads 1").exits(0);
+    assert_eq!(diff_of_scenes("long-threads 0", "long-threads 1").exits(0).json()["results"], 3);
 }
 
 #[test]

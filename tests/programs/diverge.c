@@ -47,6 +47,17 @@ static void *add_and_read(void *number)
     return v;
 }
 
+/* Long enough that no window of calls holds the start of two threads. */
+static void *add_often(void *number)
+{
+    cl_kernel add = new_kernel(program, "add");
+    for (int i = 0; i < 10000; i++) {
+        int n = i + 10000 * (int)(size_t)number;
+        ARG(add, 1, n);
+    }
+    return add_and_read(number);
+}
+
 int main(int argc, char **argv)
 {
     static int out[2 * RECORDS];
@@ -69,10 +80,10 @@ int main(int argc, char **argv)
         for (size_t i = 0; i < number; i++)
             empty_buffer(64);
         add_and_read(NULL);
-    } else if (!strcmp(scene, "threads")) {
+    } else if (strstr(scene, "threads")) {
         for (size_t i = 0; i < 3; i++) {
             pthread_t thread;
-            pthread_create(&thread, NULL, add_and_read, (void *)((i + number) % 3));
+            pthread_create(&thread, NULL, strstr(scene, "long") ? add_often : add_and_read, (void *)((i + number) % 3));
             pthread_join(thread, NULL);
         }
     } else if (!strcmp(scene, "two-faults")) {

@@ -117,7 +117,12 @@ impl Aligner<'_, '_> {
     /// Whether the call at `place` is in one run only. It is not, where the other run was cut off before it.
     fn is_extra(&mut self, side: usize, place: usize) -> bool {
         let (own, other) = (&self.windows.sides[side], &self.windows.sides[1 - side]);
-        if own.entries[place].coarse.is_none() || own.entries[place].twin.is_some() {
+        let entry = &own.entries[place];
+        if entry.coarse.is_none() || entry.twin.is_some() {
+            return false;
+        }
+        if entry.is_matched {
+            self.walk.paired += u64::from(side == 0);
             return false;
         }
         let is_past_end = other.is_at_end && place >= own.paired_end && self.walk.is_cut_off(1 - side);
@@ -144,7 +149,7 @@ impl Aligner<'_, '_> {
         let twin = twin.as_ref().map(|twin| &twin.0);
         let cause = message.map(|message| self.report(message, [Some(&call), twin], Some(number)));
         cause.into_iter().for_each(|cause| self.walk.break_objects(&call, cause));
-        self.walk.first(&mut call, twin, cause);
+        self.walk.first(&mut call, self.windows.key(0, place), twin, cause);
     }
 
     /// `next` is the number of the first trace's call that it comes before.
@@ -161,7 +166,7 @@ impl Aligner<'_, '_> {
         }
         let entry = &self.windows.sides[1].entries[place];
         self.state.apply(&entry.call);
-        self.walk.second(&entry.call, entry.twin.map_or(u64::MAX, |twin| self.windows.sides[0].entries[twin].number));
+        self.walk.second(&entry.call, self.windows.key(1, place));
     }
 
     /// Each call of the second trace follows its twin, or comes before the twin of the next paired one.

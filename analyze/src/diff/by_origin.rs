@@ -70,7 +70,7 @@ pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
             if verify && contradict(&a.call, &b.call) {
                 return false;
             }
-            walk.first(&mut a.call, Some(&b.call), None);
+            walk.first(&mut a.call, key_a, Some(&b.call), None);
             walk.second(&b.call, key_b);
             a.advance();
             b.advance();
@@ -80,7 +80,7 @@ pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
             b.advance();
         } else {
             walk.unpaired[0] += u64::from(!b.has_call && !a.is_added());
-            walk.first(&mut a.call, None, None);
+            walk.first(&mut a.call, key_a, None, None);
             a.advance();
         }
     }

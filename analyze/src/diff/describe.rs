@@ -108,7 +108,7 @@ impl Walk<'_> {
             details.push(format!("before it, kernel `{kernel}` at call {launch} differed within the tolerance"));
         }
         let hint = match source.is_fed(data) {
-            true => "earlier kernels fed this one; `cltrace replay --snapshots` names the first whose output differs",
+            true => "earlier kernels fed this one; with --snapshots, cltrace names the first whose output differs",
             false => "`cltrace explain` looks for the cause",
         };
         Finding { details, ..self.about("data-differs", message, source) }.hint(hint)

@@ -38,7 +38,7 @@ pub struct Walk<'a> {
     commands: [VecDeque<(u64, u64)>; 2],
     /// Each trace's calls after the other one's end.
     pub unpaired: [u64; 2],
-    paired: u64,
+    pub paired: u64,
     pub notes: Vec<Finding>,
     /// The calls that were not replayed: how many, and the first with its reason.
     pub left_out: Option<(u64, String)>,
@@ -115,8 +115,8 @@ impl<'a> Walk<'a> {
 
     /// Takes the first trace's next call, with its twin in the second if it has one. `cause` is why
     /// the two are not the same, where the pairing knows.
-    pub fn first(&mut self, call: &mut Call, twin: Option<&Call>, mut cause: Option<Cause>) {
-        let (key, number) = (self.key.of(call), self.numbering.of(call));
+    pub fn first(&mut self, call: &mut Call, key: u64, twin: Option<&Call>, mut cause: Option<Cause>) {
+        let number = self.numbering.of(call);
         self.remember(0, call, key);
         self.progress[0].pass(call, key, Some((number, call)), &self.state);
         if let Some(twin) = twin {

@@ -13,6 +13,7 @@ use super::token::{self, History};
 /// A run of extra calls that is longer than a window can throw the pairing off.
 const WINDOW_CALLS: usize = 16_384;
 const WINDOW_BYTES: usize = 8 << 20;
+const MAX_SURPLUS: usize = 1_500_000;
 
 pub struct Entry {
     pub call: Call,
@@ -23,7 +24,37 @@ pub struct Entry {
     pub fine: u64,
     /// Its place in the other window.
     pub twin: Option<usize>,
+    /// The other trace has such a call too, though maybe far outside its window.
+    pub is_matched: bool,
     bytes: usize,
+}
+
+impl Entry {
+    fn identity(&self) -> u64 {
+        self.fine.wrapping_add(self.call.status.unwrap_or(1) as u64)
+    }
+}
+
+/// How many more calls of each identity the first trace has than the second, where not 0.
+type Surplus = FxHashMap<u64, i64>;
+
+/// One thread can be any distance ahead of another, so what the traces have in common is counted first.
+fn surplus(traces: [&Trace; 2]) -> Option<Surplus> {
+    let (mut windows, mut surplus) = (traces.map(Window::new), Surplus::default());
+    while windows.iter().any(|window| !window.is_at_end) {
+        for (window, change) in windows.iter_mut().zip([1, -1]) {
+            let Some(identity) = window.read().filter(|entry| entry.coarse.is_some()).map(|entry| entry.identity())
+            else {
+                continue;
+            };
+            let count = surplus.remove(&identity).unwrap_or(0) + change;
+            surplus.extend((count != 0).then_some((identity, count)));
+        }
+        if surplus.len() > MAX_SURPLUS {
+            return None;
+        }
+    }
+    Some(surplus)
 }
 
 pub struct Window {
@@ -43,21 +74,34 @@ impl Window {
         Self { calls: trace.calls(), entries, state, history, is_at_end: false, paired_end: 0 }
     }
 
-    fn fill(&mut self) {
+    fn read(&mut self) -> Option<Entry> {
+        // A program may poll any number of times, so polls must not use up the window.
+        let is_idle = |call: &Call| call.api().is_query() && call.data.is_empty() && call.completed.is_empty();
+        let call = self.calls.find(|call| !is_idle(call) || call.in_flight());
+        self.is_at_end = call.is_none();
+        let call = call?;
+        let coarse = (!token::is_noise(&call)).then(|| token::coarse(&call, &self.state));
+        let fine = if coarse.is_some() { self.history.fine(&call, &self.state) } else { 0 };
+        self.state.apply(&call);
+        Some(Entry {
+            number: call.number,
+            bytes: call.encoded_len(),
+            call,
+            coarse,
+            fine,
+            twin: None,
+            is_matched: false,
+        })
+    }
+
+    fn fill(&mut self, surplus: Option<&Surplus>) {
         let mut held: usize = self.entries.iter().map(|entry| entry.bytes).sum();
         self.entries.iter_mut().for_each(|entry| entry.twin = None);
-        while !self.is_at_end && self.entries.len() < WINDOW_CALLS && held < WINDOW_BYTES {
-            let Some(call) = self.calls.next() else { return self.is_at_end = true };
-            // A program may poll any number of times, so polls must not use up the window.
-            if call.api().is_query() && call.data.is_empty() && call.completed.is_empty() && !call.in_flight() {
-                continue;
-            }
-            let coarse = (!token::is_noise(&call)).then(|| token::coarse(&call, &self.state));
-            let fine = if coarse.is_some() { self.history.fine(&call, &self.state) } else { 0 };
-            self.state.apply(&call);
-            let bytes = call.encoded_len();
-            held += bytes;
-            self.entries.push(Entry { number: call.number, call, coarse, fine, twin: None, bytes });
+        while self.entries.len() < WINDOW_CALLS && held < WINDOW_BYTES {
+            let Some(entry) = self.read() else { break };
+            held += entry.bytes;
+            let is_matched = surplus.is_some_and(|surplus| !surplus.contains_key(&entry.identity()));
+            self.entries.push(Entry { is_matched, ..entry });
         }
     }
 
@@ -74,11 +118,25 @@ pub struct Windows {
     pub sides: [Window; 2],
     /// The order of calls then means little.
     pub is_threaded: bool,
+    surplus: Option<Surplus>,
 }
 
 impl Windows {
     pub fn new(traces: [&Trace; 2]) -> Self {
-        Self { sides: traces.map(Window::new), is_threaded: traces.iter().any(|trace| trace.summary().threads > 1) }
+        let is_threaded = traces.iter().any(|trace| trace.summary().threads > 1);
+        Self { sides: traces.map(Window::new), is_threaded, surplus: is_threaded.then(|| surplus(traces)).flatten() }
+    }
+
+    /// What the results of a call are known by in both traces.
+    pub fn key(&self, side: usize, place: usize) -> u64 {
+        let entry = &self.sides[side].entries[place];
+        let first = if side == 0 { Some(entry) } else { entry.twin.map(|twin| &self.sides[0].entries[twin]) };
+        match first {
+            Some(first) if self.is_threaded => first.fine,
+            Some(first) => first.number,
+            None if entry.is_matched && !entry.call.in_flight() => entry.fine,
+            None => u64::MAX,
+        }
     }
 
     /// Drops the calls at the places that the last round gave, reads on, and returns the places of the
@@ -87,7 +145,7 @@ impl Windows {
         for (window, done) in self.sides.iter_mut().zip(done) {
             let mut places = 0..;
             window.entries.retain(|_| places.next().is_some_and(|place| done.binary_search(&place).is_err()));
-            window.fill();
+            window.fill(self.surplus.as_ref());
         }
         if self.sides.iter().all(|window| window.entries.is_empty()) {
             return None;
@@ -137,7 +195,9 @@ impl Windows {
                     self.link(a, b);
                 }
             }
-            return self.link_in_order(self.unpaired([0; 2], ends), |entry| entry.coarse);
+            let mut rest = self.unpaired([0; 2], ends);
+            (0..2).for_each(|side| rest[side].retain(|&place| !self.sides[side].entries[place].is_matched));
+            return self.link_in_order(rest, |entry| entry.coarse);
         }
         self.link_in_order([all_a, all_b], |entry| Some(entry.fine));
         let mut from = [0; 2];
@@ -154,6 +214,9 @@ impl Windows {
         let [a, b] = &self.sides;
         if (a.is_at_end && b.is_at_end) || a.entries.is_empty() || b.entries.is_empty() {
             return [a.entries.len(), b.entries.len()];
+        }
+        if self.is_threaded {
+            return [a.half(), b.half()];
         }
         let early = || a.pairs().filter(|pair| pair[0] < a.half());
         match early().rfind(|pair| pair[1] < b.half()).or(early().next()) {

@@ -9,7 +9,7 @@ use crate::diff::{Difference, Options};
 use crate::{Finding, Result, Runner};
 
 /// Nobody has asked for the two runs that this takes, so they must be small.
-const MAX_NANOSECONDS: u64 = 10_000_000_000;
+const MAX_NANOSECONDS: u64 = 20_000_000_000;
 const MAX_LAUNCHES: u64 = 2000;
 const MAX_SNAPSHOT_BYTES: u64 = 256 << 20;
 
