@@ -186,7 +186,7 @@ mod tests {
     #[test]
     fn rounding_and_cancellation_are_tolerated_by_default() {
         let (a, b) = ([100.0, 50.0, 1e-5, 1e-40, f32::NAN], [100.0001, 50.0, -2e-5, 0.0, -f32::NAN]);
-        assert_eq!(differing("float", Options::default(), &a, &b), []);
+        assert_eq!(differing("float", Options::default(), &a, &b), [0usize; 0]);
         assert_eq!(differing("float", Options { exact: true, ulp: None }, &a, &b), [0, 8, 12]);
         assert_eq!(differing("float", Options { exact: false, ulp: Some(20) }, &a, &b), [8, 12]);
     }
@@ -198,7 +198,7 @@ mod tests {
 
     #[test]
     fn the_padding_of_a_vector_of_three_is_ignored() {
-        assert_eq!(differing("float3", Options::default(), &[1.0, 2.0, 3.0, 4.0], &[1.0, 2.0, 3.0, 9.0]), []);
+        assert_eq!(differing("float3", Options::default(), &[1.0, 2.0, 3.0, 4.0], &[1.0, 2.0, 3.0, 9.0]), [0usize; 0]);
     }
 
     #[test]
