@@ -84,7 +84,8 @@ impl Judge<'_> {
     pub fn refresh(&self, candidate: &Trace) -> Result<Option<Trace>> {
         let Some(witness) = self.witness else { return without_results(candidate).map(Some) };
         // Bytes that nothing writes would be whatever the process held, which must not get into a report.
-        let replay = self.runner.run(candidate, witness, &Settings { fill: Some(0), ..self.settings() })?;
+        let fill = (!contents::uninitialised(candidate)?.is_empty()).then_some(0);
+        let replay = self.runner.run(candidate, witness, &Settings { fill, ..self.settings() })?;
         passes(candidate, &replay).then(|| with_results(candidate, &replay)).transpose()
     }
 
