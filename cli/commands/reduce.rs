@@ -119,7 +119,7 @@ pub fn shrinkage(before: &Trace, after: &Trace) -> String {
 
 /// Says how the search went, and returns the same as JSON.
 pub fn summarise(machine: &Machine, reduced: &Reduced) -> serde_json::Value {
-    let good = reduced.witness.map(|witness| machine.devices()[witness].label());
+    let good = reduced.passes_on.map(|witness| machine.devices()[witness].label());
     reduced.remarks.iter().for_each(|text| remark(text));
     match reduced.stop {
         Stop::Done => {}
@@ -130,9 +130,13 @@ pub fn summarise(machine: &Machine, reduced: &Reduced) -> serde_json::Value {
         remark("`replay` adapts the failing call unless it is given --strict; --adapt looks for a failure behind it");
     }
     if let (Some(Rate { failed, runs }), Some(_)) = (reduced.rate, &reduced.finding) {
-        let often = if failed < runs { "comes and goes: it failed" } else { "failed" };
-        let passes = good.as_ref().map(|good| format!(", and passes on {good}")).unwrap_or_default();
-        remark(&format!("the result {often} in {failed} of {}{passes}", count(runs.into(), "run")));
+        let fails = match runs {
+            1 => "fails in the same way".into(),
+            _ if failed == runs => format!("failed in all of {runs} runs"),
+            _ => format!("failed in {failed} of {runs} runs: the failure comes and goes"),
+        };
+        let passes = good.as_ref().map(|good| format!("; it passes on {good}")).unwrap_or_default();
+        remark(&format!("the result {fails}{passes}"));
     }
     json!({ "good": good, "rate": reduced.rate, "runs": reduced.runs, "stop": reduced.stop, "needs_strict": reduced.needs_strict, "steps": reduced.steps })
 }

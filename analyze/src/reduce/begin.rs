@@ -17,8 +17,8 @@ use crate::{Error, Result, Runner, check, diff, verdict};
 const MAX_TRIES: u32 = 10;
 const PATIENCE: Duration = Duration::from_secs(8);
 
-/// A trace with more calls than this takes Oclgrind too long to run for nothing.
-const LONG_FOR_OCLGRIND: u64 = 2000;
+/// A trace with more work-items than this takes Oclgrind too long to run for nothing.
+const LONG_FOR_OCLGRIND: u64 = 1 << 18;
 
 pub struct Beginning<'a> {
     pub judge: Judge<'a>,
@@ -191,7 +191,7 @@ fn foreseen<'a>(
     witness: Option<usize>,
     options: &Options,
 ) -> Result<Option<Beginning<'a>>> {
-    if trace.call_count() < LONG_FOR_OCLGRIND || !good::is_slow(&runner.devices()[device]) {
+    if !good::is_slow(&runner.devices()[device]) || good::work_items(trace) < LONG_FOR_OCLGRIND {
         return Ok(None);
     }
     let (everywhere, here) = (check::check(trace, None)?, check::check(trace, Some(&runner.devices()[device]))?);
@@ -222,7 +222,7 @@ fn find_witness(Beginning { judge, failing, .. }: &Beginning) -> Result<Option<u
         None => failing.trace.clone(),
     };
     let settings = Settings { contents: Contents::Differences.into(), ..judge.settings() };
-    for device in good::others(judge.runner, Some(judge.device)) {
+    for device in good::others_for(judge.runner, Some(judge.device), &part) {
         judge.runner.progress(&format!("asking {} for a second opinion", judge.runner.devices()[device].label()));
         let agrees = if judge.symptom() == Some(&Symptom::WrongResult) {
             let replayed = verdict::replay(judge.runner, &part, device, &settings, &diff::Options::default())?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
-use super::graph::walk;
+use super::good::work_items;
 use super::judge::{Judge, both, passes};
 use crate::{Finding, Result, check, diff, explain};
 
@@ -33,13 +33,7 @@ fn name(finding: &Finding) -> String {
 impl Faults {
     /// Looks by rule, with guard bands of `guard_bytes` on the witness, and with Oclgrind if `deeply`.
     pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32, deeply: bool) -> Result<Self> {
-        let mut items = 0u64;
-        walk(trace, u64::MAX, |_, call| {
-            let sizes = call.get("global_size").numbers().iter();
-            let launched = sizes.fold(u64::from(call.api().is_launch()), |product, &size| product.saturating_mul(size));
-            items = items.saturating_add(launched);
-            Ok(())
-        })?;
+        let items = work_items(trace);
         let simulate = || match deeply && (1..=MAX_CHECKED_ITEMS).contains(&items) {
             true => explain::oclgrind::faults(judge.runner, trace, OCLGRIND_TIMEOUT),
             false => Ok(None),

@@ -8,6 +8,9 @@ use cltrace_proto::{Call, Device};
 use super::results::{ran_to_end, with_results};
 use crate::{Error, Result, Runner, diff};
 
+/// Oclgrind is not chosen as the good device for more work-items than this.
+const MAX_INTERPRETED_ITEMS: u64 = 1 << 22;
+
 /// What `--good` names.
 #[derive(Clone)]
 pub enum Good {
@@ -89,6 +92,22 @@ pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
     devices
 }
 
+/// Those of them that can run this trace in the time that a user would wait.
+pub(super) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Trace) -> Vec<usize> {
+    let (mut devices, is_long) = (others(runner, failing), work_items(trace) > MAX_INTERPRETED_ITEMS);
+    devices.retain(|&device| !(is_long && is_slow(&runner.devices()[device])));
+    devices
+}
+
+/// Of all launches together.
+pub(super) fn work_items(trace: &Trace) -> u64 {
+    let items = |call: Call| {
+        let is_launch = call.api().is_launch() || !call.get("global_size").is_null();
+        call.get("global_size").numbers().iter().fold(is_launch.into(), |items: u64, &size| items.saturating_mul(size))
+    };
+    trace.calls().map(items).fold(0, u64::saturating_add)
+}
+
 /// Oclgrind interprets its kernels.
 pub(super) fn is_slow(device: &Device) -> bool {
     device.name().contains("Oclgrind")
@@ -102,7 +121,7 @@ pub(crate) fn is_refused(call: &Call) -> bool {
 pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: Option<usize>) -> Result<Reference> {
     let refusals = |trace: &Trace| trace.calls().filter(is_refused).count();
     let (recorded_refusals, mut chosen) = (refusals(trace), None);
-    for device in others(runner, failing) {
+    for device in others_for(runner, failing, trace) {
         let replay = run(runner, trace, device, true)?;
         let refused = refusals(&replay);
         if !ran_to_end(&replay) || refused > recorded_refusals {
@@ -128,5 +147,6 @@ pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: O
 }
 
 fn has_other_results(trace: &Trace, replay: &Trace) -> Result<bool> {
-    Ok(!diff::diff(trace, replay, &diff::Options::default())?.findings.findings.is_empty())
+    let differences = diff::diff(trace, replay, &diff::Options::default())?.differences;
+    Ok(!differences.is_empty() && differences.iter().all(|difference| difference.data().is_some()))
 }

@@ -24,6 +24,7 @@ mod slice;
 pub(crate) mod sources;
 mod substitute;
 mod tidy;
+mod verify;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -38,14 +39,16 @@ pub use results::{ran_to_end, succeed, with_results};
 pub use search::{Outcome, Step};
 pub use substitute::substitute;
 pub use tidy::tidy;
+pub use verify::Rate;
 
-use crate::{Error, Finding, Result, Runner, diff, verdict};
+use crate::{Error, Finding, Result, Runner};
 use begin::Beginning;
-use failure::{Failure, Symptom};
+use failure::Symptom;
 use judge::{Failing, Goal, Judge};
 use search::Search;
 
-/// A trace whose run takes longer is not repeated until it is smaller.
+/// A trace that takes longer to run, or is larger, is not repeated until it is smaller.
+const QUICK_BYTES: u64 = 16 << 20;
 const QUICK_RUN: Duration = Duration::from_secs(4);
 
 /// Whether a trace is one to keep.
@@ -58,13 +61,6 @@ pub struct Options {
     pub budget: Duration,
     /// Run with replay's adaptations, rather than strictly.
     pub adapt: bool,
-}
-
-/// How many of some runs failed.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Rate {
-    pub failed: u32,
-    pub runs: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -80,8 +76,9 @@ pub struct Reduced {
     pub trace: Trace,
     /// What a replay of it shows; nothing under a test command.
     pub finding: Option<Finding>,
-    /// The device here on which it passes.
+    /// The device here that gave its results, and the same if a replay there then found nothing.
     pub witness: Option<usize>,
+    pub passes_on: Option<usize>,
     /// Whether the failure was sought with no adaptations, and whether it shows only so.
     pub strict: bool,
     pub needs_strict: bool,
@@ -120,25 +117,37 @@ pub fn reduce(
         Err(Error::Interrupted) => Stop::Budget,
         Err(error) => return Err(error),
     };
-    let (Search { mut judge, best, earlier, steps, .. }, mut checked) = (search, None);
-    for step in std::iter::once(&best).chain(earlier.iter().rev()) {
-        match verify(&mut judge, &step.trace) {
-            Ok(None) => continue,
-            Err(Error::Interrupted) => {}
-            verified => checked = verified?,
-        }
-        break;
-    }
-    let (Failing { trace, failure }, rate, needs_strict) = match checked {
-        Some((failing, rate, needs_strict)) => (failing, Some(rate), needs_strict),
-        None if runner.is_interrupted() => (Failing { trace: tidy(&best.trace)?, ..best }, None, false),
-        None => return Err(Error::Cannot("the failure showed once, but not again when the trace was replayed".into())),
+    let Search { judge, best, earlier, steps, .. } = search;
+    let mut candidates = std::iter::once(&best).chain(earlier.iter().rev());
+    let verified = match candidates.find_map(|step| verify::verify(&judge, &step.trace).transpose()) {
+        None => Err(Error::Cannot("the failure showed once, but not again when the trace was replayed".into()))?,
+        Some(Err(Error::Interrupted)) => None,
+        Some(verified) => Some(verified?),
     };
-    let stop = if rate.is_none() { Stop::Interrupted } else { stop };
-    let (finding, runs) = (failure.map(|failure| failure.finding), runner.runs.load(Ordering::Relaxed));
     let Judge { witness, strict, goal, .. } = judge;
-    let target = if let Goal::Failure(target) = goal { Some(target) } else { None };
-    Ok(Reduced { trace, finding, witness, strict, needs_strict, rate, runs, stop, steps, remarks, target })
+    let passes_on = witness.filter(|_| verified.as_ref().is_some_and(|verified| verified.passes));
+    if let (Some(witness), None, Some(_)) = (witness, passes_on, &verified) {
+        let label = runner.devices()[witness].label();
+        remarks.push(format!("the result does not always pass on {label} either; `cltrace explain` may say why"));
+    }
+    let Failing { trace, failure } = match &verified {
+        Some(verified) => verified.failing.clone(),
+        None => Failing { trace: tidy(&best.trace)?, ..best },
+    };
+    Ok(Reduced {
+        trace,
+        finding: failure.map(|failure| failure.finding),
+        witness,
+        passes_on,
+        strict,
+        needs_strict: verified.as_ref().is_some_and(|verified| verified.needs_strict),
+        rate: verified.as_ref().map(|verified| verified.rate),
+        runs: runner.runs.load(Ordering::Relaxed),
+        stop: if verified.is_none() { Stop::Interrupted } else { stop },
+        steps,
+        remarks,
+        target: if let Goal::Failure(target) = goal { Some(target) } else { None },
+    })
 }
 
 fn take_steps(search: &mut Search, run_time: Duration) -> Result<()> {
@@ -148,11 +157,12 @@ fn take_steps(search: &mut Search, run_time: Duration) -> Result<()> {
         }
         Ok(())
     };
-    if run_time < QUICK_RUN {
+    let is_quick = run_time < QUICK_RUN && search.best.trace.size() < QUICK_BYTES;
+    if is_quick {
         gauge(search)?;
     }
     calls::isolate(search)?;
-    if run_time >= QUICK_RUN {
+    if !is_quick {
         gauge(search)?;
     }
     calls::replace_earlier_work(search)?;
@@ -162,42 +172,6 @@ fn take_steps(search: &mut Search, run_time: Duration) -> Result<()> {
     let part = launches::shrink(search)?;
     let sizes = buffers::shrink(search, &part)?;
     contents::zero(search, &part, &sizes)
-}
-
-/// Replays the trace as it will be written, as a user would. `None` where it does not fail.
-fn verify(judge: &mut Judge, trace: &Trace) -> Result<Option<(Failing, Rate, bool)>> {
-    judge.runner.progress("checking the result");
-    judge.timeout_ms = 0;
-    let fresh = if judge.witness.is_some() { judge.refresh(trace)? } else { None };
-    if fresh.is_none() {
-        judge.witness = None;
-    }
-    let trace = tidy(fresh.as_ref().unwrap_or(trace))?;
-    let Goal::Failure(target) = judge.goal.clone() else {
-        return Ok(judge.judge(&trace, true)?.map(|failing| (failing, Rate { failed: 1, runs: 1 }, false)));
-    };
-    let replay = |strict| -> Result<Option<Failure>> {
-        let settings = Settings { strict, contents: Contents::Differences.into(), ..Settings::default() };
-        let replayed = verdict::replay(judge.runner, &trace, judge.device, &settings, &diff::Options::default())?;
-        let failure = Failure::first(&replayed.comparison, &replayed.trace, target.symptom == Symptom::WrongResult);
-        Ok(failure.filter(|failure| target.is(failure)))
-    };
-    let (mut failure, mut needs_strict) = (replay(false)?, false);
-    if failure.is_none() && judge.strict && !judge.is_flaky {
-        failure = replay(true)?;
-        needs_strict = failure.is_some() && replay(false)?.is_none();
-    }
-    let mut rate = Rate { failed: failure.is_some().into(), runs: 1 };
-    for pairs in [2, 8].into_iter().filter(|_| target.symptom.may_vary()) {
-        if pairs == 2 || judge.is_flaky || rate.failed < rate.runs {
-            rate = Rate { failed: rate.failed + judge.count_failures(&trace, pairs)?, runs: rate.runs + 2 * pairs };
-        }
-    }
-    if failure.is_none() && rate.failed > 0 {
-        let mut trials = (0..rate.runs).map(|_| replay(judge.strict));
-        failure = trials.find_map(Result::transpose).transpose()?;
-    }
-    Ok(failure.map(|failure| (Failing { trace, failure: Some(failure) }, rate, needs_strict)))
 }
 
 struct Counting<'a> {

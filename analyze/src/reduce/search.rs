@@ -124,6 +124,10 @@ impl<'a> Search<'a> {
             }
             faults = Some(now);
         }
+        // Ctrl-C also reaches what was running, and that is no failure of the trace.
+        if judge.runner.is_interrupted() {
+            return Err(Error::Interrupted);
+        }
         self.faults = faults;
         self.earlier.push(std::mem::replace(&mut self.best, failing));
         if self.earlier.len() > REMEMBERED {

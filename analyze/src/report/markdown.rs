@@ -101,7 +101,7 @@ impl Issue<'_> {
         });
         let is_other =
             |device: &&Device| !device.is_same_as(self.failing) && !good.is_some_and(|g| g.is_same_as(device));
-        let role = if self.reduced.witness.is_some() { "passes" } else { "passed when recorded" };
+        let role = if self.reduced.passes_on.is_some() { "passes" } else { "gave the expected results" };
         let recorded = self.original.device().filter(is_other).map(|device| row("recorded on", device));
         let rows = [Some(head), Some(row("fails", self.failing)), good.map(|device| row(role, device)), recorded];
         rows.into_iter().flatten().collect::<Vec<_>>().join("\n")

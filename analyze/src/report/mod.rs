@@ -148,6 +148,11 @@ fn investigate(
     let mut findings =
         explain::explain(runner, test, &[device], &explain::Options { good, budget: EXPLAIN_BUDGET, patience })?
             .findings;
+    // The releases went in the reduction, and the reader of a report needs no advice to make one.
+    findings.notes.retain(|note| note.kind != "leak");
+    for finding in &mut findings.findings {
+        finding.hint.take_if(|hint| hint.contains("cltrace report"));
+    }
     if findings.findings.is_empty() {
         findings.findings.extend(replayed.comparison.findings.findings.first().or(reduced.finding.as_ref()).cloned());
     }
