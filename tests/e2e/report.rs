@@ -20,7 +20,8 @@ fn repro(desk: &Desk, driver: &str) -> Ran {
 fn reported(fault: &str, good: &str, bad: &str, kernel: &str) -> Desk {
     let desk = Desk::new();
     desk.capture(good, "", sample("long_run"), &[fault]).exits(0);
-    let report = desk.cltrace(&format!("report app.cltrace --device {bad} -o bug.zip --json")).exits(0).json();
+    let report =
+        desk.cltrace(&format!("report app.cltrace --device {bad} --budget 3600 -o bug.zip --json")).exits(0).json();
     assert_eq!(report["findings"][0]["kernel"], kernel);
     assert!(report["after"]["calls"].as_u64().unwrap() <= 20 && report["bytes"].as_u64().unwrap() < 100_000);
     unzip(&desk);
@@ -76,7 +77,9 @@ fn redacted(mode: &str) -> (Desk, Ran) {
     fs::write(folder.join("payroll.h"), "// Written by kowalski in /srv/skunkworks/src\n#define SCALE 3\n").unwrap();
     desk.capture("pocl", "", sample("private_data"), &[mode, folder.to_str().unwrap()]).exits(0);
     let mut report = desk.command("all", CLTRACE);
-    report.args("report app.cltrace --device oclgrind --redact -o bug.zip".split(' ')).env("USER", "kowalski");
+    report
+        .args("report app.cltrace --device oclgrind --redact --budget 3600 -o bug.zip".split(' '))
+        .env("USER", "kowalski");
     let ran = Ran::of(&mut report).exits(0).prints("buffer contents: none of the program's");
     unzip(&desk);
     (desk, ran)
