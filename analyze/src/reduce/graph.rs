@@ -164,7 +164,8 @@ impl Graph {
             writers.retain(|(old, _)| old.start < range.start || range.end < old.end);
             writers.push((range, call.number));
         }
-        if call.api() == Api::clReleaseMemObject && self.written.len() > 1 << 16 && call.number % (1 << 12) == 0 {
+        if call.api() == Api::clReleaseMemObject && self.written.len() > 1 << 16 && call.number.is_multiple_of(1 << 12)
+        {
             self.written.retain(|&root, _| state.object(root).is_some());
         }
     }
