@@ -51,6 +51,21 @@ fn a_test_follows_shared_memory_stored_pointers_command_buffers_and_snapshots() 
 }
 
 #[test]
+fn a_test_tolerates_the_rounding_that_a_replay_tolerates() {
+    let desk = tour("oclgrind", "", &["floats"]);
+    export_c(&desk, "");
+    desk.cltrace("export app.cltrace --format sources -o kernels").exits(0);
+    let kernels = read(&desk, "test/program.cl");
+    for (factor, status) in [("0.50001f", 0), ("0.50002f", 1)] {
+        for path in ["test/program.cl", "kernels/program1.cl"] {
+            std::fs::write(desk.path(path), kernels.replace("0.5f", factor)).unwrap();
+        }
+        repro(&desk, "oclgrind").exits(status);
+        desk.cltrace("replay app.cltrace --device oclgrind --sources kernels").exits(status);
+    }
+}
+
+#[test]
 fn a_long_test_is_split_into_functions_and_its_user_picks_the_device() {
     let desk = tour("pocl", "", &["many"]);
     export_c(&desk, "");

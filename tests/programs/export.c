@@ -7,6 +7,7 @@
 #define BYTES (N * sizeof(int))
 static const char *SOURCE =
     "kernel void add(global int *values, int amount) { values[get_global_id(0)] += amount; }\n"
+    "kernel void ramp(global float *values) { values[get_global_id(0)] = get_global_id(0) * 0.5f; }\n"
     "kernel void follow(global ulong *list) { ((global int *)list[0])[get_global_id(0)] *= 3; }\n"
     "kernel void invert(read_only image2d_t from, write_only image2d_t to) {\n"
     "  int2 at = (int2)(get_global_id(0), get_global_id(1));\n"
@@ -168,6 +169,15 @@ static void programs(void)
     read_back(buffer, BYTES, back);
 }
 
+static void floats(void)
+{
+    cl_mem buffer = empty_buffer(BYTES);
+    cl_kernel ramp = new_kernel(program, "ramp");
+    ARG(ramp, 0, buffer);
+    launch(ramp, N, 0);
+    read_back(buffer, BYTES, back);
+}
+
 static void many(void)
 {
     cl_mem buffer = copy_buffer(BYTES, host);
@@ -191,7 +201,8 @@ int main(int argc, char **argv)
 {
 #define PART(name) {#name, name}
     struct { const char *name; void (*run)(void); } parts[] = {
-        PART(buffers), PART(images), PART(threads), PART(svm), PART(extensions), PART(programs), PART(many), PART(text), PART(native)};
+        PART(buffers), PART(images), PART(threads), PART(svm), PART(extensions), PART(programs),
+        PART(floats), PART(many), PART(text), PART(native)};
     for (int i = 0; i < N; i++)
         host[i] = i * i;
     setup();

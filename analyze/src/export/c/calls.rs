@@ -3,7 +3,7 @@
 use cltrace_proto::api::{Role, status_name};
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::value;
-use cltrace_proto::{Api, Call, Id, Kind, Value, text};
+use cltrace_proto::{Api, Call, Id, Kind, Value, Version, text};
 
 use super::{Exporter, cannot, literal};
 use crate::Result;
@@ -40,6 +40,12 @@ impl Exporter<'_> {
             clFlush if !self.unset_events.is_empty() => Ok(()),
             clFinish | clWaitForEvents if self.must_not_block(call) => self.postpone_wait(call),
             clCreateContext | clCreateContextFromType => self.create_context(call),
+            // The good run was a replay that made the older call in its place.
+            clCreateCommandQueueWithProperties if self.trace.device().is_some_and(|good| good.version() < Version(2, 0)) => {
+                let mut older = call.through(clCreateCommandQueue);
+                older.set("flags", Value::of_number(call.get("properties").property(CL_QUEUE_PROPERTIES.into()).unwrap_or(0)));
+                self.emit(&older, Vec::new())
+            }
             clCreateSubDevices if call.succeeded() => self.create_sub_devices(call),
             clCreateKernelsInProgram if call.succeeded() => self.create_kernels(call),
             clSetKernelArg => self.set_argument(call),
