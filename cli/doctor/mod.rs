@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cltrace_analyze::{Finding, Findings};
+use cltrace_driver::registry::Source;
 use cltrace_proto::text;
 
 #[derive(Default)]
@@ -41,7 +42,11 @@ pub fn examine(limits: &cltrace_replay::Limits) -> Result<Report> {
     if let Some(working) = drivers.working.filter(|_| loader.is_some()) {
         // Compiling a kernel takes much longer than loading a driver.
         let patience = limits.timeout.max(Duration::from_secs(60));
-        round_trip::examine(drivers.needs_isolation.then_some(&working), patience, limits.sandbox, &mut report)?;
+        let only = drivers.needs_isolation.then_some(&working);
+        match working.source {
+            Source::System => round_trip::examine_without_capture(patience, &mut report)?,
+            _ => round_trip::examine(only, patience, limits.sandbox, &mut report)?,
+        }
     }
     Ok(report)
 }

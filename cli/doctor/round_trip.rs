@@ -12,6 +12,21 @@ use super::{Report, patient, shown};
 
 const SHOWN_LINES: usize = 8;
 
+fn does_not_run() -> Finding {
+    Finding::new("kernel-does-not-run", "a one-line kernel fails, also without cltrace")
+        .hint("reinstall the first platform's driver, and check that its compiler's cache can be written")
+}
+
+/// For a system whose library has no loader in it that would take cltrace's layer.
+pub fn examine_without_capture(patience: Duration, report: &mut Report) -> Result<()> {
+    let [cltrace, task @ ..] = patient::words(patient::RUN_KERNEL, patience)?;
+    match patient::outcome(Command::new(cltrace).args(task))? {
+        Ok(_) => report.fine.push("ran a kernel; capture was not tried, since this library takes no layers".into()),
+        Err(complaint) => report.problem(complaint.lines().take(SHOWN_LINES).fold(does_not_run(), Finding::detail)),
+    }
+    Ok(())
+}
+
 /// With `only`, the program sees that driver and no other.
 pub fn examine(only: Option<&Entry>, patience: Duration, sandbox: bool, report: &mut Report) -> Result<()> {
     let folder = tempfile::tempdir()?;
@@ -36,11 +51,7 @@ pub fn examine(only: Option<&Entry>, patience: Duration, sandbox: bool, report: 
     let capture = ["capture", "--require-trace", "-o"];
     if let Err(complaint) = patient::outcome(command().args(capture).arg(&trace).arg("--").arg(&cltrace).args(&task))? {
         return match patient::outcome(command().args(&task))? {
-            Err(complaint) => {
-                let finding = Finding::new("kernel-does-not-run", "a one-line kernel fails, also without cltrace");
-                let hint = "reinstall the first platform's driver, and check that its compiler's cache can be written";
-                failed(finding.hint(hint), complaint)
-            }
+            Err(complaint) => failed(does_not_run(), complaint),
             Ok(_) => {
                 let finding = Finding::new("capture-fails", "a small program runs, but cannot be captured");
                 let hint = "cltrace needs a cache folder (XDG_CACHE_HOME) that it may write and load a library from";

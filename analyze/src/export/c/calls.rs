@@ -41,9 +41,14 @@ impl Exporter<'_> {
             clFinish | clWaitForEvents if self.must_not_block(call) => self.postpone_wait(call),
             clCreateContext | clCreateContextFromType => self.create_context(call),
             // The good run was a replay that made the older call in its place.
-            clCreateCommandQueueWithProperties if self.trace.device().is_some_and(|good| good.version() < Version(2, 0)) => {
+            clCreateCommandQueueWithProperties
+                if self.trace.device().is_some_and(|good| good.version() < Version(2, 0)) =>
+            {
                 let mut older = call.through(clCreateCommandQueue);
-                older.set("flags", Value::of_number(call.get("properties").property(CL_QUEUE_PROPERTIES.into()).unwrap_or(0)));
+                older.set(
+                    "flags",
+                    Value::of_number(call.get("properties").property(CL_QUEUE_PROPERTIES.into()).unwrap_or(0)),
+                );
                 self.emit(&older, Vec::new())
             }
             clCreateSubDevices if call.succeeded() => self.create_sub_devices(call),
