@@ -1,0 +1,152 @@
+/* SVM, Intel's USM, command buffers, and what cannot be replayed. */
+#include "hazard.h"
+
+static void step_pointer(int *values)
+{
+    cl_kernel kernel = step_kernel();
+    CHECK(clSetKernelArgSVMPointer(kernel, 0, values));
+    launch(kernel, N, 0);
+}
+
+static void coarse_svm(void)
+{
+    int out[N], five = 5, *values = clSVMAlloc(context, CL_MEM_READ_WRITE, 2 * BYTES, 0);
+    CHECK(clEnqueueSVMMemFill(queue, values, &five, sizeof five, BYTES, 0, NULL, NULL));
+    CHECK(clEnqueueSVMMemcpy(queue, CL_TRUE, values + N, ramp(0), BYTES, 0, NULL, NULL));
+    step_pointer(values + N);
+    CHECK(clEnqueueSVMMap(queue, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, values, 2 * BYTES, 0, NULL, NULL));
+    EXPECT(values[0] == 5 && values[N + 2] == 7);
+    values[N] = 100;
+    CHECK(clEnqueueSVMUnmap(queue, values, 0, NULL, NULL));
+    step_pointer(values + N);
+    CHECK(clEnqueueSVMMemcpy(queue, CL_FALSE, out, values + N, BYTES, 0, NULL, NULL));
+    CHECK(clEnqueueSVMFree(queue, 1, (void *[]){values}, NULL, NULL, 0, NULL, NULL));
+    CHECK(clFinish(queue));
+    EXPECT(out[0] == 301 && out[1] == 13);
+}
+
+static void fine_svm(void)
+{
+    int *values = clSVMAlloc(context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, BYTES, 0);
+    EACH(i) values[i] = i;
+    step_pointer(values);
+    step_pointer(values);
+    CHECK(clFinish(queue));
+    EXPECT(values[1] == 13);
+    values[1] = 50;
+    step_pointer(values);
+    CHECK(clFinish(queue));
+    EXPECT(values[1] == 151);
+    clSVMFree(context, values);
+}
+
+typedef struct Node {
+    struct Node *next;
+    cl_long value;
+} Node;
+
+/* A list runs through three allocations, and the kernel stores a pointer too. */
+static void stored_pointers(void)
+{
+    Node *nodes[3];
+    for (int i = 0; i < 3; i++) {
+        nodes[i] = clSVMAlloc(context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, sizeof(Node), 0);
+        *nodes[i] = (Node){i ? nodes[i - 1] : NULL, i + 1};
+    }
+    cl_kernel kernel = new_kernel(build("typedef struct Node { global struct Node *next; long value; } Node;\n"
+                                        "kernel void walk(global Node *head) {\n"
+                                        "    for (global Node *n = head->next; n; n = n->next) head->value += n->value, head->next = n;\n}", ""), "walk");
+    CHECK(clSetKernelArgSVMPointer(kernel, 0, nodes[2]));
+    CHECK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, 2 * sizeof *nodes, nodes));
+    launch(kernel, 1, 0);
+    CHECK(clFinish(queue));
+    EXPECT(nodes[2]->value == 6 && nodes[2]->next == nodes[0]);
+}
+
+/* The headers may be older than the driver, so extensions are called without their types. */
+#define CALL(type, name, ...) ((type (*)())extension(#name))(__VA_ARGS__)
+#define NO_EVENTS 0, NULL, NULL
+
+static void intel_usm(void)
+{
+    const size_t size = BYTES;
+    int *host = CALL(int *, clHostMemAllocINTEL, context, NULL, size, 0, NULL);
+    int *shared = CALL(int *, clSharedMemAllocINTEL, context, device, NULL, size, 0, NULL);
+    int *on_device = CALL(int *, clDeviceMemAllocINTEL, context, device, NULL, size, 0, NULL), out[N];
+    cl_kernel kernel = step_kernel();
+    EACH(i) host[i] = i;
+    CHECK(CALL(cl_int, clEnqueueMemcpyINTEL, queue, CL_FALSE, on_device, host, size, NO_EVENTS));
+    CHECK(CALL(cl_int, clSetKernelArgMemPointerINTEL, kernel, 0, on_device));
+    launch(kernel, N, 0);
+    CHECK(CALL(cl_int, clEnqueueMemcpyINTEL, queue, CL_TRUE, shared, on_device, size, NO_EVENTS));
+    shared[0] = 10;
+    CHECK(CALL(cl_int, clSetKernelArgMemPointerINTEL, kernel, 0, shared));
+    launch(kernel, N, 0);
+    CHECK(CALL(cl_int, clEnqueueMemcpyINTEL, queue, CL_TRUE, out, shared, size, NO_EVENTS));
+    EXPECT(out[0] == 31 && out[1] == 13);
+    CHECK(CALL(cl_int, clMemBlockingFreeINTEL, context, on_device));
+}
+
+/* Before revision 0.9.5, a command had no list of properties. */
+static int has_early_command_buffers(void)
+{
+    static cl_name_version extensions[256];
+    CHECK(clGetDeviceInfo(device, CL_DEVICE_EXTENSIONS_WITH_VERSION, sizeof extensions, extensions, NULL));
+    for (int i = 0; i < 256; i++)
+        if (!strcmp(extensions[i].name, "cl_khr_command_buffer"))
+            return extensions[i].version < CL_MAKE_VERSION(0, 9, 5);
+    return 0;
+}
+
+/* The kernel's argument is changed after the launch was recorded, which must not affect it. */
+static void command_buffer(void)
+{
+    const size_t size = BYTES, zero = 0, global = N;
+    cl_mem from = copy_buffer(BYTES, ramp(0)), to = empty_buffer(BYTES);
+    cl_kernel kernel = step_kernel();
+    cl_uint copied;
+    void *commands = CALL(void *, clCreateCommandBufferKHR, 1, &queue, NULL, NULL);
+    if (has_early_command_buffers())
+        CHECK(CALL(cl_int, clCommandCopyBufferKHR, commands, NULL, from, to, zero, zero, size, 0, NULL, &copied, NULL));
+    else
+        CHECK(CALL(cl_int, clCommandCopyBufferKHR, commands, NULL, NULL, from, to, zero, zero, size, 0, NULL, &copied, NULL));
+    ARG(kernel, 0, to);
+    CHECK(CALL(cl_int, clCommandNDRangeKernelKHR, commands, NULL, NULL, kernel, 1, NULL, &global, NULL, 1, &copied, NULL, NULL));
+    CHECK(CALL(cl_int, clFinalizeCommandBufferKHR, commands));
+    ARG(kernel, 0, from);
+    for (int round = 0; round < 2; round++) {
+        CHECK(CALL(cl_int, clEnqueueCommandBufferKHR, 0, NULL, commands, NO_EVENTS));
+        CHECK(clFinish(queue));
+        expect_stepped(to, 0);
+    }
+    CHECK(CALL(cl_int, clReleaseCommandBufferKHR, commands));
+}
+
+static void CL_CALLBACK count(void *arguments)
+{
+    ++**(int **)arguments;
+}
+
+static void native_kernel(void)
+{
+    int calls = 0, *place = &calls;
+    CHECK(clEnqueueNativeKernel(queue, count, &place, sizeof place, 0, NULL, NULL, NO_EVENTS));
+    CHECK(clFinish(queue));
+    EXPECT(calls == 1);
+}
+
+static void system_svm(void)
+{
+    int *values = ramp(0);
+    step_pointer(values);
+    CHECK(clFinish(queue));
+    EXPECT(values[2] == 7);
+}
+
+static void unknown_extension(void)
+{
+    EXPECT(CALL(cl_int, clUpdateMutableCommandsKHR, NULL, 0, NULL, NULL) != CL_SUCCESS);
+}
+
+SCENES(SCENE(coarse_svm), SCENE(fine_svm), SCENE(stored_pointers), SCENE(intel_usm), SCENE(command_buffer),
+       SCENE(native_kernel), SCENE(system_svm), SCENE(unknown_extension))
