@@ -118,7 +118,7 @@ static void argument_kinds(void)
 
 static void vendor_option(void)
 {
-    run(new_kernel(build(STEP, "-DFACTOR=3 -cl-intel-greater-than-4GB-buffer-required"), "step3"));
+    run(new_kernel(build(STEP, "-DFACTOR=3 -auto-prefetch-level=0"), "step3"));
 }
 
 static void prints(void)

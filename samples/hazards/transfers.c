@@ -149,12 +149,12 @@ static void sub_buffers(void)
     cl_mem whole = empty_buffer(2 * BYTES);
     cl_mem half = MADE(clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &second_half, &err)), parent;
     CHECK(clEnqueueFillBuffer(queue, whole, &seven, sizeof seven, 0, 2 * BYTES, 0, NULL, NULL));
-    CHECK(clReleaseMemObject(whole));
     step(half);
-    /* The sub-buffer keeps its parent alive, and hands it back. */
+    /* A query hands the parent back, and the sub-buffer outlives it. */
     CHECK(clGetMemObjectInfo(half, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent, &parent, NULL));
-    CHECK(clRetainMemObject(parent));
     read_back(parent, sizeof out, out);
+    CHECK(clReleaseMemObject(whole));
+    read_back(half, BYTES, out + N);
     EXPECT(out[N - 1] == 7 && out[N] == 22);
 }
 
