@@ -48,7 +48,7 @@ pub fn definitions(options: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
 
 /// The vendor whose compiler alone knows this option, as it appears in a platform's vendor string.
 pub fn vendor_of(option: &[u8]) -> Option<&'static str> {
-    const PREFIXES: [(&str, &str); 17] = [("-auto-prefetch-level", "Intel"),
+    const PREFIXES: [(&str, &str); 16] = [
         ("-cl-nv-", "NVIDIA"),
         ("-nv-", "NVIDIA"),
         ("-cl-intel-", "Intel"),

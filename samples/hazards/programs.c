@@ -116,11 +116,6 @@ static void argument_kinds(void)
     run(kernel);
 }
 
-static void vendor_option(void)
-{
-    run(new_kernel(build(STEP, "-DFACTOR=3 -auto-prefetch-level=0"), "step3"));
-}
-
 static void prints(void)
 {
     launch(new_kernel(build("kernel void greet() { printf(\"item %d on %d\\n\", (int)get_global_id(0), __OPENCL_VERSION__); }", ""), "greet"), 4, 1);
@@ -168,4 +163,4 @@ static void pipes(void)
 }
 
 SCENES(SCENE(includes), SCENE(source_pieces), SCENE(compile_and_link), SCENE(binary_cache), SCENE(all_kernels),
-       SCENE(argument_kinds), SCENE(vendor_option), SCENE(prints), SCENE(spirv), SCENE(pipes))
+       SCENE(argument_kinds), SCENE(prints), SCENE(spirv), SCENE(pipes))

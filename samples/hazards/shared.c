@@ -98,7 +98,8 @@ static int has_early_command_buffers(void)
     return 0;
 }
 
-/* The kernel's argument is changed after the launch was recorded, which must not affect it. */
+/* The kernel's argument is changed after the launch was recorded, which must not affect it.
+ * With PoCL 3.1's early revision it does, so there it is left alone. */
 static void command_buffer(void)
 {
     const size_t size = BYTES, zero = 0, global = N;
@@ -113,7 +114,8 @@ static void command_buffer(void)
     ARG(kernel, 0, to);
     CHECK(CALL(cl_int, clCommandNDRangeKernelKHR, commands, NULL, NULL, kernel, 1, NULL, &global, NULL, 1, &copied, NULL, NULL));
     CHECK(CALL(cl_int, clFinalizeCommandBufferKHR, commands));
-    ARG(kernel, 0, from);
+    if (!has_early_command_buffers())
+        ARG(kernel, 0, from);
     for (int round = 0; round < 2; round++) {
         CHECK(CALL(cl_int, clEnqueueCommandBufferKHR, 0, NULL, commands, NO_EVENTS));
         CHECK(clFinish(queue));

@@ -65,7 +65,8 @@ faithful! {
     pointers_inside_svm_move_with_it: shared stored_pointers, intel => intel pocl;
     usm_replays_and_becomes_svm_elsewhere: shared intel_usm, intel => intel pocl;
     command_buffers_replay_and_expand_elsewhere: shared command_buffer, intel => intel oclgrind;
-    calls_made_at_exit_are_recorded: life calls_at_exit, oclgrind => oclgrind;
+    early_command_buffers_have_other_signatures: shared command_buffer, pocl => pocl intel;
+    calls_made_at_exit_are_recorded: life calls_at_exit, pocl => oclgrind;
 }
 
 #[test]
@@ -100,8 +101,9 @@ fn a_strict_replay_adapts_nothing_and_jumps_through_no_empty_slot() {
 
 #[test]
 fn another_vendors_option_is_dropped_with_a_note() {
-    let (desk, _) = capture("programs", "vendor_option", "intel", "");
-    replay(&desk, "oclgrind").exits(0).prints("-auto-prefetch-level=0");
+    let desk = Desk::new();
+    std::fs::copy(repository("tests/traces/v1-nvidia-build-vendor-option.cltrace"), desk.path("app.cltrace")).unwrap();
+    replay(&desk, "oclgrind").exits(0).prints("-cl-nv-verbose");
     desk.cltrace("replay app.cltrace --device oclgrind --strict").exits(1);
 }
 

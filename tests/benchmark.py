@@ -1,0 +1,171 @@
+#!/usr/bin/env python3
+"""Measures tests/clbench.c alone, under capture and replayed, interleaved, and prints ratios.
+
+    tests/benchmark.py [--driver NAME]... [--mode NAME]... [--rounds N] [--clintercept FOLDER]
+    tests/benchmark.py --scaling
+
+Each figure is the median of the rounds. --clintercept names a folder with the libOpenCL.so.1 of a
+build of Intel's OpenCL Intercept Layer. --scaling measures time and memory on large traces instead.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+MODES = ["calls", "launches", "threads", "compute", "repeat", "noise", "stream", "map"]
+# The whole of `map` moves 125 GiB.
+SCALES = {"map": "0.1"}
+
+
+@dataclass
+class Ran:
+    seconds: float
+    peak_mib: float
+    output: str
+
+    def figure(self, name: str) -> float:
+        found = re.search(rf"{name}=([\d.]+)", self.output)
+        assert found, self.output
+        return float(found[1])
+
+
+class Bench:
+    def __init__(self, binaries: Path, folder: Path, variables: dict[str, str], driver: str) -> None:
+        self.cltrace, self.limits = str(binaries / "cltrace"), str(binaries / "examples/limits")
+        self.folder, self.variables, self.driver = folder, variables, driver
+
+    def run(self, *command: str, quiet: bool = False, **variables: str) -> Ran:
+        started = time.perf_counter()
+        stdout = subprocess.DEVNULL if quiet else subprocess.PIPE
+        environment = os.environ | self.variables | variables
+        with subprocess.Popen(command, cwd=self.folder, env=environment, stdout=stdout, stderr=subprocess.DEVNULL) as child:
+            output = child.stdout.read().decode() if child.stdout else ""
+            _, status, usage = os.wait4(child.pid, 0)
+            child.returncode = status
+        assert status == 0, f"{command} failed: {output}"
+        return Ran(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
+
+    def capture(self, *command: str, options: tuple[str, ...] = ()) -> Ran:
+        (self.folder / "t.cltrace").unlink(missing_ok=True)
+        return self.run(self.cltrace, "capture", *options, "-o", "t.cltrace", "--", *command)
+
+    def size(self) -> int:
+        return (self.folder / "t.cltrace").stat().st_size
+
+    def replay(self) -> Ran:
+        # With the user's driver cache, as the native program has it.
+        return self.run(self.cltrace, "replay", "t.cltrace", "--device", self.driver, "--no-sandbox")
+
+    def intercepted(self, library: Path, mode: str, scale: float, **settings: str) -> float:
+        """How many times slower the loop is under CLIntercept."""
+        dump = self.folder / "intercept"
+        variables = {f"CLI_{name}": value for name, value in settings.items()} | {"CLI_DumpDir": str(dump)}
+        native = self.run("./clbench", mode, str(scale))
+        ran = self.run("./clbench", mode, str(scale), quiet=False, LD_LIBRARY_PATH=str(library), **variables)
+        assert dump.exists(), "CLIntercept did not run"
+        shutil.rmtree(dump)
+        return ran.figure("seconds") / native.figure("seconds")
+
+    def measure(self, mode: str, rounds: int, limits: dict[str, float], clintercept: Path | None) -> str:
+        program, samples = ("./clbench", mode, SCALES.get(mode, "1")), defaultdict(list)
+        self.run("./clbench", mode, "0.01")
+        for _ in range(rounds):
+            native, captured = self.run(*program), self.capture(*program)
+            loop, added = native.figure("seconds"), captured.figure("seconds") - native.figure("seconds")
+            decompression = float(self.run(self.limits, "t.cltrace").output)
+            for name, value in {
+                "native": loop,
+                "loop": captured.figure("seconds") / loop,
+                "whole": captured.seconds / native.seconds,
+                "ns": added / native.figure("calls") * 1e9,
+                "passes": added * limits["hash"] * 1e9 / max(native.figure("bytes"), 1),
+                "replay": self.replay().seconds / max(native.seconds, decompression),
+            }.items():
+                samples[name].append(value)
+        median = {name: statistics.median(values) for name, values in samples.items()}
+        loop_text, file = f"{median['loop']:.2f}×", f"{self.size() / 2**20:.1f} MiB"
+        if mode == "calls":
+            loop_text = f"+{median['ns']:.0f} ns = {median['ns'] / limits['clock_ns']:.1f} clock reads"
+        if mode == "map":
+            loop_text = f"+{median['passes']:.1f} hashing passes"
+        if mode in ("calls", "launches", "threads"):
+            if mode == "threads":
+                self.capture(*program, options=("--contents", "none"))
+            file = f"{self.size() / native.figure('calls'):.1f} B a call"
+        if mode in ("noise", "stream"):
+            file = f"{self.size() / native.figure('bytes'):.1%} of the data"
+        if mode == "stream":
+            slower = self.capture(*program, options=("--small",)).figure("seconds") / median["native"]
+            file += f"; `--small` {self.size() / native.figure('bytes'):.1%} at {slower:.1f}×"
+        cells = [self.driver, mode, f"{median['native']:.3f} s", loop_text, f"{median['whole']:.2f}×", file]
+        cells.append(f"{median['replay']:.2f}×")
+        if clintercept:
+            log = self.intercepted(clintercept, mode, 0.1, CallLogging="1", LogToFile="1")
+            full = self.intercepted(clintercept, mode, 0.02 if mode in ("launches", "threads", "map") else 0.2, CaptureReplay="1")
+            cells += [f"{log:.1f}×", f"{full:.1f}×"]
+        return "| " + " | ".join(cells) + " |"
+
+    def start_up(self) -> str:
+        pairs = [(self.run("clinfo").seconds, self.capture("clinfo").seconds) for _ in range(15)]
+        alone, captured = (statistics.median(side) for side in zip(*pairs))
+        return f"{self.driver}: `clinfo` takes {alone * 1e3:.0f} ms, and {captured / alone - 1:+.1%} under capture."
+
+    def scaling(self) -> None:
+        print("| trace | capture adds | " + " | ".join(["info", "dump", "diff", "replay"]) + " |\n|---|---|---|---|---|---|")
+        for mode, scale in [("calls", "0.5"), ("calls", "5"), ("noise", "1"), ("noise", "10")]:
+            native, captured = self.run("./clbench", mode, scale), self.capture("./clbench", mode, scale)
+            lines = [["info", "t.cltrace"], ["dump", "t.cltrace"], ["diff", "t.cltrace", "t.cltrace"]]
+            runs = [*(self.run(self.cltrace, *line, quiet=True) for line in lines), self.replay()]
+            cells = [f"{native.figure('calls'):,.0f} calls, {self.size() / 1e6:,.0f} MB"]
+            cells.append(f"{captured.peak_mib - native.peak_mib:.0f} MiB")
+            print("|", " | ".join(cells + [f"{ran.seconds:.2f} s, {ran.peak_mib:.0f} MiB" for ran in runs]), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--driver", action="append", help="pocl and intel by default")
+    parser.add_argument("--mode", action="append", choices=MODES)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--clintercept", type=Path)
+    parser.add_argument("--scaling", action="store_true")
+    parser.add_argument("--binaries", type=Path, help="a built target/release; the drivers are then the environment's")
+    options = parser.parse_args()
+
+    vendors = None
+    if not options.binaries:
+        subprocess.run(["cargo", "build", "--release", "--bins", "--examples"], cwd=ROOT, check=True)
+        vendors = Path(subprocess.check_output([ROOT / "scripts/drivers"], text=True).strip())
+    binaries = (options.binaries or ROOT / "target/release").resolve()
+    with tempfile.TemporaryDirectory() as folder:
+        compile_line = ["cc", "-O2", str(ROOT / "tests/clbench.c"), "-o", "clbench", "-lOpenCL", "-lm", "-lpthread"]
+        subprocess.run(compile_line, cwd=folder, check=True)
+        benches = [
+            Bench(binaries, Path(folder), {"OCL_ICD_VENDORS": str(vendors / driver)} if vendors else {}, driver)
+            for driver in options.driver or ["pocl", "intel"]
+        ]
+        if options.scaling:
+            return benches[0].scaling()
+        limits = json.loads(benches[0].run(benches[0].limits).output)
+        print(f"Limits: a clock read {limits['clock_ns']:.0f} ns; copying {limits['copy']:.1f} GB/s;", end=" ")
+        print(f"hashing {limits['hash']:.1f} GB/s; zstd level 1 on floats {limits['zstd']:.1f} GB/s.\n")
+        columns = ["driver", "mode", "native loop", "capture: loop", "capture: whole command", "file", "replay"]
+        columns += ["CLIntercept: log", "CLIntercept: capture"] if options.clintercept else []
+        print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
+        for bench in benches:
+            for mode in options.mode or MODES:
+                print(bench.measure(mode, options.rounds, limits, options.clintercept), flush=True)
+        print("", *(bench.start_up() for bench in benches), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
