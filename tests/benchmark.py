@@ -150,7 +150,7 @@ def main() -> None:
         compile_line = ["cc", "-O2", str(ROOT / "tests/clbench.c"), "-o", "clbench", "-lOpenCL", "-lm", "-lpthread"]
         subprocess.run(compile_line, cwd=folder, check=True)
         benches = [
-            Bench(binaries, Path(folder), {"OCL_ICD_VENDORS": str(vendors / driver)} if vendors else {}, driver)
+            Bench(binaries, Path(folder), {"OCL_ICD_VENDORS": f"{vendors / driver}/"} if vendors else {}, driver)
             for driver in options.driver or ["pocl", "intel"]
         ]
         if options.scaling:

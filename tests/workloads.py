@@ -93,7 +93,7 @@ class Bench:
         self.cltrace, self.vendors = cltrace, vendors
 
     def run(self, command: list[str], driver: str, folder: str, cache: str) -> subprocess.CompletedProcess[str]:
-        variables = {"OCL_ICD_VENDORS": str(self.vendors / driver), "XDG_CACHE_HOME": f"{folder}/{cache}"}
+        variables = {"OCL_ICD_VENDORS": f"{self.vendors / driver}/", "XDG_CACHE_HOME": f"{folder}/{cache}"}
         variables |= {"POCL_CACHE_DIR": f"{folder}/pocl", "XDG_DATA_HOME": folder, "RUSTICL_ENABLE": "llvmpipe"}
         return subprocess.run(
             command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, errors="replace", check=False
@@ -132,7 +132,10 @@ class Bench:
             same = "varies alone"
         if not Path(folder, "app.cltrace").exists():
             return Row(program, 0, same, "no calls" if program.is_piglit else "not recorded", "")
-        calls = json.loads(self.run([self.cltrace, "info", "app.cltrace", "--json"], "all", folder, "captured").stdout)
+        info = self.run([self.cltrace, "info", "app.cltrace", "--json"], "all", folder, "captured")
+        if not info.stdout:
+            return Row(program, 0, same, info.stderr.strip(), "")
+        calls = json.loads(info.stdout)
         outcomes = [self.replay(driver, folder, captured[0] < 0) for driver in (program.driver, program.second)]
         return Row(program, calls["calls"], same, *outcomes)
 
