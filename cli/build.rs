@@ -27,7 +27,8 @@ cltrace-driver = { path = 'DRIVER' }
 cltrace-proto = { path = 'PROTO' }
 
 [profile.release]
-lto = "thin"
+lto = true
+codegen-units = 1
 strip = "debuginfo"
 
 [workspace]

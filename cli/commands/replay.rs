@@ -70,7 +70,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let is_piped = arguments.output.as_deref().is_some_and(|path| path == "-");
     ensure!(!is_piped || !std::io::stdout().is_terminal(), "a trace is binary: redirect standard output, or name a file");
     let trace = input::open(arguments.trace.as_deref())?;
-    let (settings, machine) = (arguments.settings(&trace)?, Machine::new(&arguments.running)?);
+    let settings = arguments.settings(&trace)?;
+    // Loading a driver takes longer than many a replay, and only a table shows the devices' numbers.
+    let needed = arguments.device.iter().cloned().chain(trace.device().map(|recorded| recorded.driver.clone()));
+    let needed: Vec<_> = needed.filter(|_| arguments.device.len() <= 1).collect();
+    let machine = Machine::for_names(&arguments.running, &needed)?;
     let devices = machine.select_many(&arguments.device, &trace)?;
     ensure!(devices.len() == 1 || arguments.output.is_none(), "-o keeps one replay: name one device");
     let replay = |device: usize| {

@@ -22,7 +22,8 @@ impl HostRows {
         self.base.saturating_add(self.rect.offset)..self.base.saturating_add(self.rect.end())
     }
 
-    fn ranges(self) -> impl Iterator<Item = Range<u64>> {
+    /// The addresses of each row.
+    pub fn ranges(self) -> impl Iterator<Item = Range<u64>> {
         self.rect.ranges().map(move |row| self.base.saturating_add(row.start)..self.base.saturating_add(row.end))
     }
 

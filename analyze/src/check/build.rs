@@ -27,7 +27,8 @@ pub fn foreign_binary(s: &Subject, verdict: &str) -> Finding {
         Some((size, None)) => format!("a program binary of {size}"),
         None => "a program binary".into(),
     };
-    let hint = "key cached binaries by platform, device and driver version, and build from source when one is refused";
+    let hint = "key cached binaries by platform, device and driver version, and build from source when one is refused; \
+                `cltrace capture --from-source` gives a trace that needs no binary";
     Finding::new("foreign-binary", format!("{what} is given to {}, {verdict}", s.device.label())).hint(hint)
 }
 

@@ -12,7 +12,7 @@ macro_rules! shipped {
 }
 
 /// Each is a capture of samples/profile.c on the real device.
-const SHIPPED: &[(&str, &[u8])] = shipped!("intel" "oclgrind" "pocl" "rusticl");
+const SHIPPED: &[(&str, &[u8])] = shipped!("intel" "nvidia" "oclgrind" "pocl" "rusticl");
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     SHIPPED.iter().map(|profile| profile.0)

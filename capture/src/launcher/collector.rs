@@ -128,7 +128,12 @@ impl Session {
     fn is_needed(&mut self) -> bool {
         // In this order: a process that has gone by the first look has left its ring for the second.
         let is_known = system::any_process_has(self.folder.as_os_str().as_encoded_bytes());
-        self.step(&mut Duration::default());
+        let (since, mut nap) = (Instant::now(), SHORTEST_NAP);
+        self.step(&mut nap);
+        // A process that has just ended may still be letting go of its memory, and with it of its ring.
+        while !is_known && !self.recordings.is_empty() && since.elapsed() < Duration::from_secs(2) {
+            std::thread::sleep(self.step(&mut nap));
+        }
         is_known || !self.recordings.is_empty()
     }
 
@@ -140,7 +145,9 @@ impl Session {
         let (mut taken, all) = (0, std::mem::take(&mut self.recordings));
         let ids: Vec<u32> = all.iter().map(|recording| recording.ring.process_id).collect();
         for (position, mut recording) in all.into_iter().enumerate() {
-            let is_over = recording.ring.is_abandoned();
+            // The kernel may drop a lock a moment after its process has been waited for.
+            let has_ended = self.ended.as_ref().is_some_and(|(id, _)| *id == recording.ring.process_id);
+            let is_over = has_ended || recording.ring.is_abandoned();
             match recording.collector.poll(&mut recording.ring) {
                 Ok(bytes) => taken += bytes,
                 Err(error) => {

@@ -24,7 +24,9 @@ pub fn for_program(options: &Options, layer: &Installed, session: &Path) -> Vari
     let library = layer.library.as_os_str();
     // ocl-icd hides all layers but the first from child processes, and that should be the user's.
     let layers = joined([registry::own_value(LAYERS), Some(library.into())]);
-    for (name, value) in [(VENDORS, layer.folder.as_os_str()), (FILENAMES, library), (LAYERS, &layers)] {
+    // Older Khronos loaders put the file's name straight after the folder's.
+    let folder = layer.folder.join("");
+    for (name, value) in [(VENDORS, folder.as_os_str()), (FILENAMES, library), (LAYERS, &layers)] {
         if name == VENDORS && !cltrace_driver::system::LOADER_READS_VENDORS {
             continue;
         }

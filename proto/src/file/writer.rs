@@ -16,6 +16,9 @@ use crate::{Api, Call, MAX_RECORD_BYTES};
 /// The zstd level that gives up soonest; it stores noise at the speed of a copy.
 const LEVEL_FOR_NOISE: i32 = -1000;
 
+/// Finds the runs that a filter has made and skips the rest, with no entropy coding.
+const LEVEL_FOR_FILTERED: i32 = -24;
+
 /// Writes a trace. Chunks always reach the file before the calls that use them.
 pub struct Writer {
     pipeline: Pipeline,
@@ -154,8 +157,9 @@ impl Writer {
         }
         let choice = self.chooser.choose(chunk);
         let Recipe { filter, width } = choice.recipe;
+        let is_hurried = self.effort == Effort::Quick && choice.recipe != Recipe::NONE;
         if !choice.is_noise {
-            self.chunks.level = self.level();
+            self.chunks.level = self.chunks.level.max(if is_hurried { LEVEL_FOR_FILTERED } else { self.level() });
         }
         let mut head = schema::Chunk { filter: filter.into(), width, data: Vec::new() }.encode_to_vec();
         begin_field(&mut head, 3, chunk.len());
@@ -170,7 +174,7 @@ impl Writer {
             choice.recipe.apply(chunk, &mut bytes[start..]);
             // Each plane of bytes has statistics of its own, and so deserves its own entropy table.
             let plane = chunk.len() / width as usize;
-            if plane >= 4096 {
+            if plane >= 4096 && !is_hurried {
                 self.chunks.block_ends.extend((1..=width as usize).map(|planes| start + planes * plane));
             }
         }

@@ -5,6 +5,7 @@
 //! before the driver gets the call, so whenever the process dies, every call is there. Where there
 //! can be no collector, the same entries go to a plain file.
 
+mod clock;
 #[cfg(feature = "file")]
 mod collector;
 mod encode;

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
 use prost::Message;
 
+use super::clock::Clock;
 use super::entry::{self, Head, MAX_BODY_BYTES};
 use super::ring::Fill;
 use crate::Api;
@@ -24,12 +24,19 @@ struct Inner {
     sink: Sink,
     calls: u64,
     chunks: ChunkNumbers,
+    clock: Clock,
 }
 
 pub struct Spool {
     inner: Mutex<Inner>,
     open: AtomicBool,
-    started: Instant,
+}
+
+#[cold]
+fn append(file: &mut File, head: Head, body: &[u8]) -> bool {
+    let mut bytes = [&head.to_bytes(), body].concat();
+    bytes.resize(head.entry_bytes(), 0);
+    file.write_all(&bytes).is_ok()
 }
 
 impl Spool {
@@ -45,8 +52,8 @@ impl Spool {
     }
 
     fn new(sink: Sink) -> Self {
-        let inner = Mutex::new(Inner { sink, calls: 0, chunks: ChunkNumbers::default() });
-        Self { inner, open: AtomicBool::new(true), started: Instant::now() }
+        let inner = Mutex::new(Inner { sink, calls: 0, chunks: ChunkNumbers::default(), clock: Clock::new() });
+        Self { inner, open: AtomicBool::new(true) }
     }
 
     /// False once nobody takes entries any more. Writing then does nothing.
@@ -66,11 +73,6 @@ impl Spool {
     }
 
     #[inline]
-    fn now(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
-    }
-
-    #[inline]
     fn push(&self, inner: &mut Inner, head: Head, mut body: &[u8]) {
         while body.len() > MAX_BODY_BYTES {
             let part;
@@ -80,17 +82,13 @@ impl Spool {
         self.push_whole(inner, head, body);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_whole(&self, inner: &mut Inner, head: Head, body: &[u8]) {
         let head = Head { length: body.len() as u32, ..head };
         let taken = match &mut inner.sink {
             _ if !self.is_open() => false,
             Sink::Ring(ring) => ring.push(head, body),
-            Sink::File(file) => {
-                let mut bytes = [&head.to_bytes(), body].concat();
-                bytes.resize(head.entry_bytes(), 0);
-                file.write_all(&bytes).is_ok()
-            }
+            Sink::File(file) => append(file, head, body),
         };
         if !taken {
             self.close();
@@ -100,8 +98,9 @@ impl Spool {
     /// Records that a call begins, with the first half of its message. Returns its number.
     #[inline]
     pub fn enter(&self, api: Api, thread: u32, half: &[u8]) -> u64 {
-        let head = Head { function: api as u16, subject: thread.into(), time: self.now(), ..Head::of(entry::ENTER) };
         let Some(mut inner) = self.lock() else { return 0 };
+        let head =
+            Head { function: api as u16, subject: thread.into(), time: inner.clock.now(), ..Head::of(entry::ENTER) };
         self.push(&mut inner, head, half);
         inner.calls += 1;
         inner.calls
@@ -110,8 +109,10 @@ impl Spool {
     /// Records that it returned, with the second half.
     #[inline]
     pub fn leave(&self, call: u64, failed: bool, half: &[u8]) {
-        let head = Head { failed, subject: call, time: self.now(), ..Head::of(entry::LEAVE) };
-        self.send(head, half);
+        if let Some(mut inner) = self.lock() {
+            let head = Head { failed, subject: call, time: inner.clock.now(), ..Head::of(entry::LEAVE) };
+            self.push(&mut inner, head, half);
+        }
     }
 
     #[inline]

@@ -126,7 +126,8 @@ impl Stage {
     /// With the image formats, which only a context tells.
     fn full_profile(&self) -> Device {
         let properties = [CL_CONTEXT_PLATFORM as usize, self.platform as usize, 0];
-        let words = [address(&properties), 1, address(&[self.device.handle() as usize])];
+        let devices = [self.device.handle() as usize];
+        let words = [address(&properties), 1, address(&devices)];
         // SAFETY: a context of one device, with no callback; it is never released.
         let context = unsafe {
             let made = self.functions.call(Api::clCreateContext, &words);

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use super::admit::{Skip, refuse};
 use super::player::{Player, Step};
 
+const ARGUMENT_INFO: &[u8] = b"-cl-kernel-arg-info ";
 const MAX_LOG_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -158,8 +159,7 @@ impl Player {
             written.unwrap_or_else(|error| self.remark(format!("include files could not be unpacked: {error}")));
             all.insert(0, format!("-I {folder}").into());
         }
-        all.insert(0, b"-cl-kernel-arg-info".into());
-        [all.join(&b' '), vec![0]].concat()
+        [ARGUMENT_INFO, &all.join(&b' '), &[0]].concat()
     }
 
     /// Builds, compiles or links, and returns what the driver returned.
@@ -178,12 +178,18 @@ impl Player {
             step.words[3] = address(options.as_ptr());
         }
         let recipe = self.programs.from_recipe.get(&id).filter(|recipe| recipe.units.len() > 1).cloned();
-        let returned = match recipe.zip(program) {
+        let is_plain = recipe.is_none() && !options.is_empty();
+        let mut returned = match recipe.zip(program) {
             Some((recipe, (_, context, _))) => self.compile_and_link(step, context, &recipe) as u64,
             // SAFETY: the marshalled arguments, with a live program and terminated options.
             None => unsafe { self.stage.functions.call(api, &step.words) },
         };
-        drop(options);
+        // The flag must not be the cause: with it, NVIDIA's compiler fails on a kernel that has no parameters.
+        if is_plain && returned != 0 && !step.was_refused() {
+            step.words[3] = address(options[ARGUMENT_INFO.len()..].as_ptr());
+            // SAFETY: as above.
+            returned = unsafe { self.stage.functions.call(api, &step.words) };
+        }
         let built = if api == Api::clLinkProgram { returned } else { self.handle(id) };
         if built != 0 {
             let program = self.object(Kind::Program, built);
@@ -198,7 +204,8 @@ impl Player {
 
     fn create_program(&self, context: Id, source: &[u8]) -> u64 {
         let (text, length) = ([source, &[0]].concat(), source.len());
-        let words = [self.handle(context), 1, address(&text.as_ptr()), address(&length)];
+        let pieces = [text.as_ptr()];
+        let words = [self.handle(context), 1, address(&pieces), address(&length)];
         // SAFETY: the program keeps its context alive, and the source has that length.
         unsafe { self.stage.functions.call(Api::clCreateProgramWithSource, &words) }
     }

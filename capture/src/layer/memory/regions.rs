@@ -4,6 +4,8 @@
 //! A region's changes are the host's, and are recorded when a command is about to use it. While a
 //! command that may write it is unfinished, it is busy, and changes are the device's.
 
+use std::ops::Range;
+
 use cltrace_driver::host::HostRows;
 use cltrace_proto::cl::*;
 use cltrace_proto::rect::Rect;
@@ -31,6 +33,12 @@ pub struct Region {
     opening: bool,
 }
 
+fn without(spans: Vec<u64>, hole: &Range<u64>) -> Vec<u64> {
+    let sides = |span: Range<u64>| [span.start..span.end.min(hole.start), span.start.max(hole.end)..span.end];
+    let kept = cltrace_proto::payload::ranges(&spans).flat_map(sides).filter(|side| !side.is_empty());
+    kept.flat_map(|side| [side.start, side.end - side.start]).collect()
+}
+
 impl Region {
     pub fn takes_stores(&self) -> bool {
         self.flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0
@@ -43,14 +51,16 @@ impl Region {
         }
     }
 
-    /// What the host has stored since the last look. `last` spares the work of looking again.
-    fn stores(&mut self, layer: &Layer, zeros_are_stores: bool, last: bool) -> Option<Data> {
+    /// What the host has stored since the last look. At an unmap there is no next look, and
+    /// `filled` are the bytes that unfinished reads are to fill, which are not the host's to store.
+    fn stores(&mut self, layer: &Layer, zeros_are_stores: bool, filled: Option<&[Range<u64>]>) -> Option<Data> {
         if !self.takes_stores() || !self.side.rows.is_readable() {
             return None;
         }
         // SAFETY: the range is mapped and readable.
         let now = unsafe { self.side.rows.packed() };
-        let spans = self.shadow.changes(&now, zeros_are_stores, !last);
+        let changes = self.shadow.changes(&now, zeros_are_stores, filled.is_none());
+        let spans = filled.unwrap_or_default().iter().fold(changes, without);
         let pieces = cltrace_proto::payload::ranges(&spans).map(|range| &now[range.start as usize..range.end as usize]);
         let data = (!spans.is_empty()).then(|| Data::new(DataKind::Store, self.id, 0, layer.payload(pieces, false)))?;
         Some(if data.payload().size == now.len() as u64 { data } else { Data { spans, ..data } })
@@ -152,7 +162,7 @@ impl Passage<'_> {
                 continue;
             }
             if region.busy == 0 {
-                call.data.extend(region.stores(self.layer, false, false));
+                call.data.extend(region.stores(self.layer, false, None));
             }
             if touching.clone().any(|access| access.writes) {
                 region.busy += 1;
@@ -177,15 +187,18 @@ impl Passage<'_> {
         let region = &mut memory.regions[index];
         call.set("mapping", Value::of_pointers([Pointer { object: region.id, offset: 0 }]));
         let is_gated = region.opening && !objects.unset_user_events.is_empty();
-        let is_filled_later = memory.pending.iter().flat_map(|p| &p.work).any(|work| match work {
-            Work::Read { side, .. } => side.rows.overlaps(&region.side.rows),
-            _ => false,
+        let own = region.side.rows;
+        let reads = memory.pending.iter().flat_map(|pending| &pending.work).filter_map(|work| match work {
+            Work::Read { side, .. } if own.rect.is_contiguous() && side.rows.overlaps(&own) => Some(side.rows),
+            _ => None,
         });
+        let within = |address: u64| address.saturating_sub(own.base);
+        let filled: Vec<_> = reads.flat_map(HostRows::ranges).map(|row| within(row.start)..within(row.end)).collect();
         if region.opening {
             region.shadow = Shadow::Unknown;
         }
-        if region.busy == 0 && !is_gated && !(region.opening && is_filled_later) {
-            let stores = region.stores(self.layer, !objects.host_defined.contains(&region.root), true);
+        if region.busy == 0 && !is_gated {
+            let stores = region.stores(self.layer, !objects.host_defined.contains(&region.root), Some(&filled));
             let size = objects.state.mem(region.root).map(|root| root.size);
             if stores.as_ref().is_some_and(|data| Some(data.payload().size) == size) {
                 objects.host_defined.insert(region.root);
