@@ -69,7 +69,7 @@ impl Machine {
                 std::process::exit(130);
             }
         };
-        ctrlc::try_set_handler(interrupt).ok();
+        ctrlc::set_handler(interrupt).ok();
         Ok(machine)
     }
 

@@ -43,7 +43,9 @@ fn a_linked_program_is_recorded_alike_under_three_loaders() {
 fn a_loader_may_be_opened_closed_and_opened_again() {
     for loader in other_loaders().into_iter().chain(["libOpenCL.so.1".into()]) {
         let desk = Desk::new();
-        desk.capture("oclgrind", "", sample("hazards/reopens_loader"), &[loader.to_str().unwrap()]).exits(0);
+        let mut command = desk.command("oclgrind", CLTRACE);
+        command.env("LD_LIBRARY_PATH", loader.parent().unwrap()).args(["capture", "-o", "app.cltrace", "--"]);
+        Ran::of(command.arg(sample("hazards/reopens_loader")).arg(&loader)).exits(0);
         assert_eq!(count(&desk, "app.cltrace", "clCreateContext"), 2, "{}", loader.display());
     }
 }

@@ -54,6 +54,9 @@ pub struct Desk(TempDir);
 
 impl Desk {
     pub fn new() -> Self {
+        // A shell starts background jobs with Ctrl-C ignored, which every program here would inherit.
+        // SAFETY: no handler is involved.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
         Self(tempfile::tempdir().unwrap())
     }
 
@@ -64,7 +67,7 @@ impl Desk {
     /// A command in this folder that sees one driver, or `all`.
     pub fn command(&self, driver: &str, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).env("OCL_ICD_VENDORS", installed("icd").join(driver));
+        command.current_dir(self.0.path()).env("OCL_ICD_VENDORS", installed("icd").join(driver).join(""));
         command.env("RUSTICL_ENABLE", "llvmpipe").env_remove("OCL_ICD_FILENAMES");
         command
     }

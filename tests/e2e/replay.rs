@@ -68,7 +68,8 @@ fn a_replay_can_itself_be_replayed() {
 fn an_unknown_or_ambiguous_device_gets_one_line() {
     let desk = Desk::with("cases/ok-tree-reduction", "oclgrind");
     for (name, said) in [("abacus", "no device matches"), ("99", "no device matches"), ("l", "several devices match")] {
-        let ran = desk.cltrace(&format!("replay --device {name}")).exits(2).says(said).says("Oclgrind Simulator");
+        let ran =
+            desk.cltrace(&format!("replay app.cltrace --device {name}")).exits(2).says(said).says("Oclgrind Simulator");
         assert_eq!(ran.stderr.lines().count(), 1);
     }
 }

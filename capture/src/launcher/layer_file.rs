@@ -23,9 +23,9 @@ pub fn cache_folder() -> io::Result<PathBuf> {
     let usable = |folder: PathBuf| {
         system::private_folder(&folder)?;
         tempfile::tempfile_in(&folder)?;
-        // Loaders cut their lists at a colon, and the dynamic linker at a space.
-        let cuts = folder.to_string_lossy().contains([':', ' ']) && cfg!(unix);
-        if cuts { Err(io::Error::other("its path has a colon or a space")) } else { Ok(folder) }
+        // Loaders cut their lists at a colon.
+        let cuts = folder.to_string_lossy().contains(':') && cfg!(unix);
+        if cuts { Err(io::Error::other("its path has a colon")) } else { Ok(folder) }
     };
     let spare = std::env::temp_dir().join(format!("cltrace-{}", system::user_tag()));
     let home = dirs::cache_dir().ok_or(io::ErrorKind::NotFound.into()).and_then(|cache| usable(cache.join("cltrace")));

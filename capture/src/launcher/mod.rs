@@ -93,6 +93,7 @@ impl Session {
 
     /// Collects from programs that someone else starts, until this process is interrupted.
     pub fn wait_for_interrupt(&mut self) {
+        system::heed_interrupt();
         system::catch_signals();
         while !system::was_signalled() {
             std::thread::sleep(std::time::Duration::from_millis(50));

@@ -4,7 +4,7 @@
 use cltrace_driver::Object;
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::Trace;
-use cltrace_proto::{Api, Call, Id, Kind};
+use cltrace_proto::{Api, Call, Id, Kind, Value};
 
 use super::arguments::{bytes, words};
 use super::record::{Detail, Passage};
@@ -31,7 +31,8 @@ impl Passage<'_> {
             Api::clCreateProgramWithBinary => {
                 match call.get("binaries").strings().iter().find_map(|binary| recipes::recall(binary)) {
                     Some(recipe) => call.facts_mut().recipe = Some(recipe),
-                    None if self.layer.settings.from_source => {}
+                    // The refusal will be the layer's, so a replay has nothing to try.
+                    None if self.layer.settings.from_source => call.set("binaries", Value::OPAQUE),
                     None => {
                         let text = "a program was loaded from a binary whose source cltrace has not seen, so only the same \
                                 driver can replay it; capture with --from-source to make the trace portable";
@@ -55,7 +56,7 @@ impl Passage<'_> {
             // SAFETY: both are the call's outputs; the layer has supplied the second where the program did not.
             unsafe {
                 (errcode as *mut i32).write_unaligned(CL_INVALID_BINARY);
-                let count = if statuses.is_null() { 0 } else { call.get("binaries").strings().len() };
+                let count = if statuses.is_null() { 0 } else { call.get("devices").objects().count() };
                 (0..count).for_each(|index| statuses.add(index).write_unaligned(CL_INVALID_BINARY));
             }
         }

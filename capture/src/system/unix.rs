@@ -117,6 +117,12 @@ mod launching {
         }
     }
 
+    /// For when there is no program to inherit an ignored Ctrl-C.
+    pub fn heed_interrupt() {
+        // SAFETY: no handler is involved.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+    }
+
     pub fn was_signalled() -> bool {
         RECEIVED.load(Ordering::SeqCst) != 0
     }

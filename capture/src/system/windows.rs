@@ -65,6 +65,9 @@ mod launching {
         unsafe { SetConsoleCtrlHandler(Some(note), 1) };
     }
 
+    /// Ctrl-C is never ignored here.
+    pub fn heed_interrupt() {}
+
     pub fn was_signalled() -> bool {
         RECEIVED.load(Ordering::SeqCst)
     }

@@ -97,6 +97,7 @@ pub struct Step {
     pub waits: Vec<Object<'static>>,
     /// It blocks, and its waiting is put off to its return.
     pub is_split: bool,
+    is_added: bool,
 }
 
 impl Step {
@@ -175,8 +176,8 @@ impl Player {
 
     /// Makes a call that the recording does not have, and returns its status.
     pub fn add(&mut self, call: Call, origin: u64) -> i32 {
-        let mut step = Step { call: Call { number: origin, overlap: 0, facts: None, ..call }, ..Step::default() };
-        step.call.facts_mut().added = true;
+        let mut step =
+            Step { call: Call { number: origin, overlap: 0, facts: None, ..call }, is_added: true, ..Step::default() };
         self.begin(&mut step);
         self.end(&mut step);
         step.call.status.unwrap_or(CL_SUCCESS)
@@ -205,7 +206,7 @@ impl Player {
         step.expected = call.data.extract_if(.., |data| data.is_result()).collect();
         step.entry = Call { origin: call.number, ..Call::default() };
         step.rest = Call::default();
-        if call.facts().added {
+        if step.is_added {
             step.entry.facts_mut().added = true;
         }
         self.apply_stores(step);
