@@ -35,7 +35,7 @@ pub struct Case<'a> {
     pub has_polled: bool,
     /// Where no witness disagrees with the device: those that agree.
     pub unanimous: Vec<usize>,
-    /// The launches in which Oclgrind has seen every work-item, or some of them.
+    /// The launches that Oclgrind has checked in full, and those that it has been given alone.
     pub simulated: FxHashSet<u64>,
     pub sampled: FxHashSet<u64>,
     /// Whether the first replay was made at all.

@@ -3,9 +3,10 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use cltrace_proto::Device;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
+use cltrace_proto::schema::ending::How;
+use cltrace_proto::{Api, Device};
 use serde::Serialize;
 
 use crate::{Error, Result, Runner};
@@ -43,6 +44,10 @@ impl<'a> Lab<'a> {
 
     fn notebook(&self) -> MutexGuard<'_, Notebook> {
         self.notebook.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_time_for_hangs(&self, count: u32) -> bool {
+        self.time_left() > self.patience.saturating_mul(count)
     }
 
     pub fn time_left(&self) -> Duration {
@@ -105,7 +110,19 @@ impl Runner for Lab<'_> {
             if settings.timeout_ms == 0 { self.patience } else { Duration::from_millis(settings.timeout_ms) };
         let limit = if settings.limit_ms == 0 { left } else { Duration::from_millis(settings.limit_ms).min(left) };
         let [timeout_ms, limit_ms] = [patience, limit].map(|time| time.as_millis() as u64 + 1);
-        let replay = self.runner.run(trace, device, &Settings { timeout_ms, limit_ms, ..settings.clone() })?;
+        let run = |timeout_ms, limit_ms| {
+            self.runner.run(trace, device, &Settings { timeout_ms, limit_ms, ..settings.clone() })
+        };
+        let mut replay = run(timeout_ms, limit_ms)?;
+        // Another compiler may take many times as long as the recorded one, so it gets all the time there is.
+        let is_hung = replay.ending().is_some_and(|ending| ending.how() == How::Hung);
+        if is_hung
+            && settings.limit_ms == 0
+            && replay.summary().in_flight.iter().any(|call| Api::from_id(call.function).is_build())
+        {
+            let left = self.time_left().as_millis() as u64 + 1;
+            replay = run(left, left)?;
+        }
         // A run that the budget cut short says nothing about the driver.
         if self.time_left().is_zero() && !super::results::ran_to_end(&replay) {
             Err(Error::Interrupted)

@@ -26,6 +26,7 @@ mod words;
 use std::time::Duration;
 
 use cltrace_proto::file::Trace;
+use cltrace_proto::schema::Contents;
 
 use crate::reduce::good::Good;
 use crate::{Error, Finding, Findings, Result, Runner};
@@ -77,7 +78,8 @@ pub fn explain(runner: &dyn Runner, trace: &Trace, devices: &[usize], options: &
 /// Each step runs only while no cause is known that would make its results meaningless.
 fn investigate(case: &mut Case) -> Result<()> {
     symptom::observe(case)?;
-    if case.is_refused {
+    // Without its inputs a kernel does what it never did, and experiments would invent faults.
+    if case.is_refused || case.trace.header().contents() == Contents::None {
         return Ok(());
     }
     if case.outline.peak_bytes > MAX_FILLED_BYTES {

@@ -43,6 +43,13 @@ pub fn observe(case: &mut Case) -> Result<()> {
 
     case.lab.begin("a strict replay", &[case.device]);
     let mut comparison = replay(case, Settings { strict: true, ..Settings::default() })?;
+    // A driver that compiles at the first launch can look hung once; the next run finds its cache warm.
+    let is_wait = |difference: &Difference| {
+        matches!(difference.what, What::Hang) && !difference.function.is_some_and(|api| api.is_launch())
+    };
+    if comparison.differences.iter().any(is_wait) && case.lab.has_time_for_hangs(2) {
+        comparison = replay(case, Settings { strict: true, ..Settings::default() })?;
+    }
     case.has_run = true;
     case.lab.end(outcome(&comparison));
     if let Some(refused) = comparison

@@ -69,7 +69,7 @@ pub fn finding(state: &State, launch: &Launch, reports: &[Report]) -> Option<Fin
             let other = line_of(state, launch, report, 1).filter(|other| Some(other) != source.as_ref());
             let other =
                 other.map(|other| format!(" (at line {}, `{}`)", other.line, other.text.trim())).unwrap_or_default();
-            race(launch, report).detail(format!(
+            race(launch, report, source.as_ref()).detail(format!(
                 "work-item {} uses the same address as work-item {}{other}, and nothing orders them",
                 item(0),
                 item(1)
@@ -93,7 +93,7 @@ pub fn finding(state: &State, launch: &Launch, reports: &[Report]) -> Option<Fin
     })
 }
 
-fn race(launch: &Launch, report: &Report) -> Finding {
+fn race(launch: &Launch, report: &Report, line: Option<&SourceLine>) -> Finding {
     let kind = if report.title.starts_with("Write") { "write-write" } else { "read-write" };
     let space = if report.space() == Some("local") { "local" } else { "global" };
     let finding = launch.finding("data-race", "certain", format!("has a {kind} data race in {space} memory"));
@@ -106,12 +106,15 @@ fn race(launch: &Launch, report: &Report) -> Finding {
     let twice = buffers
         .iter()
         .find_map(|first| Some((first.0, buffers.iter().find(|other| other.1 == first.1 && other.0 > first.0)?.0)));
-    match twice {
+    let is_named = |index: usize| {
+        launch.kernel.parameter(index).zip(line).is_none_or(|(parameter, line)| line.text.contains(&parameter.name))
+    };
+    match twice.filter(|&(first, second)| is_named(first) || is_named(second)) {
         Some((first, second)) => finding
             .detail(format!("{} and {} are the same buffer", launch.argument(first), launch.argument(second)))
             .hint("give the output a buffer of its own"),
         None => {
-            finding.hint("use atomic operations or a second buffer; a barrier orders only the work-items of one group")
+            finding.hint("within a group, put barrier(CLK_GLOBAL_MEM_FENCE) between them; across groups, use atomics or a second buffer")
         }
     }
 }

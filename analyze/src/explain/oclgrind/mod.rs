@@ -11,7 +11,7 @@ mod report;
 use std::time::Duration;
 
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::Settings;
+use cltrace_proto::schema::{Ending, Settings};
 use cltrace_proto::state::State;
 use cltrace_proto::text;
 use rustc_hash::FxHashSet;
@@ -32,6 +32,7 @@ const FEW_WORK_ITEMS: u64 = 20_000;
 /// Race detection keeps some fifty bytes for each byte of a buffer.
 const RACE_BYTES: u64 = 16 << 20;
 
+const FATAL: &str = "OCLGRIND FATAL ERROR";
 const RACES: &str = "OCLGRIND_DATA_RACES=1";
 const BUILD_OPTIONS: &str = "OCLGRIND_BUILD_OPTIONS=";
 
@@ -110,8 +111,7 @@ fn printed(trace: &Trace, replay: &Trace) -> Vec<Printed> {
     {
         let last_words = replay.ending().filter(|_| call.in_flight()).map(|ending| &ending.stderr);
         let text = String::from_utf8_lossy(last_words.unwrap_or(&call.facts().stderr)).into_owned();
-        let is_whole =
-            call.succeeded() && !text.contains("OCLGRIND FATAL ERROR") && !text.contains("suppressing further errors");
+        let is_whole = call.succeeded() && !text.contains(FATAL) && !text.contains("suppressing further errors");
         all.push(Printed { call: call.origin, text, is_whole });
         if !is_whole {
             break;
@@ -184,7 +184,13 @@ fn conclude(case: &mut Case, printed: &[Printed]) {
 /// A run that may take a quarter of the time that is left, since heavy kernels could take hours.
 fn run_briefly(case: &Case, trace: &Trace, device: usize, settings: Settings) -> Result<Trace> {
     let limit_ms = case.lab.time_left().as_millis() as u64 / 4 + 1;
-    case.lab.run(trace, device, &Settings { limit_ms, ..settings })
+    let settings = Settings { limit_ms, ..settings };
+    let replay = case.lab.run(trace, device, &settings)?;
+    // Unoptimised code too may hold an instruction that Oclgrind cannot interpret.
+    let gave_up = |ending: &Ending| String::from_utf8_lossy(&ending.stderr).contains(FATAL);
+    let said_so = replay.ending().is_some_and(gave_up)
+        || replay.calls().any(|call| String::from_utf8_lossy(&call.facts().stderr).contains(FATAL));
+    if said_so { case.lab.run(trace, device, &Settings { add_options: Vec::new(), ..settings }) } else { Ok(replay) }
 }
 
 /// Checks the launch at which the trace first goes wrong.
@@ -216,7 +222,7 @@ pub fn check_rest(case: &mut Case) -> Result<()> {
 
 pub fn check_alone(case: &mut Case, launch: &Launch) -> Result<()> {
     let Some(device) = device(case.lab) else { return Ok(()) };
-    if case.simulated.contains(&launch.call) || case.sampled.contains(&launch.call) {
+    if case.simulated.contains(&launch.call) || !case.sampled.insert(launch.call) {
         return Ok(());
     }
     case.lab.begin(format!("checks of `{}` (call {}) alone", launch.kernel.name, launch.call), &[device]);
@@ -224,8 +230,8 @@ pub fn check_alone(case: &mut Case, launch: &Launch) -> Result<()> {
         case.lab.end("it does not run there");
         return Ok(());
     };
-    if printed.is_whole {
-        if is_cut || launch.bytes > RACE_BYTES { &mut case.sampled } else { &mut case.simulated }.insert(launch.call);
+    if printed.is_whole && !is_cut && launch.bytes <= RACE_BYTES {
+        case.simulated.insert(launch.call);
     }
     let finding = findings(case.trace, case.outline, std::slice::from_ref(&printed)).pop();
     case.lab.end(match (&finding, printed.is_whole, is_cut) {
