@@ -20,7 +20,8 @@ use crate::reduce::{self, Reduced};
 use crate::{Error, Finding, Findings, Result, Runner, diff, explain, export, page, verdict};
 use names::Scrubber;
 
-const EXPLAIN_BUDGET: Duration = Duration::from_secs(60);
+/// `explain` gets as long as the search did, and at least this long.
+const MIN_EXPLAIN_BUDGET: Duration = Duration::from_secs(30);
 
 pub struct Options<'a> {
     pub reduce: reduce::Options,
@@ -68,7 +69,7 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
     }));
     let (mut findings, mut replayed) = match still_fails {
         // After Ctrl-C there are no more runs, and the report is made of what is known.
-        true => match investigate(runner, &test, device, &reduced, options.patience) {
+        true => match investigate(runner, &test, device, &reduced, options) {
             Err(Error::Interrupted) => (only(reduced.finding.clone()), None),
             found => found.map(|(findings, replayed)| (findings, Some(replayed)))?,
         },
@@ -133,7 +134,7 @@ fn investigate(
     test: &Trace,
     device: usize,
     reduced: &Reduced,
-    patience: Option<Duration>,
+    options: &Options,
 ) -> Result<(Findings, verdict::Replayed)> {
     let settings = Settings { strict: reduced.needs_strict, contents: Contents::All.into(), ..Settings::default() };
     let replay = || verdict::replay(runner, test, device, &settings, &diff::Options::default());
@@ -145,13 +146,13 @@ fn investigate(
         }
     }
     let good = Some(reduce::good::Good::Trace(test.clone()));
+    let (budget, patience) = (options.reduce.budget.max(MIN_EXPLAIN_BUDGET), options.patience);
     let mut findings =
-        explain::explain(runner, test, &[device], &explain::Options { good, budget: EXPLAIN_BUDGET, patience })?
-            .findings;
+        explain::explain(runner, test, &[device], &explain::Options { good, budget, patience })?.findings;
     // The releases went in the reduction, and the reader of a report needs no advice to make one.
     findings.notes.retain(|note| note.kind != "leak");
     for finding in &mut findings.findings {
-        finding.hint.take_if(|hint| hint.contains("cltrace report"));
+        finding.hint.take_if(|hint| hint.contains("cltrace report") || hint.contains("cltrace reduce"));
     }
     if findings.findings.is_empty() {
         findings.findings.extend(replayed.comparison.findings.findings.first().or(reduced.finding.as_ref()).cloned());
