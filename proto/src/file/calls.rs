@@ -58,13 +58,25 @@ impl Calls {
         loop {
             match self.read(call) {
                 Ok(true) if call.number < self.first => {}
-                Ok(found) => return found,
+                Ok(found) => {
+                    self.fit_handle_size(call);
+                    return found;
+                }
                 Err(damage) => {
                     self.trace.report(damage);
                     (self.next_frame, self.left_in_frame) = (usize::MAX, 0);
                     return false;
                 }
             }
+        }
+    }
+
+    /// A handle that is passed to a kernel has this system's size, whatever the recorded process's was.
+    fn fit_handle_size(&self, call: &mut Call) {
+        let other = if usize::BITS == 64 { 4 } else { 8 };
+        let is_foreign = self.trace.header().word_size == other && call.api() == crate::Api::clSetKernelArg;
+        if is_foreign && call.int("size") == u64::from(other) && !call.id("value").is_null() {
+            call.set("size", crate::Value::of_number(size_of::<usize>() as u64));
         }
     }
 

@@ -185,7 +185,7 @@ impl Drain {
     /// Whether the process has ended or has replaced itself. What it wrote can still be drained.
     pub fn is_abandoned(&self) -> bool {
         // On Windows a lock that is held cannot be taken again, not even by its holder.
-        self.file.try_lock().is_ok_and(|()| self.file.unlock().is_ok())
+        self.file.try_lock().map(|()| self.file.unlock()).is_ok()
     }
 
     /// Tells the process to stop recording and run on.
