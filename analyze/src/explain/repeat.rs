@@ -7,7 +7,7 @@ use super::{atomics, results};
 use crate::{Finding, Result, Runner};
 
 pub fn compare(case: &mut Case) -> Result<()> {
-    let has_atomics = case.launches().iter().any(|launch| atomics::are_used(launch));
+    let has_atomics = case.launches().iter().any(atomics::are_used);
     // The recording is one more run on this device, and it has already differed.
     let has_varied =
         case.is_right_device(case.device) && case.symptom.as_ref().is_some_and(|symptom| !symptom.is_fatal);
