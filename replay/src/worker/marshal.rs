@@ -236,6 +236,11 @@ impl Player {
         }
         self.arena.answer.resize(ANSWER_BYTES as usize / 8, 0);
         if call.api() == Api::clGetProgramInfo && call.int("name") as u32 == CL_PROGRAM_BINARIES {
+            // The recorded build succeeded where this one may not have, and rusticl then aborts.
+            let build = self.state.program(call.id("program")).and_then(|program| program.build.as_ref());
+            if build.is_some_and(|build| !build.succeeded) {
+                return Err(Skip::Done);
+            }
             // This answer is an array of places for the driver to fill.
             let sizes = self.object(Kind::Program, self.handle(call.id("program"))).sizes(CL_PROGRAM_BINARY_SIZES);
             let places: Result<Vec<_>, _> = sizes.iter().map(|&size| self.arena.bytes(&[], size)).collect();
