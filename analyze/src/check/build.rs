@@ -38,7 +38,7 @@ pub fn binary(s: &Subject) -> Option<Finding> {
     let platform = s.call.get("binaries").strings().first().and_then(|binary| maker(binary)?.1);
     let is_loading = s.call.api() == Api::clCreateProgramWithBinary;
     let verdict = match s.refusal {
-        Some(CL_INVALID_BUILD_OPTIONS) => return None,
+        Some(CL_INVALID_BUILD_OPTIONS | CL_INVALID_OPERATION | CL_INVALID_DEVICE | CL_INVALID_CONTEXT) => return None,
         _ if s.is_minimum() => return None,
         _ if platform.is_some_and(|platform| !s.device.text("CL_PLATFORM_NAME").contains(platform)) => {
             "but another driver made it"

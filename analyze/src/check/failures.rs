@@ -153,7 +153,7 @@ impl Failure {
                     && is_broken()
             }
             Api::clSetKernelArg => api.is_launch() && call.id("kernel") == self.target.0,
-            _ if self.is_tried_again(s) => false,
+            _ if self.is_tried_again(s) || !call.succeeded() => false,
             _ => touches.iter().any(|touch| touch.access.reads && self.unwritten.contains(&touch.access.root)),
         }
     }

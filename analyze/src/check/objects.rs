@@ -107,8 +107,12 @@ pub fn host_access(s: &Subject) -> Option<Finding> {
 }
 
 pub fn no_such_kernel(s: &Subject) -> Option<Finding> {
-    s.refusal.filter(|&status| status == CL_INVALID_KERNEL_NAME)?;
     let (id, name) = (s.call.id("program"), text::line(s.call.get("name").bytes()));
+    if s.refusal == Some(CL_INVALID_PROGRAM_EXECUTABLE) && s.state.program(id)?.build.is_none() {
+        let message = format!("{} has no kernel `{name}`, because it was never built", s.state.describe(id));
+        return Some(Finding::new("kernel-not-found", message).hint("call clBuildProgram first, for a binary too"));
+    }
+    s.refusal.filter(|&status| status == CL_INVALID_KERNEL_NAME)?;
     let all = Unit::all(s.state, id).into_iter().flat_map(|unit| functions(unit.source));
     let kernels: Vec<_> = all.filter(|function| function.is_kernel).map(|function| function.name).take(12).collect();
     let hint = match kernels.contains(&name) {
