@@ -13,6 +13,8 @@ use proptest::test_runner::RngSeed;
 
 /// A call, the contents that it carries, and whether a frame ends after it.
 type Step = (Call, Vec<u8>, bool);
+/// A call, and its contents where those can be read.
+type Read = (Call, Option<Vec<u8>>);
 
 fn value() -> impl Strategy<Value = Value> {
     prop_oneof![
@@ -61,8 +63,8 @@ fn write(steps: &[Step]) -> Vec<u8> {
     std::fs::read(file.path()).unwrap()
 }
 
-/// The calls with their contents where those can be read, and whether the file claims to be whole.
-fn read(bytes: &[u8]) -> (Vec<(Call, Option<Vec<u8>>)>, bool) {
+/// The calls, and whether the file claims to be whole.
+fn read(bytes: &[u8]) -> (Vec<Read>, bool) {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
     let Ok(trace) = Trace::from_file(file) else { return (Vec::new(), false) };
@@ -74,7 +76,7 @@ fn read(bytes: &[u8]) -> (Vec<(Call, Option<Vec<u8>>)>, bool) {
     (trace.calls().map(with_contents).collect(), trace.shortfall().is_none())
 }
 
-fn as_written(steps: &[Step]) -> Vec<(Call, Option<Vec<u8>>)> {
+fn as_written(steps: &[Step]) -> Vec<Read> {
     steps.iter().map(|(call, contents, _)| (call.clone(), Some(contents.clone()))).collect()
 }
 
