@@ -194,6 +194,7 @@ fn declarator(code: &Code, range: Range<usize>, mut of: Type) -> Declared {
             "[" => {
                 let size = code.slice(code.inside(index));
                 let count = evaluate(size, None).filter(|_| !of.is_pointer && size.iter().all(|t| !t.doubtful));
+                let count = count.filter(|&count| count > 0);
                 let times = |one: Layout| Some(Layout { size: one.size.checked_mul(count?.try_into().ok()?)?, ..one });
                 (of.layout, of.has_array) = (of.layout.and_then(times), true);
             }
