@@ -135,9 +135,10 @@ class Bench:
         info = self.run([self.cltrace, "info", "app.cltrace", "--json"], "all", folder, "captured")
         if not info.stdout:
             return Row(program, 0, same, info.stderr.strip(), "")
-        calls = json.loads(info.stdout)
-        outcomes = [self.replay(driver, folder, captured[0] < 0) for driver in (program.driver, program.second)]
-        return Row(program, calls["calls"], same, *outcomes)
+        summary = json.loads(info.stdout)
+        crashed = captured[0] < 0 or bool(summary["in_flight"])
+        outcomes = [self.replay(driver, folder, crashed) for driver in (program.driver, program.second)]
+        return Row(program, summary["calls"], same, *outcomes)
 
 
 def show(row: Row) -> None:

@@ -183,6 +183,11 @@ impl Player {
 
     fn adapt_properties(&mut self, step: &mut Step) -> Result<(), Skip> {
         let made = Id(step.call.result);
+        // The refusal of a platform that is none cannot be repeated with the one here.
+        let platform = step.call.get("properties").property(CL_CONTEXT_PLATFORM as u64).map(Id);
+        if step.was_refused() && platform.is_some_and(|id| !id.is(Kind::Platform) || id.index() == 0) {
+            return Err(Skip::Done);
+        }
         let properties = step.call.get("properties").numbers();
         let is_checked = matches!(step.call.api().function().returns, cltrace_proto::api::Role::Handle(kind) if kind != Kind::Sampler && kind != Kind::CommandBuffer);
         let is_plain = |pair: &&[u64]| PLAIN_PROPERTIES.iter().any(|&key| u64::from(key) == pair[0]);
