@@ -121,7 +121,7 @@ class Bench:
         return f"{self.driver}: `clinfo` takes {alone * 1e3:.0f} ms, and {captured / alone - 1:+.1%} under capture."
 
     def scaling(self) -> None:
-        print("| trace | capture adds | " + " | ".join(["info", "dump", "diff", "replay"]) + " |\n|---|---|---|---|---|---|")
+        print("| trace | capture adds | info | dump | diff | replay |\n|---|---|---|---|---|---|")
         for mode, scale in [("calls", "0.5"), ("calls", "5"), ("noise", "1"), ("noise", "10")]:
             native, captured = self.run("./clbench", mode, scale), self.capture("./clbench", mode, scale)
             lines = [["info", "t.cltrace"], ["dump", "t.cltrace"], ["diff", "t.cltrace", "t.cltrace"]]

@@ -136,8 +136,8 @@ impl Table {
         // SAFETY: the word was found to be readable.
         let read = |slot: *mut usize| system::is_readable(slot as usize, size_of::<usize>()).then(|| unsafe { *slot });
         match self.slot(api)? {
-            // SAFETY: every table has the slots of OpenCL 1.0.
             slot if api <= Api::clGetExtensionFunctionAddress || slot as usize / 4096 == self.0 / 4096 => {
+                // SAFETY: every table has the slots of OpenCL 1.0, and the rest of its first page is readable.
                 Some(unsafe { *slot })
             }
             slot => read(slot),

@@ -190,10 +190,9 @@ impl Player {
             let expected =
                 step.expected.iter().find(|data| data.kind() == DataKind::Snapshot && data.argument == argument);
             if self.takes_snapshots() && (access.writes || expected.is_some()) {
+                let target = Target { mem: mem.clone(), handle: self.handle(access.object) };
                 // SAFETY: the object is alive, and the launch on this queue has just used it.
-                if let Ok(bytes) =
-                    unsafe { queue.snapshot(&Target { mem: mem.clone(), handle: self.handle(access.object) }) }
-                {
+                if let Ok(bytes) = unsafe { queue.snapshot(&target) } {
                     let payload = self.result_payload(&bytes, expected.map_or(&Payload::default(), Data::payload));
                     step.rest.data.push(Data { argument, ..Data::new(DataKind::Snapshot, access.object, 0, payload) });
                 }

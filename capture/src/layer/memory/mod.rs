@@ -95,7 +95,7 @@ impl Passage<'_> {
                 }
                 work.retain(|work| !matches!(work, Work::Regions(regions) if regions.is_empty()));
                 rest.watched = !work.is_empty();
-                if rest.watched && self.watch(call, event, work) % SWEEP_AT == 0 {
+                if rest.watched && self.watch(call, event, work).is_multiple_of(SWEEP_AT) {
                     self.layer.sweep(rest, None);
                 }
             }
