@@ -17,7 +17,7 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -122,7 +122,7 @@ class Bench:
             alone = self.result(program, [], folder, "alone")
             rows = [self.row(program, alone, folder)]
             if program.caches:
-                rows.append(self.row(Program(**vars(program) | {"name": f"{program.name}, cached"}), alone, folder))
+                rows.append(self.row(replace(program, name=f"{program.name}, cached"), alone, folder))
             return rows
 
     def row(self, program: Program, alone: tuple[int, str], folder: str) -> Row:
