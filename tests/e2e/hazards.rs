@@ -157,3 +157,10 @@ fn what_cannot_be_replayed_passes_through_and_is_said_plainly() {
         assert_ne!(replay(&desk, "intel").prints(why).status, 0);
     }
 }
+
+#[test]
+fn an_exception_passes_through_the_layer_and_recording_goes_on() {
+    let desk = Desk::new();
+    desk.capture("oclgrind", "", build("samples/hazards/throws.cpp", &[]), &[]).exits(0).prints("caught 42");
+    desk.cltrace("dump app.cltrace").prints("clFinish");
+}

@@ -83,3 +83,15 @@ fn released_traces_still_open_whole_and_replay() {
         desk.cltrace(&format!("replay {} --device intel --device oclgrind --device pocl", path.display())).exits(0);
     }
 }
+
+#[test]
+fn a_fix_can_be_tried_with_edited_sources_or_build_options() {
+    let desk = Desk::with("constant_buffer", "intel");
+    desk.cltrace("export app.cltrace --format sources -o sources").exits(0);
+    for file in desk.path("sources").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let fixed = std::fs::read_to_string(&file).unwrap().replace("__constant", "SPACE const");
+        std::fs::write(file, fixed).unwrap();
+    }
+    desk.cltrace("replay app.cltrace --device oclgrind --sources sources").exits(1).prints("SPACE");
+    desk.cltrace("replay app.cltrace --device oclgrind --sources sources --build-options=-DSPACE=__global").exits(0);
+}
