@@ -74,7 +74,9 @@ fn unzip(file: File) -> Result<File> {
     let is_trace = |index: &usize| {
         archive.name_for_index(*index).is_some_and(|name| name.is_ok_and(|name| name.ends_with(".cltrace")))
     };
-    let index = (0..archive.len()).find(is_trace).context("the zip holds no .cltrace file")?;
+    let index = (0..archive.len()).find(is_trace).context(
+        "the zip holds no .cltrace file; a report that is too large has its trace beside it, as FILE.zip.cltrace",
+    )?;
     let mut file = tempfile::tempfile()?;
     let size = std::io::copy(&mut archive.by_index(index)?.take(limit), &mut file)?;
     ensure!(size < limit, "the trace in the zip unpacks to more than {MAX_ZIP_RATIO} times the zip's size");

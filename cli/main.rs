@@ -5,7 +5,10 @@ mod doctor;
 mod good;
 mod input;
 mod machine;
+mod output;
 mod print;
+mod progress;
+mod search;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;

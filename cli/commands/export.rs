@@ -1,19 +1,19 @@
 //! `cltrace export`
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cltrace_analyze::export::{c, npy, oclgrind, perfetto, sources};
-use cltrace_analyze::{Runner, reduce};
+use cltrace_analyze::{Error, reduce};
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 use cltrace_proto::text::count;
 
 use crate::machine::{self, Machine};
+use crate::output::Output;
 use crate::print::remark;
-use crate::{good, input};
+use crate::{good, input, progress, search};
 
 /// Write a trace in a form that needs no cltrace
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Arguments {
     /// The trace [default: the newest capture in this folder]
     trace: Option<PathBuf>,
     /// What to write
-    #[arg(short, long, value_enum)]
+    #[arg(short, long, value_enum, ignore_case = true)]
     format: Format,
     /// A folder; for perfetto a file or `-`; for oclgrind a folder or a .sim file
     #[arg(short, long, value_name = "PATH")]
@@ -79,7 +79,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Format::Perfetto => arguments.timeline(&trace),
         Format::Oclgrind => arguments.simulation(&trace, launch),
         Format::Npy => arguments.arrays(&trace, launch),
-        Format::Sources => Ok(count(sources::write(&trace, output)?, "source file")),
+        Format::Sources => Ok(count(arguments.written(sources::write(&trace, output))?, "source file")),
     }?;
     trace.shortfall().into_iter().for_each(|shortfall| remark(&format!("warning: {shortfall}")));
     remark(&format!("wrote {} ({what})", output.display()));
@@ -87,33 +87,48 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 impl Arguments {
+    /// Names the output in an error of the file system.
+    fn written<T>(&self, result: cltrace_analyze::Result<T>) -> Result<T> {
+        match result {
+            Err(Error::Io(error)) => Err(error).with_context(|| format!("cannot write {}", self.output.display())),
+            other => Ok(other?),
+        }
+    }
+
     /// The device to replay on.
     fn machine(&self, trace: &Trace) -> Result<(Machine, usize)> {
         let machine = Machine::new(&self.running)?;
-        let device = *machine.select_many(self.device.as_slice(), trace)?.first().context("there is no device here")?;
+        let device = search::one_device(&machine, &self.device, trace)?;
         Ok((machine, device))
     }
 
     fn test_case(&self, trace: &Trace, launch: Option<u64>) -> Result<String> {
         let machine = Machine::new(&self.running)?;
         let failing = self.device.as_deref().map(|name| machine.select(name)).transpose()?;
-        let (test, remarks) = c::prepare(&machine, trace, failing, self.good.parse(&machine)?.as_ref(), launch)?;
-        machine.clear_progress();
-        let written = c::write(&test, &self.output)?;
+        let good = self.good.parse(&machine)?;
+        let (test, remarks) = progress::shown(&machine, |runner| c::prepare(runner, trace, failing, good.as_ref(), launch))?;
+        let written = self.written(c::write(&test, &self.output))?;
         remarks.iter().chain(&written.notes).for_each(|note| remark(note));
         Ok(format!("{}, {}", count(written.calls, "call"), count(written.comparisons, "comparison")))
     }
 
     fn timeline(&self, trace: &Trace) -> Result<String> {
+        let output = Output::for_other_format(&self.output)?;
         let (machine, device) = self.machine(trace)?;
         let settings = Settings { profiling: true, contents: Contents::Differences.into(), ..Settings::default() };
-        let profiled = machine.run(trace, device, &settings)?;
-        machine.clear_progress();
-        let out: Box<dyn Write> = match &self.output {
-            path if path == Path::new("-") => Box::new(std::io::stdout().lock()),
-            path => Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?),
-        };
-        let timed = perfetto::write(trace, &profiled, BufWriter::new(out))?;
+        let profiled = progress::shown(&machine, |runner| {
+            runner.progress("timing the commands");
+            runner.run(trace, device, &settings)
+        })?;
+        let mut timed = 0;
+        output.write(|file| match perfetto::write(trace, &profiled, BufWriter::new(file)) {
+            Ok(count) => {
+ timed = count;
+ Ok(())
+ }
+            Err(Error::Io(error)) => Err(error),
+            Err(error) => Err(io::Error::other(error)),
+        })?;
         if let Some(ending) = profiled.ending().filter(|_| !reduce::ran_to_end(&profiled)) {
             remark(&format!(
                 "warning: later commands have no times: the replay {}",
@@ -126,9 +141,8 @@ impl Arguments {
     fn simulation(&self, trace: &Trace, launch: Option<u64>) -> Result<String> {
         let launch = launch.map_or_else(|| oclgrind::only_launch(trace), Ok)?;
         let (machine, device) = self.machine(trace)?;
-        let alone = reduce::extract(&machine, trace, device, launch)?;
-        machine.clear_progress();
-        let oclgrind::Simulation { path, command } = oclgrind::write(&alone, &self.output)?;
+        let alone = progress::shown(&machine, |runner| reduce::extract(runner, trace, device, launch))?;
+        let oclgrind::Simulation { path, command } = self.written(oclgrind::write(&alone, &self.output))?;
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         Ok(format!(
             "call {launch}; run `{command}`{}",
@@ -139,14 +153,14 @@ impl Arguments {
     fn arrays(&self, trace: &Trace, call: Option<u64>) -> Result<String> {
         let launch = call.filter(|&number| trace.calls_from(number).next().is_some_and(|call| call.api().is_launch()));
         if launch.is_none() && self.device.is_none() {
-            return Ok(count(npy::write(trace, &self.output, call)?, "file"));
+            return Ok(count(self.written(npy::write(trace, &self.output, call))?, "file"));
         }
         let (machine, device) = self.machine(trace)?;
-        let (replayed, only) = match launch {
-            Some(launch) => (reduce::extract(&machine, trace, device, launch)?, None),
-            None => (reduce::with_results(trace, &machine.run(trace, device, &Settings::default())?)?, call),
-        };
-        machine.clear_progress();
-        Ok(count(npy::write(&replayed, &self.output, only)?, "file"))
+        let replayed = progress::shown(&machine, |runner| match launch {
+            Some(launch) => reduce::extract(runner, trace, device, launch),
+            None => reduce::with_results(trace, &runner.run(trace, device, &Settings::default())?),
+        })?;
+        let only = call.filter(|_| launch.is_none());
+        Ok(count(self.written(npy::write(&replayed, &self.output, only))?, "file"))
     }
 }

@@ -177,3 +177,15 @@ fn bash_takes_the_completions_and_each_command_has_a_manual_page() {
     desk.cltrace("completions man -o man").exits(0);
     assert!(read(&desk, "man/cltrace-export.1").contains("perfetto"));
 }
+
+#[test]
+fn an_output_that_cannot_be_written_is_named_and_no_trace_is_lost() {
+    let desk = tour("oclgrind", "", &["floats"]);
+    desk.cltrace("export app.cltrace --format sources -o app.cltrace/kernels")
+        .exits(2)
+        .says("cannot write app.cltrace/");
+    for command in ["export --format perfetto", "report"] {
+        desk.cltrace(&format!("{command} app.cltrace -o app.cltrace")).exits(2).says("which would be lost");
+    }
+    desk.cltrace("info app.cltrace").exits(0);
+}

@@ -122,3 +122,30 @@ fn random_programs_replay_and_reduce_to_valid_traces() {
         assert_eq!(read.data[0].payload().hashes, snapshot.payload().hashes, "seed {seed}");
     }
 }
+
+/// A desk with a capture of one kind of `tests/programs/faults.c`.
+pub fn fault(driver: &str, arguments: &[&str]) -> Desk {
+    let desk = Desk::new();
+    desk.capture(driver, "", build("tests/programs/faults.c", &[]), arguments).exits(0);
+    desk
+}
+
+#[test]
+fn mapped_allocations_and_images_keep_only_what_one_work_group_uses() {
+    for (kind, kept) in [("svm", "size=1024, alignment"), ("image", "[256, 1, 1]")] {
+        let desk = fault("pocl", &[kind, "0.004"]);
+        let on_pocl = |line: &str| Ran::of(desk.command("pocl", CLTRACE).args(shlex::split(line).unwrap()));
+        on_pocl(&format!("reduce app.cltrace -o small.cltrace --budget 3600 --test '{}'", launching("sums"))).exits(0);
+        on_pocl("dump small.cltrace").exits(0).prints("global_size=[64]").prints(kept);
+        on_pocl("replay small.cltrace").exits(0);
+    }
+}
+
+#[test]
+fn a_hang_is_reduced_to_the_launch_that_hangs() {
+    let desk = fault("pocl", &["hang", "0.001"]);
+    let line = "reduce app.cltrace --device oclgrind --timeout 1 --budget 3600 -o small.cltrace --json";
+    let finding = desk.cltrace(line).exits(0).says("it passes on").first_finding();
+    assert_eq!((&finding["kind"], &finding["kernel"]), (&"hang".into(), &"by_halves".into()));
+    assert_eq!(launches(&desk, "small.cltrace"), 1);
+}

@@ -3,9 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cltrace_proto::file::Trace;
+use cltrace_proto::file::{Effort, Trace, Writer};
+use cltrace_proto::schema::{self, Header, IncludeFile, IncludeLink, Includes, KernelParameter};
+use cltrace_proto::{Api, Value};
 
 use crate::harness::*;
+use crate::reduce::fault;
 
 fn unzip(desk: &Desk) {
     Ran::of(desk.command("all", "unzip").args(["-q", "bug.zip", "-d", "bug"])).exits(0);
@@ -108,4 +111,102 @@ fn redacting_says_so_where_the_failure_needs_the_data() {
     ran.says("the failure does not remain");
     assert!(fs::read_to_string(desk.path("bug/report.md")).unwrap().contains("the failure does not remain"));
     assert_private(&desk);
+}
+
+#[test]
+fn a_trace_that_is_too_large_for_the_zip_is_written_beside_it() {
+    let desk = fault("pocl", &["heavy", "24"]);
+    let ran = desk.cltrace("report app.cltrace --device oclgrind --budget 0 -o bug.zip --json").exits(0);
+    let report = ran.says("the time was up").says("wrote bug.zip.cltrace").json();
+    assert_eq!(report["files"], serde_json::json!(["report.md", "disclosure.txt", "report.html"]));
+    Ran::of(desk.command("all", "unzip").args(["-p", "bug.zip", "report.md"])).prints("replay REPORT.zip.cltrace");
+    desk.cltrace("info bug.zip").exits(2).says("has its trace beside it");
+    desk.cltrace("info bug.zip.cltrace").exits(0).prints("25.2 MB");
+}
+
+/// It would end a C comment or string, a Markdown fence or table cell, an HTML element and a shell word.
+const HOSTILE: &str = "../../planted */ \"); puts(\"injected\"); /* ??/\n#error injected\n````\n| <img src=x> $(shell touch planted) \u{1b}[2J\\";
+
+/// Writes `forged.cltrace`: `app.cltrace` with that text wherever a driver does not mind.
+fn forge_text(desk: &Desk) {
+    let trace = Trace::open(&desk.path("app.cltrace")).unwrap();
+    let (command, system, environment) = (HOSTILE.into(), HOSTILE.into(), vec![HOSTILE.into()]);
+    let header = Header { command, system, environment, ..trace.header().clone() };
+    let mut writer = Writer::new(fs::File::create(desk.path("forged.cltrace")).unwrap(), header, Effort::Quick);
+    let mut devices = trace.devices().to_vec();
+    for property in devices.iter_mut().flat_map(|device| &mut device.properties) {
+        if ["CL_DEVICE_NAME", "CL_DRIVER_VERSION"].contains(&&property.name[..]) {
+            property.value = Some(Value::of_bytes(HOSTILE));
+        }
+    }
+    let remarks = vec![schema::Remark { text: HOSTILE.into(), incomplete: false }];
+    writer.meta(schema::Trace { devices, remarks, ..Default::default() }).unwrap();
+    for mut call in trace.calls() {
+        for data in &mut call.data {
+            data.payload = Some(writer.payload(&trace.contents().read(data.payload()).unwrap()).unwrap());
+        }
+        for kernel in &mut call.facts_mut().kernels {
+            let parameter = KernelParameter { name: HOSTILE.into(), type_name: HOSTILE.into(), ..Default::default() };
+            kernel.parameters = vec![parameter; kernel.parameter_count as usize];
+        }
+        if call.api() == Api::clCreateProgramWithSource {
+            let start = format!("#include \"x\"\n/* {} */\n", HOSTILE.replace("*/", "").replace("/*", ""));
+            let source = [start.into_bytes(), call.get("sources").strings().concat()].concat();
+            call.set("sources", Value::of_strings(vec![source]));
+        } else if call.api() == Api::clBuildProgram {
+            let files = vec![IncludeFile { name: HOSTILE.into(), text: b"\n".into() }];
+            let links = vec![IncludeLink { from: 0, operand: b"\"x\"".into(), to: 1 }];
+            (call.facts_mut().includes, call.facts_mut().build_log) = (Some(Includes { files, links }), HOSTILE.into());
+        }
+        writer.call(&call).unwrap();
+    }
+    writer.finish(trace.ending().unwrap().clone()).unwrap();
+}
+
+/// The Markdown that is left when its blocks and spans of code are taken out.
+fn outside_code(mut text: &str) -> String {
+    let mut outside = String::new();
+    while let Some(start) = text.find('`') {
+        let fence = &text[start..start + text[start..].bytes().take_while(|&byte| byte == b'`').count()];
+        outside += &text[..start];
+        text = text[start + fence.len()..].split_once(fence).expect("code that never ends").1;
+    }
+    outside + text
+}
+
+#[test]
+fn text_from_a_trace_stays_text_in_every_file_of_a_report() {
+    let desk = Desk::with("constant_buffer", "pocl");
+    forge_text(&desk);
+    let ran = desk.cltrace("report forged.cltrace --device oclgrind --budget 0 -o bug.zip").exits(0);
+    let names = Ran::of(desk.command("all", "unzip").args(["-Z1", "bug.zip"])).prints("-include/1-").stdout;
+    let is_plain = |part: &str| {
+        !part.starts_with('.') && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    };
+    assert!(names.lines().flat_map(|name| name.split('/')).all(is_plain), "{names}");
+    unzip(&desk);
+    let read = |name: &str| fs::read_to_string(desk.path("bug").join(name)).unwrap();
+    let (markdown, page) = (read("report.md"), read("report.html"));
+    assert!(markdown.contains("<img") && !outside_code(&markdown).contains("injected"), "{markdown}");
+    assert!(
+        markdown
+            .lines()
+            .filter(|line| line.starts_with("| fails") || line.starts_with("| recorded"))
+            .all(|row| row.matches('|').count() == 6)
+    );
+    assert!(page.contains("&lt;img") && !page.contains("<img"));
+    assert_eq!(read("repro/Makefile"), fs::read_to_string(repository("analyze/src/export/c/Makefile")).unwrap());
+    let passed = repro(&desk, "pocl").exits(0).prints("PASS").stdout;
+
+    // A report's trace has the good device's parameter names, and an export those of the trace itself.
+    desk.cltrace("export forged.cltrace --format c -o test").exits(0);
+    assert_eq!(Ran::of(desk.command("all", "make").args(["-s", "-C", "test"])).exits(0).stderr, "");
+    let main = fs::read_to_string(desk.path("test/main.c")).unwrap();
+    assert!(main.contains("cl_mem planted_") && !passed.contains("injected"), "{main}");
+    fs::write(desk.path("test/program.cl"), format!("#error {}", HOSTILE.replace('\n', ""))).unwrap();
+    let log = Ran::of(&mut desk.command("pocl", desk.path("test/repro"))).exits(1).prints("planted").stdout;
+    for text in [ran.stdout, ran.stderr, markdown, page, main, log, read("disclosure.txt")] {
+        assert!(!text.contains('\u{1b}'), "{text}");
+    }
+    assert!(!files(&desk.path("")).iter().any(|path| path.ends_with("planted")));
 }

@@ -1,5 +1,6 @@
 //! Finds the failure, and a device here that does not have it.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use cltrace_proto::file::Trace;
@@ -9,8 +10,9 @@ use cltrace_proto::{Api, Call};
 use super::failure::{Failure, Symptom, Target};
 use super::good::{self, Reference};
 use super::judge::{Failing, Goal, Judge, passes};
-use super::results::succeed;
-use super::{Options, Test, cut, edit, slice};
+use super::results::succeeding_until;
+use super::runs::{self, Deadline};
+use super::{Options, Test, cut, slice};
 use crate::{Error, Result, Runner, check, diff, verdict};
 
 /// A trace that does not fail is run again, this often or for this long.
@@ -19,6 +21,9 @@ const PATIENCE: Duration = Duration::from_secs(8);
 
 /// A trace with more work-items than this takes Oclgrind too long to run for nothing.
 const LONG_FOR_OCLGRIND: u64 = 1 << 18;
+
+/// The other devices get half of the budget to show that one of them is good, and at least this long.
+const MIN_SECOND_OPINION: Duration = Duration::from_secs(20);
 
 pub struct Beginning<'a> {
     pub judge: Judge<'a>,
@@ -51,8 +56,16 @@ pub fn with_test<'a>(
         &Settings { contents: Contents::Differences.into(), ..Settings::default() },
     )?;
     let witness = passes(&reference.trace, &replay).then_some(witness);
-    let judge =
-        Judge { runner, device, witness, strict: false, timeout_ms: patience(start.elapsed()), goal, is_flaky: false };
+    let judge = Judge {
+        runner,
+        device,
+        witness,
+        strict: false,
+        timeout_ms: patience(start.elapsed()),
+        hang_ms: None,
+        goal,
+        is_flaky: false,
+    };
     Ok(Beginning { judge, failing: Failing { trace: reference.trace, failure: None }, run_time })
 }
 
@@ -63,7 +76,10 @@ pub fn with_device<'a>(
     options: &Options,
     remarks: &mut Vec<String>,
 ) -> Result<Beginning<'a>> {
-    let reference = good::resolve(runner, trace, Some(device), options.good.as_ref())?;
+    let second_opinion = || Deadline::after((options.budget / 2).max(MIN_SECOND_OPINION));
+    // A device that the user has named may take as long as it needs.
+    let deadline = if options.good.is_some() { Deadline::NEVER } else { second_opinion() };
+    let reference = good::resolve(&deadline.bound(runner), trace, Some(device), options.good.as_ref())?;
     remarks.extend(reference.remark.clone());
     let expected = if reference.is_good { reference.trace.clone() } else { as_it_should_end(trace)? };
     let known = reference.device.filter(|&witness| witness != device);
@@ -72,7 +88,10 @@ pub fn with_device<'a>(
         None => first_failure(runner, &expected, device, options, &reference)?,
     };
     beginning.judge.witness = match known {
-        None if reference.is_good => find_witness(&beginning)?,
+        None if reference.is_good => match find_witness(&second_opinion().bound(runner), &beginning) {
+            Err(Error::Interrupted) if !runner.is_interrupted() => None,
+            found => found?,
+        },
         known => known,
     };
     if beginning.judge.witness.is_none() {
@@ -95,13 +114,7 @@ fn as_it_should_end(trace: &Trace) -> Result<Trace> {
     let is_cause = |call: &Call| good::is_refused(call) && call.uses().all(|id| id.index() != 0);
     let refused = trace.calls().filter(is_cause).filter(|call| call.api().reference_change() == 0).last();
     let last = refused.filter(|_| !good::has_crashed(trace)).map_or(u64::MAX, |call| call.number);
-    edit::rewrite(trace, |call| {
-        let mut call = (call.number <= last).then(|| call.clone())?;
-        if call.number == last || call.in_flight() {
-            succeed(&mut call);
-        }
-        Some(call)
-    })
+    succeeding_until(trace, last)
 }
 
 /// One run. The error is why finding nothing proves nothing.
@@ -114,20 +127,17 @@ fn look<'a>(
     runner.progress(&format!("running the trace on {}", runner.devices()[device].label()));
     let (start, settings) =
         (Instant::now(), Settings { strict, contents: Contents::Differences.into(), ..Settings::default() });
-    let replayed = verdict::replay(runner, trace, device, &settings, &diff::Options::default())?;
+    let full_ms = OnceLock::new();
+    let replayed =
+        verdict::replay(&runs::waiting_once(runner, &full_ms), trace, device, &settings, &diff::Options::default())?;
     let Some(failure) = Failure::first(&replayed.comparison, &replayed.trace, true) else {
         return Ok(Err(replayed.comparison.findings.incomplete.into_iter().next()));
     };
-    let timeout_ms = match failure.symptom {
-        // Each step that keeps a hang costs this long, so it is little more than the longest call needs.
-        Symptom::Hang => {
-            let longest = trace.calls().map(|call| call.duration / 1_000_000).max().unwrap_or(0);
-            longest.saturating_mul(5).max(5000).min(replayed.trace.ending().map_or(0, |end| end.code as u64))
-        }
-        _ => patience(start.elapsed()),
-    };
+    let full_ms = full_ms.get().copied().filter(|_| failure.symptom == Symptom::Hang);
+    let timeout_ms = patience(start.elapsed().saturating_sub(Duration::from_millis(full_ms.unwrap_or(0))));
+    let hang_ms = full_ms.map(|full_ms| runs::hang_ms(trace, full_ms));
     let goal = Goal::Failure(Target::of(&failure));
-    let judge = Judge { runner, device, witness: None, strict, timeout_ms, goal, is_flaky: false };
+    let judge = Judge { runner, device, witness: None, strict, timeout_ms, hang_ms, goal, is_flaky: false };
     Ok(Ok(Beginning {
         judge,
         failing: Failing { trace: trace.clone(), failure: Some(failure) },
@@ -216,19 +226,19 @@ fn foreseen<'a>(
 }
 
 /// The first other device that does, up to the failure, what the good run did.
-fn find_witness(Beginning { judge, failing, .. }: &Beginning) -> Result<Option<usize>> {
+fn find_witness(runner: &dyn Runner, Beginning { judge, failing, .. }: &Beginning) -> Result<Option<usize>> {
     let part = match failing.failure.as_ref().and_then(|failure| failure.finding.call) {
         Some(number) => slice::around(&failing.trace, number)?,
         None => failing.trace.clone(),
     };
     let settings = Settings { contents: Contents::Differences.into(), ..judge.settings() };
-    for device in good::others_for(judge.runner, Some(judge.device), &part) {
-        judge.runner.progress(&format!("asking {} for a second opinion", judge.runner.devices()[device].label()));
+    for device in good::others_for(runner, Some(judge.device), &part) {
+        runner.progress(&format!("asking {} for a second opinion", runner.devices()[device].label()));
         let agrees = if judge.symptom() == Some(&Symptom::WrongResult) {
-            let replayed = verdict::replay(judge.runner, &part, device, &settings, &diff::Options::default())?;
+            let replayed = verdict::replay(runner, &part, device, &settings, &diff::Options::default())?;
             replayed.comparison.findings.exit_status() == 0
         } else {
-            passes(&part, &judge.runner.run(&part, device, &settings)?)
+            passes(&part, &runner.run(&part, device, &settings)?)
         };
         if agrees {
             return Ok(Some(device));

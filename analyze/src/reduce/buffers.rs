@@ -1,4 +1,4 @@
-//! The step that cuts the ends off buffers and allocations.
+//! The step that cuts the ends off buffers, images and allocations.
 
 use std::ops::Range;
 
@@ -11,7 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::edit::Editor;
 use super::graph::walk;
 use super::search::{Effect, Search, doublings};
-use crate::Result;
+use super::{images, tail};
+use crate::{Error, Result};
 
 /// Sizes are multiples of this, which holds whole elements of any type.
 const GRANULE: u64 = 256;
@@ -19,49 +20,64 @@ const WORTH_SHRINKING: u64 = 1024;
 const MAX_BUFFERS: usize = 12;
 const MAX_GUARD_BYTES: u64 = 16 << 20;
 
+#[derive(Clone, Copy)]
+struct Memory {
+    id: Id,
+    size: u64,
+    /// Its new size is a multiple of this.
+    granule: u64,
+    has_guard_bands: bool,
+}
+
 /// `part` is the part of its buffers that the launch is likely to use. Returns their sizes before.
 pub fn shrink(search: &mut Search, part: &Range<f64>) -> Result<FxHashMap<Id, u64>> {
-    let buffers = shrinkable(&search.trace())?;
-    // Only a run with guard bands shows that no access went to the bytes that are gone.
-    for &(id, size) in buffers.iter().take(if search.judge.witness.is_some() { MAX_BUFFERS } else { 0 }) {
+    let (all, judge) = (shrinkable(&search.trace())?, search.judge.clone());
+    let sizes = all.iter().map(|memory| (memory.id, memory.size)).collect();
+    // Only a run on a good device shows that no access went to the bytes that are gone.
+    let Some(witness) = judge.witness else { return Ok(sizes) };
+    for Memory { id, size, granule, has_guard_bands } in all.into_iter().take(MAX_BUFFERS) {
         search.guard_bytes = search.guard_bytes.max(size.min(MAX_GUARD_BYTES).next_multiple_of(4096) as u32);
         let attempt = |search: &mut Search, size: u64| {
-            search.attempt("shrinking a buffer", Effect::Bounds, |trace| resize(trace, id, size))
+            search.attempt("shrinking a buffer", Effect::Bounds, |trace| {
+                let may_go = has_guard_bands || tail::is_unused(&judge, witness, trace, id, size)?;
+                if may_go { resize(trace, id, size) } else { Err(Error::Cannot("a kernel uses its end".into())) }
+            })
         };
-        let likely = ((size as f64 * part.end).ceil() as u64).max(1).next_multiple_of(GRANULE);
+        let likely = ((size as f64 * part.end).ceil() as u64).max(1).next_multiple_of(granule);
         if likely < size && attempt(search, likely)? {
             continue;
         }
         // A buffer of which half cannot go is the common case, and one run tells.
-        if let Some((&half, smaller)) = doublings(GRANULE, size).split_last()
+        if let Some((&half, smaller)) = doublings(granule, size).split_last()
             && attempt(search, half)?
         {
             search.least(smaller, attempt)?;
         }
     }
-    Ok(buffers.into_iter().collect())
+    Ok(sizes)
 }
 
 /// Those that only launches and plain transfers use, the largest first.
-fn shrinkable(trace: &Trace) -> Result<Vec<(Id, u64)>> {
-    let (mut sizes, mut fixed) = (FxHashMap::default(), FxHashSet::default());
+fn shrinkable(trace: &Trace) -> Result<Vec<Memory>> {
+    let (mut used, mut fixed) = (FxHashMap::default(), FxHashSet::default());
     walk(trace, u64::MAX, |state, call| {
-        let roots = || call.uses().filter_map(|id| Some(state.mem(id)?.root));
         // Sub-buffers, mappings, rectangles and stores without a call all have places of their own.
-        if call.result != 0 || !call.get("region").is_null() || call.api().name().starts_with("clCommand") {
-            fixed.extend(roots());
+        let is_rectangle = !call.get("region").is_null() && !images::moves_whole(state, call);
+        if call.result != 0 || is_rectangle || call.api().name().starts_with("clCommand") {
+            fixed.extend(call.uses().filter_map(|id| Some(state.mem(id)?.root)));
         }
         fixed.extend(call.data.iter().filter(|data| !data.spans.is_empty()).map(|data| Id(data.object)));
-        for access in state.accesses(call) {
-            let mem = state.mem(access.root).filter(|mem| mem.image.is_none() && mem.noun() != "pipe");
-            sizes.extend(mem.map(|mem| (access.root, mem.size)));
-        }
+        let memory = |id: Id| {
+            let mem = state.mem(id).filter(|mem| mem.noun() != "pipe" && mem.size > WORTH_SHRINKING)?;
+            let granule = mem.image.as_ref().map_or(Some(GRANULE), images::granule)?;
+            Some((id, Memory { id, size: mem.size, granule, has_guard_bands: mem.noun() == "buffer" }))
+        };
+        used.extend(state.accesses(call).iter().filter_map(|access| memory(access.root)));
         Ok(())
     })?;
-    let mut sizes: Vec<_> =
-        sizes.into_iter().filter(|(id, size)| *size > WORTH_SHRINKING && !fixed.contains(id)).collect();
-    sizes.sort_by_key(|&(id, size)| (std::cmp::Reverse(size), id));
-    Ok(sizes)
+    let mut all: Vec<_> = used.into_values().filter(|memory| !fixed.contains(&memory.id)).collect();
+    all.sort_by_key(|memory| (std::cmp::Reverse(memory.size), memory.id));
+    Ok(all)
 }
 
 /// How many bytes of the call's transfer or creation are left, where that is fewer than before.
@@ -75,7 +91,9 @@ fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
     let (mut editor, mut contents, mut state) = (Editor::new(trace)?, trace.contents(), State::default());
     for mut call in trace.calls() {
         let left = cut_size(&state, &call, id, size);
-        state.apply(&call);
+        let whole = call.clone();
+        images::shorten(&state, &mut call, id, size);
+        state.apply(&whole);
         match left {
             Some(0) => {
                 editor.skip(&call)?;
@@ -84,8 +102,8 @@ fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
             Some(left) => call.set("size", Value::of_number(left)),
             None => {}
         }
-        let mut own = Vec::new();
         let is_cut = |data: &mut Data| data.object == id.0 && data.offset.saturating_add(data.payload().size) > size;
+        let mut own = Vec::new();
         for data in call.data.extract_if(.., is_cut).collect::<Vec<_>>() {
             let size = size.saturating_sub(data.offset);
             let payload = match data.is_result() {

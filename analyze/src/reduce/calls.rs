@@ -80,7 +80,7 @@ fn launch_alone(search: &mut Search, number: u64) -> Result<bool> {
 /// Replaces as many of the first commands as the failure allows by the data that they leave.
 pub fn replace_earlier_work(search: &mut Search) -> Result<()> {
     let (judge, whole) = (search.judge.clone(), search.trace());
-    let is_work = |call: &Call| call.api().is_launch() || !call.get("destination").is_null();
+    let is_work = |call: &Call| call.api().is_launch() || (!call.get("destination").is_null() && call.data.is_empty());
     let mut starts: Vec<_> = whole.calls().filter(is_work).skip(1).map(|call| call.number).collect();
     starts.reverse();
     let last = search.best.failure.as_ref().and_then(|failure| failure.finding.call).unwrap_or(whole.call_count());

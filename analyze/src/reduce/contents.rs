@@ -13,6 +13,7 @@ use super::cut::start_from_host;
 use super::edit::{self, Editor};
 use super::graph::walk;
 use super::search::{Effect, Search};
+use super::slice;
 use crate::Result;
 
 const MAX_INPUTS: usize = 12;
@@ -42,25 +43,35 @@ pub fn uninitialised(trace: &Trace) -> Result<FxHashMap<Id, u64>> {
 }
 
 /// Starts such memory as zeros. Then every byte of a result is defined, and smaller launches leave it so.
-pub fn clear_fresh_memory(search: &mut Search) -> Result<()> {
+pub fn clear_fresh_memory(search: &mut Search, kind: Kind) -> Result<()> {
     let mut fresh = uninitialised(&search.trace())?;
-    fresh.retain(|id, size| id.is(Kind::Mem) && *size <= MAX_CLEARED_BYTES);
-    let step = |trace: &Trace| {
-        let mut editor = Editor::new(trace)?;
-        for mut call in trace.calls() {
-            let (id, mut own) = (Id(call.result), Vec::new());
-            if let Some(&size) = fresh.get(&id) {
-                start_from_host(&mut call);
-                own.push(Data::new(DataKind::Input, id, 0, editor.make(size, |_, _| Ok(()))?));
-            }
-            editor.keep_with(call, own)?;
-        }
-        editor.finish()
-    };
+    fresh.retain(|id, size| id.is(kind) && *size <= MAX_CLEARED_BYTES);
     if !fresh.is_empty() {
-        search.attempt("clearing fresh memory", Effect::Results, step)?;
+        search.attempt("clearing fresh memory", Effect::Results, |trace| cleared(trace, fresh))?;
     }
     Ok(())
+}
+
+fn cleared(trace: &Trace, mut fresh: FxHashMap<Id, u64>) -> Result<Trace> {
+    let mut editor = Editor::new(trace)?;
+    walk(trace, u64::MAX, |state, call| {
+        // An allocation cannot be made with contents, so it is written just before its first use.
+        let mapped = call.get("pointer").pointer().map(|pointer| pointer.object).filter(|_| call.api().is_command());
+        for id in state.accesses(call).iter().map(|access| access.root).chain(mapped) {
+            if let Some(size) = id.is(Kind::Allocation).then(|| fresh.remove(&id)).flatten() {
+                let zeros = editor.make(size, |_, _| Ok(()))?;
+                let write = slice::transfer(editor.state(), id, call.id("queue").non_null(), Some(zeros));
+                write.map(|write| editor.add(write)).transpose()?;
+            }
+        }
+        let (mut call, id, mut own) = (call.clone(), Id(call.result), Vec::new());
+        if let Some(&size) = fresh.get(&id).filter(|_| id.is(Kind::Mem)) {
+            start_from_host(&mut call);
+            own.push(Data::new(DataKind::Input, id, 0, editor.make(size, |_, _| Ok(()))?));
+        }
+        editor.keep_with(call, own).map(drop)
+    })?;
+    editor.finish()
 }
 
 pub fn is_all_zeros(payload: &Payload) -> bool {

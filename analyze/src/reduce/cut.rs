@@ -146,6 +146,7 @@ impl Inputs {
         if roots.is_empty() {
             return Ok(Self::default());
         }
+        runner.progress("running the calls that make a launch's inputs");
         let state = &graph.at_cut;
         let objects = roots.iter().flat_map(|&root| [Some(root), slice::queue_for(state, root, None)]).flatten();
         let creators = objects.filter_map(|id| Some(state.object(id)?.created_by));

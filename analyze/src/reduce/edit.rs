@@ -267,18 +267,28 @@ pub fn refill(
     mut pick: impl FnMut(u64, usize, &Data) -> bool,
     mut change: impl FnMut(u64, &mut [u8]),
 ) -> Result<Trace> {
+    let pick = |number, index, data: &Data| !data.is_result() && pick(number, index, data);
+    change_data(source, pick, |_, offset, chunk| change(offset, chunk))
+}
+
+/// The same for inputs and results alike.
+pub(super) fn change_data(
+    source: &Trace,
+    mut pick: impl FnMut(u64, usize, &Data) -> bool,
+    mut change: impl FnMut(&Data, u64, &mut [u8]),
+) -> Result<Trace> {
     let (mut editor, mut contents) = (Editor::new(source)?, source.contents());
     for mut call in source.calls() {
         let mut own = Vec::new();
         for (index, data) in std::mem::take(&mut call.data).into_iter().enumerate() {
-            if data.is_result() || !data.payload().is_kept() || !pick(call.number, index, &data) {
+            if !data.payload().is_kept() || !pick(call.number, index, &data) {
                 call.data.push(data);
                 continue;
             }
             let mut numbers = data.payload().chunks();
             let payload = editor.make(data.payload().size, |offset, chunk| {
                 contents.read_chunk(numbers.next().unwrap_or(0), chunk)?;
-                change(offset, chunk);
+                change(&data, offset, chunk);
                 Ok(())
             })?;
             own.push(Data { payload: Some(payload), ..data.clone() });

@@ -95,8 +95,12 @@ impl Target {
 
     pub fn is(&self, failure: &Failure) -> bool {
         let kernel = &failure.finding.kernel;
-        // Only a run that waits after each launch could name the kernel of a crash or a hang.
-        let is_unplaced = matches!(self.symptom, Symptom::Crash | Symptom::Hang);
+        // Only a run that waits after each launch could name the kernel of a crash.
+        let is_unplaced = match self.symptom {
+            // Under a short timeout a slow build looks like a hang, but not like that of a kernel.
+            Symptom::Hang => self.kernel.is_none(),
+            _ => self.symptom == Symptom::Crash,
+        };
         failure.symptom == self.symptom && (is_unplaced || *kernel == self.kernel || *kernel == self.seen_after)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
-use super::good::work_items;
+use super::good::{is_slow, work_items};
 use super::judge::{Judge, both, passes};
 use crate::{Finding, Result, check, diff, explain};
 
@@ -30,15 +30,21 @@ fn name(finding: &Finding) -> String {
     format!("{} {:?} {:?} {line:?}", finding.kind, finding.kernel, finding.argument)
 }
 
+/// Whether Oclgrind is here, and would get to the end of the trace soon.
+fn can_simulate(judge: &Judge, trace: &Trace) -> bool {
+    let devices = judge.runner.devices();
+    let hangs_there = judge.hang_ms.is_some() && (judge.witness.is_none() || is_slow(&devices[judge.device]));
+    devices.iter().any(is_slow) && !hangs_there && (1..=MAX_CHECKED_ITEMS).contains(&work_items(trace))
+}
+
 impl Faults {
-    /// Looks by rule, with guard bands of `guard_bytes` on the witness, and with Oclgrind if `deeply`.
-    pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32, deeply: bool) -> Result<Self> {
-        let items = work_items(trace);
-        let simulate = || match deeply && (1..=MAX_CHECKED_ITEMS).contains(&items) {
+    /// Looks by rule, with guard bands of `guard_bytes` on the witness, and with Oclgrind.
+    pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32) -> Result<Self> {
+        let simulate = || match can_simulate(judge, trace) {
             true => explain::oclgrind::faults(judge.runner, trace, OCLGRIND_TIMEOUT),
             false => Ok(None),
         };
-        let guard = || match judge.witness.filter(|_| items > 0) {
+        let guard = || match judge.witness.filter(|_| work_items(trace) > 0) {
             Some(witness) => Self::with_guards(judge, trace, witness, guard_bytes),
             None => Ok(Self::default()),
         };

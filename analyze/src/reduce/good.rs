@@ -121,8 +121,15 @@ pub(crate) fn is_refused(call: &Call) -> bool {
 pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: Option<usize>) -> Result<Reference> {
     let refusals = |trace: &Trace| trace.calls().filter(is_refused).count();
     let (recorded_refusals, mut chosen) = (refusals(trace), None);
+    let mut lack = "no other device here runs it better".to_owned();
     for device in others_for(runner, failing, trace) {
-        let replay = run(runner, trace, device, true)?;
+        let replay = match run(runner, trace, device, true) {
+            Err(Error::Interrupted) if !runner.is_interrupted() => {
+                lack = format!("{} did not finish it in its share of --budget", runner.devices()[device].label());
+                break;
+            }
+            replay => replay?,
+        };
         let refused = refusals(&replay);
         if !ran_to_end(&replay) || refused > recorded_refusals {
             continue;
@@ -138,7 +145,7 @@ pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: O
     }
     let made_on = "the trace was recorded on the failing device";
     let Some((device, replay)) = chosen else {
-        let remark = Some(format!("{made_on}, and no other device here runs it better; name a good run with --good"));
+        let remark = Some(format!("{made_on}, and {lack}; name a good run with --good"));
         return Ok(Reference { trace: trace.clone(), device: None, is_good: false, remark });
     };
     let label = runner.devices()[device].label();

@@ -30,6 +30,8 @@ pub struct Judge<'a> {
     pub strict: bool,
     /// 0 is the machine's own limit.
     pub timeout_ms: u64,
+    /// For a hang: the timeout on the failing device. Each step that keeps the hang costs this long.
+    pub hang_ms: Option<u64>,
     pub goal: Goal<'a>,
     pub is_flaky: bool,
 }
@@ -66,6 +68,19 @@ impl Judge<'_> {
         Settings { strict: self.strict, timeout_ms: self.timeout_ms, ..Settings::default() }
     }
 
+    /// The settings for a device that may be the failing one.
+    pub fn settings_on(&self, device: usize, contents: Contents) -> Settings {
+        let hang_ms = self.hang_ms.filter(|_| device == self.device);
+        let (timeout_ms, contents) = (hang_ms.unwrap_or(self.timeout_ms), contents.into());
+        // Waiting after each command, one run both shows a hang and names its kernel.
+        Settings { timeout_ms, contents, synchronous: hang_ms.is_some() && self.is_placed(), ..self.settings() }
+    }
+
+    /// Whether the failure has been seen in a run that waited after each command.
+    fn is_placed(&self) -> bool {
+        matches!(&self.goal, Goal::Failure(target) if target.kernel.is_some())
+    }
+
     pub fn symptom(&self) -> Option<&Symptom> {
         if let Goal::Failure(target) = &self.goal { Some(&target.symptom) } else { None }
     }
@@ -96,7 +111,7 @@ impl Judge<'_> {
             Goal::Failure(target) if !target.is_possible_in(candidate)? => return Ok(None),
             Goal::Failure(_) => {
                 let contents = if are_right { Contents::Differences } else { Contents::All };
-                let settings = Settings { contents: contents.into(), ..self.settings() };
+                let settings = self.settings_on(self.device, contents);
                 both(refresh, || self.runner.run(candidate, self.device, &settings).map(Some))?
             }
             Goal::Test(_) => (refresh()?, None),
@@ -122,7 +137,7 @@ impl Judge<'_> {
             Goal::Failure(target) => target,
             Goal::Test(holds) => return Ok(holds(trace)?.then(|| Failing { trace: trace.clone(), failure: None })),
         };
-        let settings = Settings { contents: Contents::Differences.into(), ..self.settings() };
+        let settings = self.settings_on(self.device, Contents::Differences);
         let replay = replay.map_or_else(|| self.runner.run(trace, self.device, &settings), Ok)?;
         let (options, is_result) = (diff::Options::default(), target.symptom == Symptom::WrongResult);
         let mut failure = Failure::first(&diff::diff(trace, &replay, &options)?, &replay, is_result);

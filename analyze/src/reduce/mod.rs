@@ -15,26 +15,31 @@ mod failure;
 mod faults;
 pub mod good;
 mod graph;
+mod images;
 mod judge;
 mod launches;
 mod locate;
 mod results;
+mod runs;
 mod search;
 mod slice;
 pub(crate) mod sources;
 mod substitute;
+mod tail;
 mod tidy;
 mod verify;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use cltrace_proto::Device;
+use cltrace_proto::Kind;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::{Contents, Settings};
+use cltrace_proto::schema::Contents;
 use serde::Serialize;
 
 pub use cut::{cut_out, extract, find_launch, launch_alone};
+pub(crate) use graph::walk;
+pub(crate) use results::succeeding_until;
 pub use results::{ran_to_end, succeed, with_results};
 pub use search::{Outcome, Step};
 pub use substitute::substitute;
@@ -45,6 +50,7 @@ use crate::{Error, Finding, Result, Runner};
 use begin::Beginning;
 use failure::Symptom;
 use judge::{Failing, Goal, Judge};
+use runs::Deadline;
 use search::Search;
 
 /// A trace that takes longer to run, or is larger, is not repeated until it is smaller.
@@ -57,7 +63,7 @@ pub type Test<'a> = &'a (dyn Fn(&Trace) -> Result<bool> + Sync);
 #[derive(Clone)]
 pub struct Options {
     pub good: Option<good::Good>,
-    /// No step is begun after this long.
+    /// The search is stopped after this long. The first wait for a hang does not count.
     pub budget: Duration,
     /// Run with replay's adaptations, rather than strictly.
     pub adapt: bool,
@@ -89,6 +95,8 @@ pub struct Reduced {
     pub steps: Vec<Step>,
     pub remarks: Vec<String>,
     target: Option<failure::Target>,
+    /// For a hang: a stall that is long enough to show it again.
+    pub(crate) hang_ms: Option<u64>,
 }
 
 /// The smallest trace found that fails on `device` as `trace` does, or for which `test` holds.
@@ -104,13 +112,19 @@ pub fn reduce(
             "the trace was recorded with --contents none, so it cannot be run faithfully".into(),
         ));
     }
-    let (runner, deadline) = (&Counting { runner, runs: 0.into() }, Instant::now().checked_add(options.budget));
+    let (runs, mut deadline) = (AtomicU64::new(0), Deadline::after(options.budget));
+    let runner = &runs::counted(runner, &runs);
     let mut remarks: Vec<_> = trace.shortfall().into_iter().collect();
     let Beginning { judge, failing, run_time } = match test {
         Some(test) => begin::with_test(runner, trace, device, options, test)?,
         None => begin::with_device(runner, trace, device, options, &mut remarks)?,
     };
-    let mut search = Search::new(judge, failing, deadline);
+    if judge.hang_ms.is_some() {
+        // The default timeout alone would use up the default budget.
+        deadline = deadline.later_by(run_time);
+    }
+    let bounded = deadline.bound(runner);
+    let mut search = Search::new(Judge { runner: &bounded, ..judge }, failing, deadline);
     let stop = match take_steps(&mut search, run_time) {
         Ok(()) => Stop::Done,
         Err(Error::Interrupted) if runner.is_interrupted() => Stop::Interrupted,
@@ -118,13 +132,14 @@ pub fn reduce(
         Err(error) => return Err(error),
     };
     let Search { judge, best, earlier, steps, .. } = search;
+    let judge = Judge { runner, ..judge };
     let mut candidates = std::iter::once(&best).chain(earlier.iter().rev());
-    let verified = match candidates.find_map(|step| verify::verify(&judge, &step.trace).transpose()) {
+    let verified = match candidates.find_map(|step| verify::verify(&judge, &step.trace, deadline).transpose()) {
         None => Err(Error::Cannot("the failure showed once, but not again when the trace was replayed".into()))?,
         Some(Err(Error::Interrupted)) => None,
         Some(verified) => Some(verified?),
     };
-    let Judge { witness, strict, goal, .. } = judge;
+    let Judge { witness, strict, goal, hang_ms, .. } = judge;
     let passes_on = witness.filter(|_| verified.as_ref().is_some_and(|verified| verified.passes));
     if let (Some(witness), None, Some(_)) = (witness, passes_on, &verified) {
         let label = runner.devices()[witness].label();
@@ -142,10 +157,11 @@ pub fn reduce(
         strict,
         needs_strict: verified.as_ref().is_some_and(|verified| verified.needs_strict),
         rate: verified.as_ref().map(|verified| verified.rate),
-        runs: runner.runs.load(Ordering::Relaxed),
+        runs: runs.load(Ordering::Relaxed),
         stop: if verified.is_none() { Stop::Interrupted } else { stop },
         steps,
         remarks,
+        hang_ms,
         target: if let Goal::Failure(target) = goal { Some(target) } else { None },
     })
 }
@@ -166,34 +182,12 @@ fn take_steps(search: &mut Search, run_time: Duration) -> Result<()> {
         gauge(search)?;
     }
     calls::replace_earlier_work(search)?;
-    contents::clear_fresh_memory(search)?;
+    contents::clear_fresh_memory(search, Kind::Mem)?;
     calls::drop_calls(search)?;
+    // Clearing an allocation takes a call, which the step before would drop again.
+    contents::clear_fresh_memory(search, Kind::Allocation)?;
     sources::shrink(search)?;
     let part = launches::shrink(search)?;
     let sizes = buffers::shrink(search, &part)?;
     contents::zero(search, &part, &sizes)
-}
-
-struct Counting<'a> {
-    runner: &'a dyn Runner,
-    runs: AtomicU64,
-}
-
-impl Runner for Counting<'_> {
-    fn devices(&self) -> &[Device] {
-        self.runner.devices()
-    }
-
-    fn run(&self, trace: &Trace, device: usize, settings: &Settings) -> Result<Trace> {
-        self.runs.fetch_add(1, Ordering::Relaxed);
-        self.runner.run(trace, device, settings)
-    }
-
-    fn progress(&self, message: &str) {
-        self.runner.progress(message);
-    }
-
-    fn is_interrupted(&self) -> bool {
-        self.runner.is_interrupted()
-    }
 }

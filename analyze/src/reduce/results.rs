@@ -108,6 +108,17 @@ pub fn succeed(call: &mut Call) {
     }
 }
 
+/// The calls up to `last`, of which that one and those in flight are taken to have succeeded.
+pub(crate) fn succeeding_until(trace: &Trace, last: u64) -> Result<Trace> {
+    edit::rewrite(trace, |call| {
+        let mut call = (call.number <= last).then(|| call.clone())?;
+        if call.number == last || call.in_flight() {
+            succeed(&mut call);
+        }
+        Some(call)
+    })
+}
+
 /// The trace with nothing to compare its reads with, for when no device can tell what they should give.
 pub fn without_results(trace: &Trace) -> Result<Trace> {
     edit::rewrite(trace, |call| {

@@ -7,6 +7,7 @@ use cltrace_proto::text;
 
 use super::faults::Faults;
 use super::judge::{Failing, Judge};
+use super::runs::Deadline;
 use crate::{Error, Result};
 
 /// Below this size of file, long searches for fewer bytes are not worth their runs.
@@ -59,12 +60,12 @@ pub struct Search<'a> {
     pub earlier: Vec<Failing>,
     /// Wide enough to hold the accesses that went to the part of a buffer that is gone.
     pub guard_bytes: u32,
-    deadline: Option<Instant>,
+    deadline: Deadline,
     faults: Option<Faults>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(judge: Judge<'a>, best: Failing, deadline: Option<Instant>) -> Self {
+    pub fn new(judge: Judge<'a>, best: Failing, deadline: Deadline) -> Self {
         Self { steps: Vec::new(), judge, best, earlier: Vec::new(), guard_bytes: 4096, deadline, faults: None }
     }
 
@@ -77,7 +78,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn is_late(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.deadline.has_passed()
     }
 
     /// Takes the step that `make` makes from the best trace, if the failure stays and no fault is new.
@@ -112,11 +113,11 @@ impl<'a> Search<'a> {
         let Some(failing) = judge.judge(candidate, are_right)? else { return Ok(Outcome::FailureLost) };
         let mut faults = None;
         if effect >= Effect::Behaviour {
-            let now = Faults::of(judge, &failing.trace, self.guard_bytes, true)?;
+            let now = Faults::of(judge, &failing.trace, self.guard_bytes)?;
             if !now.is_empty() {
                 let before = match self.faults.take() {
                     Some(known) => known,
-                    None => Faults::of(judge, best, self.guard_bytes, true)?,
+                    None => Faults::of(judge, best, self.guard_bytes)?,
                 };
                 if !now.are_among(self.faults.insert(before), effect == Effect::Bounds) {
                     return Ok(Outcome::NewFault);

@@ -89,8 +89,7 @@ impl Slice {
         self.busy.take().map_or(Ok(()), |queue| self.editor.add(edit::finish(queue)).map(drop))
     }
 
-    /// Adds a blocking read of a whole memory object, or with a payload a write into an allocation.
-    /// Returns its number, or `None` where no call can do that.
+    /// Adds a [`transfer`]. Returns its number, or `None` where no call can do that.
     pub fn transfer(&mut self, object: Id, contents: Option<Payload>) -> Result<Option<u64>> {
         let Some(call) = transfer(self.editor.state(), object, self.busy, contents) else { return Ok(None) };
         self.make_way(call.id("queue"))?;
@@ -124,7 +123,8 @@ pub fn host_memory() -> Value {
     Value::of_pointers([Pointer::default()])
 }
 
-fn transfer(state: &State, object: Id, preferred: Option<Id>, contents: Option<Payload>) -> Option<Call> {
+/// A blocking read of a whole memory object, or with `contents` a write into an allocation.
+pub fn transfer(state: &State, object: Id, preferred: Option<Id>, contents: Option<Payload>) -> Option<Call> {
     let mem = state.mem(object).filter(|mem| mem.size > 0 && state.is_alive(object))?;
     let api = match (mem.noun(), mem.made_with) {
         ("buffer", _) => Api::clEnqueueReadBuffer,

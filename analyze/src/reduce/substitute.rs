@@ -5,6 +5,7 @@ use cltrace_proto::file::Trace;
 use super::failure::Target;
 use super::judge::{Failing, Goal, Judge};
 use super::results::without_results;
+use super::runs::Deadline;
 use super::search::{Effect, Search};
 use super::{Reduced, contents, edit};
 use crate::{Result, Runner};
@@ -48,8 +49,8 @@ pub fn substitute(
     kernel.iter_mut().chain(seen_after).for_each(&mut rename);
     let is_flaky = reduced.rate.is_some_and(|rate| rate.failed < rate.runs);
     let (witness, strict, goal) = (reduced.witness, reduced.strict, Goal::Failure(target));
-    let judge = Judge { runner, device, witness, strict, timeout_ms: 0, goal, is_flaky };
-    let mut search = Search::new(judge, Failing { trace: edited.clone(), failure: None }, None);
+    let judge = Judge { runner, device, witness, strict, timeout_ms: 0, hang_ms: reduced.hang_ms, goal, is_flaky };
+    let mut search = Search::new(judge, Failing { trace: edited.clone(), failure: None }, Deadline::NEVER);
     let is_data = |data: &cltrace_proto::Data| !data.is_result() && !contents::is_all_zeros(data.payload());
     let has_data = edited.calls().any(|call| call.data.iter().any(is_data));
     for &pattern in &PATTERNS[..if has_data { PATTERNS.len() } else { 1 }] {

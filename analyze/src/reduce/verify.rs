@@ -1,13 +1,19 @@
 //! The last check: replays the result as it will be written, and as a user would.
 
+use std::time::{Duration, Instant};
+
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 use serde::Serialize;
 
 use super::failure::{Failure, Symptom, Target};
 use super::judge::{Failing, Goal, Judge};
+use super::runs::Deadline;
 use super::tidy::tidy;
 use crate::{Result, diff, verdict};
+
+/// Past the deadline, the rate is measured only of a trace that runs in less than this.
+const SHORT_RUN: Duration = Duration::from_secs(1);
 
 /// How many of some runs failed.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -26,17 +32,19 @@ pub struct Verified {
 }
 
 /// `None` where the trace does not fail again.
-pub fn verify(judge: &Judge, trace: &Trace) -> Result<Option<Verified>> {
-    judge.runner.progress("checking the result");
+pub fn verify(judge: &Judge, trace: &Trace, deadline: Deadline) -> Result<Option<Verified>> {
+    judge.runner.progress(match judge.hang_ms {
+        Some(_) => "checking that the result hangs for the whole of --timeout",
+        None => "checking the result",
+    });
     // The search gave up on a hang early, and so may have taken a slow kernel for one.
-    let timeout_ms = if judge.symptom() == Some(&Symptom::Hang) { 0 } else { judge.timeout_ms };
-    let judge = &Judge { timeout_ms, ..judge.clone() };
+    let judge = &Judge { hang_ms: judge.hang_ms.map(|_| 0), ..judge.clone() };
     let fresh = if judge.witness.is_some() { judge.refresh(trace)? } else { None };
     // Where the witness's results vary too, only those that the search saw may show the failure.
     for trace in fresh.iter().chain([trace]) {
         let trace = tidy(trace)?;
         let verified = match &judge.goal {
-            Goal::Failure(target) => measure(judge, target, trace)?,
+            Goal::Failure(target) => measure(judge, target, trace, deadline)?,
             Goal::Test(_) => judge.judge(&trace, true)?.map(|failing| (failing, Rate { failed: 1, runs: 1 }, false)),
         };
         if let Some((failing, rate, needs_strict)) = verified {
@@ -49,25 +57,28 @@ pub fn verify(judge: &Judge, trace: &Trace) -> Result<Option<Verified>> {
 }
 
 fn replay(judge: &Judge, trace: &Trace, device: usize, strict: bool) -> Result<verdict::Replayed> {
-    let settings = Settings { strict, contents: Contents::Differences.into(), ..judge.settings() };
+    let settings = Settings { strict, ..judge.settings_on(device, Contents::Differences) };
     verdict::replay(judge.runner, trace, device, &settings, &diff::Options::default())
 }
 
 /// The failure, its rate, and whether it takes a strict run.
-fn measure(judge: &Judge, target: &Target, trace: Trace) -> Result<Option<(Failing, Rate, bool)>> {
+fn measure(judge: &Judge, target: &Target, trace: Trace, deadline: Deadline) -> Result<Option<(Failing, Rate, bool)>> {
     let trial = |strict| -> Result<Option<Failure>> {
         let replayed = replay(judge, &trace, judge.device, strict)?;
         let failure = Failure::first(&replayed.comparison, &replayed.trace, target.symptom == Symptom::WrongResult);
         Ok(failure.filter(|failure| target.is(failure)))
     };
+    let start = Instant::now();
     let (mut failure, mut needs_strict) = (trial(false)?, false);
+    let is_short = start.elapsed() < SHORT_RUN;
     if failure.is_none() && judge.strict && !judge.is_flaky {
         failure = trial(true)?;
         needs_strict = failure.is_some() && trial(false)?.is_none();
     }
     let mut rate = Rate { failed: failure.is_some().into(), runs: 1 };
     for pairs in [2, 8].into_iter().filter(|_| target.symptom.may_vary()) {
-        if pairs == 2 || judge.is_flaky || rate.failed < rate.runs {
+        let is_wanted = pairs == 2 || judge.is_flaky || rate.failed < rate.runs;
+        if is_wanted && (is_short || rate.failed == 0 || !deadline.has_passed()) {
             rate = Rate { failed: rate.failed + judge.count_failures(&trace, pairs)?, runs: rate.runs + 2 * pairs };
         }
     }

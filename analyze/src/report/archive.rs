@@ -19,6 +19,8 @@ pub const DISCLOSURE: &str = "disclosure.txt";
 pub const TRACE: &str = "trace.cltrace";
 pub const PROGRAM: &str = "repro";
 
+const BESIDE: &str = "the trace is the file REPORT.zip.cltrace beside the zip, and must be shared in another way";
+
 /// Returns the zip and its files' names. Where it would pass the limit, the C program is left out,
 /// whose data repeats the trace's, then the page, and then the trace; `warnings` says so. `issue`
 /// gives the text for those files and warnings.
@@ -52,7 +54,8 @@ fn pack_within(
             continue;
         }
         let warning = (!what.is_empty()).then(|| format!("to stay below {}, the zip lacks {what}", text::size(limit)));
-        let all_warnings: Vec<_> = warnings.iter().cloned().chain(warning).collect();
+        let beside = left_out.contains(&TRACE).then(|| BESIDE.to_owned());
+        let all_warnings: Vec<_> = warnings.iter().cloned().chain(warning).chain(beside).collect();
         fs::write(folder.join(ISSUE), issue(&names, &all_warnings))?;
         let mut file = write(folder, &names)?;
         if file.metadata()?.len() < limit {

@@ -69,10 +69,10 @@ impl Issue<'_> {
                 "The C program needs only the OpenCL headers. It exits 0 where the device does what the good one did."
                     .into(),
             );
-            parts.push(block("sh", "unzip report.zip && make -C repro\nrepro/repro --list\nrepro/repro NUMBER"));
+            parts.push(block("sh", "unzip REPORT.zip && make -C repro\nrepro/repro --list\nrepro/repro NUMBER"));
         }
         let strict = if self.reduced.needs_strict { " --strict" } else { "" };
-        let name = if has(archive::TRACE) { "report.zip" } else { archive::TRACE };
+        let name = if has(archive::TRACE) { "REPORT.zip" } else { "REPORT.zip.cltrace" };
         parts
             .extend(["With cltrace:".into(), block("sh", &format!("cltrace replay {name} --device {driver}{strict}"))]);
         let source: Vec<_> = self.test.calls().filter(|call| call.api() == Api::clCreateProgramWithSource).collect();

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
-use cltrace_proto::text;
 
 pub use archive::LIMIT;
 pub use names::Identity;
@@ -83,12 +82,15 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
     runner.progress("writing the report");
     let folder = tempfile::tempdir()?;
     test.copy_to(&mut File::create(folder.path().join(archive::TRACE))?)?;
-    match write_program(runner, &test, &reduced, &folder.path().join(archive::PROGRAM)) {
-        Err(Error::Cannot(why)) => {
-            fs::remove_dir_all(folder.path().join(archive::PROGRAM)).ok();
-            warnings.push(format!("the report has no C program: {why}"));
+    // Its data repeats the trace's, so it would be written only to be left out.
+    if test.size() < LIMIT {
+        match write_program(runner, &test, &reduced, &folder.path().join(archive::PROGRAM)) {
+            Err(Error::Cannot(why)) => {
+                fs::remove_dir_all(folder.path().join(archive::PROGRAM)).ok();
+                warnings.push(format!("the report has no C program: {why}"));
+            }
+            written => written?,
         }
-        written => written?,
     }
     let failing = &runner.devices()[device];
     let title = markdown::title(&findings, failing);
@@ -111,9 +113,6 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
         is_redacted: scrubber.is_some(),
     };
     let (zip, files) = archive::pack(folder.path(), &mut warnings, |files, warnings| issue.text(files, warnings))?;
-    if !files.iter().any(|name| name == archive::TRACE) {
-        warnings.push(format!("the reduced trace of {} must be shared in another way", text::size(test.size())));
-    }
     Ok(Report { zip, files, trace: test, reduced, findings, still_fails, discloses, warnings })
 }
 
@@ -136,7 +135,10 @@ fn investigate(
     reduced: &Reduced,
     options: &Options,
 ) -> Result<(Findings, verdict::Replayed)> {
-    let settings = Settings { strict: reduced.needs_strict, contents: Contents::All.into(), ..Settings::default() };
+    runner.progress("explaining the result");
+    // The reduction has proved a hang under the full timeout.
+    let (timeout_ms, contents) = (reduced.hang_ms.unwrap_or(0), Contents::All.into());
+    let settings = Settings { strict: reduced.needs_strict, timeout_ms, contents, ..Settings::default() };
     let replay = || verdict::replay(runner, test, device, &settings, &diff::Options::default());
     let mut replayed = replay()?;
     // A failure that comes and goes gets as many runs as it took to measure its rate.
@@ -146,7 +148,8 @@ fn investigate(
         }
     }
     let good = Some(reduce::good::Good::Trace(test.clone()));
-    let (budget, patience) = (options.reduce.budget.max(MIN_EXPLAIN_BUDGET), options.patience);
+    let budget = options.reduce.budget.max(MIN_EXPLAIN_BUDGET);
+    let patience = options.patience.or(reduced.hang_ms.map(Duration::from_millis));
     let mut findings =
         explain::explain(runner, test, &[device], &explain::Options { good, budget, patience })?.findings;
     // The releases went in the reduction, and the reader of a report needs no advice to make one.

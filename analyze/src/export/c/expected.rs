@@ -4,8 +4,7 @@ use cltrace_proto::file::Trace;
 
 use super::{cannot, mark_unwritten};
 use crate::reduce::good::{self, Good, Reference, is_refused};
-use crate::reduce::{self, edit::rewrite};
-use crate::{Result, Runner};
+use crate::{Result, Runner, reduce};
 
 /// The trace to give [`super::write`], and remarks for the user. With `launch`, it is that launch alone.
 pub fn prepare(
@@ -31,13 +30,7 @@ pub fn prepare(
     match trace.calls().find(is_refused).filter(|_| !is_good && !good::has_crashed(trace)) {
         Some(refused) => {
             remarks.push(format!("the test ends with call {}, and expects it to succeed", refused.number));
-            test = rewrite(trace, |call| {
-                let mut call = (call.number <= refused.number).then(|| call.clone())?;
-                if call.number == refused.number {
-                    reduce::succeed(&mut call);
-                }
-                Some(call)
-            })?;
+            test = reduce::succeeding_until(trace, refused.number)?;
         }
         // With the failing device's own results to expect, the test would pass on the bug.
         None if !is_good && !good::has_crashed(trace) => return cannot(remarks.concat()),

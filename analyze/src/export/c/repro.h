@@ -91,8 +91,12 @@ static inline void check(int line, const char *call, cl_int got, cl_int expected
     static char log[1 << 20];
     if (got == expected)
         return;
-    if (program && !clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log - 1, log, NULL))
-        printf("%s\n", log);
+    if (program && !clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log - 1, log, NULL)) {
+        /* The log quotes the source, whose escape codes must not reach the terminal. */
+        for (unsigned char *at = (unsigned char *)log; *at; at++)
+            putchar((*at >= ' ' && *at <= '~') || *at == '\n' || *at == '\t' ? *at : '?');
+        putchar('\n');
+    }
     stop(DIFFERS, "main.c:%d: %.*s gave %s (%d), expected %s", line, (int)strcspn(call, "("), call,
          status_name(got), (int)got, status_name(expected));
 }
