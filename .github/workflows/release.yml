@@ -6,6 +6,9 @@ on:
     tags: ["v*"]
   workflow_dispatch:
 
+permissions:
+  contents: read
+
 defaults:
   run:
     shell: bash
@@ -35,6 +38,8 @@ jobs:
           tools=$ANDROID_NDK_HOME/toolchains/llvm/prebuilt/linux-x86_64/bin
           {
             echo "CARGO_TARGET_AARCH64_LINUX_ANDROID_LINKER=$tools/aarch64-linux-android26-clang"
+            # Newer phones have pages of 16 KiB, and load no library that is aligned to less.
+            echo "CARGO_TARGET_AARCH64_LINUX_ANDROID_RUSTFLAGS=-Clink-arg=-Wl,-z,max-page-size=16384"
             echo "CC_aarch64_linux_android=$tools/aarch64-linux-android26-clang"
             echo "AR_aarch64_linux_android=$tools/llvm-ar"
           } >>"$GITHUB_ENV"
@@ -42,9 +47,9 @@ jobs:
       - name: Gather the files
         run: |
           mkdir "$NAME"
-          cp -r README.md LICENSE-* docs "$NAME"
+          cp -r README.md ARCHITECTURE.md LICENSE-* docs "$NAME"
           if [[ $TARGET = *android ]]; then
-            cp "target/layer/$TARGET/release/libcltrace_layer.so" "$NAME/libOpenCL.so"
+            cp "target/$TARGET/layer/$TARGET/release/libcltrace_layer.so" "$NAME/libOpenCL.so"
           else
             cltrace=target/$TARGET/release/cltrace
             [[ $TARGET != *windows* ]] || cltrace=$cltrace.exe

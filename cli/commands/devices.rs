@@ -10,7 +10,7 @@ use cltrace_replay::Trouble;
 use serde_json::json;
 
 use crate::machine::{self, Machine};
-use crate::print::remark;
+use crate::print::{self, remark};
 
 /// List every device, also those of drivers that are installed but not registered
 #[derive(clap::Args)]
@@ -44,14 +44,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         writeln!(out, "{:#}", json!({ "devices": listed.collect::<Vec<_>>(), "problems": problems.collect::<Vec<_>>() }))?;
         return Ok(0);
     }
-    let drivers = devices.iter().map(|device| device.driver.len()).max().unwrap_or(0);
-    let names = devices.iter().map(|device| device.name().len()).max().unwrap_or(0);
-    for (number, (device, target)) in rows {
-        let (driver, name) = (text::line(device.driver.as_bytes()), device.name());
-        let (version, release) = (device.version(), device.text("CL_DRIVER_VERSION"));
+    let lines = rows.map(|(number, (device, target))| {
         let mark = if target.driver.source == Source::Unregistered { "  (not registered)" } else { "" };
-        writeln!(out, "{number}  {driver:drivers$}  {name:names$}  OpenCL {version}  driver {release}{mark}")?;
-    }
+        let (version, release) = (device.version(), device.text("CL_DRIVER_VERSION"));
+        let versions = format!("OpenCL {version}  driver {release}{mark}");
+        vec![number.to_string(), text::line(device.driver.as_bytes()), device.name(), versions]
+    });
+    write!(out, "{}", print::table(&lines.collect::<Vec<_>>()))?;
     for (driver, trouble) in machine.troubled.iter().filter(|(_, trouble)| !matches!(trouble, Trouble::NoDevices(_))) {
         remark(&format!("the driver {}: {trouble}", driver.name));
     }

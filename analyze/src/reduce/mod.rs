@@ -88,7 +88,7 @@ pub struct Reduced {
     /// Whether the failure was sought with no adaptations, and whether it shows only so.
     pub strict: bool,
     pub needs_strict: bool,
-    /// Of the final trace; not measured after Ctrl-C.
+    /// Of the final trace; not measured after Ctrl-C, nor of a long trace that there was no time to reduce.
     pub rate: Option<Rate>,
     pub runs: u64,
     pub stop: Stop,
@@ -125,7 +125,8 @@ pub fn reduce(
     }
     let bounded = deadline.bound(runner);
     let mut search = Search::new(Judge { runner: &bounded, ..judge }, failing, deadline);
-    let stop = match take_steps(&mut search, run_time) {
+    let is_quick = run_time < QUICK_RUN && search.best.trace.size() < QUICK_BYTES;
+    let stop = match take_steps(&mut search, is_quick) {
         Ok(()) => Stop::Done,
         Err(Error::Interrupted) if runner.is_interrupted() => Stop::Interrupted,
         Err(Error::Interrupted) => Stop::Budget,
@@ -133,8 +134,12 @@ pub fn reduce(
     };
     let Search { judge, best, earlier, steps, .. } = search;
     let judge = Judge { runner, ..judge };
-    let mut candidates = std::iter::once(&best).chain(earlier.iter().rev());
+    // The failure was seen in this very trace. Only a refusal may depend on how it is replayed.
+    let is_refusal = matches!(judge.symptom(), Some(Symptom::Refusal(..)));
+    let is_seen = stop == Stop::Budget && earlier.is_empty() && !is_quick && !is_refusal;
+    let mut candidates = std::iter::once(&best).chain(earlier.iter().rev()).filter(|_| !is_seen);
     let verified = match candidates.find_map(|step| verify::verify(&judge, &step.trace, deadline).transpose()) {
+        None if is_seen => None,
         None => Err(Error::Cannot("the failure showed once, but not again when the trace was replayed".into()))?,
         Some(Err(Error::Interrupted)) => None,
         Some(verified) => Some(verified?),
@@ -147,6 +152,7 @@ pub fn reduce(
     }
     let Failing { trace, failure } = match &verified {
         Some(verified) => verified.failing.clone(),
+        None if is_seen => best,
         None => Failing { trace: tidy(&best.trace)?, ..best },
     };
     Ok(Reduced {
@@ -158,7 +164,7 @@ pub fn reduce(
         needs_strict: verified.as_ref().is_some_and(|verified| verified.needs_strict),
         rate: verified.as_ref().map(|verified| verified.rate),
         runs: runs.load(Ordering::Relaxed),
-        stop: if verified.is_none() { Stop::Interrupted } else { stop },
+        stop: if verified.is_none() && !is_seen { Stop::Interrupted } else { stop },
         steps,
         remarks,
         hang_ms,
@@ -166,14 +172,13 @@ pub fn reduce(
     })
 }
 
-fn take_steps(search: &mut Search, run_time: Duration) -> Result<()> {
+fn take_steps(search: &mut Search, is_quick: bool) -> Result<()> {
     let gauge = |search: &mut Search| -> Result<()> {
         if !search.judge.is_flaky && search.judge.symptom().is_some_and(Symptom::may_vary) && !search.is_late() {
             search.judge.is_flaky = search.judge.count_failures(&search.best.trace, 2)? < 4;
         }
         Ok(())
     };
-    let is_quick = run_time < QUICK_RUN && search.best.trace.size() < QUICK_BYTES;
     if is_quick {
         gauge(search)?;
     }

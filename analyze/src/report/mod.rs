@@ -138,7 +138,8 @@ fn investigate(
     runner.progress("explaining the result");
     // The reduction has proved a hang under the full timeout.
     let (timeout_ms, contents) = (reduced.hang_ms.unwrap_or(0), Contents::All.into());
-    let settings = Settings { strict: reduced.needs_strict, timeout_ms, contents, ..Settings::default() };
+    let synchronous = timeout_ms != 0 && reduced.finding.as_ref().is_some_and(|finding| finding.kernel.is_some());
+    let settings = Settings { strict: reduced.needs_strict, synchronous, timeout_ms, contents, ..Settings::default() };
     let replay = || verdict::replay(runner, test, device, &settings, &diff::Options::default());
     let mut replayed = replay()?;
     // A failure that comes and goes gets as many runs as it took to measure its rate.
@@ -149,7 +150,7 @@ fn investigate(
     }
     let good = Some(reduce::good::Good::Trace(test.clone()));
     let budget = options.reduce.budget.max(MIN_EXPLAIN_BUDGET);
-    let patience = options.patience.or(reduced.hang_ms.map(Duration::from_millis));
+    let patience = reduced.hang_ms.map(Duration::from_millis).or(options.patience);
     let mut findings =
         explain::explain(runner, test, &[device], &explain::Options { good, budget, patience })?.findings;
     // The releases went in the reduction, and the reader of a report needs no advice to make one.
