@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use cltrace_analyze::explain::{self, Explanation, Options};
 
 use crate::machine::{self, Machine};
+use crate::print::WARNING;
 use crate::{good, input, print};
 
 /// Run experiments until the cause of a failure is found
@@ -40,12 +41,25 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let budget = budget.unwrap_or(explain::DEFAULT_BUDGET * devices.len() as u32).saturating_sub(started.elapsed());
     let patience = arguments.machine.timeout.map(|_| arguments.machine.limits()).transpose()?.map(|limits| limits.timeout);
     let options = Options { good: arguments.good.parse(&machine)?, budget, patience };
-    let Explanation { findings, tried } = explain::explain(&machine, &trace, &devices, &options)?;
+    let explanation = explain::explain(&machine, &trace, &devices, &options)?;
     machine.clear_progress();
-    let status = print::findings(&arguments.print, findings, "no fault found", serde_json::json!({ "tried": tried }))?;
+    let (finished, caveat) = (explanation.is_finished(), caveat(&explanation));
+    let Explanation { findings, tried } = explanation;
+    let (all_clear, extra) = (caveat.map_or("no fault found", |_| ""), serde_json::json!({ "tried": tried, "finished": finished }));
+    let status = print::findings(&arguments.print, findings, all_clear, extra)?;
     if !arguments.print.json {
+        let verdict = caveat.filter(|_| status == 0).map(|why| format!("\n{WARNING}inconclusive{WARNING:#}: {why}\n"));
         let lines: String = tried.iter().map(|tried| format!("  {} [{}]: {}\n", tried.experiment, tried.device, tried.outcome)).collect();
-        write!(std::io::stdout(), "\ntried:\n{lines}")?;
+        write!(anstream::stdout(), "{}\ntried:\n{lines}", verdict.unwrap_or_default())?;
     }
     Ok(status)
+}
+
+/// Why having no finding would not mean that all is well.
+fn caveat(explanation: &Explanation) -> Option<&'static str> {
+    if !explanation.is_finished() {
+        return Some("not all experiments were done, so a fault may have gone unseen");
+    }
+    let has_crashed = explanation.findings.notes.iter().any(|note| note.kind == "recording-crashed");
+    has_crashed.then_some("the program crashed and its OpenCL calls show no cause; look at the host code")
 }

@@ -4,7 +4,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::schema::KernelParameter;
 use cltrace_proto::{Api, Kind, text};
 
-use super::objects::release_of;
+use super::lifetimes::release_of;
 use super::subject::Subject;
 use crate::Finding;
 use crate::source::builtin;

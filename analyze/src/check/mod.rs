@@ -12,6 +12,7 @@ mod features;
 mod groups;
 mod host;
 mod images;
+mod lifetimes;
 mod limits;
 mod objects;
 mod order;
@@ -180,8 +181,9 @@ impl Checker<'_> {
         self.order.finish(state, has_exited, &mut self.report);
         if has_exited {
             self.host.finish(state, &mut self.report);
-            objects::leaks(state).into_iter().for_each(|note| self.report.add(note, false));
+            lifetimes::leaks(state).into_iter().for_each(|note| self.report.add(note, false));
         }
+        lifetimes::crash_after_release(trace, state).into_iter().for_each(|note| self.report.add(note, false));
         self.report.finish()
     }
 }

@@ -1,41 +1,13 @@
-//! Rules on the objects that a call names: their lives, contexts, bounds and flags.
-
-use std::collections::BTreeMap;
+//! Rules on the objects that a call names: their contexts, bounds and flags.
 
 use cltrace_proto::api::Names;
 use cltrace_proto::cl::*;
 use cltrace_proto::rect::Rect;
-use cltrace_proto::state::State;
 use cltrace_proto::{Api, Id, Kind, text};
 
 use super::subject::{Subject, shape};
 use crate::Finding;
 use crate::source::{Unit, functions};
-
-/// The call that gave up the last reference to an object that is gone.
-pub fn release_of(state: &State, id: Id) -> Option<u64> {
-    state.object(id).filter(|object| !object.is_alive())?.released_by
-}
-
-pub fn released(s: &Subject) -> Option<Finding> {
-    // A driver keeps an object until its callbacks have run, and a guessed handle may be a number.
-    let is_guess = |id| s.call.id("value") == id && !s.call.get("value").bytes().is_empty() && s.call.succeeded();
-    let counts =
-        |id: &Id| !(s.call.parent != 0 && id.is(Kind::Event) || s.call.api() == Api::callback || is_guess(*id));
-    let (id, release) = s.call.uses().find_map(|id| Some((id, release_of(s.state, id)?)).filter(|_| counts(&id)))?;
-    let (object, function) = (s.state.describe(id), s.call.api().name());
-    let (message, hint) = match s.call.api().reference_change() {
-        -1 => (
-            format!("{object} is released again; call {release} gave up its last reference"),
-            "release it once for its creation and once for each retain",
-        ),
-        _ => (
-            format!("{function} is given {object}, which call {release} released"),
-            "release it after its last use, or retain it for this one",
-        ),
-    };
-    Some(Finding::new("use-after-release", message).hint(hint))
-}
 
 pub fn other_context(s: &Subject) -> Option<Finding> {
     let (queue, state) = (s.call.id("queue"), s.state);
@@ -133,19 +105,4 @@ pub fn not_profiled(s: &Subject) -> Option<Finding> {
         _ => ("its command is not over".into(), "wait for the event first"),
     };
     Some(Finding::new("profiling-unavailable", format!("the times of {event} are asked for, but {reason}")).hint(hint))
-}
-
-/// What the program still holds at its end.
-pub fn leaks(state: &State) -> Option<Finding> {
-    let (mut counts, mut bytes, mut first) = (BTreeMap::<&str, u64>::new(), 0u64, None::<(u64, Id)>);
-    for (id, object) in state.objects().filter(|(_, object)| object.references > 0) {
-        let mem = state.mem(id);
-        *counts.entry(mem.map_or(id.kind()?.name(), |mem| mem.noun())).or_default() += 1;
-        bytes = bytes.saturating_add(mem.filter(|mem| mem.root == id).map_or(0, |mem| mem.size));
-        first = first.into_iter().chain([(object.created_by, id)]).min();
-    }
-    let ((call, id), counts) = (first?, counts.into_iter().map(|(noun, n)| text::count(n, noun)).collect::<Vec<_>>());
-    let memory = if bytes == 0 { String::new() } else { format!(", with {} of memory", text::size(bytes)) };
-    let message = format!("the program ends without releasing {}{memory}", counts.join(", "));
-    Some(Finding::new("leak", message).detail(format!("the first is {}, from call {call}", state.describe(id))))
 }

@@ -5,7 +5,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::{Api, Version};
 
 use super::subject::Subject;
-use super::{arguments, build, features, groups, images, limits, objects};
+use super::{arguments, build, features, groups, images, lifetimes, limits, objects};
 use crate::Finding;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +32,7 @@ macro_rules! rules {
 
 rules! {
     EVERY_CALL {
-        Misuse objects::released: CL_INVALID_MEM_OBJECT CL_INVALID_KERNEL CL_INVALID_EVENT CL_INVALID_COMMAND_QUEUE;
+        Misuse lifetimes::released: CL_INVALID_MEM_OBJECT CL_INVALID_KERNEL CL_INVALID_EVENT CL_INVALID_COMMAND_QUEUE;
     }
     NEWER {
         Support features::function: CL_INVALID_OPERATION;

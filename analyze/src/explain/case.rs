@@ -1,5 +1,7 @@
 //! What is known so far about one trace on one device, and the comparisons that experiments share.
 
+use std::sync::OnceLock;
+
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
 use cltrace_proto::text;
@@ -38,6 +40,12 @@ pub struct Case<'a> {
     /// The launches that Oclgrind has checked in full, and those that it has been given alone.
     pub simulated: FxHashSet<u64>,
     pub sampled: FxHashSet<u64>,
+    /// The launches that it has checked for all but races.
+    pub bounded: FxHashSet<u64>,
+    /// For each device, what [`witnesses::lack`] has found.
+    pub lacks: Vec<OnceLock<Option<Finding>>>,
+    /// What the experiments that have not ended look for.
+    pub left_undone: Vec<&'static str>,
     /// Whether the first replay was made at all.
     pub has_run: bool,
     /// The device refuses a call, so what follows it means nothing.
@@ -88,6 +96,9 @@ impl<'a> Case<'a> {
             disagreement: None,
             simulated: FxHashSet::default(),
             sampled: FxHashSet::default(),
+            bounded: FxHashSet::default(),
+            lacks: vec![OnceLock::new(); lab.devices().len()],
+            left_undone: Vec::new(),
             has_run: false,
             is_refused: false,
             is_solved: false,
@@ -106,6 +117,17 @@ impl<'a> Case<'a> {
     /// The launches of a baseline run.
     pub fn launches(&self) -> &'a [Launch] {
         self.outline.launches_until(self.baseline().last_call)
+    }
+
+    /// The first wanted launch of each kernel.
+    pub fn one_of_each_kernel<F: Fn(&Launch) -> bool>(
+        &self,
+        wanted: F,
+    ) -> impl Iterator<Item = &'a Launch> + use<'a, F> {
+        let mut seen = FxHashSet::default();
+        self.launches()
+            .iter()
+            .filter(move |launch| wanted(launch) && seen.insert((launch.kernel.program, &launch.kernel.name)))
     }
 
     /// Makes runs that are about to be asked for side by side, where memory allows.
@@ -155,6 +177,13 @@ impl<'a> Case<'a> {
         self.launches().iter().all(|launch| self.simulated.contains(&launch.call))
     }
 
+    /// Whether Oclgrind would have seen any stray access.
+    pub fn is_all_bounded(&self) -> bool {
+        self.launches()
+            .iter()
+            .all(|launch| self.simulated.contains(&launch.call) || self.bounded.contains(&launch.call))
+    }
+
     /// Whether what the program reads back differs between two settings, and from which launch on.
     /// Bytes that hold a `kept` pair of patterns were merely never written.
     pub fn effect(&self, device: usize, settings: [&Settings; 2], kept: &[(u8, u8)]) -> Result<Effect<'a>> {
@@ -202,7 +231,13 @@ impl<'a> Case<'a> {
     pub fn ran_out_of_time(&mut self) {
         let message = "the time ran out before all experiments were done";
         if self.has_run {
-            self.findings.notes.push(Finding::new("budget-spent", message).hint("give it more time with --budget"));
+            let mut seen = FxHashSet::default();
+            let undone = self.left_undone.iter().filter(|&&aim| seen.insert(aim)).map(|&aim| aim.into()).collect();
+            let undone = Some(super::words::list(undone)).filter(|undone| !undone.is_empty());
+            let note = Finding::new("budget-spent", message).hint("give it more time with --budget");
+            self.findings
+                .notes
+                .push(note.detail(format!("not ruled out: {}", undone.as_deref().unwrap_or("any fault in a kernel"))));
         } else {
             self.findings.incomplete.push(format!("{message}, or even one replay; give it more time with --budget"));
         }
@@ -216,6 +251,9 @@ impl<'a> Case<'a> {
             let is_wrong = self.symptom.is_some()
                 || self.disagreement.as_ref().is_some_and(|seen| seen.is_gross && seen.poll.with.is_empty());
             if is_wrong { &mut self.findings.findings } else { &mut self.findings.notes }.extend(unexplained);
+            // No experiment can confirm what `check` suspects of a crash in the host, but none has found better.
+            let Findings { findings, notes, .. } = &mut self.findings;
+            findings.extend(notes.extract_if(.., |note| note.kind == "use-after-release" && note.confidence.is_some()));
         }
         let mut findings = self.findings;
         // A limit that the device turned out not to enforce is not why anything went wrong.

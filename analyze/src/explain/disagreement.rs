@@ -4,6 +4,7 @@
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
+use super::edges::{self, Picture};
 use super::outline::Launch;
 use super::remedies::{self, Remedy};
 use super::witnesses::{self, Poll};
@@ -103,17 +104,20 @@ fn locate<'a>(case: &mut Case<'a>) -> Result<Option<Disagreement<'a>>> {
 
 fn evidence(case: &Case, other: usize, finding: &Finding, data: &DataDifference) -> Vec<String> {
     let (tally, [theirs, ours]) = (&data.tally, [other, case.device].map(|device| case.lab.name(device)));
-    let place = case
-        .outline
-        .launch(finding.call.unwrap_or(0))
-        .zip(data.argument)
-        .map(|(launch, index)| format!(" in {}", launch.argument(index)));
+    let launch = case.outline.launch(finding.call.unwrap_or(0));
+    let place = launch.zip(data.argument).map(|(launch, index)| format!(" in {}", launch.argument(index)));
     let (place, element) = (place.unwrap_or_default(), data.element.name());
     let mut lines = vec![format!("{} of {} {element} values differ{place}", tally.differing, tally.elements)];
     let samples = finding.details.iter().filter(|line| line.contains("reference ") || line.starts_with("largest"));
     lines.extend(
         samples.map(|line| line.replace("reference ", &format!("{theirs} ")).replace("replayed ", &format!("{ours} "))),
     );
+    if let Some((launch, border)) =
+        launch.and_then(|launch| Some((launch, edges::border(&Picture::of_difference(data, launch)?)?)))
+    {
+        lines.push(format!("they all lie at the border, {border}"));
+        lines.extend(edges::code_for(case, launch, &border));
+    }
     lines
 }
 
@@ -148,6 +152,9 @@ pub fn resolve(case: &mut Case) -> Result<()> {
         }
     }
     oclgrind::check_alone(case, first)?;
+    if case.disagreement.as_ref().is_some_and(|seen| !seen.starts_slight) {
+        private_memory::vary_alone(case, first)?;
+    }
     let Some(disagreement) = case.disagreement.as_ref().filter(|_| !case.is_solved) else { return Ok(()) };
     let (cause, is_rounding) = match find_cause(case, disagreement, first)? {
         Some(found) => found,

@@ -38,6 +38,12 @@ pub fn vary(case: &mut Case) -> Result<()> {
         launch.finding("uninitialised-read", confidence, format!("reads {which} where nothing has written it"));
     let hint =
         "a new buffer's contents are undefined: clear it with clEnqueueFillBuffer, or write all that the kernel reads";
-    case.solve(Finding { argument, ..finding.detail(detail).hint(hint) });
+    let writer = argument.and_then(|index| case.outline.last_writer(launch, index)).map(|writer| {
+        format!(
+            "before it, kernel `{}` at call {} leaves part of that memory unwritten",
+            writer.kernel.name, writer.call
+        )
+    });
+    case.solve(Finding { argument, ..writer.into_iter().fold(finding.detail(detail), Finding::detail).hint(hint) });
     Ok(())
 }

@@ -17,7 +17,7 @@ pub fn guarded(case: &Case, pattern: u8) -> Settings {
 }
 
 pub fn look(case: &mut Case) -> Result<()> {
-    if case.is_all_simulated() {
+    if case.is_all_bounded() {
         return Ok(());
     }
     case.lab.begin("guard bands round each buffer", &[case.device]);

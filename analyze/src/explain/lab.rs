@@ -17,6 +17,8 @@ pub struct Tried {
     /// The driver that it ran on; empty where that was several, or none.
     pub device: String,
     pub outcome: String,
+    /// When it began, from the start of this device's budget.
+    pub began_seconds: f64,
 }
 
 /// A runner whose runs fail as interrupted once the budget is spent.
@@ -50,6 +52,11 @@ impl<'a> Lab<'a> {
         self.time_left() > self.patience.saturating_mul(count)
     }
 
+    /// Whether experiments that rarely find anything are worth starting.
+    pub fn has_time_to_spare(&self) -> bool {
+        self.time_left() > self.budget / 2
+    }
+
     pub fn time_left(&self) -> Duration {
         self.budget.saturating_sub(self.started.elapsed())
     }
@@ -72,7 +79,8 @@ impl<'a> Lab<'a> {
     pub fn begin(&self, experiment: impl Into<String>, devices: &[usize]) {
         let (experiment, device) = (experiment.into(), self.names(devices));
         self.runner.progress(&if device.is_empty() { experiment.clone() } else { format!("{device}: {experiment}") });
-        self.notebook().tried.push(Tried { experiment, device, outcome: "not finished".into() });
+        let began_seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
+        self.notebook().tried.push(Tried { experiment, device, outcome: "not finished".into(), began_seconds });
     }
 
     pub fn end(&self, outcome: impl Into<String>) {

@@ -1,16 +1,19 @@
 //! Edits each kernel so that it starts by filling its local memory, with one pattern and then another.
 //! Results that change were computed from local memory that the kernel had not written.
 
-use cltrace_proto::Id;
 use cltrace_proto::cl::CL_KERNEL_ARG_ADDRESS_LOCAL;
 use cltrace_proto::schema::{EditedSource, Settings};
+use cltrace_proto::{Id, options};
 
 use super::case::{Case, Effect, PATTERN};
+use super::outline::Source;
 use super::{oclgrind, words};
 use crate::{Finding, Result, source};
 
 pub const HINT: &str =
     "local memory starts undefined in each work-group: clear it, then pass a barrier, before it is read";
+
+const MAX_QUALIFIERS: usize = 64;
 
 pub fn vary(case: &mut Case) -> Result<()> {
     let [zero, pattern] = [0, PATTERN].map(|pattern| edits(case, pattern));
@@ -36,15 +39,16 @@ pub fn vary(case: &mut Case) -> Result<()> {
 fn edits(case: &Case, pattern: u8) -> Vec<EditedSource> {
     let mut edits = Vec::new();
     for (&program, source) in &case.outline.sources {
+        let qualifiers = qualifiers(source);
         for (file, text) in &source.files {
             let mut insertions = Vec::new();
-            for function in source::functions(text).into_iter().filter(|function| function.is_kernel) {
+            for function in source::functions(text) {
                 let (Some(body), Some(arguments)) =
                     (text.get(function.range.clone()), local_arguments(case, program, &function.name))
                 else {
                     continue;
                 };
-                let places = fills(body, &arguments, pattern).into_iter();
+                let places = fills(body, &qualifiers, &arguments, pattern).into_iter();
                 insertions.extend(places.map(|(at, code)| (function.range.start + at, code)));
             }
             if !insertions.is_empty() {
@@ -55,6 +59,24 @@ fn edits(case: &Case, pattern: u8) -> Vec<EditedSource> {
         }
     }
     edits
+}
+
+/// `local`, and the macros that stand for it in code that is shared with CUDA.
+fn qualifiers(source: &Source) -> Vec<String> {
+    let (text, mut known) = (source.text(), vec!["local".to_owned(), "__local".to_owned()]);
+    let given = options::definitions(&source.options).into_iter();
+    let given = given.map(|(name, value)| String::from_utf8_lossy(&[name, value].join(&b' ')).into_owned());
+    let defined =
+        text.lines().filter_map(|line| Some(line.trim().strip_prefix('#')?.trim().strip_prefix("define")?.into()));
+    for definition in given.chain(defined) {
+        if let [(_, name), (_, first), ..] = words::tokens(&definition)[..]
+            && known.len() < MAX_QUALIFIERS
+            && known.iter().any(|word| word == first)
+        {
+            known.push(name.into());
+        }
+    }
+    known
 }
 
 /// The names of a kernel's local arguments, each with the least size that it is launched with. `None`
@@ -69,7 +91,7 @@ fn local_arguments(case: &Case, program: Id, name: &str) -> Option<Vec<(String, 
 }
 
 /// Where to insert what, in order. Nothing adds a line, so line numbers stay.
-fn fills(kernel: &str, arguments: &[(String, u64)], pattern: u8) -> Vec<(usize, String)> {
+fn fills(kernel: &str, qualifiers: &[String], arguments: &[(String, u64)], pattern: u8) -> Vec<(usize, String)> {
     let fill = |regions: Vec<(String, String)>| {
         let each = |(start, size)| {
             format!(
@@ -96,7 +118,7 @@ fn fills(kernel: &str, arguments: &[(String, u64)], pattern: u8) -> Vec<(usize, 
         .enumerate()
         .skip(open)
         .take_while(|(_, token)| token.1 != "return")
-        .filter(|(_, token)| matches!(token.1, "local" | "__local"))
+        .filter(|(_, token)| qualifiers.iter().any(|word| word == token.1))
     {
         let Some(length) = tokens[index..].iter().position(|token| token.1 == ";") else { break };
         let names = declared(&tokens[index..=index + length]);
@@ -133,7 +155,7 @@ mod tests {
     #[test]
     fn variables_are_filled_and_pointers_are_not() {
         let kernel = "kernel void k(local int *p) { local float a[2 * N][4], b; local int *q = (local int *)a; }";
-        let fills = fills(kernel, &[("p".into(), 64)], 1);
+        let fills = fills(kernel, &["local".into()], &[("p".into(), 64)], 1);
         assert_eq!(fills.len(), 2);
         assert!(fills[0].1.contains("< 64") && kernel[..fills[0].0].ends_with('{'));
         assert!(fills[1].1.contains("sizeof(a)") && fills[1].1.contains("sizeof(b)"));

@@ -8,12 +8,15 @@ mod atomics;
 mod blame;
 mod case;
 mod disagreement;
+mod edges;
 mod fresh_memory;
 mod group_size;
 mod guards;
+mod image_edges;
 mod lab;
 mod local_memory;
 pub mod oclgrind;
+mod other_path;
 mod outline;
 mod private_memory;
 mod remedies;
@@ -56,6 +59,14 @@ pub struct Explanation {
     pub tried: Vec<Tried>,
 }
 
+impl Explanation {
+    /// Whether every experiment that was due has run.
+    pub fn is_finished(&self) -> bool {
+        let is_excuse = |note: &Finding| matches!(note.kind, "budget-spent" | "too-large-to-experiment");
+        self.findings.incomplete.is_empty() && !self.findings.notes.iter().any(is_excuse)
+    }
+}
+
 /// Why the trace goes wrong on each of `devices`.
 pub fn explain(runner: &dyn Runner, trace: &Trace, devices: &[usize], options: &Options) -> Result<Explanation> {
     let started = std::time::Instant::now();
@@ -74,6 +85,25 @@ pub fn explain(runner: &dyn Runner, trace: &Trace, devices: &[usize], options: &
     }
     Ok(explanation)
 }
+
+type Step = fn(&mut Case) -> Result<()>;
+
+/// Each with what it looks for.
+const STEPS: [(&str, Step); 13] = [
+    ("the first kernel that differs", disagreement::locate_symptom),
+    ("stray accesses", oclgrind::check_bounds),
+    ("races and divergent barriers", oclgrind::check_suspect),
+    ("stray accesses", oclgrind::check_sub_buffers),
+    ("stray accesses", guards::look),
+    ("stray accesses", image_edges::vary),
+    ("uninitialised memory", fresh_memory::vary),
+    ("uninitialised memory", local_memory::vary),
+    ("uninitialised memory", private_memory::vary),
+    ("results that vary", repeat::compare),
+    ("differences between drivers", disagreement::resolve),
+    ("races and divergent barriers", oclgrind::check_rest),
+    ("a fault of the driver", blame::crash),
+];
 
 /// Each step runs only while no cause is known that would make its results meaningless.
 fn investigate(case: &mut Case) -> Result<()> {
@@ -96,21 +126,9 @@ fn investigate(case: &mut Case) -> Result<()> {
     if !case.is_solved && case.symptom.as_ref().is_some_and(|symptom| symptom.finding.kind == "hang") {
         return blame::crash(case);
     }
-    let steps: [fn(&mut Case) -> Result<()>; 11] = [
-        disagreement::locate_symptom,
-        oclgrind::check_bounds,
-        oclgrind::check_suspect,
-        guards::look,
-        fresh_memory::vary,
-        local_memory::vary,
-        private_memory::vary,
-        repeat::compare,
-        disagreement::resolve,
-        oclgrind::check_rest,
-        blame::crash,
-    ];
-    for step in steps {
+    for (done, (_, step)) in STEPS.iter().enumerate() {
         if !case.is_solved {
+            case.left_undone = STEPS[done..].iter().map(|step| step.0).collect();
             step(case)?;
         }
     }

@@ -28,10 +28,12 @@ pub struct Launch {
     pub bytes: u64,
     /// The kernel with the functions that it calls; empty where there is no source.
     pub text: Arc<str>,
-    lines: Arc<[SourceLine]>,
+    pub lines: Arc<[SourceLine]>,
     /// The arguments that it may read, whose memory was created empty and has not been wholly written by the host or a
     /// copy. Those that no kernel can have written either come first.
     pub fresh: Vec<usize>,
+    /// The arguments that are only a part of a buffer.
+    pub sub_buffers: Vec<usize>,
 }
 
 /// A program's source with its include files, and the options of its builds.
@@ -53,6 +55,8 @@ pub struct Outline {
     commands: Vec<(u64, Vec<Access>)>,
     /// For each non-blocking read, the call that holds its result.
     holders: FxHashMap<u64, u64>,
+    /// The calls that hold a result.
+    results: Vec<u64>,
 }
 
 impl Outline {
@@ -95,6 +99,11 @@ impl Outline {
                     bytes: total_size(&state, accesses.iter().map(|access| access.root)),
                     text: Arc::clone(text),
                     lines: Arc::clone(lines),
+                    sub_buffers: accesses
+                        .iter()
+                        .filter(|access| is_sub_buffer(&state, access))
+                        .filter_map(|access| access.argument)
+                        .collect(),
                     fresh: empty.into_iter().map(|(_, argument)| argument).collect(),
                 });
             }
@@ -105,6 +114,7 @@ impl Outline {
                 fresh.entry(access.root).and_modify(|touched| *touched = true);
             }
             outline.holders.extend(call.completed.iter().map(|&watched| (watched, call.number)));
+            outline.results.extend(call.data.iter().any(|data| data.is_result()).then_some(call.number));
             outline.commands.extend((!accesses.is_empty()).then_some((call.number, accesses)));
             state.apply(&call);
             let made = Id(call.result);
@@ -139,6 +149,19 @@ impl Outline {
         self.holders.get(&call).copied().unwrap_or(call)
     }
 
+    /// The first call after this one that holds a result.
+    pub fn next_result(&self, call: u64) -> Option<u64> {
+        self.results.iter().copied().find(|&result| result > call)
+    }
+
+    /// The last launch before this one that may write the memory of one of its arguments.
+    pub fn last_writer(&self, launch: &Launch, argument: usize) -> Option<&Launch> {
+        let at = self.commands.binary_search_by_key(&launch.call, |command| command.0).ok()?;
+        let root = self.commands[at].1.iter().find(|access| access.argument == Some(argument))?.root;
+        let mut earlier = self.commands[..at].iter().rev();
+        self.launch(earlier.find(|(_, accesses)| accesses.iter().any(|access| access.writes && access.root == root))?.0)
+    }
+
     /// The launches whose results may reach this call, itself included, in order.
     pub fn upstream(&self, call: u64) -> Vec<&Launch> {
         let end = self.commands.partition_point(|command| command.0 <= call);
@@ -158,6 +181,10 @@ impl Outline {
         launches.reverse();
         launches
     }
+}
+
+fn is_sub_buffer(state: &State, access: &Access) -> bool {
+    state.mem(access.object).is_some_and(|mem| mem.made_with == Api::clCreateSubBuffer)
 }
 
 fn total_size(state: &State, objects: impl Iterator<Item = Id>) -> u64 {
@@ -195,6 +222,11 @@ impl Launch {
     /// The first line of the kernel, or of what it calls, that has this word.
     pub fn line_with(&self, word: &str) -> Option<SourceLine> {
         self.lines.iter().find(|line| super::words::mentions(&line.text, |token| token == word)).cloned()
+    }
+
+    /// A line's text with its macros expanded.
+    pub fn expanded<'a>(&'a self, line: &'a SourceLine) -> &'a str {
+        &self.lines.iter().find(|own| (own.line, &own.file) == (line.line, &line.file)).unwrap_or(line).text
     }
 
     pub fn work_items(&self) -> u64 {

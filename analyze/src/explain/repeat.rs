@@ -3,7 +3,7 @@
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
-use super::{atomics, results};
+use super::{atomics, oclgrind, private_memory, results};
 use crate::{Finding, Result, Runner};
 
 pub fn compare(case: &mut Case) -> Result<()> {
@@ -66,6 +66,12 @@ fn varied(case: &mut Case, call: u64, reorders: bool) -> Result<()> {
         atomics::note(case, launch, if is_race_free { "certain" } else { "likely" }, evidence);
         return Ok(());
     }
+    oclgrind::check_alone(case, launch)?;
+    private_memory::vary_alone(case, launch)?;
+    if case.is_solved {
+        return Ok(());
+    }
+    let is_race_free = case.simulated.contains(&launch.call);
     let confidence = if first.is_some() || upstream.len() == 1 { "likely" } else { "possible" };
     let hint = if is_race_free {
         "Oclgrind sees no race inside it: look for commands that nothing orders, or suspect the driver"

@@ -30,16 +30,22 @@ pub struct Change {
 
 /// A replay's results, in order.
 fn results(replay: &Trace) -> impl Iterator<Item = (Place, Payload)> {
-    let mut watched = FxHashMap::default();
+    let (mut watched, is_replay) = (FxHashMap::default(), replay.is_replay());
     replay.calls().flat_map(move |call| {
-        watched.extend(call.watched.then_some((call.number, call.origin)));
+        let own = if is_replay { call.origin } else { call.number };
+        watched.extend(call.watched.then_some((call.number, own)));
         let results = call.data.iter().filter(|data| data.is_result()).map(|data| {
             let argument = (data.kind() == Kind::Snapshot).then_some(data.argument as usize);
-            let call = watched.get(&data.call).copied().unwrap_or(call.origin);
+            let call = watched.get(&data.call).copied().unwrap_or(own);
             (Place { call, object: Id(data.object), offset: data.offset, argument }, data.payload().clone())
         });
         results.collect::<Vec<_>>()
     })
+}
+
+/// What a recording read back, in order.
+pub fn outputs(recording: &Trace) -> Vec<(Place, Payload)> {
+    results(recording).filter(|(place, _)| place.argument.is_none()).collect()
 }
 
 /// The results that both replays have and that differ, in order.

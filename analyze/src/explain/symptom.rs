@@ -4,7 +4,7 @@ use cltrace_proto::Api;
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
-use super::outline::{Launch, Outline};
+use super::{oclgrind, other_path};
 use crate::diff::{self, Comparison, Difference, What};
 use crate::reduce::good::{self, Good};
 use crate::{Finding, Result, Runner, check, reduce, verdict};
@@ -42,7 +42,7 @@ pub fn observe(case: &mut Case) -> Result<()> {
     }
 
     case.lab.begin("a strict replay", &[case.device]);
-    let mut comparison = replay(case, Settings { strict: true, ..Settings::default() })?;
+    let mut comparison = replay_until_wrong(case, Settings { strict: true, ..Settings::default() })?;
     // A driver that compiles at the first launch can look hung once; the next run finds its cache warm.
     let is_wait = |difference: &Difference| {
         matches!(difference.what, What::Hang) && !difference.function.is_some_and(|api| api.is_launch())
@@ -59,7 +59,7 @@ pub fn observe(case: &mut Case) -> Result<()> {
     {
         let strict = comparison;
         case.lab.begin("a replay adapted to the device", &[case.device]);
-        comparison = replay(case, Settings::default())?;
+        comparison = replay_until_wrong(case, Settings::default())?;
         case.lab.end(outcome(&comparison));
         let difference = &strict.differences[refused];
         if is_foreign_binary(case, difference) {
@@ -74,7 +74,7 @@ pub fn observe(case: &mut Case) -> Result<()> {
             case.is_refused |= case.symptom.is_none();
             add_refusal(case, finding);
         } else if matches!(difference.what, What::Calls) {
-            case.findings.findings.push(other_path(case, finding));
+            case.findings.findings.push(other_path::finding(case, finding));
         } else if case.symptom.is_none() && !case.is_refused {
             case.symptom = Some(Symptom { finding, is_fatal });
         } else if let Some(symptom) = &mut case.symptom {
@@ -98,6 +98,17 @@ pub fn observe(case: &mut Case) -> Result<()> {
     Ok(())
 }
 
+/// Wrong data takes three runs to confirm, which on a simulator is better done with the start of the trace.
+fn replay_until_wrong(case: &Case, settings: Settings) -> Result<Comparison> {
+    if let Some(last_call) = oclgrind::early_result(case).filter(|_| !matches!(case.good, Some(Good::Trace(_)))) {
+        let start = replay(case, Settings { last_call, ..settings.clone() })?;
+        if !start.differences.is_empty() {
+            return Ok(start);
+        }
+    }
+    replay(case, settings)
+}
+
 /// Replays on the device, and compares with the right results.
 pub fn replay(case: &Case, settings: Settings) -> Result<Comparison> {
     let options = diff::Options::default();
@@ -111,20 +122,6 @@ pub fn replay(case: &Case, settings: Settings) -> Result<Comparison> {
         }
         _ => Ok(verdict::replay(case.lab, &case.right, case.device, &settings, &options)?.comparison),
     }
-}
-
-/// The good recording makes other calls: the program picks its code by the device.
-fn other_path(case: &Case, calls_differ: Finding) -> Finding {
-    let theirs = Outline::of(&case.right);
-    let is_ours = |launch: &&Launch| theirs.launches.iter().all(|other| other.kernel.name != launch.kernel.name);
-    let Some(launch) = case.outline.launches.iter().find(is_ours) else { return calls_differ };
-    let finding =
-        launch.finding("other-code-path", "likely", "is launched in this run only: the good run uses other kernels");
-    let results = calls_differ.details.into_iter().filter(|line| line.contains("results"));
-    results
-        .map(|line| line.replacen("then ", "", 1))
-        .fold(finding, Finding::detail)
-        .hint("the program picks its kernels by device; compare this one with those that it stands for")
 }
 
 fn outcome(comparison: &Comparison) -> String {

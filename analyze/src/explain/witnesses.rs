@@ -7,7 +7,7 @@ use super::case::Case;
 use super::oclgrind;
 use crate::diff::{self, Comparison, Key};
 use crate::reduce::good;
-use crate::{Result, Runner};
+use crate::{Finding, Result, Runner, check};
 
 /// The other devices, one of each model, those with the right results first.
 pub fn all(case: &Case) -> Vec<usize> {
@@ -20,6 +20,20 @@ pub fn all(case: &Case) -> Vec<usize> {
         witnesses.retain(|&index| Some(index) != oclgrind::device(case.lab) || case.is_right_device(index));
     }
     witnesses
+}
+
+/// The first build that needs what a device lacks. Some drivers take it all the same, and then compute nonsense.
+pub fn lack<'c>(case: &'c Case, device: usize) -> Option<&'c Finding> {
+    let find = || {
+        let found = check::check(case.trace, Some(&case.lab.devices()[device])).ok()?.findings;
+        found.into_iter().find(|found| matches!(found.kind, "extension-missing" | "doubles-unsupported"))
+    };
+    case.lacks[device].get_or_init(find).as_ref()
+}
+
+fn can_run(case: &Case, device: usize) -> bool {
+    let last = case.launches().last().map(|launch| launch.call);
+    lack(case, device).is_none_or(|lack| lack.call > last)
 }
 
 /// The settings for one device: a witness is spared its own limits where it can be.
@@ -65,8 +79,10 @@ pub fn poll(case: &Case, ours: &Trace) -> Result<Poll> {
         return Ok(poll);
     }
     case.lab.begin("the same trace on the other devices", &witnesses);
-    prepare(case, &witnesses, &case.baseline())?;
-    for device in witnesses {
+    let able: Vec<_>;
+    (able, poll.unable) = witnesses.into_iter().partition(|&device| can_run(case, device));
+    prepare(case, &able, &case.baseline())?;
+    for device in able {
         let theirs = run(case, device, case.baseline())?;
         match case.is_usable(&theirs) {
             false => poll.unable.push(device),

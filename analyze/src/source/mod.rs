@@ -42,9 +42,20 @@ pub fn parameters(state: &State, kernel: &Kernel) -> Vec<KernelParameter> {
 /// those is taken for the compiler's name for the source.
 pub fn line(state: &State, program: Id, file: Option<&str>, line: usize) -> Option<SourceLine> {
     let units = Unit::all(state, program);
-    let included = file.and_then(|path| units.iter().find_map(|unit| Some((unit, unit.file_named(path)?))));
-    let (unit, file) = included.or(units.first().map(|unit| (unit, 0)))?;
+    let (unit, file) = find_file(&units, file)?;
     unit.line(Place { file, line: line.try_into().ok()? })
+}
+
+/// The whole text of the file that [`line`] takes its line from. It is not safe to print.
+pub fn file_text<'a>(state: &'a State, program: Id, file: Option<&str>) -> Option<&'a [u8]> {
+    let units = Unit::all(state, program);
+    let (unit, file) = find_file(&units, file)?;
+    unit.text(file)
+}
+
+fn find_file<'u, 'a>(units: &'u [Unit<'a>], file: Option<&str>) -> Option<(&'u Unit<'a>, u16)> {
+    let included = file.and_then(|path| units.iter().find_map(|unit| Some((unit, unit.file_named(path)?))));
+    included.or(units.first().map(|unit| (unit, 0)))
 }
 
 /// The lines of a kernel and then of the functions that it calls, as the compiler sees them: with

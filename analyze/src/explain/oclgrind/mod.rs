@@ -4,9 +4,12 @@
 //! out with its real inputs, and of a large one only the two ends of the range run. Skipping
 //! groups within the trace would feed later kernels with garbage, and invent faults.
 
+mod alone;
+mod bounds;
 mod cut;
 mod fault;
 mod report;
+mod sub_buffers;
 
 use std::time::Duration;
 
@@ -14,13 +17,12 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Ending, Settings};
 use cltrace_proto::state::State;
 use cltrace_proto::text;
-use rustc_hash::FxHashSet;
 
 use super::case::Case;
 use super::outline::{Launch, Outline};
-use super::results;
-use crate::{Finding, Result, Runner, SourceLine};
-use report::Report;
+use super::{results, witnesses};
+use crate::{Finding, Result, Runner};
+pub use alone::{check_alone, check_rest, check_sub_buffers, check_suspect, null_write, sample, uninitialised_use};
 
 /// How many work-items run whole: about two seconds of simple ones, with race detection.
 const WORK_ITEMS: u64 = 70_000;
@@ -131,6 +133,30 @@ fn findings(trace: &Trace, outline: &Outline, printed: &[Printed]) -> Vec<Findin
     findings
 }
 
+/// Those of the launches that come before the first build that Oclgrind lacks a feature for.
+fn within_reach<'l>(case: &Case, device: usize, launches: &'l [Launch]) -> &'l [Launch] {
+    let end = witnesses::lack(case, device).and_then(|lack| lack.call).unwrap_or(u64::MAX);
+    &launches[..launches.partition_point(|launch| launch.call < end)]
+}
+
+/// As many of the first launches as stay quick.
+fn quick_start(launches: &[Launch]) -> &[Launch] {
+    let mut spent = 0u64;
+    let is_within = |launch: &&Launch| {
+        spent = spent.saturating_add(cost(std::slice::from_ref(launch)));
+        spent <= WORK_ITEMS
+    };
+    &launches[..launches.iter().take_while(is_within).count()]
+}
+
+/// Where Oclgrind itself is in question: a call at which results show, well before the end of the trace.
+pub fn early_result(case: &Case) -> Option<u64> {
+    let launches = &case.outline.launches;
+    let after = quick_start(launches).last().or(launches.first()).filter(|_| device(case.lab) == Some(case.device))?;
+    let call = case.outline.next_result(after.call)?;
+    (cost(launches) > WORK_ITEMS.max(cost(case.outline.launches_until(call)).saturating_mul(2))).then_some(call)
+}
+
 /// Runs as many launches from the start of the trace as stay quick.
 pub fn check_start(case: &mut Case) -> Result<()> {
     // What follows a fault that `check` has found is only its consequence.
@@ -145,11 +171,7 @@ pub fn check_start(case: &mut Case) -> Result<()> {
         case.findings.notes.extend((!launches.is_empty()).then(|| note.hint("install it: the package is `oclgrind`")));
         return Ok(());
     };
-    let mut spent = 0u64;
-    let affordable = launches.iter().take_while(|launch| {
-        spent = spent.saturating_add(cost(std::slice::from_ref(launch)));
-        spent <= WORK_ITEMS
-    });
+    let affordable = quick_start(within_reach(case, device, launches));
     let Some(last) = affordable.last().filter(|_| case.outline.peak_bytes <= RACE_BYTES) else { return Ok(()) };
     case.lab.begin("checks of bounds, alignment, barriers and races", &[device]);
     let replay = run_briefly(case, case.trace, device, checking(&[RACES], last.call))?;
@@ -164,9 +186,11 @@ pub fn check_bounds(case: &mut Case) -> Result<()> {
     let Some(device) = device(case.lab).filter(|_| is_affordable(case) && !case.is_all_simulated()) else {
         return Ok(());
     };
+    let last = within_reach(case, device, case.launches()).last();
+    let Some(last) = last.filter(|last| !case.simulated.contains(&last.call)) else { return Ok(()) };
     case.lab.begin("checks of bounds, alignment and barriers in all launches", &[device]);
-    let printed =
-        printed(case.trace, &run_briefly(case, case.trace, device, checking(&[], case.baseline().last_call))?);
+    let printed = printed(case.trace, &run_briefly(case, case.trace, device, checking(&[], last.call))?);
+    case.bounded.extend(printed.iter().filter(|printed| printed.is_whole).map(|printed| printed.call));
     conclude(case, &printed);
     Ok(())
 }
@@ -181,9 +205,9 @@ fn conclude(case: &mut Case, printed: &[Printed]) {
     findings.into_iter().for_each(|finding| case.solve(finding));
 }
 
-/// A run that may take a quarter of the time that is left, since heavy kernels could take hours.
+/// A run that may take a third of the time that is left, since heavy kernels could take hours.
 fn run_briefly(case: &Case, trace: &Trace, device: usize, settings: Settings) -> Result<Trace> {
-    let limit_ms = case.lab.time_left().as_millis() as u64 / 4 + 1;
+    let limit_ms = case.lab.time_left().as_millis() as u64 / 3 + 1;
     let settings = Settings { limit_ms, ..settings };
     let replay = case.lab.run(trace, device, &settings)?;
     // Unoptimised code too may hold an instruction that Oclgrind cannot interpret.
@@ -191,110 +215,4 @@ fn run_briefly(case: &Case, trace: &Trace, device: usize, settings: Settings) ->
     let said_so = replay.ending().is_some_and(gave_up)
         || replay.calls().any(|call| String::from_utf8_lossy(&call.facts().stderr).contains(FATAL));
     if said_so { case.lab.run(trace, device, &Settings { add_options: Vec::new(), ..settings }) } else { Ok(replay) }
-}
-
-/// Checks the launch at which the trace first goes wrong.
-pub fn check_suspect(case: &mut Case) -> Result<()> {
-    let fatal = case.symptom.as_ref().and_then(|symptom| case.outline.launch(symptom.finding.call?));
-    let suspect = case.disagreement.as_ref().and_then(|disagreement| disagreement.first()).or(fatal);
-    suspect.map_or(Ok(()), |launch| check_alone(case, launch))
-}
-
-/// Checks one launch of each kernel that has not been seen, and then one of each further size.
-pub fn check_rest(case: &mut Case) -> Result<()> {
-    const MOST: usize = 12;
-    for by_size in [false, true] {
-        let key = |launch: &Launch| {
-            (launch.kernel.program, launch.kernel.name.clone(), by_size.then(|| launch.global_size.clone()))
-        };
-        let is_seen = |launch: &&Launch| case.simulated.contains(&launch.call) || case.sampled.contains(&launch.call);
-        let mut seen: FxHashSet<_> = case.launches().iter().filter(is_seen).map(key).collect();
-        for launch in
-            case.launches().iter().filter(|launch| seen.insert(key(launch))).take(if by_size { MOST / 4 } else { MOST })
-        {
-            if !case.is_solved {
-                check_alone(case, launch)?;
-            }
-        }
-    }
-    Ok(())
-}
-
-pub fn check_alone(case: &mut Case, launch: &Launch) -> Result<()> {
-    let Some(device) = device(case.lab) else { return Ok(()) };
-    if case.simulated.contains(&launch.call) || !case.sampled.insert(launch.call) {
-        return Ok(());
-    }
-    case.lab.begin(format!("checks of `{}` (call {}) alone", launch.kernel.name, launch.call), &[device]);
-    let Some((printed, is_cut)) = alone(case, launch, checking(races_within(launch.bytes), 0))? else {
-        case.lab.end("it does not run there");
-        return Ok(());
-    };
-    if printed.is_whole && !is_cut && launch.bytes <= RACE_BYTES {
-        case.simulated.insert(launch.call);
-    }
-    let finding = findings(case.trace, case.outline, std::slice::from_ref(&printed)).pop();
-    case.lab.end(match (&finding, printed.is_whole, is_cut) {
-        (Some(_), ..) => "a fault",
-        (None, false, _) => "it does not finish there",
-        (None, true, _) if launch.bytes > RACE_BYTES => "no fault, but its buffers are too large to look for races",
-        (None, true, true) => "no fault at the two ends of its range",
-        (None, true, false) => "no fault",
-    });
-    finding.into_iter().for_each(|finding| case.solve(finding));
-    Ok(())
-}
-
-/// Runs one launch with its real inputs, cut down until it finishes. Also says whether it was cut.
-fn alone(case: &Case, launch: &Launch, settings: Settings) -> Result<Option<(Printed, bool)>> {
-    let Some(device) = device(case.lab) else { return Ok(None) };
-    let Some(whole) = case.launch_alone(launch, case.device)? else { return Ok(None) };
-    let mut last = None;
-    for most in [FEW_WORK_ITEMS, LAUNCH_COST] {
-        let (is_cut, mut settings, mut trace) = (launch.work_items() > most, settings.clone(), whole.clone());
-        if is_cut {
-            let prefix;
-            (trace, prefix) = cut::ends(&whole, launch, most)?;
-            settings.source_prefix.push_str(&prefix);
-        }
-        let replay = run_briefly(case, &trace, device, settings)?;
-        let pieces = printed(&trace, &replay);
-        let is_whole = results::is_usable(&trace, &replay) && pieces.iter().all(|piece| piece.is_whole);
-        let text: String = pieces.iter().map(|piece| piece.text.as_str()).collect();
-        let is_done = results::ran_to_end(&replay) || !text.is_empty() || launch.work_items() <= LAUNCH_COST;
-        last = (!pieces.is_empty()).then_some((Printed { call: launch.call, text, is_whole }, is_cut));
-        if is_done {
-            break;
-        }
-    }
-    Ok(last)
-}
-
-/// The first wanted report about one launch under further checks: its title, and its line.
-fn first_report(
-    case: &Case,
-    launch: &Launch,
-    settings: Settings,
-    wanted: impl Fn(&Report) -> bool,
-) -> Result<Option<(String, Option<SourceLine>)>> {
-    let Some((printed, _)) = alone(case, launch, settings)? else { return Ok(None) };
-    let reports = report::parse(&printed.text);
-    let line = |report| fault::line_of(&State::before(case.trace, launch.call), launch, report, 0);
-    Ok(reports.iter().find(|report| wanted(report)).map(|report| (text::line(report.title.as_bytes()), line(report))))
-}
-
-/// Where a launch uses an uninitialised value. This check has false positives, so it only backs up
-/// what an experiment has shown.
-pub fn uninitialised_use(case: &Case, launch: &Launch) -> Result<Option<(String, Option<SourceLine>)>> {
-    first_report(case, launch, checking(&["OCLGRIND_UNINITIALIZED=1"], 0), |report| {
-        report.title.to_lowercase().contains("uninitialized")
-    })
-}
-
-/// The offset and work-item of the first stray write to a null pointer, with a prefix and Clang options.
-pub fn null_write(case: &Case, launch: &Launch, source_prefix: &str, options: &str) -> Result<Option<(i64, String)>> {
-    let settings = compiling_with(Settings { source_prefix: source_prefix.into(), ..checking(&[], 0) }, options);
-    let Some((printed, _)) = alone(case, launch, settings)? else { return Ok(None) };
-    let write = |report: &Report| Some((report.offset()?, text::line(report.work_items.first()?.as_bytes())));
-    Ok(report::parse(&printed.text).iter().filter(|report| report.title.starts_with("Invalid write")).find_map(write))
 }

@@ -4,6 +4,8 @@
 pub struct Report<'a> {
     /// Its first line, such as `Invalid read of size 4 at global memory address 0x1000000000410`.
     pub title: &'a str,
+    /// The kernel that it is about; `None` where the report was cut off before that.
+    pub kernel: Option<&'a str>,
     /// The global ids of the work-items that it names: two for a race.
     pub work_items: Vec<&'a str>,
     pub places: Vec<Place<'a>>,
@@ -17,6 +19,8 @@ pub struct Place<'a> {
     /// `None` for the program's own source.
     pub file: Option<&'a str>,
     pub line: usize,
+    /// From 1; 0 where it is not known.
+    pub column: usize,
 }
 
 /// A report is a line at the margin, and the indented lines after it.
@@ -26,6 +30,7 @@ pub fn parse(printed: &str) -> Vec<Report<'_>> {
         match reports.last_mut().filter(|_| line.starts_with('\t')) {
             None => reports.push(Report { title: line, ..Report::default() }),
             Some(report) => {
+                report.kernel = report.kernel.or(line.trim().strip_prefix("Kernel:").map(str::trim));
                 report.work_items.extend(between(line, " Global(", ")"));
                 report.places.extend(place(line.trim(), previous));
                 report.remark = report.remark.or(line.trim().starts_with("Only ").then(|| line.trim()));
@@ -45,14 +50,19 @@ fn place<'a>(line: &'a str, instruction: &'a str) -> Option<Place<'a>> {
         return Some(Place { instruction, ..Place::default() });
     }
     let file = line.split_once(") of ")?.1.strip_suffix(':')?.rsplit('/').next().filter(|file| *file != "input.cl");
+    let column = between(line, "(column ", ")").and_then(|column| column.parse().ok()).unwrap_or(0);
     let line = between(line, "At line ", " ")?.parse().ok()?;
-    Some(Place { instruction, file, line })
+    Some(Place { instruction, file, line, column })
 }
 
 impl Report<'_> {
     /// `global`, `local`, `private` or `constant`.
     pub fn space(&self) -> Option<&str> {
         self.title.split_once(" memory")?.0.rsplit(' ').next()
+    }
+
+    pub fn is_write(&self) -> bool {
+        self.title.contains("Invalid write")
     }
 
     pub fn size(&self) -> Option<u64> {
@@ -78,6 +88,6 @@ mod tests {
             \tAt line 7 (column 59) of /tmp/x/1-a.h:\n\t  o[i-1]=1;\n\t\n";
         let reports = parse(printed);
         assert_eq!((reports[0].size(), reports[0].offset(), reports[0].space()), (Some(4), Some(-4), Some("global")));
-        assert_eq!(reports[0].places, [Place { instruction: "store i32 1", file: Some("1-a.h"), line: 7 }]);
+        assert_eq!(reports[0].places, [Place { instruction: "store i32 1", file: Some("1-a.h"), line: 7, column: 59 }]);
     }
 }

@@ -1,0 +1,48 @@
+//! Gives a launch a copy of each of its sub-buffers, so that their ends become the ends of memory.
+
+use cltrace_proto::cl::CL_MEM_READ_WRITE;
+use cltrace_proto::file::Trace;
+use cltrace_proto::{Api, Call, Id, Kind, Value};
+
+use crate::Result;
+use crate::explain::outline::Launch;
+use crate::reduce::edit::{self, Editor};
+
+/// Far above the index of any recorded object.
+const COPY_INDEX: u64 = 1 << 44;
+
+/// `alone` is the trace of this launch alone.
+pub fn set_apart(alone: &Trace, launch: &Launch) -> Result<Trace> {
+    let mut editor = Editor::new(alone)?;
+    for call in alone.calls() {
+        for &index in launch.sub_buffers.iter().filter(|_| call.api().is_launch()) {
+            for added in copy_argument(&editor, &call, index).into_iter().flatten() {
+                editor.add(added)?;
+            }
+        }
+        editor.keep(call)?;
+    }
+    editor.finish()
+}
+
+fn copy_argument(editor: &Editor, launch: &Call, index: usize) -> Option<[Call; 4]> {
+    let argument = editor.state().kernel_of(launch)?.arguments.get(index)?.as_ref()?;
+    let (part, copy, queue) = (argument.memory()?, Id::new(Kind::Mem, COPY_INDEX + index as u64), launch.id("queue"));
+    let mem = editor.state().mem(part)?;
+    let (object, number) = (Value::of_object, Value::of_number);
+    let size = ("size", number(mem.size));
+    let create = [("context", object(mem.context)), ("flags", number(CL_MEM_READ_WRITE)), size.clone()];
+    let fill = [("queue", object(queue)), ("source", object(part)), ("destination", object(copy)), size];
+    let set = [
+        ("kernel", launch.get("kernel").clone()),
+        ("index", number(index as u64)),
+        ("size", number(argument.size)),
+        ("value", object(copy)),
+    ];
+    Some([
+        Call { result: copy.0, ..Call::new(Api::clCreateBuffer, create) },
+        Call::new(Api::clEnqueueCopyBuffer, fill),
+        edit::finish(queue),
+        Call::new(Api::clSetKernelArg, set),
+    ])
+}
