@@ -27,7 +27,7 @@ pub fn examine(report: &mut Report) -> Result<Option<Loader>> {
     let path = match patient::outcome(Command::new(program).args(words))? {
         Ok(path) => PathBuf::from(path),
         Err(complaint) => {
-            report.problem(unusable(&complaint));
+            report.problem(unusable(system::find_library(system::LOADER.as_ref()), &complaint));
             return Ok(None);
         }
     };
@@ -47,9 +47,9 @@ pub fn examine(report: &mut Report) -> Result<Option<Loader>> {
     Ok(Some(loader))
 }
 
-fn unusable(complaint: &str) -> Finding {
+fn unusable(file: Option<PathBuf>, complaint: &str) -> Finding {
     let complaint = complaint.lines().last().unwrap_or_default();
-    match system::find_library(system::LOADER.as_ref()) {
+    match file {
         None => {
             let message = format!("there is no {}, so no OpenCL program can start", system::LOADER);
             Finding::new("loader-missing", message).detail(complaint).hint(system::INSTALL_LOADER)
@@ -57,5 +57,15 @@ fn unusable(complaint: &str) -> Finding {
         Some(path) => Finding::new("loader-broken", format!("the loader {} cannot be used", shown(path)))
             .detail(complaint)
             .hint(format!("take its folder out of {}, or {}", system::LIBRARY_PATH, system::INSTALL_LOADER)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// No end-to-end test can take the system's loader away.
+    #[test]
+    fn a_loader_that_is_nowhere_is_called_missing() {
+        let finding = super::unusable(None, "cannot open shared object file");
+        assert_eq!((finding.kind, finding.hint.as_deref()), ("loader-missing", Some(super::system::INSTALL_LOADER)));
     }
 }

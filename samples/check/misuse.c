@@ -46,6 +46,32 @@ int main(int argc, char **argv)
         v = copy_buffer(BYTES, host);
         CHECK(clReleaseMemObject(v));
     }
+    MODE("released-twice") {
+        cl_mem part = clCreateSubBuffer(v = copy_buffer(BYTES, host), 0, CL_BUFFER_CREATE_TYPE_REGION, &(cl_buffer_region){0, 64}, &err);
+        clReleaseMemObject(v);
+        clReleaseMemObject(v);
+        _exit(!part);
+    }
+    MODE("destroyed-twice") {
+        v = copy_buffer(BYTES, host);
+        clReleaseMemObject(v);
+        clReleaseMemObject(v);
+    }
+    MODE("many-faults") {
+        enum { KERNELS = 101 };
+        char source[KERNELS * 64], name[16], *end = source;
+        for (int i = 0; i < KERNELS; i++)
+            end += sprintf(end, "kernel void k%d(global int *v) { v[0] = VALUE; }\n", i);
+        cl_program program = build(source, "-DVALUE=1");
+        for (int i = 0; i < KERNELS; i++) {
+            sprintf(name, "k%d", i);
+            cl_kernel k = new_kernel(program, name);
+            v = new_buffer((argc > 2 ? CL_MEM_READ_ONLY : 0) | CL_MEM_COPY_HOST_PTR, BYTES, host);
+            ARG(k, 0, v);
+            launch(k, 1, 0);
+            read_back(v, sizeof(int), &two);
+        }
+    }
     MODE("read-only") {
         v = new_buffer(CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, BYTES, host);
         launch(kernel_on(ADD, &v), N, 0);

@@ -1,5 +1,6 @@
 /* A driver that is broken in the way that a macro picks: CRASHES or HANGS as it is loaded, has a
- * platform with NO_DEVICES, or NEEDS a function of another library. With none, it is that library. */
+ * platform with NO_DEVICES, or NEEDS a function of another library. With none, it is that library.
+ * As BARE_LOADER it is a loader that knows neither layers nor drivers. */
 #include <signal.h>
 #include <stddef.h>
 #include <string.h>
@@ -12,6 +13,8 @@ __attribute__((constructor)) static void start(void) { sleep(600); }
 #elif defined NEEDS
 int helper(void);
 int clIcdGetPlatformIDsKHR(void) { return helper(); }
+#elif defined BARE_LOADER
+int clGetPlatformIDs(void) { return -1001; }
 #elif defined NO_DEVICES
 enum { DEVICE_NOT_FOUND = -1, PLATFORM_VERSION = 0x901, PLATFORM_EXTENSIONS = 0x904 };
 

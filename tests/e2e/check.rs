@@ -24,6 +24,13 @@ fn assert_is(found: &Json, kind: &str, function: &str, text: &str) {
     assert!(found.to_string().contains(text) && found["hint"].is_string(), "no {text:?} in {found:#}");
 }
 
+/// The JSON's `findings` or `notes` have one of this kind.
+#[track_caller]
+pub fn assert_has(ran: &Ran, list: &str, kind: &str) {
+    let is_there = ran.json()[list].as_array().unwrap().iter().any(|found| found["kind"] == kind);
+    assert!(is_there, "no {kind} among the {list} of:\n{}", ran.stdout);
+}
+
 /// `name: "program" on "driver" [for "profile"] => "kind" at "function" with "text";`
 macro_rules! first_findings {
     ($($name:ident: $program:literal on $driver:literal $(for $profile:literal)?
@@ -115,6 +122,8 @@ first_findings! {
         => "use-after-release" at "clReleaseMemObject" with "weigh";
     a_released_buffer_is_read: "check/misuse released" on "oclgrind"
         => "use-after-release" at "clEnqueueReadBuffer" with "which call 6 released";
+    a_second_release_takes_the_reference_of_a_sub_buffer: "check/misuse released-twice" on "oclgrind"
+        => "use-after-release" at "clReleaseMemObject" with "is released again";
     a_kernel_writes_a_read_only_buffer: "check/misuse read-only" on "oclgrind"
         => "access-against-flags" at "clEnqueueNDRangeKernel" with "CL_MEM_READ_ONLY";
     the_host_reads_what_it_may_not: "check/misuse no-host-access" on "oclgrind"
@@ -211,31 +220,72 @@ fn a_cut_trace_is_not_called_faultless() {
     desk.cltrace("check cut.cltrace").exits(2);
 }
 
-/// The kinds in a file or folder: words in quotes where a finding is made, and any with a hyphen.
-fn kinds_in(path: &Path, kinds: &mut BTreeSet<String>) {
-    for entry in std::fs::read_dir(path).into_iter().flatten() {
-        kinds_in(&entry.unwrap().path(), kinds);
+#[test]
+fn a_flood_of_findings_is_cut_short_and_says_so() {
+    let desk = captured("check/misuse many-faults read-only", "oclgrind");
+    assert_has(&desk.cltrace("check --json").exits(1), "notes", "left-out");
+    let desk = captured("check/misuse many-faults", "oclgrind");
+    assert_has(&desk.cltrace("replay --json --build-options=-DVALUE=2").exits(1), "notes", "more-differences");
+}
+
+#[test]
+fn a_refusal_that_no_rule_explains_is_still_reported() {
+    let ran = captured("check/experiments lenient", "oclgrind").cltrace("replay --json --device intel").exits(1);
+    assert_eq!(ran.first_finding()["kind"], "status-differs");
+    assert_has(&ran, "notes", "query-differs");
+}
+
+#[test]
+fn another_way_to_the_same_end_is_only_a_note() {
+    let desk = captured("cases/api-newer-than-driver", "pocl");
+    assert_has(&desk.cltrace("replay --json --device oclgrind").exits(0), "notes", "adapted");
+    for output in ["-o built.cltrace", "-o cached.cltrace"] {
+        desk.capture("oclgrind", output, sample("cases/binary-from-other-driver"), &[]).exits(0);
     }
-    let text = std::fs::read_to_string(path).unwrap_or_default();
-    let pieces: Vec<_> = text.split("#[cfg(test)]").next().unwrap().split('"').collect();
-    for pair in pieces.windows(2) {
-        let is_made = ["Finding::new(", ".finding(", "kind:"].iter().any(|start| pair[0].trim_end().ends_with(start));
-        let is_word = |part: &str| part.starts_with(char::is_lowercase) && part.chars().all(char::is_alphanumeric);
-        if pair[1].split('-').all(is_word) && (is_made || pair[1].contains('-')) {
-            kinds.insert(pair[1].into());
+    assert_has(&desk.cltrace("diff built.cltrace cached.cltrace --json"), "notes", "cached-binary");
+}
+
+/// The text of a file, or of each file below a folder.
+fn texts(path: &Path) -> Vec<String> {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| texts(&entry.unwrap().path())).collect(),
+        Err(_) => vec![std::fs::read_to_string(path).unwrap()],
+    }
+}
+
+/// The kinds in the source: words in quotes where a finding is made, and any with a hyphen.
+fn kinds() -> BTreeSet<String> {
+    let folders = ["analyze/src/check", "analyze/src/diff", "analyze/src/explain", "analyze/src/verdict", "cli/doctor"];
+    let (makers, mut kinds) = (["Finding::new(", ".finding(", ".about(", "kind:"], BTreeSet::new());
+    for text in folders.iter().flat_map(|folder| texts(&repository(folder))) {
+        let pieces: Vec<_> = text.split("#[cfg(test)]").next().unwrap().split('"').collect();
+        for pair in pieces.windows(2) {
+            let is_made = makers.iter().any(|start| pair[0].trim_end().ends_with(start));
+            let is_word = |part: &str| part.starts_with(char::is_lowercase) && part.chars().all(char::is_alphanumeric);
+            if pair[1].split('-').all(is_word) && (is_made || pair[1].contains('-')) {
+                kinds.insert(pair[1].to_owned());
+            }
         }
     }
+    assert!(kinds.contains("leak") && kinds.contains("data-differs"));
+    kinds.retain(|kind| !["read-write", "write-write", "work-item"].contains(&&**kind));
+    kinds
 }
 
 #[test]
 fn the_docs_list_every_kind_of_finding() {
-    let (mut kinds, page) = (BTreeSet::new(), std::fs::read_to_string(repository("docs/findings.md")).unwrap());
-    for folder in ["analyze/src/check", "analyze/src/diff", "analyze/src/explain", "analyze/src/verdict", "cli/doctor"]
-    {
-        kinds_in(&repository(folder), &mut kinds);
-    }
-    assert!(kinds.contains("leak") && kinds.contains("data-differs"));
-    let other_words = ["read-write", "write-write", "work-item"];
-    kinds.retain(|kind| !other_words.contains(&&**kind) && !page.contains(&format!("\n| `{kind}` |")));
+    let (mut kinds, page) = (kinds(), std::fs::read_to_string(repository("docs/findings.md")).unwrap());
+    kinds.retain(|kind| !page.contains(&format!("\n| `{kind}` |")));
     assert!(kinds.is_empty(), "docs/findings.md lacks {kinds:?}");
+}
+
+#[test]
+fn some_test_names_every_kind_of_finding() {
+    let mut tests = [texts(&repository("tests/e2e")), texts(&repository("samples/cases/cases.tsv"))].concat().concat();
+    tests.extend(texts(&repository("cli/doctor")).iter().filter_map(|text| text.split("#[cfg(test)]").nth(1)));
+    let mut kinds = kinds();
+    kinds.retain(|kind| {
+        ![format!("\"{kind}\""), format!("[{kind}]"), format!("\t{kind}\t")].iter().any(|name| tests.contains(name))
+    });
+    assert!(kinds.is_empty(), "no test names {kinds:?}");
 }

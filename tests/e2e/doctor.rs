@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::check::assert_has;
 use crate::harness::*;
 
 fn broken(way: &str) -> PathBuf {
@@ -127,4 +128,44 @@ fn a_capture_that_a_driver_kills_in_the_first_call_points_to_the_doctor() {
         Ran::of(cltrace(&desk).args(["capture", "-o", "app.cltrace", "--"]).arg(sample("cases/ok-tree-reduction")));
     ran.exits(128 + libc::SIGSEGV).says("during call 1, clGetPlatformIDs").says("cltrace doctor");
     assert_eq!(desk.cltrace("info --json app.cltrace").json()["in_flight"][0]["function"], "clGetPlatformIDs");
+}
+
+fn examined(command: &mut Command) -> Ran {
+    Ran::of(command.args(["doctor", "--json"]))
+}
+
+#[test]
+fn drivers_that_a_program_sees_twice_or_not_at_all_are_named() {
+    let desk = registering(&fs::read_to_string(installed("icd/oclgrind/oclgrind.icd")).unwrap());
+    let ran = examined(&mut cltrace(&desk)).exits(0);
+    assert_has(&ran, "notes", "driver-registered-twice");
+    assert_has(&ran, "notes", "driver-shadowed");
+    let ran = examined(desk.command("rusticl", CLTRACE).env_remove("RUSTICL_ENABLE")).exits(1);
+    assert_has(&ran.prints("set RUSTICL_ENABLE=llvmpipe"), "findings", "device-hidden");
+    assert_has(&examined(cltrace(&desk).env("OCL_ICD_VENDORS", desk.path(""))).exits(1), "findings", "no-driver");
+}
+
+#[test]
+fn a_loader_that_knows_little_or_is_passed_by_is_noted() {
+    let desk = Desk::new();
+    fs::copy(broken("BARE_LOADER"), desk.path("libOpenCL.so.1")).unwrap();
+    let ran = examined(desk.command("oclgrind", CLTRACE).env("LD_LIBRARY_PATH", desk.path(""))).exits(1);
+    assert_has(&ran, "notes", "loader-without-layers");
+    assert_has(&ran, "notes", "variable-ignored");
+    assert_has(&examined(desk.command("oclgrind", "oclgrind").arg(CLTRACE)), "notes", "loader-bypassed");
+}
+
+#[test]
+fn the_step_at_which_the_round_trip_fails_is_named() {
+    let desk = Desk::new();
+    let kind_with = |variable: &str, value: String| {
+        examined(desk.command("oclgrind", CLTRACE).env(variable, value)).exits(1).first_finding()["kind"].clone()
+    };
+    let header = desk.path("site.h").display().to_string();
+    assert_eq!(kind_with("TMPDIR", header.clone()), "driver-not-examined");
+    assert_eq!(kind_with("OCLGRIND_BUILD_OPTIONS", format!("-include {header}")), "kernel-does-not-run");
+    // Now the driver finds its file, but not from within the sandbox.
+    fs::write(&header, "").unwrap();
+    assert_eq!(kind_with("OCLGRIND_BUILD_OPTIONS", format!("-include {header}")), "replay-fails");
+    assert_eq!(kind_with("CLTRACE_LAYER", broken("NO_DRIVER").display().to_string()), "capture-fails");
 }

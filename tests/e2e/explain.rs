@@ -1,5 +1,6 @@
 //! `explain` on programs with known faults, and on programs with none.
 
+use crate::check::assert_has;
 use crate::harness::*;
 
 /// A busy machine must not turn into a spent budget, or a hang.
@@ -16,6 +17,21 @@ fn kernel(body: &str, driver: &str, [global, local]: [u32; 2], options: &str) ->
     let (desk, sizes) = (Desk::new(), [global, local].map(|size| size.to_string()));
     desk.capture(driver, "", sample("one_kernel"), &[&source, &sizes[0], &sizes[1], options]).says("wrote");
     desk
+}
+
+/// A desk with a capture of samples/check/experiments.c.
+fn experiment(driver: &str, arguments: &[&str]) -> Desk {
+    let desk = Desk::new();
+    desk.capture(driver, "", sample("check/experiments"), arguments).exits(0);
+    desk
+}
+
+/// A kernel that writes this value to each pixel `at` of one image, and may read another, `in`.
+fn painting(value: &str) -> String {
+    format!(
+        "kernel void k(read_only image2d_t in, write_only image2d_t out) {{\n\
+         int2 at = (int2)(get_global_id(0), get_global_id(1));\nwrite_imagef(out, at, {value});\n}}"
+    )
 }
 
 #[track_caller]
@@ -111,11 +127,7 @@ fn a_kernel_that_assumes_its_group_size_is_named() {
 #[test]
 fn a_sum_of_floats_in_free_order_is_a_note() {
     let ran = explain(&Desk::with("cases/float-atomics-order", "oclgrind"), "--device rusticl").exits(0);
-    assert!(
-        ran.json()["notes"].as_array().unwrap().iter().any(|note| note["kind"] == "atomic-order"),
-        "{}",
-        ran.stdout
-    );
+    assert_has(&ran, "notes", "atomic-order");
 }
 
 #[test]
@@ -136,4 +148,111 @@ fn a_spent_budget_is_never_passed_as_success() {
     let desk = Desk::with("cases/ok-tree-reduction", "pocl");
     desk.cltrace("explain app.cltrace --budget 0.001").exits(2).prints("--budget");
     desk.cltrace("explain app.cltrace --budget 0").exits(2).says("above 0");
+}
+
+#[test]
+fn a_budget_that_ends_among_the_experiments_gives_no_all_clear() {
+    // The loop is endless in the experiment that fills private variables.
+    let desk = kernel("volatile uint n;\nwhile (n == 0xaaaaaaaa);", "oclgrind", [1, 1], "");
+    let mut runs = (1..8).map(|power| desk.cltrace(&format!("explain --timeout 600 --budget {}", 1 << power)));
+    let ran = runs.find(|ran| ran.status != 2).unwrap().exits(0).prints("note[budget-spent]").prints("inconclusive:");
+    assert!(!ran.stdout.contains("no fault found"), "{}", ran.stdout);
+}
+
+#[test]
+fn experiments_that_cannot_be_made_are_owned_up_to() {
+    let ran = explain(&experiment("pocl", &["reserve"]), "").exits(0);
+    assert_has(&ran, "notes", "too-large-to-experiment");
+    assert_eq!(ran.json()["finished"], false);
+
+    // An entry for Oclgrind that leads nowhere hides the one that is installed.
+    let desk = kernel("out[i] = in[i];", "rusticl", [64, 16], "");
+    std::fs::write(desk.path("oclgrind.icd"), "gone/liboclgrind-rt-icd.so\n").unwrap();
+    let mut command = desk.command("rusticl", CLTRACE);
+    command.env("OCL_ICD_VENDORS", desk.path("")).args(["explain", "--json"]).args(PATIENT.split(' '));
+    assert_has(&Ran::of(&mut command).exits(0), "notes", "oclgrind-absent");
+}
+
+#[test]
+fn a_second_release_that_kills_the_loader_is_inferred_from_the_crash() {
+    let desk = Desk::new();
+    desk.capture("oclgrind", "", sample("check/misuse"), &["destroyed-twice"]).exits(128 + libc::SIGSEGV);
+    let ran = explain(&desk, "").exits(1);
+    let finding = ran.first_finding();
+    assert_eq!([&finding["kind"], &finding["function"]], ["use-after-release", "clReleaseMemObject"]);
+    assert_has(&ran, "notes", "recording-crashed");
+}
+
+#[test]
+fn a_stray_access_is_put_down_to_the_right_one_of_two_equal_buffers() {
+    for body in ["out[i] = in[i + 1] + out[i];", "#define NEXT in[i + 1]\nout[i] = NEXT;"] {
+        assert_eq!(cause(&kernel(body, "oclgrind", [64, 16], ""), "", "out-of-bounds-read")["argument"], 0, "{body}");
+    }
+}
+
+#[test]
+fn a_write_past_a_sub_buffer_is_found_though_it_stays_in_the_parent() {
+    let desk = experiment("oclgrind", &["sub-buffer", "kernel void k(global int *v) { v[get_global_id(0) + 1] = 1; }"]);
+    assert_eq!(cause(&desk, "", "out-of-bounds-write")["argument"], 0);
+}
+
+#[test]
+fn a_read_outside_an_image_needs_a_sampler_that_allows_it() {
+    let desk = experiment("oclgrind", &["images", &painting("read_imagef(in, at + 1)")]);
+    assert_eq!(cause(&desk, "", "out-of-bounds-read")["source"]["line"], 3);
+}
+
+#[test]
+fn a_flood_of_reports_is_not_blamed_on_the_next_kernel() {
+    let racy = "kernel void k(global int *v) { for (int j = 0; j < 8; j++) v[j] += get_global_id(0); }";
+    let ran = explain(&experiment("oclgrind", &["then-add", racy]), "").exits(1);
+    assert_eq!(ran.json()["findings"].as_array().unwrap().len(), 1, "{}", ran.stdout);
+    assert_eq!(ran.first_finding()["source"]["line"], 1);
+}
+
+#[test]
+fn local_memory_that_a_macro_declares_is_filled_too() {
+    let body = "if (i >= 64) return;\nSHARED int sums[16];\nsums[i % 16] += in[i];\nbarrier(CLK_LOCAL_MEM_FENCE);\nout[i] = sums[0];";
+    cause(&kernel(body, "oclgrind", [64, 16], "-DSHARED=__local"), "", "uninitialised-local-memory");
+}
+
+#[test]
+fn a_copy_that_is_never_waited_for_is_named() {
+    let body = "local int tile[16];\nasync_work_group_copy(tile, in, 16, 0);";
+    cause(&kernel(body, "oclgrind", [16, 16], ""), "", "invalid-operation");
+}
+
+#[test]
+fn a_result_that_changes_with_each_run_is_said_to() {
+    cause(&kernel("out[i] = (size_t)in >> 12;", "rusticl", [64, 16], ""), "", "result-varies");
+}
+
+#[test]
+fn rounding_that_the_specification_allows_blames_no_driver() {
+    let desk = experiment("pocl", &["images", &painting("(read_imagef(in, at) + read_imagef(in, at ^ 1)) / 2")]);
+    cause(&desk, "--device oclgrind", "rounding-tie");
+    cause(
+        &kernel("out[i] = as_int(sin((float)in[i]));", "rusticl", [64, 16], ""),
+        "--device oclgrind",
+        "rounding-differs",
+    );
+}
+
+#[test]
+fn what_the_compiler_is_free_to_choose_blames_no_driver() {
+    let overflow = kernel("int n = in[i];\nout[i] = n + INT_MAX > n;", "rusticl", [64, 16], "");
+    cause(&overflow, "", "optimisation-changes-result");
+    let version = kernel("out[i] = __OPENCL_VERSION__;", "pocl", [64, 16], "");
+    cause(&version, "--device oclgrind", "device-dependent-code");
+}
+
+#[test]
+fn a_kernel_for_one_device_that_is_wrong_at_the_border_is_named_with_its_lines() {
+    let desk = experiment("oclgrind", &["blur"]);
+    desk.capture("rusticl", "-o good.cltrace", sample("check/experiments"), &["blur"]).exits(0);
+    let finding = cause(&desk, "--good good.cltrace", "other-code-path");
+    assert_eq!(finding["kernel"], "quick");
+    for text in ["only in the last row", "line 8 tests for that border", "`#ifdef MIRROR`"] {
+        assert!(finding.to_string().contains(text), "no {text:?} in {finding:#}");
+    }
 }

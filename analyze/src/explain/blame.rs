@@ -4,7 +4,7 @@ use cltrace_proto::schema::Settings;
 
 use super::case::Case;
 use super::outline::Launch;
-use super::{disagreement, oclgrind, results, witnesses, words};
+use super::{freedoms, oclgrind, results, witnesses, words};
 use crate::{Finding, Result, Runner};
 
 const NO_OPTIMISATION: &str = "-cl-opt-disable";
@@ -21,7 +21,7 @@ pub fn differs_alone(case: &Case, launch: &Launch, other: usize) -> Result<Optio
         Some(alone) => case.agree_on(&alone, [case.device, other], &settings)?,
         None => None,
     };
-    case.lab.end(disagreement::verdict(agree));
+    case.lab.end(freedoms::verdict(agree));
     Ok(agree.map(|agree| !agree))
 }
 
@@ -38,11 +38,11 @@ pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
         let finding = launch
             .finding("rounding-differs", "likely", format!("rounds otherwise on {} than on {}", case.lab.name(case.device), case.lab.name(other)))
             .hint("division, built-in functions and image filters may differ in their last digits: compare with a tolerance");
-        disagreement::conclude(case, finding, true);
+        freedoms::conclude(case, finding, true);
         return Ok(());
     }
-    if let Some(finding) = device_dependent(first) {
-        disagreement::conclude(case, finding, false);
+    if let Some(finding) = device_dependent(case, first) {
+        freedoms::conclude(case, finding, false);
         return Ok(());
     }
     let (theirs, mut allies) = (witnesses::run(case, other, case.baseline())?, Vec::new());
@@ -56,8 +56,11 @@ pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
 
     case.lab.begin("optimisation off", &[case.device, other]);
     let cures = case.agree_on(case.trace, [case.device, other], &unoptimised(case.baseline()))?;
-    case.lab.end(disagreement::verdict(cures));
-    let finding = if is_outvoted {
+    case.lab.end(freedoms::verdict(cures));
+    // A witness that never optimises is not wrong for agreeing with the others' unoptimised code.
+    let is_vindicated = cures == Some(true) && witnesses::is_spared(case, suspect);
+    let suspect = if is_vindicated { case.device } else { suspect };
+    let finding = if is_outvoted && !is_vindicated {
         let evidence = format!("{} agree with each other", case.lab.names(&majority));
         driver_fault(case, Some(first), suspect, "gives wrong results", cures == Some(true)).detail(evidence)
     } else if cures == Some(true) {
@@ -77,16 +80,18 @@ pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
         case.findings.notes.push(finding);
         case.disagreement = None;
     } else {
-        disagreement::conclude(case, finding, false);
+        freedoms::conclude(case, finding, false);
     }
     Ok(())
 }
 
 /// A kernel that asks about its device may differ by right, so the driver cannot be blamed.
-fn device_dependent(launch: &Launch) -> Option<Finding> {
+fn device_dependent(case: &Case, launch: &Launch) -> Option<Finding> {
     let is_about_device =
         |word: &str| word.contains("sub_group") || word.starts_with("__OPENCL_") || word == "CLK_FILTER_LINEAR";
-    let word = words::matching(&launch.text, is_about_device).into_iter().next()?;
+    // The compiler's own macros are gone from the expanded text.
+    let written = case.outline.sources.get(&launch.kernel.program)?.function(&launch.kernel.name).unwrap_or_default();
+    let word = [&*launch.text, written].into_iter().flat_map(|text| words::matching(text, is_about_device)).next()?;
     let finding = launch
         .finding(
             "device-dependent-code",

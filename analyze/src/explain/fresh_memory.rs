@@ -3,7 +3,8 @@
 
 use cltrace_proto::schema::Settings;
 
-use super::case::{Case, Effect, PATTERN};
+use super::case::Case;
+use super::effect::{Effect, PATTERN};
 use crate::{Finding, Result};
 
 pub fn vary(case: &mut Case) -> Result<()> {

@@ -5,7 +5,7 @@ use cltrace_proto::{Api, Call, Value};
 
 use super::case::Case;
 use super::outline::Launch;
-use super::{disagreement, words};
+use super::{freedoms, words};
 use crate::{Finding, Result, reduce};
 
 /// A copy of the trace whose groups have at most `most` work-items.
@@ -26,7 +26,7 @@ pub fn matters(case: &Case, launch: &Launch, devices: [usize; 2]) -> Result<Opti
     let Some(word) = word.filter(|_| launch.local_size.is_empty()) else { return Ok(None) };
     case.lab.begin("the same work-group size", &devices);
     let cures = case.agree_on(&fixed(case.trace, 16)?, devices, &case.baseline())?;
-    case.lab.end(disagreement::verdict(cures));
+    case.lab.end(freedoms::verdict(cures));
     let finding = launch
         .finding(
             "work-group-size-assumed",

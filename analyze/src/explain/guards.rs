@@ -4,7 +4,8 @@
 use cltrace_proto::schema::Settings;
 use cltrace_proto::text;
 
-use super::case::{Case, Effect, PATTERN};
+use super::case::Case;
+use super::effect::{Effect, PATTERN};
 use crate::{Finding, Result};
 
 const GUARD_BYTES: u32 = 16 << 10;

@@ -5,8 +5,9 @@ use cltrace_proto::cl::CL_KERNEL_ARG_ADDRESS_LOCAL;
 use cltrace_proto::schema::{EditedSource, Settings};
 use cltrace_proto::{Id, options};
 
-use super::case::{Case, Effect, PATTERN};
-use super::outline::Source;
+use super::case::Case;
+use super::effect::{Effect, PATTERN};
+use super::outline::{Launch, Source};
 use super::{oclgrind, words};
 use crate::{Finding, Result, source};
 
@@ -15,9 +16,14 @@ pub const HINT: &str =
 
 const MAX_QUALIFIERS: usize = 64;
 
+pub fn is_used(launch: &Launch) -> bool {
+    words::mentions(&launch.text, |word| matches!(word, "local" | "__local"))
+}
+
 pub fn vary(case: &mut Case) -> Result<()> {
     let [zero, pattern] = [0, PATTERN].map(|pattern| edits(case, pattern));
     if zero.is_empty() {
+        case.is_initialised = case.one_of_each_kernel(is_used).next().is_none();
         return Ok(());
     }
     // The simulator compiles quickest, and is not the driver under suspicion.
@@ -26,6 +32,7 @@ pub fn vary(case: &mut Case) -> Result<()> {
     let settings = [zero, pattern].map(|sources| Settings { sources, ..base.clone() });
     let effect = case.effect(device, settings.each_ref(), &[])?;
     case.lab.end(effect.outcome());
+    case.is_initialised = matches!(effect, Effect::Nothing);
     let Effect::Changes { launch, evidence } = effect else { return Ok(()) };
     let source = oclgrind::uninitialised_use(case, launch)?.and_then(|(_, source)| source);
     let finding = launch.finding("uninitialised-local-memory", "certain", "reads local memory that it has not written");
@@ -112,12 +119,13 @@ fn fills(kernel: &str, qualifiers: &[String], arguments: &[(String, u64)], patte
             fill(arguments.iter().map(|(name, size)| (name.clone(), size.to_string())).collect()),
         ));
     }
-    // After a return, not every work-item would reach the barrier.
+    // After a return, not every work-item would reach the barrier, unless the kernel itself counts on that.
+    let last_barrier = tokens.iter().rposition(|token| token.1.to_lowercase().ends_with("barrier")).unwrap_or(0);
     for (index, _) in tokens
         .iter()
         .enumerate()
         .skip(open)
-        .take_while(|(_, token)| token.1 != "return")
+        .take_while(|(index, token)| token.1 != "return" || *index < last_barrier)
         .filter(|(_, token)| qualifiers.iter().any(|word| word == token.1))
     {
         let Some(length) = tokens[index..].iter().position(|token| token.1 == ";") else { break };

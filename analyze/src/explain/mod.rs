@@ -9,10 +9,12 @@ mod blame;
 mod case;
 mod disagreement;
 mod edges;
+mod effect;
+mod freedoms;
 mod fresh_memory;
 mod group_size;
 mod guards;
-mod image_edges;
+mod image_reads;
 mod lab;
 mod local_memory;
 pub mod oclgrind;
@@ -95,12 +97,12 @@ const STEPS: [(&str, Step); 13] = [
     ("races and divergent barriers", oclgrind::check_suspect),
     ("stray accesses", oclgrind::check_sub_buffers),
     ("stray accesses", guards::look),
-    ("stray accesses", image_edges::vary),
+    ("stray accesses", image_reads::vary),
     ("uninitialised memory", fresh_memory::vary),
     ("uninitialised memory", local_memory::vary),
     ("uninitialised memory", private_memory::vary),
     ("results that vary", repeat::compare),
-    ("differences between drivers", disagreement::resolve),
+    ("differences between drivers", freedoms::resolve),
     ("races and divergent barriers", oclgrind::check_rest),
     ("a fault of the driver", blame::crash),
 ];

@@ -212,6 +212,12 @@ impl Source {
         source
     }
 
+    /// A function as it is written, macros and all.
+    pub fn function(&self, name: &str) -> Option<&str> {
+        let mut texts = self.files.iter().map(|(_, text)| text);
+        texts.find_map(|text| text.get(source::functions(text).into_iter().find(|found| found.name == name)?.range))
+    }
+
     pub fn text(&self) -> String {
         let options = String::from_utf8_lossy(&self.options);
         self.files.iter().map(|(_, text)| text.as_str()).chain([&*options]).collect::<Vec<_>>().join("\n")

@@ -3,7 +3,8 @@
 
 use cltrace_proto::schema::Settings;
 
-use super::case::{Case, Effect};
+use super::case::Case;
+use super::effect::Effect;
 use super::outline::Launch;
 use super::{oclgrind, results, words};
 use crate::{Finding, Result, Runner};
@@ -14,12 +15,15 @@ pub const HINT: &str = "give the variable a value on every path before it is rea
 const PADDING: [(u8, u8); 2] = [(0, 0xaa), (0, 0xff)];
 
 pub fn vary(case: &mut Case) -> Result<()> {
-    let Some((device, base)) = oclgrind::quick_stand_in(case) else { return Ok(()) };
+    let Some((device, base)) = oclgrind::quick_stand_in(case) else {
+        case.is_initialised = false;
+        return Ok(());
+    };
     case.lab.begin("private variables started with two patterns", &[device]);
     let kept = padding(case);
     let effect = case.effect(device, starts(&base).each_ref(), kept)?;
     case.lab.end(effect.outcome());
-    case.is_initialised = matches!(effect, Effect::Nothing) && kept.is_empty();
+    case.is_initialised &= matches!(effect, Effect::Nothing) && kept.is_empty();
     let Effect::Changes { launch, evidence } = effect else { return Ok(()) };
     conclude(case, launch, "certain", &evidence)
 }

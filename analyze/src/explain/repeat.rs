@@ -1,9 +1,7 @@
 //! Runs the trace several times on one device. What varies is a race, or the order of atomics.
 
-use cltrace_proto::schema::Settings;
-
 use super::case::Case;
-use super::{atomics, oclgrind, private_memory, results};
+use super::{atomics, disagreement, oclgrind, private_memory, results};
 use crate::{Finding, Result, Runner};
 
 pub fn compare(case: &mut Case) -> Result<()> {
@@ -47,7 +45,7 @@ pub fn compare(case: &mut Case) -> Result<()> {
 
 fn varied(case: &mut Case, call: u64, reorders: bool) -> Result<()> {
     let upstream = case.outline.upstream(call);
-    let close = Settings { snapshots: true, last_call: case.outline.holder_of(call), ..case.baseline() };
+    let close = disagreement::close_settings(case, call);
     let mut first = None;
     for _ in 0..3 * usize::from(upstream.len() > 1) {
         let changes =

@@ -1,7 +1,8 @@
 //! Finds out what goes wrong: by the rules of `check`, and by a strict replay.
 
-use cltrace_proto::Api;
+use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
+use cltrace_proto::{Api, Value};
 
 use super::case::Case;
 use super::{oclgrind, other_path};
@@ -113,15 +114,18 @@ fn replay_until_wrong(case: &Case, settings: Settings) -> Result<Comparison> {
 pub fn replay(case: &Case, settings: Settings) -> Result<Comparison> {
     let options = diff::Options::default();
     match case.good {
-        Some(Good::Trace(other))
-            if !other.is_replay()
-                && !other.calls().map(|call| call.function).eq(case.trace.calls().map(|call| call.function)) =>
-        {
+        Some(Good::Trace(other)) if !other.is_replay() && !work(other).eq(work(case.trace)) => {
             let replay = case.lab.run(case.trace, case.device, &settings)?;
             diff::diff(&reduce::with_results(case.trace, &replay)?, other, &options)
         }
         _ => Ok(verdict::replay(case.lab, &case.right, case.device, &settings, &options)?.comparison),
     }
+}
+
+/// What a recording asks of its device. A program may pick its kernels, options and sizes by the device.
+fn work(trace: &Trace) -> impl Iterator<Item = (Api, [Value; 5])> {
+    let chosen = ["sources", "options", "name", "global_size", "local_size"];
+    trace.calls().map(move |call| (call.api(), chosen.map(|name| call.get(name).clone())))
 }
 
 fn outcome(comparison: &Comparison) -> String {

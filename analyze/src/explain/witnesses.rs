@@ -36,11 +36,13 @@ fn can_run(case: &Case, device: usize) -> bool {
     lack(case, device).is_none_or(|lack| lack.call > last)
 }
 
-/// The settings for one device: a witness is spared its own limits where it can be.
+/// Whether the device is Oclgrind as a mere witness, which runs without its own limits and optimiser.
+pub fn is_spared(case: &Case, device: usize) -> bool {
+    Some(device) == oclgrind::device(case.lab) && device != case.device && !case.is_right_device(device)
+}
+
 pub fn settings(case: &Case, device: usize, settings: Settings) -> Settings {
-    let is_spared =
-        Some(device) == oclgrind::device(case.lab) && device != case.device && !case.is_right_device(device);
-    if is_spared { oclgrind::as_witness(settings) } else { settings }
+    if is_spared(case, device) { oclgrind::as_witness(settings) } else { settings }
 }
 
 pub fn prepare(case: &Case, devices: &[usize], wanted: &Settings) -> Result<()> {

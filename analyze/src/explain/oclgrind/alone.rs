@@ -115,7 +115,7 @@ fn alone(case: &Case, launch: &Launch, settings: Settings) -> Result<Option<(Pri
 fn run_cut(case: &Case, launch: &Launch, whole: &Trace, settings: Settings) -> Result<Option<(Printed, bool)>> {
     let Some(device) = device(case.lab) else { return Ok(None) };
     let mut last = None;
-    for most in [FEW_WORK_ITEMS, LAUNCH_COST] {
+    for most in [FEW_WORK_ITEMS / if case.is_heavy.get() { 20 } else { 1 }, LAUNCH_COST] {
         let (is_cut, mut settings) = (launch.work_items() > most, settings.clone());
         let (trace, prefix) = cut_to(whole, launch, most)?;
         settings.source_prefix.push_str(&prefix);

@@ -17,7 +17,10 @@ pub fn finding(state: &State, launch: &Launch, report: &Report, line: Option<&So
     let space = text::line(report.space().unwrap_or("global").as_bytes());
     let access = format!("work-item {item} {verb} {} at offset {offset}", text::count(size, "byte"));
     let Some((index, length)) = overrun_argument(state, launch, report, line) else {
-        let finding = launch.finding(kind, "certain", format!("{verb} out of bounds in {space} memory"));
+        let code = spot(state, launch, report).unwrap_or_default();
+        let name = code.split('[').next().map(str::trim).filter(|name| words::tokens(name).len() == 1);
+        let through = name.map(|name| format!(", through `{}`", text::line(name.as_bytes()))).unwrap_or_default();
+        let finding = launch.finding(kind, "certain", format!("{verb} out of bounds in {space} memory{through}"));
         let hint = if space == "global" {
             BOUNDS_HINT
         } else {

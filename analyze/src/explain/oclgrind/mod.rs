@@ -14,6 +14,7 @@ mod sub_buffers;
 use std::time::Duration;
 
 use cltrace_proto::file::Trace;
+use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Ending, Settings};
 use cltrace_proto::state::State;
 use cltrace_proto::text;
@@ -76,7 +77,7 @@ fn cost(launches: &[Launch]) -> u64 {
 
 /// Whether the baseline is small enough for Oclgrind to run it as a witness.
 pub fn is_affordable(case: &Case) -> bool {
-    cost(case.launches()) <= 10 * WORK_ITEMS
+    cost(case.launches()) <= 10 * WORK_ITEMS && !case.is_heavy.get()
 }
 
 /// Oclgrind and its settings, where it runs the whole baseline in no time.
@@ -210,6 +211,9 @@ fn run_briefly(case: &Case, trace: &Trace, device: usize, settings: Settings) ->
     let limit_ms = case.lab.time_left().as_millis() as u64 / 3 + 1;
     let settings = Settings { limit_ms, ..settings };
     let replay = case.lab.run(trace, device, &settings)?;
+    if replay.ending().is_some_and(|ending| matches!(ending.how(), How::Stopped | How::Hung)) {
+        case.is_heavy.set(true);
+    }
     // Unoptimised code too may hold an instruction that Oclgrind cannot interpret.
     let gave_up = |ending: &Ending| String::from_utf8_lossy(&ending.stderr).contains(FATAL);
     let said_so = replay.ending().is_some_and(gave_up)

@@ -3,7 +3,8 @@
 
 use cltrace_proto::schema::Settings;
 
-use super::case::{Case, Effect};
+use super::case::Case;
+use super::effect::Effect;
 use super::outline::Launch;
 use super::{oclgrind, words};
 use crate::{Finding, Result};

@@ -1,0 +1,85 @@
+/* Programs whose faults take an experiment to find. A mode that takes a kernel has it as its second argument. */
+#include "modes.h"
+#include <CL/cl_ext.h>
+
+enum { SIDE = 32 };
+
+static const size_t origin[3], square[] = {SIDE, SIDE, 1};
+static unsigned char pixels[SIDE * SIDE * 4];
+
+/* The quick kernel mirrors the wrong row below the picture. */
+static const char *blurs =
+    "kernel void plain(global const uchar *in, global uchar *out, int rows) {\n"
+    "    int x = get_global_id(0), y = get_global_id(1);\n"
+    "    out[y * rows + x] = (in[y * rows + x] + in[min(y + 1, 2 * rows - 3 - y) * rows + x]) / 2;\n"
+    "}\n"
+    "kernel void quick(global const uchar *in, global uchar *out, int rows) {\n"
+    "    int x = get_global_id(0), y = get_global_id(1);\n"
+    "#ifdef MIRROR\n"
+    "    int below = y == rows - 1 ? y : y + 1;\n"
+    "#endif\n"
+    "    out[y * rows + x] = (in[y * rows + x] + in[below * rows + x]) / 2;\n"
+    "}\n";
+
+static cl_mem new_image(void)
+{
+    cl_image_format format = {CL_RGBA, CL_UNORM_INT8};
+    cl_image_desc desc = {CL_MEM_OBJECT_IMAGE2D, SIDE, SIDE};
+    cl_mem image = clCreateImage(context, CL_MEM_COPY_HOST_PTR, &format, &desc, pixels, &err);
+    check(err, "clCreateImage");
+    return image;
+}
+
+static void launch_on_square(cl_kernel kernel, cl_mem in, cl_mem out)
+{
+    ARG(kernel, 0, in);
+    ARG(kernel, 1, out);
+    CHECK(clEnqueueNDRangeKernel(queue, kernel, 2, NULL, square, NULL, 0, NULL, NULL));
+}
+
+int main(int argc, char **argv)
+{
+    setup();
+    for (size_t i = 0; i < sizeof pixels; i++)
+        pixels[i] = i * i / 7;
+    MODE("images") {
+        cl_mem out = new_image();
+        launch_on_square(new_kernel(build(argv[2], ""), "k"), new_image(), out);
+        CHECK(clEnqueueReadImage(queue, out, CL_TRUE, origin, square, 0, 0, pixels, 0, NULL, NULL));
+    }
+    MODE("sub-buffer") {
+        cl_buffer_region first_half = {0, BYTES};
+        cl_mem whole = copy_buffer(2 * BYTES, pixels);
+        cl_mem part = clCreateSubBuffer(whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &first_half, &err);
+        launch(kernel_on(argv[2], &part), N, 0);
+        read_back(whole, 2 * BYTES, pixels);
+    }
+    MODE("then-add") {
+        cl_mem v = NULL;
+        launch(kernel_on(argv[2], &v), N, 64);
+        cl_kernel add = new_kernel(build("kernel void add(global int *v) { v[get_global_id(0)]++; }", ""), "add");
+        ARG(add, 0, v);
+        launch(add, N, 64);
+        read_back(v, BYTES, host);
+    }
+    MODE("blur") {
+        char name[256];
+        int rows = SIDE;
+        CHECK(clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof name, name, NULL));
+        cl_kernel blur = new_kernel(build(blurs, "-DMIRROR"), strstr(name, "Oclgrind") ? "quick" : "plain");
+        cl_mem out = empty_buffer(SIDE * SIDE);
+        ARG(blur, 2, rows);
+        launch_on_square(blur, copy_buffer(SIDE * SIDE, pixels), out);
+        read_back(out, SIDE * SIDE, pixels);
+    }
+    MODE("reserve") {
+        for (int i = 0; i < 40; i++)
+            empty_buffer(128 << 20);
+    }
+    MODE("lenient") {
+        clGetDeviceInfo(device, CL_DEVICE_SUB_GROUP_SIZES_INTEL, sizeof host, host, NULL);
+        CHECK(clEnqueueFillBuffer(queue, empty_buffer(BYTES), pixels, 3, 0, 48, 0, NULL, NULL));
+    }
+    CHECK(clFinish(queue));
+    return 0;
+}
