@@ -30,7 +30,7 @@ pub fn finding(case: &Case, calls_differ: Finding) -> Finding {
 /// The first result of the launch, beside its twin in the good run. Programs that take two ways to one
 /// end make the same reads last.
 fn first_result(case: &Case, launch: &Launch) -> Option<Picture> {
-    let [ours, theirs] = [case.trace, &case.right].map(|trace| results::outputs(trace));
+    let [ours, theirs] = [case.trace, &case.right].map(results::outputs);
     let pairs = ours.iter().rev().zip(theirs.iter().rev()).take_while(|(a, b)| a.1.size == b.1.size);
     let is_fed = |call: u64| case.outline.upstream(call).iter().any(|other| other.call == launch.call);
     let (ours, theirs) =
