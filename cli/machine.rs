@@ -25,7 +25,7 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 #[derive(clap::Args, Default)]
 #[group(id = "running")]
 pub struct Arguments {
-    /// Take a driver to hang when one call takes this long [default: 120]
+    /// Report a hang when one call takes this long [default: 120]
     #[arg(long, value_name = "SECONDS")]
     pub timeout: Option<f64>,
     /// Do not confine the process that runs the trace
@@ -63,7 +63,12 @@ impl Machine {
 
     /// Like [`Self::new`], but where the names are all drivers', the other drivers are not loaded.
     pub fn for_names(arguments: &Arguments, names: &[String]) -> Result<Self> {
-        let machine = Self::list(arguments, names)?;
+        Self::for_trace(arguments, names, None)
+    }
+
+    /// Like [`Self::for_names`]; a first run of `expected` need not load its driver again.
+    pub fn for_trace(arguments: &Arguments, names: &[String], expected: Option<&Trace>) -> Result<Self> {
+        let machine = Self::list(arguments, names, expected)?;
         let interrupt = || {
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
                 std::process::exit(130);
@@ -73,19 +78,13 @@ impl Machine {
         Ok(machine)
     }
 
-    fn list(arguments: &Arguments, names: &[String]) -> Result<Self> {
+    fn list(arguments: &Arguments, names: &[String], expected: Option<&Trace>) -> Result<Self> {
         let (workshop, mut drivers) = (Workshop::new(arguments.limits()?)?, registry::all());
         let names_driver = |name: &String, driver: &Entry| driver.name.eq_ignore_ascii_case(name);
         if !names.is_empty() && names.iter().all(|name| drivers.iter().any(|driver| names_driver(name, driver))) {
             drivers.retain(|driver| names.iter().any(|name| names_driver(name, driver)));
         }
-        let probed: Vec<_> = std::thread::scope(|scope| {
-            let probes: Vec<_> = drivers.iter().map(|driver| scope.spawn(|| workshop.probe(driver))).collect();
-            probes
-                .into_iter()
-                .map(|probe| probe.join().unwrap_or(Err(Trouble::Worker("a bug in cltrace".into()))))
-                .collect()
-        });
+        let probed = workshop.probe_all(&drivers, expected);
         let (mut devices, mut targets, mut troubled) = (Vec::new(), Vec::new(), Vec::new());
         for (driver, result) in drivers.into_iter().zip(probed) {
             match result {
@@ -156,7 +155,7 @@ impl Machine {
 
     /// The library of the driver that a `D` names. Signals are left as they are, for the program's sake.
     pub fn library_of(name: &str) -> Result<OsString> {
-        let machine = Self::list(&Arguments { no_sandbox: true, ..Arguments::default() }, &[name.into()])?;
+        let machine = Self::list(&Arguments { no_sandbox: true, ..Arguments::default() }, &[name.into()], None)?;
         Ok(machine.targets[machine.select(name)?].driver.library.clone())
     }
 

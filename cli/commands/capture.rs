@@ -179,13 +179,18 @@ fn describe(written: &Written) -> bool {
     let Some(trace) = Trace::open(path).ok().filter(|_| !written.running) else { return written.running };
     let summary = trace.summary();
     remark(&format!("wrote {} ({}, {})", path.display(), text::count(summary.calls, "call"), text::size(trace.size())));
+// The order of platforms changes from run to run, and with it the device that a program takes.
+if let Some(device) = trace.device().filter(|device| device.usage > 0) { remark(&format!("it ran on {}", device.label())); }
     trace.remarks().iter().for_each(|made| remark(&format!("warning: {}", made.text)));
     if let Some(ending) = trace.ending().filter(|ending| ending.how() == How::Stopped) {
         remark(&format!("warning: recording stopped early: {}", ending.reason));
         return true;
     }
     for call in summary.in_flight.iter().take(4).filter(|_| trace.ending().is_some()) {
-        remark(&format!("the program ended during call {}, {}", call.call, trace.function_name(call.function)));
+        let (number, name) = (call.call, trace.function_name(call.function));
+// An exception may have left the call, and the program gone on.
+let went_on = number < summary.calls && trace.ending().is_some_and(|ending| ending.how() == How::Exited);
+remark(&match went_on { true => format!("call {number}, {name}, never returned"), false => format!("the program ended during call {number}, {name}") });
     }
     let is_first = |function: u32| function == Api::clGetPlatformIDs as u32;
     if summary.in_flight.iter().any(|call| is_first(call.function)) {

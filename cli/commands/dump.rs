@@ -123,11 +123,12 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let width = trace.call_count().to_string().len();
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     let (mut reader, mut call, mut state, mut line) = (trace.calls(), Call::default(), State::default(), String::new());
-    let mut signatures = Signatures::default();
+    let (mut signatures, mut has_matched) = (Signatures::default(), false);
     while reader.read_into(&mut call) && call.number <= *filter.calls.end() {
         if filter.passes(&trace, &state, &call) {
-            line.clear();
-            if json {
+            has_matched = true;
+line.clear();
+if json {
                 show::write_call(&mut line, &trace, &state, &call)?;
                 write_json(&mut out, &trace, &state, &call, &line, sources)?;
             } else {
@@ -153,6 +154,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         state.apply(&call);
     }
     out.flush()?;
+if !has_matched { crate::print::remark(&format!("nothing matches among its {}", text::count(trace.call_count(), "call"))); }
     let has_all = *filter.calls.end() < call.number;
     (!has_all).then(|| trace.shortfall()).flatten().map_or(Ok(0), |shortfall| Err(anyhow!(shortfall)))
 }

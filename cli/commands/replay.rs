@@ -12,9 +12,9 @@ use cltrace_proto::{Device, options, text};
 use serde_json::{Value as Json, json};
 
 use super::diff::{Tolerance, extent};
+use crate::{input, progress};
 use crate::machine::{self, Machine};
 use crate::print::{self, BOLD, ERROR, GOOD, WARNING};
-use crate::input;
 
 /// Run a trace on a device, and compare what happens with what was recorded
 #[derive(clap::Args)]
@@ -74,19 +74,17 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     // Loading a driver takes longer than many a replay, and only a table shows the devices' numbers.
     let needed = arguments.device.iter().cloned().chain(trace.device().map(|recorded| recorded.driver.clone()));
     let needed: Vec<_> = needed.filter(|_| arguments.device.len() <= 1).collect();
-    let machine = Machine::for_names(&arguments.running, &needed)?;
+    let machine = Machine::for_trace(&arguments.running, &needed, Some(&trace))?;
     let devices = machine.select_many(&arguments.device, &trace)?;
     ensure!(devices.len() == 1 || arguments.output.is_none(), "-o keeps one replay: name one device");
     let replay = |device: usize| {
         let options = arguments.tolerance.options();
-        let replayed = verdict::replay(&machine, &trace, device, &settings, &options).and_then(|mut replayed| {
-            if devices.len() == 1 {
-                verdict::name_first_kernel(&machine, &trace, device, &settings, &options, &mut replayed)?;
-            }
-            Ok(replayed)
-        });
-        machine.clear_progress();
-        replayed
+progress::shown(&machine, |runner| {
+runner.progress(&format!("replaying on {}", runner.devices()[device].label()));
+let mut replayed = verdict::replay(runner, &trace, device, &settings, &options)?;
+if devices.len() == 1 { verdict::name_first_kernel(runner, &trace, device, &settings, &options, &mut replayed)?; }
+Ok(replayed)
+})
     };
     let [device] = devices[..] else {
         let mut rows = Vec::new();

@@ -34,15 +34,18 @@ impl Call {
         Self { function: api as u32, arguments: Self::new(api, kept).arguments, ..self.clone() }
     }
 
+    #[inline]
     pub fn api(&self) -> Api {
         Api::from_id(self.function)
     }
 
+    #[inline]
     pub fn parameters(&self) -> impl Iterator<Item = (&'static Parameter, &Value)> {
         self.api().parameters().iter().zip(&self.arguments)
     }
 
     /// The argument or output of that name; NULL where the function has none.
+    #[inline]
     pub fn get(&self, name: &str) -> &Value {
         self.api().position(name).and_then(|index| self.arguments.get(index)).unwrap_or(&NULL)
     }
@@ -55,15 +58,18 @@ impl Call {
     }
 
     /// Shorthand for `get(name).number()`.
+    #[inline]
     pub fn int(&self, name: &str) -> u64 {
         self.get(name).number()
     }
 
     /// Shorthand for `get(name).object()`.
+    #[inline]
     pub fn id(&self, name: &str) -> Id {
         self.get(name).object()
     }
 
+    #[inline]
     pub fn succeeded(&self) -> bool {
         self.status == Some(0)
     }
@@ -73,6 +79,7 @@ impl Call {
     }
 
     /// Whether the call returns only when its command, or the work that it waits for, is over.
+    #[inline]
     pub fn blocks(&self) -> bool {
         matches!(self.api(), Api::clFinish | Api::clWaitForEvents) || self.int("blocking") != 0
     }
@@ -99,6 +106,7 @@ impl Call {
         Id(self.result).non_null().into_iter().chain(outputs)
     }
 
+    #[inline]
     pub fn facts(&self) -> &Facts {
         self.facts.as_deref().unwrap_or(&NO_FACTS)
     }
@@ -108,6 +116,7 @@ impl Call {
     }
 
     /// What the call's host pointer held.
+    #[inline]
     pub fn input(&self) -> Option<&Data> {
         self.data.iter().find(|data| data.kind() == DataKind::Input)
     }

@@ -11,6 +11,7 @@ pub mod image;
 pub mod include;
 pub mod options;
 pub mod payload;
+pub mod prefetch;
 pub mod rect;
 pub mod spool;
 pub mod state;

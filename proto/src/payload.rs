@@ -12,6 +12,20 @@ pub fn hash(bytes: &[u8]) -> u128 {
     twox_hash::XxHash3_128::oneshot(bytes)
 }
 
+/// The same hash, for a chunk of an array that is too large for the caches.
+pub fn hash_ahead(bytes: &[u8]) -> u128 {
+    use twox_hash::xxhash3_128::{RawHasher, SecretBuffer};
+    if bytes.len() < CHUNK_BYTES {
+        return hash(bytes);
+    }
+    let mut hasher = RawHasher::new(SecretBuffer::default());
+    for part in bytes.chunks(1024) {
+        crate::prefetch::for_reading(part.as_ptr().wrapping_add(4096), part.len());
+        hasher.write(part);
+    }
+    hasher.finish_128()
+}
+
 /// The ranges in a list of start and length pairs.
 pub fn ranges(spans: &[u64]) -> impl Iterator<Item = Range<u64>> + '_ {
     spans.chunks_exact(2).map(|pair| pair[0]..pair[0].saturating_add(pair[1]))
@@ -107,5 +121,16 @@ pub fn for_each_chunk<'a>(pieces: impl IntoIterator<Item = &'a [u8]>, mut each: 
     }
     if !partial.is_empty() {
         each(&partial);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_ahead_gives_the_same_hash() {
+        let bytes: Vec<u8> = (0..CHUNK_BYTES as u32).map(|i| (i.wrapping_mul(2654435761) >> 13) as u8).collect();
+        assert_eq!(hash_ahead(&bytes), hash(&bytes));
     }
 }

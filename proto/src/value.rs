@@ -49,6 +49,7 @@ impl Value {
         Self { kind: Some(Kind::Pointers(Numbers { items })) }
     }
 
+    #[inline]
     pub fn is_null(&self) -> bool {
         self.kind.is_none()
     }
@@ -57,11 +58,13 @@ impl Value {
         matches!(self.kind, Some(Kind::Opaque(_)))
     }
 
+    #[inline]
     pub fn number(&self) -> u64 {
         if let Some(Kind::Number(number)) = self.kind { number } else { 0 }
     }
 
     /// The object, also where it was only guessed.
+    #[inline]
     pub fn object(&self) -> Id {
         match &self.kind {
             Some(Kind::Object(id)) => Id(*id),
@@ -70,6 +73,7 @@ impl Value {
         }
     }
 
+    #[inline]
     pub fn numbers(&self) -> &[u64] {
         if let Some(Kind::Numbers(list)) = &self.kind { &list.items } else { &[] }
     }
@@ -85,6 +89,7 @@ impl Value {
     }
 
     /// Every object that the value names: one, a list, or those that pointers lead into.
+    #[inline]
     pub fn objects(&self) -> impl Iterator<Item = Id> + '_ {
         let (items, step) = match &self.kind {
             Some(Kind::Object(id)) => (std::slice::from_ref(id), 1),
@@ -96,6 +101,7 @@ impl Value {
         items.iter().step_by(step).map(|&id| Id(id))
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &self.kind {
             Some(Kind::Bytes(bytes)) => bytes,

@@ -1,11 +1,16 @@
 //! What a worker is asked to do, and what a probe answers.
 
 use std::ffi::OsString;
+use std::io;
+use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// In the worker's current folder.
+/// Files in the worker's current folder: its job, its answer to a probe, and the task that ends its standing by.
 pub const FILE_NAME: &str = "job.json";
+pub const ANSWER_NAME: &str = "probed.json";
+pub const TASK_NAME: &str = "task.json";
 
 /// The exit status of a worker that could not do its job for a reason of its own, which it then
 /// prints last on standard error.
@@ -24,8 +29,10 @@ pub struct Job {
 
 #[derive(Serialize, Deserialize)]
 pub enum Task {
-    /// Write a [`Probed`] to the file that is standard input.
+    /// Answer with a [`Probed`].
     Probe,
+    /// The same, without image formats; then wait for a replay to do, with the driver loaded.
+    StandBy,
     /// Run the trace that is standard input on the driver's device with that index, with these
     /// encoded `Settings`.
     Replay { device: usize, settings: Vec<u8> },
@@ -37,4 +44,15 @@ pub enum Probed {
     Devices(Vec<Vec<u8>>),
     Unloadable(String),
     NoDevices(String),
+}
+
+/// The other side is looking for the file, so it appears whole or not at all.
+pub fn post(path: &Path, message: &impl Serialize) -> io::Result<()> {
+    let partial = path.with_extension("partial");
+    std::fs::write(&partial, serde_json::to_vec(message)?)?;
+    std::fs::rename(partial, path)
+}
+
+pub fn receive<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }

@@ -4,6 +4,7 @@
 //! confined worker process, whose crash or hang is a result like any other. Nothing here compares.
 
 mod job;
+mod process;
 mod scratch;
 mod system;
 mod worker;

@@ -47,6 +47,7 @@ impl Drop for Scratch {
 /// Makes the folder, and waits for standard input to end, which it does however the parent does.
 pub fn clean_up_after_parent() {
     let folder = tempfile::Builder::new().prefix("cltrace-replay-").tempdir();
+    let folder = folder.and_then(|made| cltrace_driver::system::close_to_others(made.path()).map(|()| made));
     let answer = match &folder {
         Ok(folder) => Ok(folder.path().as_os_str()),
         Err(error) => Err(format!("cannot make a scratch folder: {error}")),

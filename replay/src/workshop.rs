@@ -1,24 +1,21 @@
 //! Starts workers, collects what they record, and watches them for crashes and hangs.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
-use std::process::{Child, Command, ExitStatus};
+use std::ffi::OsString;
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use cltrace_driver::registry::{self, Entry};
+use cltrace_driver::registry::Entry;
 use cltrace_proto::file::{Effort, Trace, Writer};
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Contents, Ending, Settings};
-use cltrace_proto::spool::{Collector, Drain, Presence};
+use cltrace_proto::spool::{Collector, Drain};
 use cltrace_proto::{Device, Message, text};
-use tempfile::TempDir;
 
-use crate::job::{self, Job, Probed, Task};
+use crate::job::{self, Probed, Task};
+use crate::process::Worker;
 use crate::scratch::Scratch;
-use crate::{WORKER_COMMAND, system};
-
-/// How much of a worker's standard output, and of its standard error, is kept.
-const MAX_PRINTED_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -52,8 +49,15 @@ pub struct Target {
 
 /// A place for workers. They share driver caches with each other, and with nothing else.
 pub struct Workshop {
-    scratch: Scratch,
+    scratch: Arc<Scratch>,
     limits: Limits,
+    standing_by: Mutex<Vec<StandingBy>>,
+}
+
+struct StandingBy {
+    library: OsString,
+    trace: Trace,
+    worker: Worker,
 }
 
 /// Lists one driver's devices.
@@ -61,73 +65,53 @@ pub fn probe(driver: &Entry, limits: &Limits) -> Result<Vec<Device>, Trouble> {
     Workshop::new(*limits).map_err(|error| Trouble::Worker(error.to_string()))?.probe(driver)
 }
 
-struct Worker<'a> {
-    scratch: &'a Scratch,
-    child: Child,
-    /// Standard output and standard error.
-    printed: [File; 2],
-    folder: TempDir,
-    _presence: Presence,
-}
-
 impl Workshop {
     pub fn new(limits: Limits) -> io::Result<Self> {
-        Ok(Self { scratch: Scratch::new()?, limits })
-    }
-
-    fn start(&self, driver: &Entry, task: Task, input: File, variables: &[String]) -> io::Result<Worker<'_>> {
-        let (folder, root) = (tempfile::tempdir_in(self.scratch.path())?, self.scratch.path());
-        // The worker starts in another folder.
-        let is_path = std::path::Path::new(&driver.library).components().count() > 1;
-        let library = if is_path { std::path::absolute(&driver.library)?.into() } else { driver.library.clone() };
-        let job = Job {
-            library,
-            driver: driver.name.clone(),
-            exports_api: driver.source == registry::Source::System,
-            confine_to: self.limits.sandbox.then(|| root.into()),
-            task,
-        };
-        serde_json::to_writer(io::BufWriter::new(File::create_new(folder.path().join(job::FILE_NAME))?), &job)?;
-        let (presence, printed) =
-            (Presence::announce(folder.path())?, [tempfile::tempfile_in(root)?, tempfile::tempfile_in(root)?]);
-
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg(WORKER_COMMAND).current_dir(folder.path()).stdin(input);
-        command.stdout(printed[0].try_clone()?).stderr(printed[1].try_clone()?);
-        if self.limits.sandbox {
-            let is_needed = |name: &str| registry::configures_opencl(name) || system::worker_needs_variable(name);
-            command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)));
-            command.envs(
-                ["HOME", "TMPDIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"].map(|name| (name, root)),
-            );
-        }
-        command.envs(registry::enabling_variables()).envs(variables.iter().filter_map(|entry| entry.split_once('=')));
-        let child = system::in_own_group(&mut command).spawn()?;
-        self.scratch.note_worker(child.id(), true);
-        Ok(Worker { scratch: &self.scratch, child, printed, folder, _presence: presence })
+        Ok(Self { scratch: Scratch::new()?.into(), limits, standing_by: Mutex::default() })
     }
 
     pub fn probe(&self, driver: &Entry) -> Result<Vec<Device>, Trouble> {
-        let failed = |error: io::Error| Trouble::Worker(format!("cannot start a worker: {error}"));
-        let answer = tempfile::tempfile_in(self.scratch.path()).map_err(failed)?;
-        let mut worker = self.start(driver, Task::Probe, answer.try_clone().map_err(failed)?, &[]).map_err(failed)?;
-        let (started, timeout) =
-            (Instant::now(), self.limits.timeout.clamp(Duration::from_secs(5), Duration::from_secs(30)));
-        let status = loop {
-            match worker.child.try_wait().map_err(failed)? {
-                Some(status) => break status,
-                None if started.elapsed() > timeout => return Err(Trouble::Hung),
-                None => std::thread::sleep(Duration::from_millis(1)),
-            }
+        self.probe_all(std::slice::from_ref(driver), None).remove(0)
+    }
+
+    /// Lists the devices of several drivers at once. Loading a driver takes longer than many a replay, so
+    /// where a trace is `expected` to be run first, the workers stay for it, for as long as this thread does.
+    pub fn probe_all(&self, drivers: &[Entry], expected: Option<&Trace>) -> Vec<Result<Vec<Device>, Trouble>> {
+        let start = |driver| match expected {
+            Some(trace) => Worker::start(
+                &self.scratch,
+                self.limits.sandbox,
+                driver,
+                Task::StandBy,
+                trace.file().try_clone()?.into(),
+                &[],
+            ),
+            None => Worker::start(&self.scratch, self.limits.sandbox, driver, Task::Probe, Stdio::null(), &[]),
         };
-        let clean = |reason: String| text::line(reason.as_bytes());
-        match serde_json::from_slice(&beginning(&answer)) {
-            Ok(Probed::Devices(all)) => Ok(all.iter().filter_map(|bytes| Device::decode(&bytes[..]).ok()).collect()),
-            Ok(Probed::Unloadable(reason)) => Err(Trouble::Load(clean(reason))),
-            Ok(Probed::NoDevices(reason)) => Err(Trouble::NoDevices(clean(reason))),
-            Err(_) if status.code() == Some(job::GAVE_UP) => Err(Trouble::Worker(worker.last_words())),
-            Err(_) => Err(Trouble::Crashed(status.to_string())),
+        let workers: Vec<_> = drivers.iter().map(start).collect();
+        let deadline = Instant::now() + self.limits.timeout.clamp(Duration::from_secs(5), Duration::from_secs(30));
+        let answer = |(driver, worker): (&Entry, io::Result<Worker>)| {
+            let mut worker = worker.map_err(cannot_start)?;
+            let devices = await_devices(&mut worker, deadline)?;
+            let standing_by =
+                expected.map(|trace| StandingBy { library: driver.library.clone(), trace: trace.clone(), worker });
+            self.standing_by.lock().unwrap_or_else(PoisonError::into_inner).extend(standing_by);
+            Ok(devices)
+        };
+        drivers.iter().zip(workers).map(answer).collect()
+    }
+
+    fn start_replay(&self, trace: &Trace, target: &Target, settings: &Settings) -> io::Result<Worker> {
+        let task = Task::Replay { device: target.index, settings: settings.encode_to_vec() };
+        let standing_by = std::mem::take(&mut *self.standing_by.lock().unwrap_or_else(PoisonError::into_inner));
+        let fits = |one: &StandingBy| {
+            one.library == target.driver.library && one.trace.is_same_as(trace) && settings.environment.is_empty()
+        };
+        if let Some(StandingBy { worker, .. }) = standing_by.into_iter().find(fits) {
+            return job::post(&worker.folder.path().join(job::TASK_NAME), &task).map(|()| worker);
         }
+        let input = trace.file().try_clone()?.into();
+        Worker::start(&self.scratch, self.limits.sandbox, &target.driver, task, input, &settings.environment)
     }
 
     /// Replays the trace into a temporary file. `watch` is told how many calls have been made, and
@@ -139,8 +123,7 @@ impl Workshop {
         settings: &Settings,
         watch: &dyn Fn(u64) -> bool,
     ) -> io::Result<Trace> {
-        let task = Task::Replay { device: target.index, settings: settings.encode_to_vec() };
-        let mut worker = self.start(&target.driver, task, trace.file().try_clone()?, &settings.environment)?;
+        let mut worker = self.start_replay(trace, target, settings)?;
         let file = tempfile::tempfile()?;
         let effort = if settings.contents() == Contents::All { Effort::Quick } else { Effort::Scratch };
         let mut collector = Collector::new(Writer::headless(file.try_clone()?, effort));
@@ -180,10 +163,35 @@ impl Workshop {
             return Err(io::Error::other(format!("the replay could not start: {}", worker.last_words())));
         }
         let (how, code, reason) = describe_end(status, problem, collector.saw_exit(), timeout);
-        let [stdout, stderr] = worker.printed.each_ref().map(beginning);
+        let [stdout, stderr] = worker.printed();
         drop(worker);
         collector.finish(Ending { how: how.into(), code, reason, summary: None, stdout, stderr })?;
         Trace::from_file(file).map_err(io::Error::other)
+    }
+}
+
+fn cannot_start(error: io::Error) -> Trouble {
+    Trouble::Worker(format!("cannot start a worker: {error}"))
+}
+
+fn await_devices(worker: &mut Worker, deadline: Instant) -> Result<Vec<Device>, Trouble> {
+    let clean = |reason: String| text::line(reason.as_bytes());
+    loop {
+        let ended = worker.child.try_wait().map_err(cannot_start)?;
+        return match (job::receive(&worker.folder.path().join(job::ANSWER_NAME)), ended) {
+            (Some(Probed::Devices(all)), _) => {
+                Ok(all.iter().filter_map(|bytes| Device::decode(&bytes[..]).ok()).collect())
+            }
+            (Some(Probed::Unloadable(reason)), _) => Err(Trouble::Load(clean(reason))),
+            (Some(Probed::NoDevices(reason)), _) => Err(Trouble::NoDevices(clean(reason))),
+            (None, Some(status)) if status.code() == Some(job::GAVE_UP) => Err(Trouble::Worker(worker.last_words())),
+            (None, Some(status)) => Err(Trouble::Crashed(status.to_string())),
+            (None, None) if Instant::now() > deadline => Err(Trouble::Hung),
+            (None, None) => {
+                std::thread::sleep(Duration::from_millis(1));
+                continue;
+            }
+        };
     }
 }
 
@@ -193,34 +201,12 @@ fn describe_end(
     finished: bool,
     timeout: Duration,
 ) -> (How, i64, String) {
-    match (problem, status.map(|status| (system::signal_of(status), status.code()))) {
+    match (problem, status.map(|status| (cltrace_driver::system::signal_of(status), status.code()))) {
         (Some(problem), _) => (How::Stopped, 0, problem.to_string()),
         (_, None) => (How::Hung, timeout.as_millis() as i64, String::new()),
         (_, Some((Some(signal), _))) => (How::Signalled, signal.into(), String::new()),
         // A driver that calls exit(0) has not let the replay succeed.
         (_, Some((_, Some(0)))) if !finished => (How::Exited, 1, "the driver ended the process".into()),
         (_, Some((_, code))) => (How::Exited, code.unwrap_or(1).into(), String::new()),
-    }
-}
-
-fn beginning(mut file: &File) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    file.rewind().and_then(|()| file.take(MAX_PRINTED_BYTES).read_to_end(&mut bytes)).ok();
-    bytes
-}
-
-impl Worker<'_> {
-    fn last_words(&self) -> String {
-        let printed = beginning(&self.printed[1]);
-        text::line(printed.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default())
-    }
-}
-
-impl Drop for Worker<'_> {
-    fn drop(&mut self) {
-        // The group has whatever the driver started, such as a linker.
-        system::kill_group(self.child.id());
-        self.child.kill().and_then(|()| self.child.wait()).ok();
-        self.scratch.note_worker(self.child.id(), false);
     }
 }

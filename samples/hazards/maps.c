@@ -1,5 +1,6 @@
 /* Memory that the host changes with no call: mappings, and the storage of CL_MEM_USE_HOST_PTR. */
 #include "hazard.h"
+#include <sys/mman.h>
 
 static int *map(cl_mem buffer, cl_map_flags flags)
 {
@@ -179,6 +180,54 @@ static void no_host_access(void)
     expect_stepped(open, 0);
 }
 
+/* A packed pixel is not channels times size, and the colour of a depth image is one float. */
+static void odd_formats(void)
+{
+    size_t zero[3] = {0}, all[3] = {8, 4, 1};
+    cl_image_desc desc = {.image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = 8, .image_height = 4};
+    char *pages = mmap(NULL, 2 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *end = pages + 4096;
+    mprotect(end, 4096, PROT_NONE);
+    memset(pages, 0x3c, 4096);
+    float out[32];
+    int made = 0;
+    cl_mem packed = clCreateImage(context, CL_MEM_COPY_HOST_PTR, &(cl_image_format){CL_RGB, CL_UNORM_SHORT_565}, &desc, end - 64, NULL);
+    if (packed && ++made)
+        CHECK(clEnqueueReadImage(queue, packed, CL_TRUE, zero, all, 0, 0, end - 64, 0, NULL, NULL));
+    cl_mem depth = clCreateImage(context, CL_MEM_COPY_HOST_PTR, &(cl_image_format){CL_DEPTH, CL_FLOAT}, &desc, end - 128, NULL);
+    if (depth && ++made) {
+        CHECK(clEnqueueFillImage(queue, depth, (float[]){0.5f, 9, 9, 9}, zero, (size_t[]){2, 2, 1}, 0, NULL, NULL));
+        CHECK(clEnqueueReadImage(queue, depth, CL_TRUE, zero, all, 0, 0, out, 0, NULL, NULL));
+    }
+    EXPECT(made);
+}
+
+/* An image that is made from a buffer has the buffer's memory. */
+static void image_of_buffer(void)
+{
+    int out[N];
+    cl_mem buffer = copy_buffer(BYTES, ramp(0));
+    cl_image_desc desc = {.image_type = CL_MEM_OBJECT_IMAGE1D_BUFFER, .image_width = N / 4, .buffer = buffer};
+    cl_mem image = MADE(clCreateImage(context, CL_MEM_READ_WRITE, &(cl_image_format){CL_RGBA, CL_SIGNED_INT32}, &desc, NULL, &err));
+    step(buffer);
+    CHECK(clEnqueueReadImage(queue, image, CL_TRUE, (size_t[3]){0}, (size_t[]){N / 4, 1, 1}, 0, 0, out, 0, NULL, NULL));
+    EXPECT(out[7] == 22);
+}
+
+/* Past 4 MiB, changes are found by the hashes of pages. */
+static void large_mapping(void)
+{
+    enum { SIZE = 20 << 20 };
+    int zero = 0, out;
+    cl_mem buffer = empty_buffer(SIZE);
+    CHECK(clEnqueueFillBuffer(queue, buffer, &zero, sizeof zero, 0, SIZE, 0, NULL, NULL));
+    step(buffer);
+    int *view = MADE(clEnqueueMapBuffer(queue, buffer, CL_TRUE, CL_MAP_WRITE, 0, SIZE, 0, NULL, NULL, &err));
+    view[3000000] = 7;
+    unmap(buffer, view);
+    CHECK(clEnqueueReadBuffer(queue, buffer, CL_TRUE, 3000000 * sizeof out, sizeof out, &out, 0, NULL, NULL));
+    EXPECT(out == 7);
+}
+
 SCENES(SCENE(stores), SCENE(stores_that_change_nothing), SCENE(results_stay_the_drivers_own), SCENE(nested),
-       SCENE(pinned_staging), SCENE(host_pointer), SCENE(host_pointer_without_map), SCENE(images), SCENE(layered_images),
-       SCENE(no_host_access))
+       SCENE(pinned_staging), SCENE(host_pointer), SCENE(host_pointer_without_map), SCENE(images),
+       SCENE(layered_images), SCENE(no_host_access), SCENE(odd_formats), SCENE(image_of_buffer), SCENE(large_mapping))

@@ -159,5 +159,54 @@ static void newer_and_older_calls(void)
     expect_stepped(buffer, 0);
 }
 
+/* A user event fails, and the read behind it never gives data. */
+static void failed_event(void)
+{
+    cl_mem buffer = copy_buffer(BYTES, ramp(0));
+    cl_event gate = MADE(clCreateUserEvent(context, &err)), read;
+    CHECK(clEnqueueReadBuffer(new_queue(0), buffer, CL_FALSE, 0, BYTES, staging, 1, &gate, &read));
+    CHECK(clSetUserEventStatus(gate, -1));
+    EXPECT(clWaitForEvents(1, &read) != CL_SUCCESS);
+    step(buffer);
+    expect_stepped(buffer, 0);
+}
+
+/* Only a poll orders the second queue's read after the first queue's slow kernel. */
+static void poll_orders_queues(void)
+{
+    cl_mem buffer = copy_buffer(BYTES, ramp(0));
+    cl_kernel slow = new_kernel(build("kernel void slow(global volatile int *v) { for (int i = 0; i < 20000; i++) v[0]++; }", ""), "slow");
+    cl_event done;
+    cl_int status = CL_QUEUED;
+    ARG(slow, 0, buffer);
+    CHECK(clEnqueueTask(queue, slow, 0, NULL, &done));
+    CHECK(clFlush(queue));
+    while (status != CL_COMPLETE)
+        CHECK(clGetEventInfo(done, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL));
+    queue = new_queue(0);
+    read_back(buffer, BYTES, staging);
+    EXPECT(staging[0] == 20000);
+}
+
+static int volatile destroyed;
+static void CL_CALLBACK on_destruction(cl_mem buffer, void *other)
+{
+    (void)buffer;
+    CHECK(clReleaseMemObject(other));
+    destroyed = 1;
+}
+
+/* The program counts references, and its destructor makes a call from inside the last release. */
+static void counts_and_destructors(void)
+{
+    cl_uint count;
+    cl_mem buffer = copy_buffer(BYTES, ramp(0));
+    CHECK(clSetMemObjectDestructorCallback(buffer, on_destruction, empty_buffer(4)));
+    CHECK(clGetMemObjectInfo(buffer, CL_MEM_REFERENCE_COUNT, sizeof count, &count, NULL));
+    CHECK(clReleaseMemObject(buffer));
+    EXPECT(count == 1 && destroyed);
+}
+
 SCENES(SCENE(blocked_by_another_thread), SCENE(many_threads), SCENE(out_of_order), SCENE(callback_calls_opencl),
-       SCENE(event_never_set), SCENE(sub_devices), SCENE(context_from_type), SCENE(newer_and_older_calls))
+       SCENE(event_never_set), SCENE(sub_devices), SCENE(context_from_type), SCENE(newer_and_older_calls),
+       SCENE(failed_event), SCENE(poll_orders_queues), SCENE(counts_and_destructors))

@@ -162,5 +162,35 @@ static void pipes(void)
     expect_stepped(buffer, 0);
 }
 
+/* The link lacks a function. Its program, if the driver returns one, has the log. */
+static void failed_link(void)
+{
+    char log[4096];
+    cl_program part = from_source("int absent(int);\nkernel void k(global int *v) { *v = absent(*v); }");
+    CHECK(clCompileProgram(part, 1, &device, "", 0, NULL, NULL, NULL, NULL));
+    cl_program program = clLinkProgram(context, 1, &device, "", 1, &part, NULL, NULL, &err);
+    EXPECT(err != CL_SUCCESS);
+    if (program) {
+        CHECK(clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL));
+        CHECK(clReleaseProgram(program));
+    }
+    run(new_kernel(build(STEP, "-DFACTOR=3"), "step3"));
+}
+
+/* The kernel is given an option with a space in it, and outlives its program and a buffer that it was given. */
+static void quoted_option_and_dead_argument(void)
+{
+    mkdir("with space", 0700);
+    SAVE_TEXT("with space/factor.h", "#define FACTOR 3\n");
+    cl_program program = build("#include \"factor.h\"\n" STEP, "-I \"with space\"");
+    cl_kernel kernel = new_kernel(program, "step3");
+    cl_mem first = empty_buffer(BYTES);
+    CHECK(clReleaseProgram(program));
+    ARG(kernel, 0, first);
+    CHECK(clReleaseMemObject(first));
+    run(kernel);
+}
+
 SCENES(SCENE(includes), SCENE(source_pieces), SCENE(compile_and_link), SCENE(binary_cache), SCENE(all_kernels),
-       SCENE(argument_kinds), SCENE(prints), SCENE(spirv), SCENE(pipes))
+       SCENE(argument_kinds), SCENE(prints), SCENE(spirv), SCENE(pipes), SCENE(failed_link),
+       SCENE(quoted_option_and_dead_argument))

@@ -1,5 +1,6 @@
 /* SVM, Intel's USM, command buffers, and what cannot be replayed. */
 #include "hazard.h"
+#include <CL/cl_gl.h>
 
 static void step_pointer(int *values)
 {
@@ -150,5 +151,48 @@ static void unknown_extension(void)
     EXPECT(CALL(cl_int, clUpdateMutableCommandsKHR, NULL, 0, NULL, NULL) != CL_SUCCESS);
 }
 
+/* The kernel's only argument leads to a shared allocation that no call names. */
+static void indirect_usm(void)
+{
+    const cl_uint indirect_shared_access = 0x4202;
+    const cl_bool yes = CL_TRUE;
+    int *values = CALL(int *, clSharedMemAllocINTEL, context, device, NULL, (size_t)BYTES, 0, NULL);
+    int **table = CALL(int **, clHostMemAllocINTEL, context, NULL, sizeof *table, 0, NULL);
+    cl_kernel kernel = new_kernel(build("typedef struct { global int *v; } Table;\n"
+                                        "kernel void k(global Table *t) { t->v[get_global_id(0)] = 3 * t->v[get_global_id(0)] + 1; }", ""), "k");
+    *table = values;
+    CHECK(CALL(cl_int, clSetKernelArgMemPointerINTEL, kernel, 0, table));
+    CHECK(clSetKernelExecInfo(kernel, indirect_shared_access, sizeof yes, &yes));
+    for (int round = 0; round < 2; round++) {
+        EACH(i) values[i] = round + i;
+        launch(kernel, N, 0);
+        CHECK(clFinish(queue));
+        EXPECT(values[2] == 3 * (round + 2) + 1);
+    }
+}
+
+/* A pointer into an allocation, in a struct that is passed by value. */
+static void pointer_in_argument(void)
+{
+    struct { cl_long add; int *values; } job = {1, clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0)};
+    int out[N];
+    cl_kernel kernel = new_kernel(build("typedef struct { long add; ulong address; } Job;\n"
+                                        "kernel void k(Job job) { ((global int *)job.address)[get_global_id(0)] += job.add; }", ""), "k");
+    CHECK(clEnqueueSVMMemcpy(queue, CL_TRUE, job.values, ramp(0), BYTES, NO_EVENTS));
+    CHECK(clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, sizeof job.values, &job.values));
+    ARG(kernel, 0, job);
+    launch(kernel, N, 0);
+    CHECK(clEnqueueSVMMemcpy(queue, CL_TRUE, out, job.values, BYTES, NO_EVENTS));
+    EXPECT(out[5] == 6);
+}
+
+/* The context has no OpenGL, so the driver's answer is a refusal. */
+static void gl_sharing(void)
+{
+    EXPECT(!clCreateFromGLBuffer(context, CL_MEM_READ_WRITE, 1, &err));
+    printf("status %d\n", err);
+}
+
 SCENES(SCENE(coarse_svm), SCENE(fine_svm), SCENE(stored_pointers), SCENE(intel_usm), SCENE(command_buffer),
-       SCENE(native_kernel), SCENE(system_svm), SCENE(unknown_extension))
+       SCENE(native_kernel), SCENE(system_svm), SCENE(unknown_extension), SCENE(indirect_usm),
+       SCENE(pointer_in_argument), SCENE(gl_sharing))

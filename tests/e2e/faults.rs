@@ -1,6 +1,7 @@
 //! Kills, full disks and the like lose nothing, leave nothing behind, and never stop the program.
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Stdio};
@@ -167,6 +168,22 @@ fn the_program_outlives_a_killed_collector() {
     running.ended().exits(0).prints("ok").says("the collector was killed");
     let info = desk.cltrace("info app.cltrace --json").json();
     assert_eq!((&info["calls"], &info["complete"]), (&made.into(), &false.into()));
+    assert!(!Path::new(&folder).exists());
+}
+
+#[test]
+fn the_program_removes_the_shared_memory_when_launcher_and_collector_were_both_killed() {
+    let desk = Desk::new();
+    let mut running = start(&desk, "intel", &[], "hazards/life", "pauses");
+    let (folder, mut input) = (running.session_folder(), running.cltrace.stdin.take().unwrap());
+    eventually(|| last_call(&desk) == Some(Api::clEnqueueReadBuffer));
+    assert_eq!(std::fs::metadata(&folder).unwrap().mode() & 0o77, 0);
+    let collector = running.collector();
+    kill(running.cltrace.id() as i32, libc::SIGKILL);
+    kill(collector, libc::SIGKILL);
+    eventually(|| is_gone(collector));
+    input.write_all(b"\n").unwrap();
+    running.ended().prints("ok");
     assert!(!Path::new(&folder).exists());
 }
 

@@ -66,6 +66,16 @@ faithful! {
     usm_replays_and_becomes_svm_elsewhere: shared intel_usm, intel => intel pocl;
     command_buffers_replay_and_expand_elsewhere: shared command_buffer, intel => intel oclgrind;
     early_command_buffers_have_other_signatures: shared command_buffer, pocl => pocl intel;
+    indirect_usm_exposes_every_allocation: shared indirect_usm, intel => intel pocl;
+    a_pointer_in_a_struct_argument_moves_too: shared pointer_in_argument, intel => intel pocl;
+    a_failed_link_fails_again: programs failed_link, pocl => pocl intel;
+    a_kernel_outlives_its_program_and_an_argument: programs quoted_option_and_dead_argument, intel => oclgrind pocl;
+    a_read_behind_a_failed_event_has_no_data: order failed_event, intel => intel pocl oclgrind;
+    a_poll_that_saw_completion_becomes_a_wait: order poll_orders_queues, intel => intel oclgrind;
+    counts_and_destructors_are_the_programs_own: order counts_and_destructors, intel => intel oclgrind;
+    a_packed_pixel_has_its_own_size: maps odd_formats, oclgrind => oclgrind;
+    an_image_aliases_its_buffer: maps image_of_buffer, intel => intel oclgrind;
+    a_large_mapping_keeps_its_changed_pages: maps large_mapping, intel => intel;
     calls_made_at_exit_are_recorded: life calls_at_exit, pocl => oclgrind;
 }
 
@@ -90,6 +100,20 @@ fn a_snapshot_reads_a_buffer_that_the_host_may_not() {
     let (desk, _) = capture("maps", "no_host_access", "intel", "--snapshots");
     assert_eq!(data_kinds(&desk, "SNAPSHOT"), 1);
     replay(&desk, "intel oclgrind").exits(0);
+}
+
+#[test]
+fn the_colour_of_a_depth_image_is_one_float() {
+    let (desk, _) = capture("maps", "odd_formats", "intel", "");
+    desk.cltrace("dump app.cltrace --function clEnqueueFillImage").prints("color=0x3f000000,");
+    replay(&desk, "intel").exits(0);
+}
+
+#[test]
+fn a_call_that_shares_with_opengl_passes_through_and_is_listed() {
+    let (desk, captured) = capture("shared", "gl_sharing", "oclgrind", "");
+    captured.prints("status -34");
+    desk.cltrace("info app.cltrace").prints("clCreateFromGLBuffer (1 call): it shares memory with OpenGL");
 }
 
 #[test]
@@ -161,6 +185,9 @@ fn what_cannot_be_replayed_passes_through_and_is_said_plainly() {
 #[test]
 fn an_exception_passes_through_the_layer_and_recording_goes_on() {
     let desk = Desk::new();
-    desk.capture("oclgrind", "", build("samples/hazards/throws.cpp", &[]), &[]).exits(0).prints("caught 42");
+    desk.capture("oclgrind", "", build("samples/hazards/throws.cpp", &[]), &[])
+        .exits(0)
+        .prints("caught 42")
+        .says("clBuildProgram, never returned");
     desk.cltrace("dump app.cltrace").prints("clFinish");
 }

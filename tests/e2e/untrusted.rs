@@ -58,6 +58,33 @@ fn sizes_counts_and_handles_that_the_trace_cannot_back_never_reach_the_driver() 
 }
 
 #[test]
+fn offsets_past_the_end_of_a_buffer_or_a_mapped_image_never_reach_the_driver() {
+    let far = Value::of_numbers([0, 1 << 20, 0]);
+    for (desk, api, name, value) in [
+        (scene("life", "compute"), Api::clEnqueueReadBuffer, "offset", Value::of_number(8)),
+        (scene("transfers", "rectangles"), Api::clEnqueueCopyBufferRect, "destination_origin", far.clone()),
+        (scene("maps", "images"), Api::clEnqueueMapImage, "origin", far),
+    ] {
+        forge(&desk, |call| {
+            if call.api() == api {
+                call.set(name, value.clone());
+            }
+        });
+        let ran = desk.cltrace("replay forged.cltrace --device intel");
+        assert_ne!(ran.prints(&format!("{}: it reaches past the end of", api.name())).status, 0);
+    }
+}
+
+#[test]
+fn a_kernel_without_landlock_gets_a_warning_and_a_replay() {
+    let desk = scene("life", "compute");
+    let mut command = desk.command("oclgrind", build("tests/fakes/without_landlock.c", &[]));
+    Ran::of(command.args([CLTRACE, "replay", "app.cltrace", "--device", "oclgrind"]))
+        .exits(0)
+        .says("this kernel has no Landlock");
+}
+
+#[test]
 fn a_build_cannot_read_the_users_files_unless_the_sandbox_is_off() {
     let desk = scene("life", "compute");
     std::fs::write(desk.path("private.h"), "#error a secret of the maintainer\n").unwrap();

@@ -1,6 +1,6 @@
 //! Pairs a replay's calls with those that they stand for.
 
-use cltrace_proto::file::Calls;
+use cltrace_proto::file::{Calls, Outline};
 use cltrace_proto::{Api, Call};
 
 use super::walk::Walk;
@@ -54,7 +54,32 @@ fn contradict(a: &Call, b: &Call) -> bool {
         || other_value()
 }
 
-/// Feeds both traces to the walk. With `verify`, gives up where they do not go back to one recording.
+/// Goes past the calls that succeeded in both runs and matter only once a difference is to be traced
+/// back. Returns how many pairs that were.
+fn pass_over_routine(a: &mut Side, b: &mut Side) -> u64 {
+    use Api::*;
+    let key = |side: &Side, call: Outline| if side.key == Key::Origin { call.origin } else { call.number };
+    let is_routine = |api: Api| {
+        matches!(api, clSetKernelArg | clFlush | clFinish | clWaitForEvents | clRetainEvent | clReleaseEvent)
+            || api.is_launch()
+            || api.is_query()
+    };
+    let mut pairs = 0;
+    while let Some((x, y)) =
+        a.calls.peek().filter(|x| is_routine(Api::from_id(x.function))).and_then(|x| Some((x, b.calls.peek()?)))
+    {
+        if (key(a, x), x.function) != (key(b, y), y.function) {
+            break;
+        }
+        a.calls.pass_over(x);
+        b.calls.pass_over(y);
+        pairs += 1;
+    }
+    pairs
+}
+
+/// Feeds both traces to the walk. With `verify`, gives up where they do not go back to one recording;
+/// a walk that skims is given up at the first difference.
 pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
     let [mut a, mut b] = [0, 1].map(|index| {
         let mut side =
@@ -63,6 +88,9 @@ pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
         side
     });
     while a.has_call || b.has_call {
+        if walk.is_skimming && walk.has_parted {
+            return false;
+        }
         let (key_a, key_b) = (a.key(), b.key());
         // A call that was added for another may come before it; the walk is to see them in order.
         let is_paired = a.has_call && b.has_call && key_a == key_b && !a.is_added() && !b.is_added();
@@ -72,6 +100,9 @@ pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
             }
             walk.first(&mut a.call, key_a, Some(&b.call), None);
             walk.second(&b.call, key_b);
+            if walk.is_skimming {
+                walk.paired += pass_over_routine(&mut a, &mut b);
+            }
             a.advance();
             b.advance();
         } else if b.is_added() || !a.has_call || (key_b < key_a && !a.is_added()) {
@@ -84,5 +115,5 @@ pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
             a.advance();
         }
     }
-    true
+    !(walk.is_skimming && walk.has_parted)
 }

@@ -139,6 +139,15 @@ pub(crate) fn diff_replay(
     fills: Option<&mut Fills>,
 ) -> Comparison {
     let mut walk = Walk::new([reference, replay], options, key);
+    (walk.numbering, walk.is_skimming) = (key, true);
+    let is_whole = |side| !walk.is_cut_off(side) && walk.traces[side].summary().in_flight.is_empty();
+    if fills.is_none() && (0..2).all(is_whole) && by_origin::pair(&mut walk, [key, Key::Origin], false) {
+        let comparison = walk.finish();
+        if comparison.findings.exit_status() == 0 {
+            return comparison;
+        }
+    }
+    let mut walk = Walk::new([reference, replay], options, key);
     (walk.numbering, walk.payloads.fills) = (key, fills);
     by_origin::pair(&mut walk, [key, Key::Origin], false);
     walk.finish()

@@ -190,6 +190,10 @@ impl Walk<'_> {
             return;
         }
         self.results.compared += 1;
+        self.has_parted |= a.hashes != b.hashes;
+        if self.is_skimming {
+            return;
+        }
         let mut cause = None;
         if a.hashes != b.hashes && !provenance.is_untouched {
             let outcome = self.payloads.compare(pair, self.declared_element(&pair[0].data, provenance));

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Device, Kind, text};
+use cltrace_proto::{Api, Call, Device, Kind, Value, text};
 
 use super::causes::{Cause, Causes};
 use super::ending::Progress;
@@ -27,6 +27,9 @@ pub struct Walk<'a> {
     pub numbering: Key,
     /// The traces are separate runs of a program, with object ids of their own.
     pub is_separate: bool,
+    /// Routine calls are left out, so all that it can tell is whether a status or a hash has differed.
+    pub is_skimming: bool,
+    pub has_parted: bool,
     pub state: State,
     pub kernels: Kernels,
     pub flow: Flow,
@@ -52,6 +55,8 @@ impl<'a> Walk<'a> {
             key,
             numbering: Key::Number,
             is_separate: false,
+            is_skimming: false,
+            has_parted: false,
             state: State::default(),
             kernels: Kernels::default(),
             flow: Flow::default(),
@@ -123,6 +128,7 @@ impl<'a> Walk<'a> {
             self.paired += 1;
             self.progress[1].stands_for(key, number, call, &self.state);
             cause = self.compare_statuses(call, twin).or(cause);
+            self.has_parted |= cause.is_some();
         }
         let accesses = self.kernels.accesses(&self.state, call);
         if !accesses.is_empty() && (call.succeeded() || cause.is_some()) {
@@ -132,6 +138,10 @@ impl<'a> Walk<'a> {
         self.first_results(call, key, &accesses);
         if matches!(call.api(), Api::clCreateKernel | Api::clCreateKernelsInProgram) {
             self.kernels.describe(&self.state, call, twin);
+        }
+        if self.is_skimming {
+            // The state would never learn of the event's release.
+            call.set("event", Value::NULL);
         }
         self.state.apply(call);
         if call.result != 0 || cause.is_some() {

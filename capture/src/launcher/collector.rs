@@ -31,6 +31,7 @@ struct Recording {
 }
 
 struct Session {
+    started: Instant,
     folder: PathBuf,
     output: Output,
     recordings: Vec<Recording>,
@@ -56,8 +57,15 @@ pub fn serve() {
     });
 
     let path = folder.path().into();
-    let mut session =
-        Session { folder: path, output, recordings: Vec::new(), traces: Vec::new(), program: None, ended: None };
+    let mut session = Session {
+        started: Instant::now(),
+        folder: path,
+        output,
+        recordings: Vec::new(),
+        traces: Vec::new(),
+        program: None,
+        ended: None,
+    };
     let mut lingering = session.follow_program(&notices) && session.is_needed();
     let traces = session.traces.clone();
     if !lingering {
@@ -77,6 +85,7 @@ pub fn serve() {
 fn make_folder() -> io::Result<(tempfile::TempDir, Presence)> {
     let make = |parent: &PathBuf| {
         let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in(parent)?;
+        cltrace_driver::system::close_to_others(folder.path())?;
         let presence = Presence::announce(folder.path())?;
         Ok((folder, presence))
     };
@@ -127,7 +136,7 @@ impl Session {
     /// Whether a process records, or may yet start to.
     fn is_needed(&mut self) -> bool {
         // In this order: a process that has gone by the first look has left its ring for the second.
-        let is_known = system::any_process_has(self.folder.as_os_str().as_encoded_bytes());
+        let is_known = system::any_process_has(self.folder.as_os_str().as_encoded_bytes(), self.started.elapsed());
         let (since, mut nap) = (Instant::now(), SHORTEST_NAP);
         self.step(&mut nap);
         // A process that has just ended may still be letting go of its memory, and with it of its ring.

@@ -87,7 +87,10 @@ impl Session {
             Command::new(&words[0]).args(&words[1..]).envs(self.variables.iter().cloned()).spawn().map_err(failed)?;
         send(&mut self.to_collector, &Notice::Started(program.id()));
         let status = system::wait_relaying_signals(&mut program).map_err(failed)?;
-        send(&mut self.to_collector, &Notice::Ended { code: status.code(), signal: system::signal_of(status) });
+        send(
+            &mut self.to_collector,
+            &Notice::Ended { code: status.code(), signal: cltrace_driver::system::signal_of(status) },
+        );
         Ok(status)
     }
 

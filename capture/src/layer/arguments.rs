@@ -5,6 +5,7 @@
 
 use std::ffi::CStr;
 
+use cltrace_driver::Words;
 use cltrace_driver::system::is_readable;
 use cltrace_proto::api::{Parameter, Role};
 use cltrace_proto::cl::*;
@@ -14,9 +15,7 @@ use cltrace_proto::spool::CallEncoder;
 use cltrace_proto::state::Argument;
 use cltrace_proto::{Api, Id, Kind, MAX_RECORD_BYTES, Value};
 
-use super::lock;
 use super::objects::Objects;
-use super::record::Passage;
 
 /// Up to this size an array is taken to be there.
 const TRUSTED_BYTES: u64 = 256;
@@ -58,18 +57,34 @@ fn terminated(address: u64, width: usize, step: u64) -> Option<Vec<u64>> {
     (0..end).map(item).collect()
 }
 
-impl Passage<'_> {
+/// A call as the program made it. Its words are valid arguments as far as the program got them right.
+#[derive(Clone, Copy)]
+pub struct Arguments<'a> {
+    pub api: Api,
+    pub given: &'a Words,
+}
+
+impl Arguments<'_> {
+    /// The argument of that name; 0 where there is none.
     #[inline]
-    pub fn encode_arguments(&self, encoder: &mut CallEncoder) {
-        let mut objects = lock(&self.layer.objects);
+    pub fn word(self, name: &str) -> u64 {
+        self.api.position(name).map_or(0, |index| self.given[index])
+    }
+
+    #[inline(always)]
+    pub fn encode(self, encoder: &mut CallEncoder, objects: &mut Objects) {
         for (parameter, &word) in self.api.parameters().iter().zip(self.given) {
             match parameter.role {
                 Role::Number | Role::Signed | Role::Enum(_) | Role::Flags(_) => encoder.number(word),
-                Role::KernelArgument => self.encode_kernel_argument(encoder, &mut objects),
+                Role::KernelArgument => self.encode_kernel_argument(encoder, objects),
                 _ if word == 0 => encoder.null(),
                 Role::Handle(kind) => encoder.object(objects.id(kind, word)),
                 role if role.is_output() => encoder.number(1),
-                _ => encoder.value(&self.read(parameter, word, &objects).unwrap_or(Value::OPAQUE)),
+                Role::Sizes if self.api.is_launch() && (1..=3).contains(&self.given[2]) && word >= 4096 => {
+                    let sizes = bytes(word, self.given[2] * size_of::<usize>() as u64).unwrap_or_default();
+                    encoder.numbers(sizes.as_chunks().0.iter().map(|size| usize::from_ne_bytes(*size) as u64));
+                }
+                _ => encoder.value(&self.read(parameter, word, objects).unwrap_or(Value::OPAQUE)),
             }
         }
         if self.api.is_launch() {
@@ -78,15 +93,19 @@ impl Passage<'_> {
         }
     }
 
-    /// Only a value of a pointer's size can be an object, and only the signature can say for sure.
-    #[inline]
-    fn encode_kernel_argument(&self, encoder: &mut CallEncoder, objects: &mut Objects) {
-        let [kernel, index, size, address, ..] = *self.given;
-        let given = bytes(address, size);
-        let handle = given.and_then(|bytes| bytes.try_into().ok()).map(|bytes| usize::from_ne_bytes(bytes) as u64);
-        if let (Some(bytes), None) = (given, handle) {
-            return encoder.bytes(bytes);
+    /// Only a value of a pointer's size can be an object.
+    #[inline(always)]
+    fn encode_kernel_argument(self, encoder: &mut CallEncoder, objects: &mut Objects) {
+        match bytes(self.given[3], self.given[2]) {
+            Some(bytes) if bytes.len() != size_of::<usize>() => encoder.bytes(bytes),
+            given => self.encode_possible_object(given, encoder, objects),
         }
+    }
+
+    /// Only the signature can say for sure whether it is one.
+    fn encode_possible_object(self, given: Option<&[u8]>, encoder: &mut CallEncoder, objects: &mut Objects) {
+        let [kernel, index, size, address, ..] = *self.given;
+        let handle = given.and_then(|bytes| bytes.try_into().ok()).map(|bytes| usize::from_ne_bytes(bytes) as u64);
         let kernel = objects.id(Kind::Kernel, kernel);
         let declared = objects.state.kernel(kernel).and_then(|kernel| kernel.parameter(index as usize));
         let takes_object = declared.map(|parameter| {
@@ -120,7 +139,7 @@ impl Passage<'_> {
     }
 
     /// An argument that is not null and points to something.
-    fn read(&self, parameter: &Parameter, address: u64, objects: &Objects) -> Option<Value> {
+    fn read(self, parameter: &Parameter, address: u64, objects: &Objects) -> Option<Value> {
         let length = parameter.length.map_or(3, |index| self.given[index]);
         let pointers = |count| Some(Value::of_pointers(words(address, count)?.into_iter().map(|a| objects.pointer(a))));
         Some(match parameter.role {
@@ -166,7 +185,7 @@ impl Passage<'_> {
     }
 
     /// A source piece with a length needs no terminator; one with length 0 has one.
-    fn read_texts(&self, address: u64, count: u64) -> Option<Vec<Vec<u8>>> {
+    fn read_texts(self, address: u64, count: u64) -> Option<Vec<Vec<u8>>> {
         let lengths = words(self.word("lengths"), count).unwrap_or_default();
         let piece = |(index, piece): (usize, u64)| match lengths.get(index).copied().unwrap_or(0) {
             0 if self.api == Api::clCreateProgramWithBinary => Some(Vec::new()),

@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use cltrace_driver::Functions;
 use cltrace_proto::api::Origin;
-use cltrace_proto::{Api, Call, Message, Value, text};
+use cltrace_proto::{Api, Call, Value, text};
 
 use super::drivers::Adopted;
 use super::record::Passage;
@@ -84,7 +84,7 @@ impl Untyped {
                 words[index] = if parameter.name == "sync_count" { word & 0xffff_ffff } else { word };
             }
             // SAFETY: the caller's promise.
-            return unsafe { super::record::intercept(self.driver, api, &mut words) } as usize;
+            return unsafe { super::record::intercept(self.driver, api, &words) } as usize;
         }
         let thread = thread::current();
         let recorded = Layer::active().filter(|_| !thread.is_inside()).map(|layer| {
@@ -102,7 +102,7 @@ impl Untyped {
         // SAFETY: the caller's promise; no OpenCL function takes a float or a struct by value.
         let returned = unsafe { Functions::call_untyped(self.address, arguments) };
         if let Some((layer, number)) = recorded {
-            layer.spool.leave(number, false, &Call { status: Some(0), ..Call::default() }.encode_to_vec());
+            layer.spool.leave_with_status(number, 0);
         }
         returned
     }

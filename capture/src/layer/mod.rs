@@ -70,19 +70,26 @@ impl Layer {
     }
 
     /// The layer, while it records.
-    #[inline]
+    #[inline(always)]
     fn active() -> Option<&'static Self> {
         let layer = LAYER.get()?.as_ref()?;
         if layer.spool.is_open() {
             return Some(layer);
         }
-        if FORKED.load(Ordering::Relaxed) && FORKED.swap(false, Ordering::Relaxed) {
+        if FORKED.load(Ordering::Relaxed) {
+            Self::warn_of_fork();
+        }
+        None
+    }
+
+    #[cold]
+    fn warn_of_fork() {
+        if FORKED.swap(false, Ordering::Relaxed) {
             warn(&format!(
                 "process {} uses OpenCL that it inherited through fork; that is not recorded",
                 std::process::id()
             ));
         }
-        None
     }
 
     fn open_spool() -> Option<io::Result<Spool>> {

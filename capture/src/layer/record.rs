@@ -9,11 +9,12 @@ use cltrace_proto::cl::*;
 use cltrace_proto::spool::CallEncoder;
 use cltrace_proto::{Api, Call, Kind, MAX_RECORD_BYTES, Message, Value, Version};
 
+use super::arguments::Arguments;
 use super::drivers::Adopted;
 use super::thread::{self, Thread};
 use super::{Layer, callbacks, extensions, lock, memory, outputs};
 
-/// One call on its way. Its words are valid arguments as far as the program got them right.
+/// One call on its way.
 pub struct Passage<'a> {
     pub layer: &'static Layer,
     pub driver: &'static Adopted,
@@ -40,7 +41,50 @@ pub struct Detail {
 
 /// # Safety
 /// `given` are the arguments of a call that the program made.
-pub unsafe fn intercept(driver: &'static Adopted, api: Api, given: &mut Words) -> u64 {
+#[inline(always)]
+pub unsafe fn intercept(driver: &'static Adopted, api: Api, given: &Words) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match api {
+            Api::clSetKernelArg if given[2] <= 4096 => bare::<{ Api::clSetKernelArg as u32 }>(driver, given),
+            Api::clEnqueueNDRangeKernel if given[8] == 0 => {
+                bare::<{ Api::clEnqueueNDRangeKernel as u32 }>(driver, given)
+            }
+            _ => in_full(driver, api, given),
+        }
+    }
+}
+
+/// The most frequent calls, where they are small and give nothing but a status. It is compiled for each
+/// function, which leaves nothing to look up in the table.
+///
+/// # Safety
+/// As for [`intercept`].
+#[inline(never)]
+unsafe fn bare<const FUNCTION: u32>(driver: &'static Adopted, given: &Words) -> u64 {
+    let (api, thread) = (Api::from_id(FUNCTION), thread::current());
+    let is_fit = |layer: &&Layer| !thread.is_inside() && !layer.settings.sync && layer.is_plain(api, given);
+    // SAFETY: the caller's promise.
+    let Some(layer) = Layer::active().filter(is_fit) else { return unsafe { in_full(driver, api, given) } };
+    let _inside = thread.set_inside(true);
+    let enter = |encoder: &mut CallEncoder| {
+        let api = Api::from_id(FUNCTION);
+        encoder.begin_entry(api, thread.number(), thread.running.get());
+        Arguments { api, given }.encode(encoder, &mut lock(&layer.objects));
+        layer.spool.enter(api, thread.number(), encoder.as_bytes())
+    };
+    let number = layer.guarded(|| thread.with_encoder(enter)).unwrap_or(0);
+    thread.running.set(number);
+    // SAFETY: the caller's promise.
+    let status = unsafe { driver.functions.call(api, given) };
+    layer.guarded(|| layer.spool.leave_with_status(number, status as i32));
+    status
+}
+
+/// # Safety
+/// As for [`intercept`].
+#[inline(never)]
+unsafe fn in_full(driver: &'static Adopted, api: Api, given: &Words) -> u64 {
     let thread = thread::current();
     let Some(layer) = Layer::active().filter(|_| !thread.is_inside()) else {
         if matches!(api.function().origin, Origin::Core(since) if since > Version(1, 2))
@@ -69,6 +113,21 @@ pub unsafe fn intercept(driver: &'static Adopted, api: Api, given: &mut Words) -
 }
 
 impl Layer {
+    /// Whether the call is of no concern to anything but the trace.
+    #[inline(always)]
+    fn is_plain(&self, api: Api, given: &Words) -> bool {
+        use Api::*;
+        let hints = &self.hints;
+        match api {
+            clSetKernelArg | clRetainEvent | clReleaseEvent | clGetEventProfilingInfo | clFlush => true,
+            clEnqueueNDRangeKernel | clEnqueueTask => !hints.has_regions() && !self.settings.snapshots,
+            clFinish | clWaitForEvents | clGetEventInfo => !hints.has_pending(),
+            clGetProgramInfo => given[1] as u32 != CL_PROGRAM_BINARIES,
+            clGetDeviceIDs | clGetExtensionFunctionAddress | clGetExtensionFunctionAddressForPlatform => false,
+            other => other.is_query(),
+        }
+    }
+
     /// Records the entry of a call that the layer has made up.
     pub(super) fn enter_marker(&self, thread: &Thread, call: Call) -> u64 {
         let call = Call { thread: thread.number(), parent: thread.running.get(), status: None, ..call };
@@ -79,7 +138,7 @@ impl Layer {
 impl Passage<'_> {
     /// The argument of that name, as the program passed it; 0 where there is none.
     pub fn word(&self, name: &str) -> u64 {
-        self.api.position(name).map_or(0, |index| self.given[index])
+        Arguments { api: self.api, given: self.given }.word(name)
     }
 
     pub fn functions(&self) -> &'static Functions {
@@ -92,27 +151,12 @@ impl Passage<'_> {
         unsafe { self.functions().object(kind, handle) }
     }
 
-    /// Whether the call is of no concern to anything but the trace.
-    #[inline]
-    fn is_plain(&self) -> bool {
-        use Api::*;
-        let hints = &self.layer.hints;
-        match self.api {
-            clSetKernelArg | clRetainEvent | clReleaseEvent | clGetEventProfilingInfo | clFlush => true,
-            clEnqueueNDRangeKernel | clEnqueueTask => !hints.has_regions() && !self.layer.settings.snapshots,
-            clFinish | clWaitForEvents | clGetEventInfo => !hints.has_pending(),
-            clGetProgramInfo => self.given[1] as u32 != CL_PROGRAM_BINARIES,
-            clGetDeviceIDs | clGetExtensionFunctionAddress | clGetExtensionFunctionAddressForPlatform => false,
-            other => other.is_query(),
-        }
-    }
-
     #[inline]
     fn enter(&mut self, thread: &Thread) -> Option<Box<Detail>> {
         let detail = thread.with_encoder(|encoder| {
             encoder.begin_entry(self.api, thread.number(), thread.running.get());
-            self.encode_arguments(encoder);
-            if self.is_plain() && encoder.as_bytes().len() < MAX_RECORD_BYTES / 2 {
+            Arguments { api: self.api, given: self.given }.encode(encoder, &mut lock(&self.layer.objects));
+            if self.layer.is_plain(self.api, self.given) && encoder.as_bytes().len() < MAX_RECORD_BYTES / 2 {
                 self.number = self.layer.spool.enter(self.api, thread.number(), encoder.as_bytes());
                 return None;
             }

@@ -15,7 +15,7 @@ pub unsafe fn pass<const N: usize>(driver: usize, api: Api, arguments: [u64; N])
     let mut words = cltrace_driver::Words::default();
     words[..N].copy_from_slice(&arguments);
     // SAFETY: the caller's promise.
-    unsafe { super::record::intercept(drivers::get(driver), api, &mut words) }
+    unsafe { super::record::intercept(drivers::get(driver), api, &words) }
 }
 
 macro_rules! shims {

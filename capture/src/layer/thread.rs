@@ -13,6 +13,8 @@ pub struct Thread {
     inside: Cell<bool>,
     /// The call or callback that is running on this thread.
     pub running: Cell<u64>,
+    /// Some way up the stack is a callback, in which nothing may wait.
+    pub in_callback: Cell<bool>,
     encoder: Cell<ManuallyDrop<CallEncoder>>,
 }
 
@@ -22,6 +24,7 @@ thread_local! {
             number: Cell::new(0),
             inside: Cell::new(false),
             running: Cell::new(0),
+            in_callback: Cell::new(false),
             encoder: Cell::new(ManuallyDrop::new(CallEncoder::new())),
         }
     };

@@ -26,6 +26,7 @@ mod launching {
     use std::path::{Path, PathBuf};
     use std::process::{Child, Command, ExitStatus};
     use std::sync::atomic::{AtomicI32, Ordering};
+    use std::time::Duration;
     use std::{io, mem, ptr};
 
     pub const PRELOAD: &str = "LD_PRELOAD";
@@ -138,10 +139,6 @@ mod launching {
         status
     }
 
-    pub fn signal_of(status: ExitStatus) -> Option<i32> {
-        status.signal()
-    }
-
     /// Ends this process in the way that the program ended.
     pub fn exit_like(status: ExitStatus) -> ! {
         if let Some(signal) = status.signal() {
@@ -161,10 +158,16 @@ mod launching {
         command.exec()
     }
 
-    /// Whether a process was started with this text in its environment.
-    pub fn any_process_has(text: &[u8]) -> bool {
+    /// Whether a process was started with this text in its environment, which none had before this one,
+    /// `age` ago.
+    pub fn any_process_has(text: &[u8], age: Duration) -> bool {
+        // Ids rise until they wrap, which cannot happen twice in a second.
+        let latest =
+            std::fs::read_to_string("/proc/loadavg").ok().and_then(|line| line.rsplit(' ').next()?.trim().parse().ok());
+        let first = if age.as_secs() == 0 && latest >= Some(std::process::id()) { std::process::id() } else { 0 };
         let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let numbered = processes.filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit());
+        let numbered =
+            processes.filter(|entry| entry.file_name().to_string_lossy().parse().is_ok_and(|id: u32| id > first));
         let mut environments = numbered.filter_map(|entry| std::fs::read(entry.path().join("environ")).ok());
         environments.any(|environment| environment.split(|&byte| byte == 0).any(|variable| variable.ends_with(text)))
     }

@@ -25,7 +25,6 @@ mod launching {
     use std::process::{Child, Command, ExitStatus};
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    pub use cltrace_driver::system::signal_of;
     use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
     use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, DETACHED_PROCESS};
 
@@ -87,7 +86,7 @@ mod launching {
 
     /// Other processes' variables cannot be listed, so one that begins to use OpenCL only after the
     /// program has ended is not recorded.
-    pub fn any_process_has(_text: &[u8]) -> bool {
+    pub fn any_process_has(_text: &[u8], _age: std::time::Duration) -> bool {
         false
     }
 }

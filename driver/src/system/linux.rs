@@ -1,6 +1,6 @@
 //! Drivers and memory on Linux and Android.
 
-use std::io;
+use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
 
 use super::page_size;
@@ -57,20 +57,26 @@ pub fn is_readable(address: usize, length: usize) -> bool {
     const MADV_POPULATE_READ: i32 = 22;
     let start = address / page_size() * page_size();
     let Some(length) = address.checked_add(length).map(|end| end - start) else { return false };
+    let is_listed = || Some(protections(start, start + length)?.iter().all(|p| p & libc::PROT_READ != 0));
+    // Going through the pages of a long range takes half as long as reading them.
+    if length >= 16 << 20 && is_listed() == Some(true) {
+        return true;
+    }
     // SAFETY: both calls only look at the range. Older kernels, and device memory, answer the first
     // with EINVAL; so does a page that may not be read, which only the map of the process tells apart.
     unsafe {
         libc::madvise(start as *mut _, length, MADV_POPULATE_READ) == 0
-            || (io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
-                && protections(start, start + length).is_some_and(|all| all.iter().all(|p| p & libc::PROT_READ != 0)))
+            || (io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) && is_listed() == Some(true))
     }
 }
 
 /// The protection of each mapping in the range; `None` where it has a hole.
 fn protections(mut start: usize, end: usize) -> Option<Vec<i32>> {
-    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let maps = io::BufReader::new(std::fs::File::open("/proc/self/maps").ok()?);
     let mut found = Vec::new();
-    for line in String::from_utf8_lossy(&maps).lines() {
+    for line in maps.split(b'\n') {
+        let line = line.ok()?;
+        let line = String::from_utf8_lossy(&line);
         let (range, rest) = line.split_once(' ')?;
         let (low, high) = range.split_once('-')?;
         let (low, high) = (usize::from_str_radix(low, 16).ok()?, usize::from_str_radix(high, 16).ok()?);
@@ -78,6 +84,9 @@ fn protections(mut start: usize, end: usize) -> Option<Vec<i32>> {
             let flags = rest.bytes().zip([libc::PROT_READ, libc::PROT_WRITE, libc::PROT_EXEC]);
             found.push(flags.filter(|(letter, _)| *letter != b'-').map(|(_, flag)| flag).sum());
             start = high;
+        }
+        if high >= end {
+            break;
         }
     }
     (start >= end).then_some(found)

@@ -9,6 +9,16 @@ pub(super) fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+/// Keeps other users out of a new folder.
+pub fn close_to_others(folder: &std::path::Path) -> std::io::Result<()> {
+    std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))
+}
+
+/// The signal that ended a process, if one did.
+pub fn signal_of(status: std::process::ExitStatus) -> Option<i32> {
+    std::os::unix::process::ExitStatusExt::signal(&status)
+}
+
 /// The library that holds an address, and the exported symbol that starts there, if one does.
 pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
     // SAFETY: dladdr takes any address, and fills the record with strings that live as long as the library.

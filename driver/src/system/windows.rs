@@ -121,6 +121,11 @@ pub fn pin(address: usize) {
     unsafe { GetModuleHandleExW(flags, address as *const _, &mut std::ptr::null_mut()) };
 }
 
+/// The temporary folder is the user's own already.
+pub fn close_to_others(_folder: &std::path::Path) -> std::io::Result<()> {
+    Ok(())
+}
+
 /// A trace names a crash by its signal, so an exception that ended a process gets the nearest one.
 pub fn signal_of(status: ExitStatus) -> Option<i32> {
     const SIGINT: i32 = 2;

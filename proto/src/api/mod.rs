@@ -71,17 +71,7 @@ macro_rules! describe {
         impl Api {
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
-            /// A function that a newer cltrace added is `unknownFunction`.
-            #[inline]
-            pub fn from_id(id: u32) -> Self {
-                match id {
-                    $($id => Self::$name,)*
-                    _ => Self::unknownFunction,
-                }
-            }
-
-            #[inline]
-            pub const fn function(self) -> &'static Function {
+            const fn described(self) -> &'static Function {
                 match self {
                     $(Self::$name => &const {
                         #[allow(dead_code)]
@@ -108,7 +98,37 @@ macro_rules! describe {
 }
 crate::api_table!(describe);
 
+/// Functions have ids below this, and markers from [`Api::callback`] on.
+const FUNCTION_IDS: usize = 256;
+
+/// Every entry by its id, with the markers after the functions.
+const BY_ID: [(Api, &Function); FUNCTION_IDS + 2] = {
+    let (mut all, mut index) = ([(Api::unknownFunction, Api::unknownFunction.described()); FUNCTION_IDS + 2], 0);
+    while index < Api::ALL.len() {
+        let api = Api::ALL[index];
+        all[place(api as u32)] = (api, api.described());
+        index += 1;
+    }
+    all
+};
+
+#[inline(always)]
+const fn place(id: u32) -> usize {
+    if (id as usize) < FUNCTION_IDS { id as usize } else { FUNCTION_IDS + (id != Api::callback as u32) as usize }
+}
+
 impl Api {
+    /// A function that a newer cltrace added is `unknownFunction`.
+    #[inline(always)]
+    pub fn from_id(id: u32) -> Self {
+        BY_ID[place(id)].0
+    }
+
+    #[inline(always)]
+    pub const fn function(self) -> &'static Function {
+        BY_ID[place(self as u32)].1
+    }
+
     pub fn from_name(name: &[u8]) -> Option<Self> {
         Self::ALL.iter().copied().find(|api| api.name().as_bytes() == name)
     }
@@ -154,6 +174,12 @@ impl Api {
         i32::from(self.name().starts_with("clRetain")) - i32::from(self.name().starts_with("clRelease"))
     }
 
+    /// Whether it ends SVM or USM allocations.
+    #[inline]
+    pub fn frees_allocations(self) -> bool {
+        matches!(self, Self::clSVMFree | Self::clEnqueueSVMFree | Self::clMemFreeINTEL | Self::clMemBlockingFreeINTEL)
+    }
+
     /// Whether it builds, compiles or links.
     pub fn is_build(self) -> bool {
         matches!(self, Self::clBuildProgram | Self::clCompileProgram | Self::clLinkProgram)
@@ -178,5 +204,6 @@ mod tests {
         let counts = [(1, 0), (1, 1), (1, 2), (2, 0), (2, 1), (2, 2), (3, 0), (3, 1)].map(|(a, b)| since(a, b));
         assert_eq!(counts, [66, 8, 15, 13, 7, 2, 3, 1]);
         assert!(Api::ALL.iter().all(|api| api.parameters().len() <= MAX_PARAMETERS));
+        assert!(Api::ALL.iter().all(|&api| Api::from_id(api as u32) == api));
     }
 }

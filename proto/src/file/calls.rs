@@ -6,7 +6,7 @@ use super::frame::{Field, next_field};
 use super::reader::{Buffers, Frame};
 use super::{Damage, Trace, weigh};
 use crate::api::MAX_PARAMETERS;
-use crate::{Api, Call, Value};
+use crate::{Api, Call, Id, Value};
 
 /// The most memory that one decoded call may take.
 const MAX_CALL_WEIGHT: u64 = 96 << 20;
@@ -28,6 +28,16 @@ pub struct Calls {
     start: u64,
 }
 
+/// A call that succeeded, returned no object, and has no data, facts or unfinished command.
+#[derive(Clone, Copy, Default)]
+pub struct Outline {
+    pub function: u32,
+    pub number: u64,
+    pub origin: u64,
+    gap: i64,
+    length: usize,
+}
+
 /// The bytes of the next length-delimited field, which must have that number.
 fn expect_field<'a>(message: &mut &'a [u8], number: u64) -> Option<&'a [u8]> {
     match next_field(message)? {
@@ -41,7 +51,34 @@ fn merge(call: &mut Call, bytes: Option<&[u8]>, frame: &Frame) -> Result<(), Dam
     if bytes.len() > LIGHT_BYTES && weigh::call(bytes).is_none_or(|weight| weight > MAX_CALL_WEIGHT) {
         return Err(frame.damage("a call is malformed or larger than the format's limit"));
     }
-    call.merge(bytes).map_err(|error| frame.damage(error.to_string()))
+    decode(call, bytes).map_err(|error| frame.damage(error.to_string()))
+}
+
+fn signed(zigzag: u64) -> i64 {
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
+}
+
+/// As `Message::merge`, with a short cut for the fields that every call has.
+fn decode(call: &mut Call, mut message: &[u8]) -> Result<(), prost::DecodeError> {
+    while !message.is_empty() {
+        let before = message;
+        match next_field(&mut message) {
+            Some((1, Field::Number(function))) => call.function = function as u32,
+            Some((3, Field::Bytes(value))) if before[0] & 7 == 2 => call.arguments.push(match *value {
+                [] => Value::NULL,
+                [0x08, number @ ..0x80] => Value::of_number(number.into()),
+                [0x10, id @ 1..0x80] => Value::of_object(Id(id.into())),
+                [0x2a, length @ ..0x80, ref bytes @ ..] if bytes.len() == length.into() => Value::of_bytes(bytes),
+                _ => Value::decode(value)?,
+            }),
+            Some((5, Field::Number(status))) => call.status = Some(signed((status as u32).into()) as i32),
+            Some((7, Field::Number(gap))) => call.gap = signed(gap),
+            Some((8, Field::Number(duration))) => call.duration = duration,
+            Some(_) => call.merge(&before[..before.len() - message.len()])?,
+            None => return call.merge(before),
+        }
+    }
+    Ok(())
 }
 
 impl Calls {
@@ -69,6 +106,34 @@ impl Calls {
                 }
             }
         }
+    }
+
+    /// The next call's outline, where that says all but its arguments. This takes a tenth of reading it.
+    #[inline]
+    pub fn peek(&self) -> Option<Outline> {
+        let mut rest = self.plain.get(self.position..).filter(|_| self.left_in_frame > 0)?;
+        let mut message = expect_field(&mut rest, 4)?;
+        let length = self.plain.len() - self.position - rest.len();
+        let (mut outline, mut succeeded) = (Outline { number: self.number, length, ..Outline::default() }, false);
+        while !message.is_empty() {
+            match next_field(&mut message)? {
+                (1, Field::Number(function)) => outline.function = function as u32,
+                (5, Field::Number(0)) => succeeded = true,
+                (7, Field::Number(gap)) => outline.gap = signed(gap),
+                (13, Field::Number(origin)) => outline.origin = origin,
+                (2..=4 | 8 | 9 | 14, _) => {}
+                _ => return None,
+            }
+        }
+        succeeded.then_some(outline)
+    }
+
+    /// Goes past the call that [`Self::peek`] has just given.
+    #[inline]
+    pub fn pass_over(&mut self, outline: Outline) {
+        self.start = self.start.wrapping_add_signed(outline.gap);
+        (self.position, self.number, self.left_in_frame) =
+            (self.position + outline.length, self.number + 1, self.left_in_frame - 1);
     }
 
     /// A handle that is passed to a kernel has this system's size, whatever the recorded process's was.

@@ -1,5 +1,7 @@
 //! Reversible rearrangements that let zstd see the regularity of numeric arrays.
 
+use multiversion::multiversion;
+
 use crate::schema::chunk::Filter;
 
 /// Element-wise work for one width. Planes are filled one at a time, in loops that vectorise.
@@ -61,6 +63,26 @@ for_width!(two, u16);
 for_width!(four, u32);
 for_width!(eight, u64);
 
+#[multiversion(targets("x86_64+avx2"))]
+fn apply(recipe: Recipe, plain: &[u8], out: &mut [u8]) {
+    match recipe.width {
+        2 => two::apply(recipe.order(), plain, out),
+        4 => four::apply(recipe.order(), plain, out),
+        8 => eight::apply(recipe.order(), plain, out),
+        _ => {}
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn undo(recipe: Recipe, filtered: &[u8], out: &mut [u8]) {
+    match recipe.width {
+        2 => two::undo(recipe.order(), filtered, out),
+        4 => four::undo(recipe.order(), filtered, out),
+        8 => eight::undo(recipe.order(), filtered, out),
+        _ => {}
+    }
+}
+
 /// A filter with its element size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Recipe {
@@ -93,22 +115,12 @@ impl Recipe {
 
     /// `out` has the length of `plain`.
     pub fn apply(self, plain: &[u8], out: &mut [u8]) {
-        match self.width {
-            2 => two::apply(self.order(), plain, out),
-            4 => four::apply(self.order(), plain, out),
-            8 => eight::apply(self.order(), plain, out),
-            _ => {}
-        }
+        apply(self, plain, out);
         self.copy_tail(plain, out);
     }
 
     pub fn undo(self, filtered: &[u8], out: &mut [u8]) {
-        match self.width {
-            2 => two::undo(self.order(), filtered, out),
-            4 => four::undo(self.order(), filtered, out),
-            8 => eight::undo(self.order(), filtered, out),
-            _ => {}
-        }
+        undo(self, filtered, out);
         self.copy_tail(filtered, out);
     }
 }

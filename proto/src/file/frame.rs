@@ -100,6 +100,9 @@ impl Label {
 /// Appends the key and length of a length-delimited field of `Trace`.
 #[inline]
 pub fn begin_field(bytes: &mut Vec<u8>, field: u8, length: usize) {
+    if length < 0x80 {
+        return bytes.extend_from_slice(&[field << 3 | 2, length as u8]);
+    }
     bytes.push(field << 3 | 2);
     prost::encoding::encode_varint(length as u64, bytes);
 }
@@ -110,14 +113,25 @@ pub enum Field<'a> {
     Bytes(&'a [u8]),
 }
 
+#[inline(always)]
+fn next_varint(message: &mut &[u8]) -> Option<u64> {
+    match **message {
+        [byte @ ..0x80, ref rest @ ..] => {
+            *message = rest;
+            Some(byte.into())
+        }
+        _ => prost::encoding::decode_varint(message).ok(),
+    }
+}
+
 /// Splits the next field off `message`. `None` where the bytes are not protobuf.
-#[inline]
+#[inline(always)]
 pub fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u64, Field<'a>)> {
-    let key = prost::encoding::decode_varint(message).ok()?;
+    let key = next_varint(message)?;
     let length = match key & 7 {
-        0 => return Some((key >> 3, Field::Number(prost::encoding::decode_varint(message).ok()?))),
+        0 => return Some((key >> 3, Field::Number(next_varint(message)?))),
         1 => 8,
-        2 => usize::try_from(prost::encoding::decode_varint(message).ok()?).ok()?,
+        2 => usize::try_from(next_varint(message)?).ok()?,
         5 => 4,
         _ => return None,
     };

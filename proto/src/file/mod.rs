@@ -1,8 +1,10 @@
 //! The `.cltrace` file: zstd frames that each hold one `Trace` message. docs/format.md is its
 //! specification.
 
+mod blocks;
 mod calls;
 mod choose;
+mod chunks;
 mod contents;
 mod filter;
 mod frame;
@@ -11,7 +13,7 @@ mod reader;
 mod weigh;
 mod writer;
 
-pub use calls::Calls;
+pub use calls::{Calls, Outline};
 pub use contents::Contents;
 pub use frame::MAGIC;
 pub use pipeline::Effort;

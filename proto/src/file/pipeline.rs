@@ -9,10 +9,13 @@ use std::thread::JoinHandle;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use zstd::bulk::Compressor;
 
+use super::blocks;
 use super::frame::{self, FrameKind, LABEL_BYTES, Label};
 
 /// More threads than this only wait for the disk.
 const MAX_THREADS: usize = 12;
+/// A smaller frame is not worth another thread.
+const SMALL_BYTES: usize = 32 << 10;
 
 /// How hard the writer tries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +38,32 @@ pub struct Plain {
     pub level: i32,
     /// Where zstd should start a new block, because the bytes change their nature there.
     pub block_ends: Vec<usize>,
+    /// Where `bytes` are room for a label and a frame of [`blocks`] already: how many bytes those stand for.
+    pub in_blocks: Option<usize>,
+}
+
+impl Plain {
+    pub fn new(kind: FrameKind, first: u64, effort: Effort) -> Self {
+        let level = match effort {
+            Effort::Scratch => -5,
+            Effort::Quick => 1,
+            Effort::Small => 9,
+        };
+        Self { kind, first, count: 0, bytes: Vec::new(), level, block_ends: Vec::new(), in_blocks: None }
+    }
+
+    pub fn plain_bytes(&self) -> usize {
+        self.in_blocks.unwrap_or(self.bytes.len())
+    }
+
+    /// Fills in the label at the start of its stored form.
+    fn label(&self, mut stored: Vec<u8>) -> Vec<u8> {
+        let (label, body) = stored.split_at_mut(LABEL_BYTES);
+        let (stored_bytes, plain_bytes) = (body.len() as u32, self.plain_bytes() as u32);
+        let (kind, first, count, checksum) = (self.kind, self.first, self.count, frame::checksum(body));
+        label.copy_from_slice(&Label { kind, stored_bytes, plain_bytes, first, count, checksum }.to_bytes());
+        stored
+    }
 }
 
 type Stored = io::Result<Vec<u8>>;
@@ -48,6 +77,7 @@ enum Order {
 pub struct Pipeline {
     jobs: Option<Sender<(Plain, Sender<Stored>)>>,
     idle: Receiver<(Plain, Sender<Stored>)>,
+    compressor: Compressor<'static>,
     compressors: usize,
     max_compressors: usize,
     orders: Option<Sender<Order>>,
@@ -65,12 +95,17 @@ impl Pipeline {
         let (spare, written) = (bounded(4 * max_compressors + 4), Arc::new(AtomicU64::new(0)));
         let (returned, counter) = (spare.0.clone(), Arc::clone(&written));
         let output = Some(std::thread::spawn(move || write_frames(file, &queue, &returned, &counter)));
-        Self { jobs: Some(jobs), idle, compressors: 0, max_compressors, orders: Some(orders), output, spare, written }
-    }
-
-    /// An empty buffer.
-    pub fn buffer(&self) -> Vec<u8> {
-        self.spare.1.try_recv().unwrap_or_default()
+        Self {
+            jobs: Some(jobs),
+            idle,
+            compressor: Compressor::default(),
+            compressors: 0,
+            max_compressors,
+            orders: Some(orders),
+            output,
+            spare,
+            written,
+        }
     }
 
     /// The bytes that are in the file so far.
@@ -78,20 +113,35 @@ impl Pipeline {
         self.written.load(Ordering::Relaxed)
     }
 
-    pub fn submit(&mut self, plain: Plain) -> io::Result<()> {
-        // A short trace is not worth a thread for each core.
-        if self.compressors == 0
-            || (self.compressors < self.max_compressors && plain.bytes.len() >= frame::TARGET_BYTES)
-        {
-            self.compressors += 1;
-            let (jobs, spare) = (self.idle.clone(), self.spare.clone());
-            std::thread::spawn(move || compress_frames(&jobs, &spare));
-        }
+    pub fn submit(&mut self, mut plain: Plain) -> io::Result<()> {
         let (done, result) = bounded(1);
-        if let Some(jobs) = &self.jobs {
+        if plain.in_blocks.is_some() {
+            // Its checksum is quickest here, where its bytes are in the cache.
+            let mut stored = std::mem::take(&mut plain.bytes);
+            stored.extend(blocks::FRAME_END);
+            done.send(Ok(plain.label(stored))).ok();
+        } else if plain.bytes.len() < SMALL_BYTES {
+            done.send(compress(&mut self.compressor, &plain, Vec::new())).ok();
+            recycle(plain.bytes, &self.spare.0);
+        } else if let Some(jobs) = &self.jobs {
+            if self.compressors < self.max_compressors {
+                self.compressors += 1;
+                let (jobs, spare) = (self.idle.clone(), self.spare.clone());
+                std::thread::spawn(move || compress_frames(&jobs, &spare));
+            }
             jobs.send((plain, done)).ok();
         }
         self.order(Order::Write(result))
+    }
+
+    /// Submits the frame unless it is empty, and leaves the one that follows it in its place.
+    pub fn submit_and_go_on(&mut self, plain: &mut Plain) -> io::Result<()> {
+        if plain.count == 0 {
+            return Ok(());
+        }
+        let (first, bytes) = (plain.first + u64::from(plain.count), self.spare.1.try_recv().unwrap_or_default());
+        let next = Plain { first, count: 0, bytes, block_ends: Vec::new(), in_blocks: None, ..*plain };
+        self.submit(std::mem::replace(plain, next))
     }
 
     /// Returns when all frames so far are in the file, or even on disk.
@@ -154,11 +204,7 @@ fn compress(compressor: &mut Compressor, plain: &Plain, mut stored: Vec<u8>) -> 
         let mut input = InBuffer::around(&plain.bytes[std::mem::replace(&mut start, end)..end]);
         while context.compress_stream2(&mut output, &mut input, directive).map_err(failure)? != 0 {}
     }
-    let (label, body) = stored.split_at_mut(LABEL_BYTES);
-    let (stored_bytes, plain_bytes) = (body.len() as u32, plain.bytes.len() as u32);
-    let (kind, first, count, checksum) = (plain.kind, plain.first, plain.count, frame::checksum(body));
-    label.copy_from_slice(&Label { kind, stored_bytes, plain_bytes, first, count, checksum }.to_bytes());
-    Ok(stored)
+    Ok(plain.label(stored))
 }
 
 fn write_frames(

@@ -87,6 +87,11 @@ impl Trace {
         &self.0.file
     }
 
+    /// Whether one is a clone of the other.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn size(&self) -> u64 {
         self.0.size
     }

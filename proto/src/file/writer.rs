@@ -5,27 +5,19 @@ use std::io;
 
 use prost::Message;
 
-use super::choose::Chooser;
-use super::filter::Recipe;
-use super::frame::{FrameKind, MAX_CHUNKS, TARGET_BYTES, begin_field};
+use super::chunks::Chunks;
+use super::frame::{FrameKind, TARGET_BYTES, begin_field};
 use super::pipeline::{Effort, Pipeline, Plain};
 use crate::payload::{self, CHUNK_BYTES, ChunkNumbers};
 use crate::schema::{self, Ending, Header, InFlight, Payload, Summary, Tally};
 use crate::{Api, Call, MAX_RECORD_BYTES};
 
-/// The zstd level that gives up soonest; it stores noise at the speed of a copy.
-const LEVEL_FOR_NOISE: i32 = -1000;
-
-/// Finds the runs that a filter has made and skips the rest, with no entropy coding.
-const LEVEL_FOR_FILTERED: i32 = -24;
-
 /// Writes a trace. Chunks always reach the file before the calls that use them.
 pub struct Writer {
     pipeline: Pipeline,
     effort: Effort,
-    chooser: Chooser,
     calls: Plain,
-    chunks: Plain,
+    chunks: Chunks,
     /// Functions, devices and remarks that go out before the next calls.
     meta: schema::Trace,
     numbers: ChunkNumbers,
@@ -35,19 +27,14 @@ pub struct Writer {
     last_start: u64,
 }
 
-fn empty(kind: FrameKind, first: u64, bytes: Vec<u8>) -> Plain {
-    Plain { kind, first, count: 0, bytes, level: LEVEL_FOR_NOISE, block_ends: Vec::new() }
-}
-
 impl Writer {
     /// A writer whose first [`Self::meta`] will bring the header.
     pub fn headless(file: File, effort: Effort) -> Self {
         Self {
             pipeline: Pipeline::new(file),
             effort,
-            chooser: Chooser::new(effort),
-            calls: empty(FrameKind::Calls, 1, Vec::new()),
-            chunks: empty(FrameKind::Chunks, 1, Vec::new()),
+            calls: Plain::new(FrameKind::Calls, 1, effort),
+            chunks: Chunks::new(effort),
             meta: schema::Trace::default(),
             numbers: ChunkNumbers::default(),
             tallies: Vec::new(),
@@ -70,14 +57,6 @@ impl Writer {
         writer.pipeline.close()
     }
 
-    fn level(&self) -> i32 {
-        match self.effort {
-            Effort::Scratch => -5,
-            Effort::Quick => 1,
-            Effort::Small => 9,
-        }
-    }
-
     /// Adds a header, devices, remarks or unwritten bytes.
     pub fn meta(&mut self, meta: schema::Trace) -> io::Result<()> {
         self.meta.header.extend(meta.header);
@@ -91,7 +70,7 @@ impl Writer {
     pub fn call(&mut self, call: &Call) -> io::Result<u64> {
         let gap = call.start.wrapping_sub(std::mem::replace(&mut self.last_start, call.start)) as i64;
         let bytes = Call { number: 0, start: 0, gap, ..call.clone() }.encode_to_vec();
-        self.encoded_call(call.api() as u32, call.status.is_some_and(|status| status != 0), &bytes)?;
+        self.encoded_call(call.api() as u32, call.status.is_some_and(|status| status != 0), [&bytes])?;
         self.note_thread(call.thread);
         self.note_time(call.start.saturating_add(call.duration));
         if call.in_flight() {
@@ -122,9 +101,15 @@ impl Writer {
         &mut self.tallies[function as usize]
     }
 
-    #[inline]
-    pub(crate) fn encoded_call(&mut self, function: u32, failed: bool, bytes: &[u8]) -> io::Result<()> {
-        if bytes.len() > MAX_RECORD_BYTES {
+    #[inline(always)]
+    pub(crate) fn encoded_call<const N: usize>(
+        &mut self,
+        function: u32,
+        failed: bool,
+        parts: [&[u8]; N],
+    ) -> io::Result<()> {
+        let length = parts.iter().map(|part| part.len()).sum();
+        if length > MAX_RECORD_BYTES {
             return Err(io::Error::other("a call is larger than the format allows"));
         }
         let tally = self.tally(function);
@@ -134,8 +119,10 @@ impl Writer {
         }
         self.summary.calls += 1;
         self.calls.count += 1;
-        begin_field(&mut self.calls.bytes, 4, bytes.len());
-        self.calls.bytes.extend_from_slice(bytes);
+        begin_field(&mut self.calls.bytes, 4, length);
+        for part in parts {
+            self.calls.bytes.extend_from_slice(part);
+        }
         if self.calls.bytes.len() >= TARGET_BYTES { self.flush() } else { Ok(()) }
     }
 
@@ -144,43 +131,24 @@ impl Writer {
         self.flush()?;
         let mut message = schema::LateReturn { call, rest: None }.encode_to_vec();
         begin_field(&mut message, 2, rest.len());
-        let mut plain = Plain { count: 1, level: self.level(), ..empty(FrameKind::Return, call, Vec::new()) };
+        let mut plain = Plain { count: 1, ..Plain::new(FrameKind::Return, call, self.effort) };
         begin_field(&mut plain.bytes, 5, message.len() + rest.len());
         plain.bytes.extend([&message, rest].concat());
         self.pipeline.submit(plain)
     }
 
-    /// Adds the next chunk. It is filtered on its way into the frame, which saves a copy.
+    /// Adds the next chunk.
     pub(crate) fn chunk(&mut self, chunk: &[u8]) -> io::Result<()> {
         if chunk.len() > CHUNK_BYTES {
             return Err(io::Error::other("a chunk is larger than the format allows"));
         }
-        let choice = self.chooser.choose(chunk);
-        let Recipe { filter, width } = choice.recipe;
-        let is_hurried = self.effort == Effort::Quick && choice.recipe != Recipe::NONE;
-        if !choice.is_noise {
-            self.chunks.level = self.chunks.level.max(if is_hurried { LEVEL_FOR_FILTERED } else { self.level() });
+        let choice = self.chunks.choose(chunk);
+        if !self.chunks.has_room_for(choice) {
+            self.flush_chunks()?;
         }
-        let mut head = schema::Chunk { filter: filter.into(), width, data: Vec::new() }.encode_to_vec();
-        begin_field(&mut head, 3, chunk.len());
-        let bytes = &mut self.chunks.bytes;
-        begin_field(bytes, 6, head.len() + chunk.len());
-        bytes.extend_from_slice(&head);
-        let start = bytes.len();
-        if choice.recipe == Recipe::NONE {
-            bytes.extend_from_slice(chunk);
-        } else {
-            bytes.resize(start + chunk.len(), 0);
-            choice.recipe.apply(chunk, &mut bytes[start..]);
-            // Each plane of bytes has statistics of its own, and so deserves its own entropy table.
-            let plane = chunk.len() / width as usize;
-            if plane >= 4096 && !is_hurried {
-                self.chunks.block_ends.extend((1..=width as usize).map(|planes| start + planes * plane));
-            }
-        }
-        self.chunks.count += 1;
+        self.chunks.add(chunk, choice);
         self.summary.chunk_bytes += chunk.len() as u64;
-        if bytes.len() >= TARGET_BYTES || self.chunks.count == MAX_CHUNKS { self.flush_chunks() } else { Ok(()) }
+        Ok(())
     }
 
     #[inline]
@@ -202,27 +170,18 @@ impl Writer {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.pipeline.submit(Plain { level: self.level(), ..empty(FrameKind::Meta, 0, bytes) })
-    }
-
-    fn submit(pipeline: &mut Pipeline, plain: &mut Plain) -> io::Result<()> {
-        if plain.count == 0 {
-            return Ok(());
-        }
-        let next = empty(plain.kind, plain.first + u64::from(plain.count), pipeline.buffer());
-        pipeline.submit(std::mem::replace(plain, next))
+        self.pipeline.submit(Plain { bytes, ..Plain::new(FrameKind::Meta, 0, self.effort) })
     }
 
     fn flush_chunks(&mut self) -> io::Result<()> {
         self.flush_meta()?;
-        Self::submit(&mut self.pipeline, &mut self.chunks)
+        self.pipeline.submit_and_go_on(&mut self.chunks.frame)
     }
 
     /// Closes the open frames.
     pub fn flush(&mut self) -> io::Result<()> {
         self.flush_chunks()?;
-        self.calls.level = self.level();
-        Self::submit(&mut self.pipeline, &mut self.calls)
+        self.pipeline.submit_and_go_on(&mut self.calls)
     }
 
     /// Waits for the closed frames to be in the file, or even on disk. Returns the file's size.

@@ -40,6 +40,7 @@ impl Clock {
         }
     }
 
+    #[cold]
     fn read(&mut self) -> u64 {
         (self.nanoseconds, self.ticks) = (self.started.elapsed().as_nanos() as u64, ticks());
         let all_ticks = self.ticks.wrapping_sub(self.started_ticks);

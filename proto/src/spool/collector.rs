@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 
+use super::Drain;
+use super::encode::Times;
 use super::entry::{self, HEAD_BYTES, Head, MAX_BODY_BYTES};
-use super::{CallEncoder, Drain};
 use crate::MAX_RECORD_BYTES;
 use crate::file::Writer;
 use crate::schema::{Ending, InFlight, Summary, Trace};
@@ -29,7 +30,7 @@ struct Entered {
     returned: Option<Returned>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Returned {
     duration: u64,
     overlap: u64,
@@ -51,6 +52,10 @@ pub struct Collector {
     max_size: u64,
     /// How much more may be taken before the file's size must be looked at.
     allowance: u64,
+}
+
+fn damaged() -> io::Error {
+    io::Error::other("the spool is damaged, or the process wrote over it")
 }
 
 impl Collector {
@@ -93,7 +98,7 @@ impl Collector {
 
     /// Takes what the ring holds now, and returns how many bytes that was.
     pub fn poll(&mut self, ring: &mut Drain) -> io::Result<u64> {
-        let taken = ring.drain(|head, body| self.take(head, body))?;
+        let taken = ring.drain(|entries| self.take_next(entries))?;
         if self.last_flush.elapsed() >= FLUSH_INTERVAL {
             self.flush()?;
         }
@@ -108,10 +113,10 @@ impl Collector {
             file.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut bytes)?;
             let Some(length) = bytes.first_chunk().map(|length| u32::from_le_bytes(*length)) else { return Ok(()) };
             if length as usize > MAX_BODY_BYTES {
-                return Err(io::Error::other("the spool is damaged"));
+                return Err(damaged());
             }
             file.by_ref().take(length.next_multiple_of(8).into()).read_to_end(&mut bytes)?;
-            let Some((head, body)) = Head::split(&bytes) else { return Ok(()) };
+            let Some((head, body)) = Head::take(&mut &bytes[..]) else { return Ok(()) };
             self.take(head, body)?;
         }
     }
@@ -125,8 +130,45 @@ impl Collector {
         self.exiting
     }
 
+    /// Most calls return before anything else happens, and go from the ring straight into their frame.
     #[inline]
+    fn take_next(&mut self, entries: &mut &[u8]) -> io::Result<()> {
+        let (head, body) = Head::take(entries).ok_or_else(damaged)?;
+        let mut rest = *entries;
+        let is_its_return = |(next, _): &(Head, _)| next.kind == entry::LEAVE && next.subject == self.calls + 1;
+        let is_first = head.kind == entry::ENTER && self.waiting.is_empty() && self.parts.is_empty();
+        let Some((leave, half)) = Head::take(&mut rest).filter(|next| is_first && is_its_return(next)) else {
+            return self.take(head, body);
+        };
+        self.spend(head.entry_bytes() + leave.entry_bytes())?;
+        *entries = rest;
+        self.calls += 1;
+        self.writer.note_thread(head.subject as u32);
+        let returned = Returned { duration: leave.time.saturating_sub(head.time), overlap: 0, failed: leave.failed };
+        self.write(head.function, head.time, returned, [body, half])
+    }
+
+    #[inline]
+    fn spend(&mut self, bytes: usize) -> io::Result<()> {
+        if self.allowance < bytes as u64 {
+            self.renew_allowance(bytes as u64)?;
+        }
+        self.allowance -= bytes as u64;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write(&mut self, function: u16, time: u64, returned: Returned, halves: [&[u8]; 2]) -> io::Result<()> {
+        let gap = time.wrapping_sub(std::mem::replace(&mut self.last_start, time)) as i64;
+        let times = Times::new(gap, returned.duration, returned.overlap);
+        self.writer.note_time(time.saturating_add(returned.duration));
+        self.writer.encoded_call(function.into(), returned.failed, [halves[0], halves[1], times.as_bytes()])
+    }
+
     fn take(&mut self, head: Head, body: &[u8]) -> io::Result<()> {
+        if head.kind == entry::SKIP {
+            return Ok(());
+        }
         if head.kind != entry::PART && self.parts.is_empty() {
             return self.take_whole(head, body);
         }
@@ -143,11 +185,7 @@ impl Collector {
 
     #[inline]
     fn take_whole(&mut self, head: Head, body: &[u8]) -> io::Result<()> {
-        let cost = (HEAD_BYTES + body.len()) as u64;
-        if self.allowance < cost {
-            self.renew_allowance(cost)?;
-        }
-        self.allowance -= cost;
+        self.spend(HEAD_BYTES + body.len())?;
         match head.kind {
             entry::ENTER => self.enter(head, body),
             entry::LEAVE => self.leave(head, body),
@@ -158,7 +196,7 @@ impl Collector {
                 self.exiting = true;
                 Ok(())
             }
-            _ => Err(io::Error::other("the spool is damaged")),
+            _ => Err(damaged()),
         }
     }
 
@@ -190,11 +228,11 @@ impl Collector {
             return self.write_waiting(false);
         }
         let Some(index) = self.overdue.iter().position(|call| call.number == head.subject) else {
-            return Err(io::Error::other("the spool is damaged"));
+            return Err(damaged());
         };
         let call = self.overdue.remove(index);
-        let (returned, mut bytes) = (returned(&call), body.to_vec());
-        CallEncoder::append_times(&mut bytes, 0, returned.duration, returned.overlap);
+        let returned = returned(&call);
+        let bytes = [body, Times::new(0, returned.duration, returned.overlap).as_bytes()].concat();
         self.writer.note_time(head.time);
         self.writer.late_return(call.number, call.function.into(), returned.failed, &bytes)
     }
@@ -205,12 +243,7 @@ impl Collector {
         while self.waiting.front().is_some_and(|call| all || call.returned.is_some()) {
             let Some(mut call) = self.waiting.pop_front() else { break };
             self.waiting_bytes -= call.bytes.len() + size_of::<Entered>();
-            let gap = call.time.wrapping_sub(std::mem::replace(&mut self.last_start, call.time)) as i64;
-            let (duration, overlap, failed) =
-                call.returned.map_or((0, 0, false), |r| (r.duration, r.overlap, r.failed));
-            CallEncoder::append_times(&mut call.bytes, gap, duration, overlap);
-            self.writer.note_time(call.time + duration);
-            self.writer.encoded_call(call.function.into(), failed, &call.bytes)?;
+            self.write(call.function, call.time, call.returned.unwrap_or_default(), [&call.bytes, &[]])?;
             let mut bytes = std::mem::take(&mut call.bytes);
             if bytes.capacity() <= 1024 {
                 bytes.clear();

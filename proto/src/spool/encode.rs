@@ -4,6 +4,7 @@ use prost::Message;
 use prost::encoding::{encode_varint, encoded_len_varint};
 
 use crate::schema::Output;
+use crate::schema::value::Kind;
 use crate::{Api, Call, Id, Value};
 
 /// The key of a field below 16 that holds a varint, and of one that holds bytes.
@@ -18,6 +19,8 @@ const ARGUMENT: u8 = nested(3);
 const OUTPUT: u8 = nested(4);
 const NUMBER: u8 = varint(1);
 const OBJECT: u8 = varint(2);
+/// The second half of a call that gave nothing but `CL_SUCCESS`.
+pub const SUCCESS: [u8; 2] = [varint(5), 0];
 
 #[derive(Default)]
 pub struct CallEncoder(Vec<u8>);
@@ -31,7 +34,7 @@ impl CallEncoder {
         &self.0
     }
 
-    #[inline]
+    #[inline(always)]
     fn field(&mut self, key: u8, number: u64) {
         if number < 0x80 {
             self.0.extend_from_slice(&[key, number as u8]);
@@ -57,7 +60,7 @@ impl CallEncoder {
         self.field_unless_zero(varint(14), parent);
     }
 
-    #[inline]
+    #[inline(always)]
     fn scalar(&mut self, key: u8, number: u64) {
         if number < 0x80 {
             self.0.extend_from_slice(&[ARGUMENT, 2, key, number as u8]);
@@ -82,7 +85,7 @@ impl CallEncoder {
         if id.is_null() { self.null() } else { self.scalar(OBJECT, id.0) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self, bytes: &[u8]) {
         let length = bytes.len() as u64;
         self.field(ARGUMENT, 1 + encoded_len_varint(length) as u64 + length);
@@ -90,9 +93,35 @@ impl CallEncoder {
         self.0.extend_from_slice(bytes);
     }
 
+    /// A list that is not empty.
+    #[inline]
+    pub fn numbers(&mut self, numbers: impl Iterator<Item = u64> + Clone) {
+        let packed: u64 = numbers.clone().map(|number| encoded_len_varint(number) as u64).sum();
+        let list = 1 + encoded_len_varint(packed) as u64 + packed;
+        self.field(ARGUMENT, 1 + encoded_len_varint(list) as u64 + list);
+        self.field(nested(3), list);
+        self.field(nested(1), packed);
+        numbers.for_each(|number| encode_varint(number, &mut self.0));
+    }
+
+    #[inline]
     pub fn value(&mut self, value: &Value) {
-        self.field(ARGUMENT, value.encoded_len() as u64);
-        value.encode_raw(&mut self.0);
+        match &value.kind {
+            None => self.null(),
+            Some(Kind::Number(number)) => self.number(*number),
+            Some(Kind::Object(id)) => self.scalar(OBJECT, *id),
+            Some(Kind::Bytes(bytes)) => self.bytes(bytes),
+            Some(_) => {
+                self.field(ARGUMENT, value.encoded_len() as u64);
+                value.encode_raw(&mut self.0);
+            }
+        }
+    }
+
+    /// In a replay: the call that this one stands for.
+    #[inline]
+    pub fn origin(&mut self, call: u64) {
+        self.field_unless_zero(varint(13), call);
     }
 
     /// Starts the second half.
@@ -113,16 +142,34 @@ impl CallEncoder {
     pub fn merge(&mut self, rest: &Call) {
         rest.encode_raw(&mut self.0);
     }
+}
 
-    /// The fields that only the collector knows. They come last and together, which compresses best.
+/// The fields that only the collector knows. They come last and together, which compresses best.
+#[cfg(feature = "file")]
+pub struct Times {
+    bytes: [u8; 3 * 11],
+    length: usize,
+}
+
+#[cfg(feature = "file")]
+impl Times {
+    #[inline(always)]
+    pub fn new(gap: i64, duration: u64, overlap: u64) -> Self {
+        let (mut bytes, mut length) = ([0; 3 * 11], 0);
+        for (field, mut number) in [(9, overlap), (7, (gap << 1 ^ gap >> 63) as u64), (8, duration)] {
+            bytes[length] = varint(field);
+            length += usize::from(number != 0);
+            while number != 0 {
+                bytes[length] = number as u8 & 0x7f | u8::from(number >= 0x80) << 7;
+                (length, number) = (length + 1, number >> 7);
+            }
+        }
+        Self { bytes, length }
+    }
+
     #[inline]
-    #[cfg(feature = "file")]
-    pub(crate) fn append_times(bytes: &mut Vec<u8>, gap: i64, duration: u64, overlap: u64) {
-        let mut encoder = Self(std::mem::take(bytes));
-        encoder.field_unless_zero(varint(9), overlap);
-        encoder.field_unless_zero(varint(7), (gap << 1 ^ gap >> 63) as u64);
-        encoder.field_unless_zero(varint(8), duration);
-        *bytes = encoder.0;
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
     }
 }
 
@@ -146,20 +193,23 @@ mod tests {
             encoder.number(number >> shift);
             encoder.null();
             encoder.bytes(&bytes);
+            encoder.numbers([number, object].into_iter());
             let mut joined = encoder.as_bytes().to_vec();
             encoder.begin_return(status, Id(object));
             encoder.output(2, Value::of_numbers([number]));
             joined.extend(encoder.as_bytes());
+            joined.extend(Times::new(status.into(), number >> shift, 0).as_bytes());
 
             let mut call = Call::decode(&joined[..]).unwrap();
             call.settle_outputs();
             let arguments = vec![
                 Value::of_object(Id(object)), Value::of_number(number >> shift), Value::of_numbers([number]), Value::of_bytes(bytes),
+                Value::of_numbers([number, object]),
             ];
             let expected = Call {
                 function: 38, thread, parent: number, arguments, status: Some(status), result: object, ..Call::default()
             };
-            prop_assert_eq!(call, expected);
+            prop_assert_eq!(call, Call { gap: status.into(), duration: number >> shift, ..expected });
         }
     }
 }

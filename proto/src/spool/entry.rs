@@ -51,9 +51,9 @@ impl Head {
         bytes
     }
 
-    /// The entry at the start of `bytes`, if it is all there.
-    #[inline]
-    pub fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
+    /// Takes the entry at the start of `bytes` off them, if it is all there.
+    #[inline(always)]
+    pub fn take<'a>(bytes: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (head, rest) = bytes.split_first_chunk::<HEAD_BYTES>()?;
         let [first, subject, time] = [0, 1, 2].map(|index| u64::from_le_bytes(head.as_chunks().0[index]));
         let head = Self {
@@ -64,6 +64,8 @@ impl Head {
             subject,
             time,
         };
-        Some((head, rest.get(..head.length as usize)?))
+        let body = rest.get(..head.length as usize)?;
+        *bytes = bytes.get(head.entry_bytes()..)?;
+        Some((head, body))
     }
 }

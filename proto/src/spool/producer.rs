@@ -9,11 +9,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use prost::Message;
 
 use super::clock::Clock;
+use super::encode;
 use super::entry::{self, Head, MAX_BODY_BYTES};
 use super::ring::Fill;
-use crate::Api;
 use crate::payload::{self, ChunkNumbers};
 use crate::schema::{Payload, Trace};
+use crate::{Api, Call};
 
 enum Sink {
     Ring(Fill),
@@ -72,14 +73,23 @@ impl Spool {
         self.is_open().then(|| self.inner.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&self, inner: &mut Inner, head: Head, mut body: &[u8]) {
+        if body.len() > MAX_BODY_BYTES {
+            body = self.push_parts(inner, body);
+        }
+        self.push_whole(inner, head, body);
+    }
+
+    /// Returns what is left for the entry itself.
+    #[cold]
+    fn push_parts<'a>(&self, inner: &mut Inner, mut body: &'a [u8]) -> &'a [u8] {
         while body.len() > MAX_BODY_BYTES {
             let part;
             (part, body) = body.split_at(MAX_BODY_BYTES);
             self.push_whole(inner, Head::of(entry::PART), part);
         }
-        self.push_whole(inner, head, body);
+        body
     }
 
     #[inline(always)]
@@ -96,7 +106,7 @@ impl Spool {
     }
 
     /// Records that a call begins, with the first half of its message. Returns its number.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self, api: Api, thread: u32, half: &[u8]) -> u64 {
         let Some(mut inner) = self.lock() else { return 0 };
         let head =
@@ -107,7 +117,7 @@ impl Spool {
     }
 
     /// Records that it returned, with the second half.
-    #[inline]
+    #[inline(always)]
     pub fn leave(&self, call: u64, failed: bool, half: &[u8]) {
         if let Some(mut inner) = self.lock() {
             let head = Head { failed, subject: call, time: inner.clock.now(), ..Head::of(entry::LEAVE) };
@@ -115,7 +125,15 @@ impl Spool {
         }
     }
 
-    #[inline]
+    /// Records that it returned, with nothing but that status.
+    #[inline(always)]
+    pub fn leave_with_status(&self, call: u64, status: i32) {
+        if status == 0 {
+            return self.leave(call, false, &encode::SUCCESS);
+        }
+        self.leave(call, true, &Call { status: Some(status), ..Call::default() }.encode_to_vec());
+    }
+
     fn send(&self, head: Head, body: &[u8]) {
         if let Some(mut inner) = self.lock() {
             self.push(&mut inner, head, body);
@@ -130,6 +148,10 @@ impl Spool {
     /// Records that the process is ending by itself.
     pub fn exiting(&self) {
         self.send(Head::of(entry::EXIT), &[]);
+        // A forked child may have inherited the lock, and must not wait for it.
+        if let Ok(Inner { sink: Sink::Ring(ring), .. }) = self.inner.try_lock().as_deref() {
+            ring.tidy_up();
+        }
     }
 
     /// Hashes the joined `pieces`. A chunk's bytes are recorded when `keep`, given its index and
@@ -141,7 +163,7 @@ impl Spool {
     ) -> Payload {
         let mut payload = Payload::default();
         payload::for_each_chunk(pieces, |chunk| {
-            let hash = payload::hash(chunk);
+            let hash = payload::hash_ahead(chunk);
             let inner = keep(payload.hashes.len(), hash as u64).then(|| self.lock()).flatten();
             let number = inner.map_or(0, |mut inner| {
                 let (number, is_new) = inner.chunks.number(hash);

@@ -18,6 +18,11 @@ pub const EXTENSION: &str = "ring";
 
 /// Small enough to stay in the last-level cache and to fit Docker's `/dev/shm` many times.
 const RING_BYTES: usize = 4 << 20;
+/// Only this much has pages at first, since they would cost a short program more than all else. The
+/// collector adds the rest once a quarter is used, which leaves room for the longest entry.
+const FIRST_BYTES: usize = 256 << 10;
+/// The collector gives room back after taking about this much.
+const BATCH_BYTES: usize = RING_BYTES / 16;
 const CONTROL_BYTES: usize = 4096;
 const LOCK_NAME: &str = "collector.lock";
 
@@ -26,6 +31,8 @@ const LOCK_NAME: &str = "collector.lock";
 enum Counter {
     Written = 0,
     Drained = 128,
+    /// The position below which the ring may be filled; 0 until all of it has pages.
+    Free = 136,
     Refused = 256,
 }
 
@@ -84,12 +91,13 @@ impl Fill {
         let path = folder.join(format!("{now:020}-{}.new", std::process::id()));
         let shared = Self::map(&path).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
         std::fs::rename(&path, path.with_extension(EXTENSION))?;
-        Ok(Self { shared, folder: folder.into(), written: 0, free_until: RING_BYTES as u64 })
+        Ok(Self { shared, folder: folder.into(), written: 0, free_until: FIRST_BYTES as u64 })
     }
 
     fn map(path: &Path) -> io::Result<Shared> {
         let file = File::options().read(true).write(true).create_new(true).open(path)?;
-        crate::system::reserve(&file, (CONTROL_BYTES + RING_BYTES) as u64)?;
+        file.set_len((CONTROL_BYTES + RING_BYTES) as u64)?;
+        crate::system::reserve(&file, (CONTROL_BYTES + FIRST_BYTES) as u64)?;
         file.lock()?;
         let map = MmapRaw::map_raw(&file)?;
         crate::system::hold_lock_with(file, &map)?;
@@ -97,57 +105,76 @@ impl Fill {
     }
 
     /// Appends an entry, waiting for room. False when the collector is gone or wants no more.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, head: Head, body: &[u8]) -> bool {
         let size = head.entry_bytes();
-        let room = room_before_wrap(self.written);
-        let skipped = if room < size { room } else { 0 };
-        let end = self.written + (skipped + size) as u64;
-        if end > self.free_until && !self.wait_until_drained(end - RING_BYTES as u64) {
+        if (self.written + size as u64 > self.free_until || room_before_wrap(self.written) < size)
+            && !self.make_room(size)
+        {
             return false;
         }
-        if skipped >= HEAD_BYTES {
-            self.put(self.written, Head { length: (skipped - HEAD_BYTES) as u32, ..Head::of(entry::SKIP) }, &[]);
-        }
-        self.put(self.written + skipped as u64, head, body);
-        self.written = end;
-        self.shared.counter(Counter::Written).store(end, Ordering::Release);
+        self.put(head, body);
+        self.shared.counter(Counter::Written).store(self.written, Ordering::Release);
+        crate::prefetch::for_writing(self.shared.at(self.written + 512));
         true
     }
 
-    #[inline]
-    fn put(&mut self, position: u64, head: Head, body: &[u8]) {
-        assert!(HEAD_BYTES + body.len() <= room_before_wrap(position));
-        let place = self.shared.at(position);
+    /// An entry never wraps: what is too little for it at the ring's end is skipped.
+    #[cold]
+    fn make_room(&mut self, size: usize) -> bool {
+        let room = room_before_wrap(self.written);
+        let skipped = if room < size { room } else { 0 };
+        let Some(free_until) = self.wait_for(Counter::Free, self.written + (skipped + size) as u64) else {
+            return false;
+        };
+        self.free_until = free_until;
+        match skipped.checked_sub(HEAD_BYTES) {
+            Some(length) => self.put(Head { length: length as u32, ..Head::of(entry::SKIP) }, &[]),
+            None => self.written += skipped as u64,
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn put(&mut self, head: Head, body: &[u8]) {
+        assert!(HEAD_BYTES + body.len() <= room_before_wrap(self.written));
+        let place = self.shared.at(self.written);
         // SAFETY: the entry fits before the ring's end, and the collector has drained that part.
         unsafe {
             place.cast::<[u8; HEAD_BYTES]>().write(head.to_bytes());
             place.add(HEAD_BYTES).copy_from_nonoverlapping(body.as_ptr(), body.len());
         }
+        self.written += head.entry_bytes() as u64;
     }
 
     /// Waits until the collector has dealt with every entry so far.
     pub fn flush(&mut self) -> bool {
-        self.wait_until_drained(self.written)
+        self.wait_for(Counter::Drained, self.written).is_some()
     }
 
-    #[cold]
-    fn wait_until_drained(&mut self, position: u64) -> bool {
+    /// The counter's value, once it has reached `position`.
+    fn wait_for(&self, counter: Counter, position: u64) -> Option<u64> {
         for round in 1u64.. {
             if self.shared.counter(Counter::Refused).load(Ordering::Relaxed) != 0 {
                 break;
             }
-            let drained = self.shared.counter(Counter::Drained).load(Ordering::Acquire);
-            if drained >= position {
-                self.free_until = drained + RING_BYTES as u64;
-                return true;
+            let reached = self.shared.counter(counter).load(Ordering::Acquire);
+            if reached >= position {
+                return Some(reached);
             }
             if round % 200 == 0 && !Presence::is_in(&self.folder) {
                 break;
             }
             std::thread::sleep(Duration::from_micros(50));
         }
-        false
+        None
+    }
+
+    /// Removes the folder of a collector that was killed, if no ring is left in it.
+    pub fn tidy_up(&self) {
+        if !Presence::is_in(&self.folder) {
+            std::fs::remove_file(self.folder.join(LOCK_NAME)).and_then(|()| std::fs::remove_dir(&self.folder)).ok();
+        }
     }
 }
 
@@ -156,6 +183,7 @@ pub struct Drain {
     shared: Shared,
     file: File,
     drained: u64,
+    has_all_pages: bool,
     /// Of the process that fills it, as that process sees it.
     pub process_id: u32,
 }
@@ -179,7 +207,7 @@ impl Drain {
         }
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let process_id = stem.rsplit('-').next().and_then(|id| id.parse().ok()).unwrap_or(0);
-        Ok(Self { shared: Shared(map), file, drained: 0, process_id })
+        Ok(Self { shared: Shared(map), file, drained: 0, has_all_pages: false, process_id })
     }
 
     /// Whether the process has ended or has replaced itself. What it wrote can still be drained.
@@ -193,36 +221,35 @@ impl Drain {
         self.shared.counter(Counter::Refused).store(1, Ordering::Relaxed);
     }
 
-    /// Hands the entries that are there now to `each`. Returns how many bytes they took.
+    /// Lets `each` take the entries that are there now, one or more at a time, off the front of the bytes
+    /// that it is given. Returns how many bytes they took.
     #[cfg_attr(not(feature = "file"), allow(dead_code))]
-    pub(super) fn drain<E: From<io::Error>>(
-        &mut self,
-        mut each: impl FnMut(Head, &[u8]) -> Result<(), E>,
-    ) -> Result<u64, E> {
+    pub(super) fn drain(&mut self, mut each: impl FnMut(&mut &[u8]) -> io::Result<()>) -> io::Result<u64> {
         let overwritten = || io::Error::other("the process wrote over cltrace's shared memory");
         let written = self.shared.counter(Counter::Written).load(Ordering::Acquire);
         let waiting = written.checked_sub(self.drained).filter(|&n| n <= RING_BYTES as u64).ok_or_else(overwritten)?;
-        let mut reported = self.drained;
+        if !self.has_all_pages && written > FIRST_BYTES as u64 / 4 {
+            let reserved = crate::system::reserve(&self.file, (CONTROL_BYTES + RING_BYTES) as u64);
+            reserved.map_err(|error| io::Error::other(format!("no more shared memory: {error}")))?;
+            self.has_all_pages = true;
+        }
         while self.drained < written {
             let room = room_before_wrap(self.drained);
-            if room < HEAD_BYTES {
-                self.drained += room as u64;
-                continue;
-            }
             let length = room.min((written - self.drained) as usize);
             // SAFETY: the range is inside the mapping, and its producer leaves it alone until it is drained.
-            let bytes = unsafe { std::slice::from_raw_parts(self.shared.at(self.drained), length) };
-            let (head, body) = Head::split(bytes).ok_or_else(overwritten)?;
-            if head.kind != entry::SKIP {
-                each(head, body)?;
+            let mut entries = unsafe { std::slice::from_raw_parts(self.shared.at(self.drained), length) };
+            while !entries.is_empty() && length - entries.len() < BATCH_BYTES {
+                match room - (length - entries.len()) {
+                    ..HEAD_BYTES => entries = &[],
+                    _ => each(&mut entries)?,
+                }
             }
-            self.drained += head.entry_bytes() as u64;
-            if self.drained - reported >= RING_BYTES as u64 / 16 {
-                reported = self.drained;
-                self.shared.counter(Counter::Drained).store(reported, Ordering::Release);
+            self.drained += (length - entries.len()) as u64;
+            self.shared.counter(Counter::Drained).store(self.drained, Ordering::Release);
+            if self.has_all_pages {
+                self.shared.counter(Counter::Free).store(self.drained + RING_BYTES as u64, Ordering::Release);
             }
         }
-        self.shared.counter(Counter::Drained).store(self.drained, Ordering::Release);
         Ok(waiting)
     }
 }

@@ -62,6 +62,15 @@ impl State {
         }
     }
 
+    /// The rows of host memory that a read or a write names, counted from its pointer.
+    pub fn host_rect(&self, call: &Call) -> Option<Rect> {
+        match self.mem(call.id("mem")).and_then(|mem| mem.image) {
+            _ if call.get("region").is_null() => Some(Rect::linear(0, call.int("size"))),
+            _ if call.api().position("host_origin").is_some() => Rect::of_side(call, "host"),
+            image => image?.host_rect(call.get("region").triple(), call.int("row_pitch"), call.int("slice_pitch")),
+        }
+    }
+
     /// What a launch of `kernel` may touch, as far as declarations and flags tell.
     pub fn kernel_accesses(&self, kernel: &Kernel) -> Vec<Access> {
         let direct = kernel.set_arguments().filter_map(|(index, argument)| Some((argument.memory()?, Some(index))));

@@ -5,7 +5,7 @@ use std::io;
 
 use memmap2::MmapRaw;
 
-/// Gives the file its length and its pages now: a store into a hole of a full file system is a SIGBUS.
+/// Gives the start of the file its pages now: a store into a hole of a full file system is a SIGBUS.
 pub fn reserve(file: &File, length: u64) -> io::Result<()> {
     Ok(rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, length)?)
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use memmap2::MmapRaw;
 
-/// Gives the file its length. NTFS allocates the space at once.
-pub fn reserve(file: &File, length: u64) -> io::Result<()> {
-    file.set_len(length)
+/// NTFS has allocated all of the file when it was given its length.
+pub fn reserve(_: &File, _length: u64) -> io::Result<()> {
+    Ok(())
 }
 
 /// Keeps the file's lock until this process ends.

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 /// Ctrl-C does not reach it, and it can be ended with all that it started.
 pub fn in_own_group(command: &mut Command) -> &mut Command {
@@ -15,10 +15,6 @@ pub fn in_own_group(command: &mut Command) -> &mut Command {
 pub fn kill_group(leader: u32) {
     // SAFETY: a signal to a group that this program made.
     unsafe { libc::killpg(leader as i32, libc::SIGKILL) };
-}
-
-pub fn signal_of(status: ExitStatus) -> Option<i32> {
-    status.signal()
 }
 
 /// The variables that drivers need, beyond those that configure OpenCL.

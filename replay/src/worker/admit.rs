@@ -4,6 +4,7 @@
 use cltrace_driver::{address, out};
 use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
+use cltrace_proto::image::ImageDesc;
 use cltrace_proto::{Api, Call, Id, Kind, text};
 
 use super::player::{Player, Step};
@@ -70,11 +71,15 @@ impl Player {
             Err(Skip::Unreplayable(_)) if api.is_query() => return Err(Skip::Done),
             checked => checked?,
         }
+        if call.succeeded() && api.is_command() && !api.is_launch() {
+            self.check_ranges(call)?;
+        }
         let is_poll = api == clGetEventInfo && call.int("name") as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS;
         if is_poll && !saw_completion(call) {
             return Err(Skip::Done);
         }
-        if let Some(&event) = self.handles.get(&call.id("event")).filter(|_| is_poll || api == clGetEventProfilingInfo)
+        if let Some(&event) =
+            (is_poll || api == clGetEventProfilingInfo).then(|| self.handles.get(&call.id("event"))).flatten()
         {
             // A user event needs no wait, and one that is unset would never end it.
             if self.state.event(call.id("event")).is_some_and(|event| !event.queue.is_null()) {
@@ -89,30 +94,58 @@ impl Player {
 
     /// Every object must be of the parameter's kind, made by this replay, and alive.
     fn check_objects(&self, call: &Call) -> Result<(), Skip> {
-        for (index, (parameter, value)) in call.parameters().enumerate() {
+        let (api, mut first_absent) = (call.api(), Ok(()));
+        let inputs = call.parameters().enumerate().filter(|(_, (parameter, _))| !parameter.role.is_output());
+        for (index, (parameter, value)) in inputs {
             let fits = |id: Id| match parameter.role {
-                Role::Handle(kind) | Role::Handles(kind) => id.is(kind) || (id.is_null() && index > 0),
+                Role::Handle(kind) | Role::Handles(kind) => {
+                    id.is(kind) || (id.is_null() && index > 0 && api != Api::clWaitForEvents)
+                }
                 Role::KernelArgument => id.is(Kind::Mem) || id.is(Kind::Sampler) || id.is(Kind::Queue),
                 _ => true,
             };
             let is_first_missing = index == 0 && matches!(parameter.role, Role::Handle(_)) && value.object().is_null();
-            if is_first_missing
-                || !value.objects().all(fits)
-                || (call.api() == Api::clWaitForEvents && value.objects().any(Id::is_null))
-            {
+            if is_first_missing || !value.objects().all(fits) {
                 return refuse("it was given something that is not an object of the right kind");
             }
+            if parameter.role == Role::ImageDesc {
+                first_absent = first_absent
+                    .and_then(|()| self.check_presence(api, ImageDesc::from_numbers(value.numbers()).memory));
+            }
+            first_absent = first_absent.and_then(|()| value.objects().try_for_each(|id| self.check_presence(api, id)));
         }
-        for id in call.uses().filter(|id| !id.is(Kind::Transfer)) {
-            match self.state.object(id) {
-                _ if id.index() == 0 => return refuse("it was given a handle that no call had returned"),
-                _ if id.is(Kind::Platform) || id.is(Kind::Device) => {}
-                Some(object) if object.references == 0 && call.api().reference_change() < 0 => {
-                    return refuse(&format!("it releases {} once too often", self.state.describe(id)));
+        first_absent
+    }
+
+    fn check_presence(&self, api: Api, id: Id) -> Result<(), Skip> {
+        match self.state.object(id) {
+            _ if id.is_null() || id.is(Kind::Transfer) => Ok(()),
+            _ if id.index() == 0 => refuse("it was given a handle that no call had returned"),
+            _ if id.is(Kind::Platform) || id.is(Kind::Device) => Ok(()),
+            Some(object) if object.references == 0 && api.reference_change() < 0 => {
+                refuse(&format!("it releases {} once too often", self.state.describe(id)))
+            }
+            Some(object) if object.is_alive() => Ok(()),
+            Some(_) => refuse(&format!("it uses {} after its release", self.state.describe(id))),
+            None => Err(Skip::Missing(id)),
+        }
+    }
+
+    /// A call that the recorded driver refused may be out of range, since its refusal is to be repeated.
+    fn check_ranges(&self, call: &Call) -> Result<(), Skip> {
+        for (name, side) in [("mem", ""), ("source", "source_"), ("destination", "destination_")] {
+            let Some(mem) = self.state.mem(call.id(name)) else { continue };
+            let is_inside = match mem.image {
+                // Drivers disagree on these limits, which is a finding; but cltrace itself touches a mapping.
+                Some(_) if call.api() != Api::clEnqueueMapImage => true,
+                Some(image) => {
+                    let ends = call.get("origin").triple().into_iter().zip(call.get("region").triple());
+                    ends.zip(image.desc.region()).all(|((origin, length), size)| origin.saturating_add(length) <= size)
                 }
-                Some(object) if object.is_alive() => {}
-                Some(_) => return refuse(&format!("it uses {} after its release", self.state.describe(id))),
-                None => return Err(Skip::Missing(id)),
+                None => self.state.extent(call, call.id(name), side).is_some_and(|rect| rect.end() <= mem.size),
+            };
+            if !is_inside {
+                return refuse(&format!("it reaches past the end of {}", self.state.describe(call.id(name))));
             }
         }
         Ok(())

@@ -82,12 +82,7 @@ impl Player {
 
     /// The rows of a transfer's host side, by what this replay knows of the object.
     fn host_rect(&self, call: &Call) -> Result<Rect, Skip> {
-        let rect = match self.state.mem(call.id("mem")).and_then(|mem| mem.image) {
-            _ if call.get("region").is_null() => Some(Rect::linear(0, call.int("size"))),
-            _ if call.api().position("host_origin").is_some() => Rect::of_side(call, "host"),
-            Some(image) => image.host_rect(call.get("region").triple(), call.int("row_pitch"), call.int("slice_pitch")),
-            None => None,
-        };
+        let rect = self.state.host_rect(call);
         let overflows = call.int("offset").checked_add(call.int("size")).is_none();
         rect.filter(|_| !overflows).map_or_else(|| refuse("its sizes and pitches describe no possible memory"), Ok)
     }

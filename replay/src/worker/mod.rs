@@ -19,6 +19,7 @@ mod results;
 
 use std::error::Error;
 use std::path::Path;
+use std::time::Duration;
 
 use cltrace_driver::{Driver, Functions, LoadError, Object, Table, address};
 use cltrace_proto::cl::*;
@@ -65,15 +66,12 @@ fn do_job() -> Result<(), Box<dyn Error>> {
         confined
             .map_err(|error| format!("the worker cannot be confined ({error}); --no-sandbox runs it unconfined"))?;
     }
-    let Task::Replay { device, settings } = &job.task else {
-        let probed = match stages(&job) {
-            Ok(stages) if stages.is_empty() => Probed::NoDevices("its platform lists none".into()),
-            Ok(stages) => Probed::Devices(stages.iter().map(|stage| stage.full_profile().encode_to_vec()).collect()),
-            Err(error @ LoadError::NoPlatform(_)) => Probed::NoDevices(error.to_string()),
-            Err(error) => Probed::Unloadable(error.to_string()),
-        };
-        return Ok(std::io::Write::write_all(&mut &input, &serde_json::to_vec(&probed)?)?);
+    let (loaded, awaited) = match job.task {
+        Task::Replay { .. } => (None, None),
+        Task::Probe => return probe(&job, Stage::full_profile).map(drop),
+        Task::StandBy => (Some(probe(&job, |stage| stage.profile.clone())?), Some(await_task())),
     };
+    let Task::Replay { device, settings } = awaited.as_ref().unwrap_or(&job.task) else { return Ok(()) };
     let (trace, settings) = (Trace::from_file(input)?, Settings::decode(&settings[..])?);
     let spool = Spool::in_folder(&std::env::current_dir()?)?;
     let header = Header {
@@ -83,15 +81,38 @@ fn do_job() -> Result<(), Box<dyn Error>> {
         ..Header::new(&trace.header().command)
     };
     spool.meta(&schema::Trace { header: vec![header], ..Default::default() });
-    let calls = feed::start(&trace, settings.last_call);
-    let stage = stages(&job)?.into_iter().nth(*device).ok_or("the device is gone")?;
+    let feed = feed::Feed::start(&trace);
+    let stage = loaded.map_or_else(|| stages(&job), Ok)?.into_iter().nth(*device).ok_or("the device is gone")?;
     let id = trace.device().map_or(Id::new(Kind::Device, 1).0, |recorded| recorded.id);
     spool
         .meta(&schema::Trace { devices: vec![Device { id, usage: 2, ..stage.profile.clone() }], ..Default::default() });
     // SAFETY: the platform is this driver's.
     unsafe { stage.functions.find_extensions(stage.platform) };
-    player::Player::new(stage, trace, settings, spool).play(calls);
+    player::Player::new(stage, trace, settings, spool).play(feed);
     Ok(())
+}
+
+/// Tells the workshop of the driver's devices, and returns them.
+fn probe(job: &Job, profile: impl Fn(&Stage) -> Device) -> Result<Vec<Stage>, Box<dyn Error>> {
+    let stages = stages(job);
+    let probed = match &stages {
+        Ok(stages) if stages.is_empty() => Probed::NoDevices("its platform lists none".into()),
+        Ok(stages) => Probed::Devices(stages.iter().map(|stage| profile(stage).encode_to_vec()).collect()),
+        Err(error @ LoadError::NoPlatform(_)) => Probed::NoDevices(error.to_string()),
+        Err(error) => Probed::Unloadable(error.to_string()),
+    };
+    job::post(job::ANSWER_NAME.as_ref(), &probed)?;
+    Ok(stages.unwrap_or_default())
+}
+
+/// The workshop ends a worker that it has no task for.
+fn await_task() -> Task {
+    loop {
+        match job::receive(job::TASK_NAME.as_ref()) {
+            Some(task) => return task,
+            None => std::thread::sleep(Duration::from_micros(300)),
+        }
+    }
 }
 
 fn stages(job: &Job) -> Result<Vec<Stage>, LoadError> {

@@ -141,24 +141,21 @@ impl Player {
     }
 
     pub fn play(mut self, feed: Feed) {
-        let mut step = Step::default();
-        for mut batch in feed.full {
-            for item in &mut batch {
-                std::mem::swap(&mut step.call, &mut item.call);
-                step.input = item.input.take();
-                let number = step.call.number;
-                self.begin(&mut step);
-                if step.call.overlap == 0 || (step.completed.is_empty() && step.waits.is_empty()) {
-                    self.end(&mut step);
-                } else {
-                    self.open.push(std::mem::take(&mut step));
-                }
-                self.end_open(number);
+        let (mut calls, mut step) = (self.trace.calls(), Step::default());
+        let last = if self.settings.last_call == 0 { u64::MAX } else { self.settings.last_call };
+        while calls.read_into(&mut step.call) && step.call.number <= last {
+            step.input = feed.input_of(&step.call);
+            let number = step.call.number;
+            self.begin(&mut step);
+            if step.call.overlap == 0 || (step.completed.is_empty() && step.waits.is_empty()) {
+                self.end(&mut step);
+            } else {
+                self.open.push(std::mem::take(&mut step));
             }
-            feed.used.try_send(batch).ok();
+            self.end_open(number);
         }
         self.end_open(u64::MAX);
-        self.wind_up();
+        self.wind_up(last.min(self.trace.call_count()));
         if let Some(damage) = self.trace.known_damage() {
             self.remark(damage.to_string());
         }
@@ -184,7 +181,7 @@ impl Player {
     }
 
     /// Waits for all work that the program left running: a crash may yet be in it.
-    fn wind_up(&mut self) {
+    fn wind_up(&mut self, last: u64) {
         if !self.unset_user_events.is_empty() {
             return;
         }
@@ -192,8 +189,7 @@ impl Player {
         let on_host = |id: &Id| self.state.queue(*id).is_some_and(|queue| queue.flags & CL_QUEUE_ON_DEVICE == 0);
         let mut queues: Vec<_> = queues.map(|(id, _)| id).filter(on_host).collect();
         queues.sort();
-        let last =
-            self.trace.call_count().min(if self.settings.last_call == 0 { u64::MAX } else { self.settings.last_call });
+
         for queue in queues {
             self.add(Call::new(Api::clFinish, [("queue", Value::of_object(queue))]), last);
         }
@@ -203,9 +199,15 @@ impl Player {
         let call = &mut step.call;
         (step.recorded_status, step.is_split) = (call.status, false);
         step.completed = std::mem::take(&mut call.completed);
-        step.expected = call.data.extract_if(.., |data| data.is_result()).collect();
-        step.entry = Call { origin: call.number, ..Call::default() };
-        step.rest = Call::default();
+        step.expected.clear();
+        if !call.data.is_empty() {
+            step.expected.extend(call.data.extract_if(.., |data| data.is_result()));
+        }
+        for half in [&mut step.entry, &mut step.rest] {
+            (half.facts, half.watched) = (None, false);
+            half.data.clear();
+            half.completed.clear();
+        }
         if step.is_added {
             step.entry.facts_mut().added = true;
         }
@@ -223,15 +225,19 @@ impl Player {
     fn write_entry(&mut self, step: &mut Step) {
         let (call, encoder) = (&step.call, &mut self.encoder);
         encoder.begin_entry(call.api(), call.thread, 0);
+        let parameters = call.api().parameters();
         for (index, value) in call.arguments.iter().enumerate() {
-            let is_output = call.api().parameters().get(index).is_some_and(|parameter| parameter.role.is_output());
+            let is_output = parameters.get(index).is_some_and(|parameter| parameter.role.is_output());
             if is_output && !value.is_null() { encoder.number(1) } else { encoder.value(value) }
         }
         if let Some(Facts { includes, recipe, address, .. }) = call.facts.as_deref() {
             let facts = step.entry.facts_mut();
             (facts.includes, facts.recipe, facts.address) = (includes.clone(), recipe.clone(), *address);
         }
-        encoder.merge(&step.entry);
+        if step.entry.facts.is_some() || !step.entry.data.is_empty() {
+            encoder.merge(&step.entry);
+        }
+        encoder.origin(call.number);
         step.number = self.spool.enter(call.api(), call.thread, encoder.as_bytes());
     }
 

@@ -35,11 +35,8 @@ impl Player {
         self.take_outputs(step, event);
         self.take_result(step, returned);
         self.watch(step, event);
-        let used: Vec<_> = if api.reference_change() < 0 || api.name().contains("Free") {
-            step.call.uses().collect()
-        } else {
-            Vec::new()
-        };
+        let used: Vec<_> =
+            if api.reference_change() < 0 || api.frees_allocations() { step.call.uses().collect() } else { Vec::new() };
         self.state.apply(&step.call);
         used.into_iter().for_each(|id| self.forget_if_dead(id));
         if !succeeded {
@@ -202,10 +199,7 @@ impl Player {
     fn open_mapping(&mut self, step: &mut Step, id: Id, base: u64) {
         let call = &step.call;
         self.handles.remove(&id);
-        let rect = match self.state.mem(call.id("mem")).and_then(|mem| mem.image) {
-            Some(image) => image.host_rect(call.get("region").triple(), call.int("row_pitch"), call.int("slice_pitch")),
-            None => Some(Rect::linear(0, call.int("size"))),
-        };
+        let rect = self.state.host_rect(call);
         let memory =
             Memory { rows: HostRows { base, rect: rect.unwrap_or(Rect::linear(0, 0)) }, block: None, region: Some(id) };
         self.regions.insert(id, memory.clone());
@@ -236,6 +230,9 @@ impl Player {
     pub fn record_outputs(&mut self, step: &mut Step) {
         let own = step.destination.take().filter(|_| step.call.succeeded());
         step.kept = None;
+        if own.is_none() && step.expected.is_empty() && step.completed.is_empty() {
+            return;
+        }
         let finished: Vec<_> =
             step.completed.iter().filter_map(|&call| Some((call, self.pending.remove(&call)?))).collect();
         let succeeded: Vec<_> = finished.iter().map(|(_, pending)| pending.event.wait().is_ok()).collect();

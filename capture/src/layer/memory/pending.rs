@@ -14,7 +14,7 @@ use cltrace_proto::{Api, Call, Data, Id};
 
 use super::transfers::Side;
 use super::{Memory, rows_if_there};
-use crate::layer::{Layer, lock};
+use crate::layer::{Layer, lock, thread};
 
 /// At a wait, only writes up to this size are hashed again.
 const MAX_RECHECKED_BYTES: u64 = 4 << 20;
@@ -102,7 +102,10 @@ impl Layer {
                 _ if queue.is_some_and(|queue| stalled.contains(&queue)) => continue,
                 _ => event.0.execution_status(),
             };
-            if status <= CL_COMPLETE {
+            if status == CL_COMPLETE && !thread::current().in_callback.get() {
+                // Only a wait makes the bytes visible, and only there does Intel's driver own up to a failure.
+                over.push((*call, event.0.wait().err().unwrap_or(CL_COMPLETE)));
+            } else if status <= CL_COMPLETE {
                 over.push((*call, status));
             } else {
                 stalled.extend(*queue);

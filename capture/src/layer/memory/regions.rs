@@ -113,7 +113,7 @@ impl Memory {
 
 impl Passage<'_> {
     pub(super) fn plan_regions(&self, call: &mut Call, plan: &mut Plan) {
-        let is_free = self.api.name().contains("Free");
+        let is_free = self.api.frees_allocations();
         if !self.api.is_command() && !is_free && self.api != Api::clReleaseMemObject {
             return;
         }
@@ -260,10 +260,7 @@ impl Passage<'_> {
             return Some(Region { id, root: id, side, flags: CL_MAP_WRITE, shadow, busy: 0, opening: false });
         };
         let mem = objects.state.mem(mapping.mem)?;
-        let rect = match mem.image {
-            Some(image) => image.host_rect(call.get("region").triple(), call.int("row_pitch"), call.int("slice_pitch")),
-            None => Some(Rect::linear(0, mapping.size)),
-        };
+        let rect = objects.state.host_rect(call);
         if rect.is_none() {
             rest.facts_mut().unreplayable = "the layout of the mapped image is unknown".into();
         }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cltrace_proto::payload::{hash, push_range};
+use cltrace_proto::prefetch;
 
 const PAGE: usize = 4096;
 const WORD: usize = 8;
@@ -18,6 +19,12 @@ pub enum Shadow {
     Unknown,
     Copy(Vec<u8>),
     Hashes(Vec<u64>),
+}
+
+/// Meanwhile the page that many further on is fetched.
+fn hash_page(page: &[u8], ahead: isize) -> u64 {
+    prefetch::for_reading(page.as_ptr().wrapping_offset(ahead * PAGE as isize), PAGE);
+    hash(page) as u64
 }
 
 impl Drop for Shadow {
@@ -41,7 +48,12 @@ impl Shadow {
                 COPIED_BYTES.fetch_add(now.len(), Ordering::Relaxed);
                 *self = Self::Copy(now.into());
             }
-            _ => *self = Self::Hashes(now.chunks(PAGE).map(|page| hash(page) as u64).collect()),
+            _ => {
+                // Backwards, so that the cache holds the pages which `changes` starts with.
+                let mut hashes: Vec<_> = now.chunks(PAGE).rev().map(|page| hash_page(page, -2)).collect();
+                hashes.reverse();
+                *self = Self::Hashes(hashes);
+            }
         }
     }
 
@@ -57,7 +69,7 @@ impl Shadow {
             Self::Hashes(hashes) => {
                 hashes.resize(now.len().div_ceil(PAGE), 0);
                 for (index, (page, before)) in now.chunks(PAGE).zip(hashes).enumerate() {
-                    if std::mem::replace(before, hash(page) as u64) != *before || is_zero(page) {
+                    if std::mem::replace(before, hash_page(page, 2)) != *before || is_zero(page) {
                         add(index * PAGE, page.len());
                     }
                 }

@@ -40,7 +40,7 @@ impl Passage<'_> {
                 let pointers = call.parameters().filter(|(parameter, _)| !matches!(parameter.name, "host" | "mapping"));
                 let is_foreign =
                     pointers.flat_map(|(_, value)| value.pointers()).any(|pointer| pointer.object.is_null());
-                if is_foreign && !self.api.is_query() && !self.api.name().contains("Free") {
+                if is_foreign && !self.api.is_query() && !self.api.frees_allocations() {
                     call.facts_mut().unreplayable =
                         "it uses host memory that OpenCL did not allocate (system SVM)".into();
                 }
@@ -60,16 +60,11 @@ impl Passage<'_> {
             let offset = if other.object.is_null() { 0 } else { other.offset };
             return Some(Side { rows: HostRows::linear(base, call.int("size")), object: other.object, offset });
         };
-        let rect = match mem.image {
-            Some(image) if image.pixel_size == 0 => {
-                call.facts_mut().unreplayable = "the image's pixel size is unknown".into();
-                None
-            }
-            Some(image) => image.host_rect(call.get("region").triple(), call.int("row_pitch"), call.int("slice_pitch")),
-            None if call.get("region").is_null() => Some(Rect::linear(0, call.int("size"))),
-            None => Rect::of_side(call, "host"),
-        };
-        let rect = rect.filter(|rect| rect.packed_size() <= mem.size)?;
+        if mem.image.is_some_and(|image| image.pixel_size == 0) {
+            call.facts_mut().unreplayable = "the image's pixel size is unknown".into();
+            return None;
+        }
+        let rect = objects.state.host_rect(call).filter(|rect| rect.packed_size() <= mem.size)?;
         Some(Side { rows: HostRows { base, rect }, object: call.id("mem"), offset: call.int("offset") })
     }
 
