@@ -18,6 +18,7 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +31,6 @@ SCALES = {"map": "0.1"}
 @dataclass
 class Ran:
     seconds: float
-    peak_mib: float
     output: str
 
     def figure(self, name: str) -> float:
@@ -39,21 +39,35 @@ class Ran:
         return float(found[1])
 
 
+def note_peaks(process: int, peaks: dict[int, int]) -> None:
+    """Keeps the highest resident size, in KiB, of the process and of each of its descendants."""
+    with suppress(OSError):
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+        peaks[process] = max(peaks.get(process, 0), int(found[1]) if found else 0)
+        for child in Path(f"/proc/{process}/task/{process}/children").read_text().split():
+            note_peaks(int(child), peaks)
+
+
 class Bench:
     def __init__(self, binaries: Path, folder: Path, variables: dict[str, str], driver: str) -> None:
         self.cltrace, self.limits = str(binaries / "cltrace"), str(binaries / "examples/limits")
         self.folder, self.variables, self.driver = folder, variables, driver
 
-    def run(self, *command: str, quiet: bool = False, **variables: str) -> Ran:
-        started = time.perf_counter()
-        stdout = subprocess.DEVNULL if quiet else subprocess.PIPE
-        environment = os.environ | self.variables | variables
-        with subprocess.Popen(command, cwd=self.folder, env=environment, stdout=stdout, stderr=subprocess.DEVNULL) as child:
-            output = child.stdout.read().decode() if child.stdout else ""
-            _, status, usage = os.wait4(child.pid, 0)
-            child.returncode = status
-        assert status == 0, f"{command} failed: {output}"
-        return Ran(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
+    def run(self, *command: str, **variables: str) -> Ran:
+        started, environment = time.perf_counter(), os.environ | self.variables | variables
+        ran = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True, check=False)
+        assert ran.returncode == 0, f"{command} failed: {ran.stdout}{ran.stderr[-1000:]}"
+        return Ran(time.perf_counter() - started, ran.stdout)
+
+    def weigh(self, *command: str) -> tuple[float, float]:
+        """The seconds that it takes, and the sum of the peaks of all its processes in MiB."""
+        started, peaks, null = time.perf_counter(), dict[int, int](), subprocess.DEVNULL
+        with subprocess.Popen(command, cwd=self.folder, env=os.environ | self.variables, stdout=null, stderr=null) as child:
+            while child.poll() is None:
+                note_peaks(child.pid, peaks)
+                time.sleep(0.002)
+        assert child.returncode == 0, f"{command} failed"
+        return time.perf_counter() - started, sum(peaks.values()) / 1024
 
     def capture(self, *command: str, options: tuple[str, ...] = ()) -> Ran:
         (self.folder / "t.cltrace").unlink(missing_ok=True)
@@ -62,34 +76,39 @@ class Bench:
     def size(self) -> int:
         return (self.folder / "t.cltrace").stat().st_size
 
-    def replay(self) -> Ran:
+    def replay_line(self) -> tuple[str, ...]:
         # With the user's driver cache, as the native program has it.
-        return self.run(self.cltrace, "replay", "t.cltrace", "--device", self.driver, "--no-sandbox")
+        return self.cltrace, "replay", "t.cltrace", "--device", self.driver, "--no-sandbox"
 
     def intercepted(self, library: Path, mode: str, scale: float, **settings: str) -> float:
         """How many times slower the loop is under CLIntercept."""
         dump = self.folder / "intercept"
         variables = {f"CLI_{name}": value for name, value in settings.items()} | {"CLI_DumpDir": str(dump)}
         native = self.run("./clbench", mode, str(scale))
-        ran = self.run("./clbench", mode, str(scale), quiet=False, LD_LIBRARY_PATH=str(library), **variables)
+        ran = self.run("./clbench", mode, str(scale), LD_LIBRARY_PATH=str(library), **variables)
         assert dump.exists(), "CLIntercept did not run"
         shutil.rmtree(dump)
         return ran.figure("seconds") / native.figure("seconds")
 
     def measure(self, mode: str, rounds: int, limits: dict[str, float], clintercept: Path | None) -> str:
         program, samples = ("./clbench", mode, SCALES.get(mode, "1")), defaultdict(list)
-        self.run("./clbench", mode, "0.01")
+        # These fill the driver's cache.
+        self.capture("./clbench", mode, "0.01")
+        self.run(*self.replay_line())
         for _ in range(rounds):
             native, captured = self.run(*program), self.capture(*program)
             loop, added = native.figure("seconds"), captured.figure("seconds") - native.figure("seconds")
             decompression = float(self.run(self.limits, "t.cltrace").output)
+            if mode in ("noise", "stream"):
+                unwritten = self.run(self.cltrace, "capture", "-o", os.devnull, "--", *program)
+                samples["unwritten"].append(unwritten.figure("seconds") / loop)
             for name, value in {
                 "native": loop,
                 "loop": captured.figure("seconds") / loop,
                 "whole": captured.seconds / native.seconds,
                 "ns": added / native.figure("calls") * 1e9,
                 "passes": added * limits["hash"] * 1e9 / max(native.figure("bytes"), 1),
-                "replay": self.replay().seconds / max(native.seconds, decompression),
+                "replay": self.run(*self.replay_line()).seconds / max(native.seconds, decompression),
             }.items():
                 samples[name].append(value)
         median = {name: statistics.median(values) for name, values in samples.items()}
@@ -104,6 +123,7 @@ class Bench:
             file = f"{self.size() / native.figure('calls'):.1f} B a call"
         if mode in ("noise", "stream"):
             file = f"{self.size() / native.figure('bytes'):.1%} of the data"
+            loop_text += f"; {median['unwritten']:.2f}× to `/dev/null`"
         if mode == "stream":
             slower = self.capture(*program, options=("--small",)).figure("seconds") / median["native"]
             file += f"; `--small` {self.size() / native.figure('bytes'):.1%} at {slower:.1f}×"
@@ -116,19 +136,26 @@ class Bench:
         return "| " + " | ".join(cells) + " |"
 
     def start_up(self) -> str:
-        pairs = [(self.run("clinfo").seconds, self.capture("clinfo").seconds) for _ in range(15)]
+        pairs = [(self.run("clinfo").seconds, self.capture("clinfo").seconds) for _ in range(25)]
         alone, captured = (statistics.median(side) for side in zip(*pairs))
         return f"{self.driver}: `clinfo` takes {alone * 1e3:.0f} ms, and {captured / alone - 1:+.1%} under capture."
 
     def scaling(self) -> None:
-        print("| trace | capture adds | info | dump | diff | replay |\n|---|---|---|---|---|---|")
+        print("| trace | capture adds | info | dump | check | diff | replay |\n" + "|---" * 7 + "|")
+        self.run("./clbench", "calls", "0.01")
+        self.run("./clbench", "noise", "0.01")
         for mode, scale in [("calls", "0.5"), ("calls", "5"), ("noise", "1"), ("noise", "10")]:
-            native, captured = self.run("./clbench", mode, scale), self.capture("./clbench", mode, scale)
-            lines = [["info", "t.cltrace"], ["dump", "t.cltrace"], ["diff", "t.cltrace", "t.cltrace"]]
-            runs = [*(self.run(self.cltrace, *line, quiet=True) for line in lines), self.replay()]
-            cells = [f"{native.figure('calls'):,.0f} calls, {self.size() / 1e6:,.0f} MB"]
-            cells.append(f"{captured.peak_mib - native.peak_mib:.0f} MiB")
-            print("|", " | ".join(cells + [f"{ran.seconds:.2f} s, {ran.peak_mib:.0f} MiB" for ran in runs]), "|", flush=True)
+            program, trace = ("./clbench", mode, scale), "t.cltrace"
+            (self.folder / trace).unlink(missing_ok=True)
+            native = self.weigh(*program)[1]
+            captured = self.weigh(self.cltrace, "capture", "-o", trace, "--", *program)[1]
+            lines = [["info", trace], ["dump", trace], ["check", trace], ["diff", trace, trace]]
+            runs = [self.weigh(self.cltrace, *line) for line in lines]
+            seconds, replayed = self.weigh(*self.replay_line())
+            calls = json.loads(self.run(self.cltrace, "info", "--quick", "--json", trace).output)["calls"]
+            cells = [f"{calls:,} calls, {self.size() / 1e6:,.0f} MB", f"{captured - native:.0f} MiB"]
+            cells += [f"{seconds:.2f} s, {peak:.0f} MiB" for seconds, peak in [*runs, (seconds, replayed)]]
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
@@ -157,7 +184,8 @@ def main() -> None:
             return benches[0].scaling()
         limits = json.loads(benches[0].run(benches[0].limits).output)
         print(f"Limits: a clock read {limits['clock_ns']:.0f} ns; copying {limits['copy']:.1f} GB/s;", end=" ")
-        print(f"hashing {limits['hash']:.1f} GB/s; zstd level 1 on floats {limits['zstd']:.1f} GB/s.\n")
+        print(f"hashing {limits['hash']:.1f} GB/s; zstd level 1 on floats {limits['zstd']:.1f} GB/s;", end=" ")
+        print(f"writing a new file {limits['write']:.1f} GB/s.\n")
         columns = ["driver", "mode", "native loop", "capture: loop", "capture: whole command", "file", "replay"]
         columns += ["CLIntercept: log", "CLIntercept: capture"] if options.clintercept else []
         print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")

@@ -1,7 +1,8 @@
-//! The machine's own limits, for the benchmark: a clock read, copying, hashing and compressing.
+//! The machine's own limits, for the benchmark: a clock read, copying, hashing, compressing and writing a file.
 //! Given a trace, it prints the seconds that decompressing its contents takes.
 
 use std::hint::black_box;
+use std::io::Write;
 use std::time::Instant;
 
 use cltrace_proto::file::Trace;
@@ -43,10 +44,14 @@ fn main() -> anyhow::Result<()> {
     let compressing = fastest(|| {
         smooth.chunks(1 << 20).for_each(|part| _ = black_box(zstd::bulk::compress_to_buffer(part, &mut copy[..], 1)))
     });
+    let (mut file, started) = (tempfile::tempfile_in(".")?, Instant::now());
+    (0..8).try_for_each(|_| smooth.chunks(1 << 20).try_for_each(|part| file.write_all(part)))?;
+    let writing = started.elapsed().as_secs_f64() / 8.0;
     let rate = |seconds: f64| BYTES as f64 / seconds / 1e9;
     println!(
         "{}",
-        serde_json::json!({ "clock_ns": clock, "copy": rate(copying), "hash": rate(hashing), "zstd": rate(compressing) })
+        serde_json::json!({ "clock_ns": clock, "copy": rate(copying), "hash": rate(hashing), "zstd": rate(compressing),
+            "write": rate(writing) })
     );
     Ok(())
 }

@@ -28,6 +28,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         state.apply(&call);
     }
     trace.summary();
+    let mut skimmed = trace.calls();
+    for call in trace.calls() {
+        let Some(outline) = skimmed.peek() else {
+            skimmed.next();
+            continue;
+        };
+        assert_eq!((outline.function, outline.number, outline.origin), (call.function, call.number, call.origin));
+        assert!(call.succeeded() && call.data.is_empty());
+        skimmed.pass_over(outline);
+    }
     let found = check::check(&trace, None).unwrap();
     for finding in found.findings.iter().chain(&found.notes) {
         assert!(!finding.details.iter().chain(&finding.hint).chain([&finding.message]).any(|text| text.contains('\x1b')));
