@@ -172,6 +172,8 @@ pub fn unexplained(case: &Case) -> Option<Finding> {
         Some(_) => format!("`cltrace reduce --device {}` makes the case smaller", case.device),
         None => "install Oclgrind, which sees races and divergent barriers, and try again".into(),
     };
+    let is_spent = case.findings.notes.iter().any(|note| note.kind == "budget-spent");
+    let admission = if is_spent { "the time ran out before a cause was found" } else { "no cause was found" };
     let finding = match case.disagreement.as_ref().and_then(|disagreement| Some((disagreement, disagreement.first()?)))
     {
         Some((disagreement, first)) => {
@@ -179,13 +181,13 @@ pub fn unexplained(case: &Case) -> Option<Finding> {
             let finding = first.finding(
                 "cause-unknown",
                 "possible",
-                format!("is the first that differs between {devices}; no cause was found"),
+                format!("is the first that differs between {devices}; {admission}"),
             );
             Finding { details: disagreement.evidence.clone(), ..finding }
         }
         None => {
             let mut finding = case.symptom.as_ref()?.finding.clone();
-            finding.message.push_str("; no cause was found");
+            finding.message = format!("{}; {admission}", finding.message);
             finding.confidence = Some("possible");
             if !case.unanimous.is_empty() {
                 finding.details.push(format!(

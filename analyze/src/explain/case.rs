@@ -39,6 +39,8 @@ pub struct Case<'a> {
     pub bounded: FxHashSet<u64>,
     /// Oclgrind has run out of time once, so the work-items do more than their number suggests.
     pub is_heavy: Cell<bool>,
+    /// Two runs of an experiment on the device have given the same results.
+    pub has_repeated: Cell<bool>,
     /// For each device, what [`witnesses::lack`] has found.
     pub lacks: Vec<OnceCell<Option<Finding>>>,
     /// What the experiments that have not ended look for.
@@ -74,6 +76,7 @@ impl<'a> Case<'a> {
             sampled: FxHashSet::default(),
             bounded: FxHashSet::default(),
             is_heavy: Cell::new(false),
+            has_repeated: Cell::new(false),
             lacks: vec![OnceCell::new(); lab.devices().len()],
             left_undone: Vec::new(),
             has_run: false,

@@ -54,16 +54,13 @@ fn is_gross(data: &DataDifference) -> bool {
 }
 
 pub fn locate<'a>(case: &mut Case<'a>) -> Result<Option<Disagreement<'a>>> {
-    let ours = case.run(case.device, &case.baseline())?;
-    if !case.is_usable(&ours) {
-        return Ok(None);
-    }
-    let poll = witnesses::poll(case, &ours)?;
+    let Some(poll) = witnesses::poll(case)? else { return Ok(None) };
     case.has_polled = true;
     let Some(&other) = poll.against.first() else {
         case.unanimous = poll.with;
         return Ok(None);
     };
+    let ours = case.run(case.device, &case.baseline())?;
     let seen = witnesses::compare(&witnesses::run(case, other, case.baseline())?, &ours)?;
     let Some(index) = witnesses::first_in_data(&seen) else { return Ok(None) };
     let (call, is_gross) = (seen.differences[index].call, seen.differences[index].data().is_some_and(is_gross));

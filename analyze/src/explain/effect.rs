@@ -43,7 +43,10 @@ impl<'a> Case<'a> {
         if !plain.iter().all(|replay| self.is_usable(replay)) {
             return Ok(Effect::Unknown);
         }
-        let Some((seen, count)) = first_change(&plain, kept, |_| true)? else { return Ok(Effect::Nothing) };
+        let Some((seen, count)) = first_change(&plain, kept, |_| true)? else {
+            self.has_repeated.set(self.has_repeated.get() || device == self.device);
+            return Ok(Effect::Nothing);
+        };
         let last_call = self.outline.holder_of(seen.place.call);
         let close =
             |index: usize| self.run(device, &Settings { snapshots: true, last_call, ..settings[index].clone() });

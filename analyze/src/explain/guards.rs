@@ -23,6 +23,7 @@ pub fn look(case: &mut Case) -> Result<()> {
     }
     case.lab.begin("guard bands round each buffer", &[case.device]);
     let settings = [guarded(case, 0), guarded(case, PATTERN)];
+    case.prepare(settings.clone().map(|settings| (case.device, settings)))?;
     for settings in settings.iter().rev() {
         if let Some(finding) = stray_write(case, settings)? {
             case.lab.end("a band was written");

@@ -94,7 +94,7 @@ type Step = fn(&mut Case) -> Result<()>;
 const STEPS: [(&str, Step); 13] = [
     ("the first kernel that differs", disagreement::locate_symptom),
     ("stray accesses", oclgrind::check_bounds),
-    ("races and divergent barriers", oclgrind::check_suspect),
+    ("races", oclgrind::check_suspect),
     ("stray accesses", oclgrind::check_sub_buffers),
     ("stray accesses", guards::look),
     ("stray accesses", image_reads::vary),
@@ -103,7 +103,7 @@ const STEPS: [(&str, Step); 13] = [
     ("uninitialised memory", private_memory::vary),
     ("results that vary", repeat::compare),
     ("differences between drivers", freedoms::resolve),
-    ("races and divergent barriers", oclgrind::check_rest),
+    ("races", oclgrind::check_rest),
     ("a fault of the driver", blame::crash),
 ];
 

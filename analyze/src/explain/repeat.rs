@@ -10,7 +10,7 @@ pub fn compare(case: &mut Case) -> Result<()> {
     let has_varied =
         case.is_right_device(case.device) && case.symptom.as_ref().is_some_and(|symptom| !symptom.is_fatal);
     let runs = if has_atomics || has_varied { 6 } else { 2 };
-    if case.launches().is_empty() {
+    if case.launches().is_empty() || (runs == 2 && case.has_repeated.get()) {
         return Ok(());
     }
     case.lab.begin(format!("{runs} identical runs"), &[case.device]);

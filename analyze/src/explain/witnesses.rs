@@ -75,20 +75,25 @@ pub struct Poll {
     pub unable: Vec<usize>,
 }
 
-pub fn poll(case: &Case, ours: &Trace) -> Result<Poll> {
-    let (witnesses, mut poll) = (all(case), Poll::default());
+/// `None` where the device in question gives no results to compare.
+pub fn poll(case: &Case) -> Result<Option<Poll>> {
+    let witnesses = all(case);
+    let (able, unable): (Vec<_>, _) = witnesses.iter().partition(|&&device| can_run(case, device));
+    let mut poll = Poll { unable, ..Poll::default() };
     if witnesses.is_empty() {
-        return Ok(poll);
+        return Ok(Some(poll));
+    }
+    let ours = || case.run(case.device, &case.baseline());
+    if !able.is_empty() && !case.is_usable(&ours()?) {
+        return Ok(None);
     }
     case.lab.begin("the same trace on the other devices", &witnesses);
-    let able: Vec<_>;
-    (able, poll.unable) = witnesses.into_iter().partition(|&device| can_run(case, device));
     prepare(case, &able, &case.baseline())?;
     for device in able {
         let theirs = run(case, device, case.baseline())?;
         match case.is_usable(&theirs) {
             false => poll.unable.push(device),
-            true if agree(&theirs, ours)? => poll.with.push(device),
+            true if agree(&theirs, &ours()?)? => poll.with.push(device),
             true => poll.against.push(device),
         }
     }
@@ -98,5 +103,5 @@ pub fn poll(case: &Case, ours: &Trace) -> Result<Poll> {
     case.lab.end(
         told.map(|(verdict, devices)| format!("{verdict} {}", case.lab.names(devices))).collect::<Vec<_>>().join("; "),
     );
-    Ok(poll)
+    Ok(Some(poll))
 }
