@@ -48,6 +48,11 @@ impl Device {
         format!("{} ({})", self.name(), text::line(self.driver.as_bytes()))
     }
 
+    /// The simulator, which checks kernels as it runs them, and is slow.
+    pub fn is_oclgrind(&self) -> bool {
+        self.name().starts_with("Oclgrind")
+    }
+
     pub fn version(&self) -> Version {
         Version::find(&self.text("CL_DEVICE_VERSION")).unwrap_or(Version(1, 0))
     }

@@ -256,3 +256,12 @@ fn a_kernel_for_one_device_that_is_wrong_at_the_border_is_named_with_its_lines()
         assert!(finding.to_string().contains(text), "no {text:?} in {finding:#}");
     }
 }
+
+#[test]
+fn a_loop_that_only_the_drivers_choice_of_group_size_makes_endless_blames_no_driver() {
+    cause(
+        &crate::reduce::fault("intel", &["hang", "0.001"]),
+        "--device oclgrind --timeout 3",
+        "work-group-size-assumed",
+    );
+}

@@ -103,6 +103,12 @@ fn a_snapshot_reads_a_buffer_that_the_host_may_not() {
 }
 
 #[test]
+fn a_write_that_is_fed_by_an_unfinished_read_gets_a_note() {
+    let (desk, _) = capture("transfers", "write_fed_by_read", "intel", "");
+    desk.cltrace("check app.cltrace").exits(0).prints("may not have filled yet");
+}
+
+#[test]
 fn the_colour_of_a_depth_image_is_one_float() {
     let (desk, _) = capture("maps", "odd_formats", "intel", "");
     desk.cltrace("dump app.cltrace --function clEnqueueFillImage").prints("color=0x3f000000,");

@@ -28,6 +28,7 @@ impl HostMemory {
         if call.watched && call.input().is_some() && self.pending.len() < MAX_PENDING {
             self.pending.insert(call.number, call.api());
         }
+        fed_by_unfinished_read(s).into_iter().for_each(|found| report.add(found, false));
         for data in &call.data {
             let found = match data.kind() {
                 DataKind::Changed | DataKind::ChangedLate => Some(self.changed(s, data.source(call), Id(data.object))),
@@ -84,6 +85,13 @@ fn never_mapped(state: &State, id: Id, (call, api, kernel): (u64, Api, String)) 
     let hint = "if the host looks at that memory, call clEnqueueMapBuffer first: a device may work on a copy";
     let found = Finding::new("host-pointer-not-mapped", message).hint(hint);
     Finding { call: Some(call), function: Some(api.name().into()), kernel: Some(kernel), ..found }
+}
+
+fn fed_by_unfinished_read(s: &Subject) -> Option<Finding> {
+    let read = s.call.uses().find(|id| id.is(Kind::Transfer))?.index();
+    let message = format!("this write takes its data from host memory that call {read} may not have filled yet");
+    let hint = "wait for that call first: NVIDIA's driver takes a write's data when the write is enqueued";
+    Some(Finding::new("host-memory-changed", message).hint(hint).at(s.call, s.state))
 }
 
 /// A write from the buffer's own host memory is a legal way to tell the driver; it reads nothing.

@@ -4,7 +4,7 @@ use cltrace_proto::schema::Settings;
 
 use super::case::Case;
 use super::outline::Launch;
-use super::{freedoms, oclgrind, results, witnesses, words};
+use super::{freedoms, group_size, oclgrind, results, witnesses, words};
 use crate::{Finding, Result, Runner};
 
 const NO_OPTIMISATION: &str = "-cl-opt-disable";
@@ -127,6 +127,11 @@ pub fn crash(case: &mut Case) -> Result<()> {
     let (seen, witnesses) = (symptom.finding.clone(), witnesses::all(case));
     let (launch, verb) =
         (seen.call.and_then(|call| case.outline.launch(call)), if seen.kind == "hang" { "hangs" } else { "crashes" });
+    let hanging = launch.filter(|_| seen.kind == "hang");
+    if let Some(finding) = hanging.map(|launch| group_size::ends_hang(case, launch)).transpose()?.flatten() {
+        case.solve(finding);
+        return Ok(());
+    }
     case.lab.begin("the same trace on the other devices", &witnesses);
     let mut survivors = Vec::new();
     for device in witnesses {

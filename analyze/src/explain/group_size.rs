@@ -5,8 +5,8 @@ use cltrace_proto::{Api, Call, Value};
 
 use super::case::Case;
 use super::outline::Launch;
-use super::{freedoms, words};
-use crate::{Finding, Result, reduce};
+use super::{freedoms, results, words};
+use crate::{Finding, Result, Runner, reduce};
 
 /// A copy of the trace whose groups have at most `most` work-items.
 fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
@@ -19,23 +19,38 @@ fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
     })
 }
 
+/// The word by which a launch that leaves the size to the driver could notice it.
+fn noticed_by(launch: &Launch) -> Option<&'static str> {
+    let words = ["get_local_id", "get_local_size", "get_group_id", "get_num_groups", "barrier"];
+    words.into_iter().find(|word| launch.local_size.is_empty() && words::mentions(&launch.text, |token| token == *word))
+}
+
+fn finding(launch: &Launch, word: &str, confidence: &'static str, evidence: String) -> Finding {
+    let message = "depends on the work-group size, which its launch leaves to the driver";
+    let hint = "pass a local size, and declare it with __attribute__((reqd_work_group_size(...)))";
+    let finding = launch.finding("work-group-size-assumed", confidence, message).detail(evidence).hint(hint);
+    Finding { source: launch.line_with(word), ..finding }
+}
+
 /// A finding where the devices agree once they have the same work-group size.
 pub fn matters(case: &Case, launch: &Launch, devices: [usize; 2]) -> Result<Option<Finding>> {
-    let words = ["get_local_id", "get_local_size", "get_group_id", "get_num_groups", "barrier"];
-    let word = words.into_iter().find(|word| words::mentions(&launch.text, |token| token == *word));
-    let Some(word) = word.filter(|_| launch.local_size.is_empty()) else { return Ok(None) };
+    let Some(word) = noticed_by(launch) else { return Ok(None) };
     case.lab.begin("the same work-group size", &devices);
     let cures = case.agree_on(&fixed(case.trace, 16)?, devices, &case.baseline())?;
     case.lab.end(freedoms::verdict(cures));
-    let finding = launch
-        .finding(
-            "work-group-size-assumed",
-            "certain",
-            "depends on the work-group size, which its launch leaves to the driver",
-        )
-        .detail(format!("{} differ, and agree when both are given the same size", case.lab.names(&devices)))
-        .hint("pass a local size, and declare it with __attribute__((reqd_work_group_size(...)))");
-    Ok((cures == Some(true)).then(|| Finding { source: launch.line_with(word), ..finding }))
+    let evidence = format!("{} differ, and agree when both are given the same size", case.lab.names(&devices));
+    Ok((cures == Some(true)).then(|| finding(launch, word, "certain", evidence)))
+}
+
+/// A finding where a launch that hangs comes to an end with a size that the driver has not chosen.
+pub fn ends_hang(case: &Case, launch: &Launch) -> Result<Option<Finding>> {
+    let Some(word) = noticed_by(launch) else { return Ok(None) };
+    case.lab.begin("another work-group size", &[case.device]);
+    let trace = fixed(case.trace, 16)?;
+    let ends = results::is_usable(&trace, &case.lab.run(&trace, case.device, &case.baseline())?);
+    case.lab.end(if ends { "it runs" } else { "no change" });
+    let evidence = format!("it hangs on {}, and runs there when it is given a size", case.lab.name(case.device));
+    Ok(ends.then(|| finding(launch, word, "likely", evidence)))
 }
 
 /// Groups that divide the range and extend in each dimension, so that they hold neighbours.

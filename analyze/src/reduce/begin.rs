@@ -201,7 +201,7 @@ fn foreseen<'a>(
     witness: Option<usize>,
     options: &Options,
 ) -> Result<Option<Beginning<'a>>> {
-    if !good::is_slow(&runner.devices()[device]) || good::work_items(trace) < LONG_FOR_OCLGRIND {
+    if !runner.devices()[device].is_oclgrind() || good::work_items(trace) < LONG_FOR_OCLGRIND {
         return Ok(None);
     }
     let (everywhere, here) = (check::check(trace, None)?, check::check(trace, Some(&runner.devices()[device]))?);

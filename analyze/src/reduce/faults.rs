@@ -7,7 +7,7 @@ use std::time::Duration;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
-use super::good::{is_slow, work_items};
+use super::good::work_items;
 use super::judge::{Judge, both, passes};
 use crate::{Finding, Result, check, diff, explain};
 
@@ -33,8 +33,10 @@ fn name(finding: &Finding) -> String {
 /// Whether Oclgrind is here, and would get to the end of the trace soon.
 fn can_simulate(judge: &Judge, trace: &Trace) -> bool {
     let devices = judge.runner.devices();
-    let hangs_there = judge.hang_ms.is_some() && (judge.witness.is_none() || is_slow(&devices[judge.device]));
-    devices.iter().any(is_slow) && !hangs_there && (1..=MAX_CHECKED_ITEMS).contains(&work_items(trace))
+    let hangs_there = judge.hang_ms.is_some() && (judge.witness.is_none() || devices[judge.device].is_oclgrind());
+    devices.iter().any(|device| device.is_oclgrind())
+        && !hangs_there
+        && (1..=MAX_CHECKED_ITEMS).contains(&work_items(trace))
 }
 
 impl Faults {

@@ -88,14 +88,14 @@ fn run(runner: &dyn Runner, trace: &Trace, device: usize, strict: bool) -> Resul
 /// The devices but one, the quick ones first.
 pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
     let mut devices: Vec<_> = (0..runner.devices().len()).filter(|&device| Some(device) != failing).collect();
-    devices.sort_by_key(|&device| is_slow(&runner.devices()[device]));
+    devices.sort_by_key(|&device| runner.devices()[device].is_oclgrind());
     devices
 }
 
 /// Those of them that can run this trace in the time that a user would wait.
 pub(super) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Trace) -> Vec<usize> {
     let (mut devices, is_long) = (others(runner, failing), work_items(trace) > MAX_INTERPRETED_ITEMS);
-    devices.retain(|&device| !(is_long && is_slow(&runner.devices()[device])));
+    devices.retain(|&device| !(is_long && runner.devices()[device].is_oclgrind()));
     devices
 }
 
@@ -106,11 +106,6 @@ pub(super) fn work_items(trace: &Trace) -> u64 {
         call.get("global_size").numbers().iter().fold(is_launch.into(), |items: u64, &size| items.saturating_mul(size))
     };
     trace.calls().map(items).fold(0, u64::saturating_add)
-}
-
-/// Oclgrind interprets its kernels.
-pub(super) fn is_slow(device: &Device) -> bool {
-    device.name().contains("Oclgrind")
 }
 
 /// Whether a call failed that does some work. Programs make queries that they expect to fail.

@@ -102,7 +102,7 @@ crate::api_table!(describe);
 const FUNCTION_IDS: usize = 256;
 
 /// Every entry by its id, with the markers after the functions.
-const BY_ID: [(Api, &Function); FUNCTION_IDS + 2] = {
+static BY_ID: [(Api, &Function); FUNCTION_IDS + 2] = {
     let (mut all, mut index) = ([(Api::unknownFunction, Api::unknownFunction.described()); FUNCTION_IDS + 2], 0);
     while index < Api::ALL.len() {
         let api = Api::ALL[index];

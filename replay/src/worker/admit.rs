@@ -159,7 +159,7 @@ impl Player {
         step.is_split = call.blocks() && call.overlap > 0;
         // Oclgrind runs a queue when it is flushed or released, and spins there until the event is set.
         let runs_queue = matches!(call.api(), Api::clFlush | Api::clReleaseCommandQueue);
-        if runs_queue && self.stage.profile.text("CL_PLATFORM_NAME") == "Oclgrind" {
+        if runs_queue && self.stage.profile.is_oclgrind() {
             self.deferred.extend(self.handles.get(&call.id("queue")).map(|&queue| (call.api(), queue)));
             return Err(Skip::Done);
         }

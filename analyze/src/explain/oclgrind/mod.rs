@@ -40,7 +40,7 @@ const RACES: &str = "OCLGRIND_DATA_RACES=1";
 const BUILD_OPTIONS: &str = "OCLGRIND_BUILD_OPTIONS=";
 
 pub fn device(runner: &dyn Runner) -> Option<usize> {
-    runner.devices().iter().position(|device| device.name().starts_with("Oclgrind"))
+    runner.devices().iter().position(cltrace_proto::Device::is_oclgrind)
 }
 
 /// Its own limits are no faults of the program. Its optimiser removes faulty accesses, and makes

@@ -21,10 +21,12 @@ pub enum Shadow {
     Hashes(Vec<u64>),
 }
 
-/// Meanwhile the page that many further on is fetched.
-fn hash_page(page: &[u8], ahead: isize) -> u64 {
-    prefetch::for_reading(page.as_ptr().wrapping_offset(ahead * PAGE as isize), PAGE);
-    hash(page) as u64
+/// In parts, between which a page further on is asked for: memory is slower than the hash.
+fn hash_page(page: &[u8]) -> u64 {
+    page.chunks(PAGE / 8).fold(0, |before, part| {
+        prefetch::for_reading(part.as_ptr().wrapping_add(2 * PAGE), part.len());
+        before.rotate_left(9) ^ hash(part) as u64
+    })
 }
 
 impl Drop for Shadow {
@@ -48,12 +50,7 @@ impl Shadow {
                 COPIED_BYTES.fetch_add(now.len(), Ordering::Relaxed);
                 *self = Self::Copy(now.into());
             }
-            _ => {
-                // Backwards, so that the cache holds the pages which `changes` starts with.
-                let mut hashes: Vec<_> = now.chunks(PAGE).rev().map(|page| hash_page(page, -2)).collect();
-                hashes.reverse();
-                *self = Self::Hashes(hashes);
-            }
+            _ => *self = Self::Hashes(now.chunks(PAGE).map(hash_page).collect()),
         }
     }
 
@@ -69,7 +66,7 @@ impl Shadow {
             Self::Hashes(hashes) => {
                 hashes.resize(now.len().div_ceil(PAGE), 0);
                 for (index, (page, before)) in now.chunks(PAGE).zip(hashes).enumerate() {
-                    if std::mem::replace(before, hash_page(page, 2)) != *before || is_zero(page) {
+                    if std::mem::replace(before, hash_page(page)) != *before || is_zero(page) {
                         add(index * PAGE, page.len());
                     }
                 }
