@@ -141,7 +141,7 @@ class Bench:
         return f"{self.driver}: `clinfo` takes {alone * 1e3:.0f} ms, and {captured / alone - 1:+.1%} under capture."
 
     def scaling(self) -> None:
-        print("| trace | capture adds | info | dump | check | diff | replay |\n" + "|---" * 7 + "|")
+        print("| trace | capture adds | info --quick | info | dump | check | diff | replay |\n" + "|---" * 8 + "|")
         self.run("./clbench", "calls", "0.01")
         self.run("./clbench", "noise", "0.01")
         for mode, scale in [("calls", "0.5"), ("calls", "5"), ("noise", "1"), ("noise", "10")]:
@@ -149,7 +149,7 @@ class Bench:
             (self.folder / trace).unlink(missing_ok=True)
             native = self.weigh(*program)[1]
             captured = self.weigh(self.cltrace, "capture", "-o", trace, "--", *program)[1]
-            lines = [["info", trace], ["dump", trace], ["check", trace], ["diff", trace, trace]]
+            lines = [["info", "--quick", trace], ["info", trace], ["dump", trace], ["check", trace], ["diff", trace, trace]]
             runs = [self.weigh(self.cltrace, *line) for line in lines]
             seconds, replayed = self.weigh(*self.replay_line())
             calls = json.loads(self.run(self.cltrace, "info", "--quick", "--json", trace).output)["calls"]

@@ -28,7 +28,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let overview = Overview::of(&input::open(arguments.trace.as_deref())?, !arguments.quick);
+    let trace = input::open(arguments.trace.as_deref())?;
+if !arguments.quick && trace.size() > 2 << 30 {
+print::remark(&format!("verifying the checksums of {}; --quick answers from the index alone", text::size(trace.size())));
+}
+let overview = Overview::of(&trace, !arguments.quick);
     let text = if arguments.json { serde_json::to_string_pretty(&overview)? + "\n" } else { render(&overview) };
     anstream::stdout().write_all(text.as_bytes())?;
     overview.damage.iter().for_each(|damage| print::remark(damage));

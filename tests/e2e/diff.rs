@@ -223,3 +223,14 @@ fn a_cut_trace_is_never_the_same() {
         desk.cltrace(line).exits(2).prints("cut short");
     }
 }
+
+#[test]
+fn long_captures_agree_up_to_the_call_at_which_one_goes_on() {
+    let (desk, program) = (Desk::new(), build("tests/clbench.c", &[]));
+    for (name, scale) in [("a", "0.001"), ("b", "0.001"), ("c", "0.0015")] {
+        desk.capture("oclgrind", &format!("-o {name}.cltrace"), &program, &["calls", scale]).exits(0);
+    }
+    assert!(desk.cltrace("diff a.cltrace b.cltrace --json").exits(0).json()["calls"].as_u64() > Some(2000));
+    let finding = only_finding(&desk.cltrace("diff a.cltrace c.cltrace --json").exits(1));
+    assert!(finding["kind"] == "calls-differ" && finding["call"].as_u64() > Some(2000), "{finding}");
+}

@@ -119,40 +119,53 @@ fn a_signal_to_the_program_its_group_or_cltrace_leaves_the_wait_in_flight() {
     }
 }
 
+/// Returns how many calls the program had counted.
+fn kill_and_count(run: usize, moment: Duration) -> u64 {
+    let desk = Desk::new();
+    let running = start(&desk, ["pocl", "intel"][run / 2 % 2], &[], "hazards/counted_calls", "counts");
+    let collector = running.collector();
+    std::thread::sleep(moment);
+    kill(if run % 2 == 0 { running.program } else { running.group() }, libc::SIGKILL);
+    running.ended();
+    eventually(|| is_gone(collector));
+
+    let (trace, mut recovered) = (Trace::open(&desk.path("app.cltrace")).unwrap(), [0; 4]);
+    let mut returned = [0; 4];
+    for call in trace.calls().filter(|call| call.api() == Api::clSetKernelArg && call.int("index") == 1) {
+        let tagged = u32::from_le_bytes(call.get("value").bytes().try_into().unwrap());
+        let thread = tagged as usize % 4;
+        recovered[thread] += 1;
+        returned[thread] += u64::from(!call.in_flight());
+        assert_eq!(u64::from(tagged / 4), recovered[thread], "run {run} has a gap");
+    }
+    assert_eq!(trace.shortfall(), None);
+    let mut total = 0;
+    let counts = std::fs::read(desk.path("counts")).unwrap();
+    for (thread, made) in counts.as_chunks().0.iter().map(|count| u64::from_le_bytes(*count)).enumerate() {
+        // The kill may come between a call's return and its counting.
+        assert!(
+            made <= returned[thread] && recovered[thread] <= made + 1,
+            "run {run}: made {made}, recovered {recovered:?}"
+        );
+        total += made;
+    }
+    total
+}
+
 /// `KILLS=1000 cargo test --release --test e2e random_moments -- --nocapture` is the long run.
 #[test]
 fn kills_at_random_moments_lose_no_call() {
-    let runs = std::env::var("KILLS").map_or(8, |runs| runs.parse().unwrap());
-    let (mut random, mut total) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]), 0);
-    for run in 0..runs {
-        let desk = Desk::new();
-        let running = start(&desk, ["pocl", "intel"][run / 2 % 2], &[], "hazards/counted_calls", "counts");
-        let collector = running.collector();
-        std::thread::sleep(Duration::from_micros(random.next_u64() % 40_000));
-        kill(if run % 2 == 0 { running.program } else { running.group() }, libc::SIGKILL);
-        running.ended();
-        eventually(|| is_gone(collector));
-
-        let (trace, mut recovered) = (Trace::open(&desk.path("app.cltrace")).unwrap(), [0; 4]);
-        let mut returned = [0; 4];
-        for call in trace.calls().filter(|call| call.api() == Api::clSetKernelArg && call.int("index") == 1) {
-            let tagged = u32::from_le_bytes(call.get("value").bytes().try_into().unwrap());
-            let thread = tagged as usize % 4;
-            recovered[thread] += 1;
-            returned[thread] += u64::from(!call.in_flight());
-            assert_eq!(u64::from(tagged / 4), recovered[thread], "run {run} has a gap");
-        }
-        assert_eq!(trace.shortfall(), None);
-        let counts = std::fs::read(desk.path("counts")).unwrap();
-        for (thread, made) in counts.as_chunks().0.iter().map(|count| u64::from_le_bytes(*count)).enumerate() {
-            // The kill may come between a call's return and its counting.
-            assert!(
-                made <= returned[thread] && recovered[thread] <= made + 1,
-                "run {run}: made {made}, recovered {recovered:?}"
-            );
-            total += made;
-        }
-    }
+    let runs: usize = std::env::var("KILLS").map_or(8, |runs| runs.parse().unwrap());
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
+    let moments: Vec<_> = (0..runs).map(|run| (run, Duration::from_micros(random.next_u64() % 40_000))).collect();
+    let lanes = std::thread::available_parallelism().unwrap().get().div_ceil(2);
+    let total: u64 = std::thread::scope(|scope| {
+        let kill_all =
+            |some: &[(usize, Duration)]| some.iter().map(|&(run, moment)| kill_and_count(run, moment)).sum::<u64>();
+        let lanes: Vec<_> =
+            moments.chunks(runs.div_ceil(lanes)).map(|some| scope.spawn(move || kill_all(some))).collect();
+        lanes.into_iter().map(|lane| lane.join().unwrap()).sum()
+    });
     println!("{runs} kills: all {total} counted calls were recovered");
 }
 

@@ -12,6 +12,8 @@ use super::token::{self, History};
 
 /// A run of extra calls that is longer than a window can throw the pairing off.
 const WINDOW_CALLS: usize = 16_384;
+/// While the runs agree, this many are enough, and stay in the cache.
+const AGREEING_CALLS: usize = 256;
 const WINDOW_BYTES: usize = 8 << 20;
 const MAX_SURPLUS: usize = 1_500_000;
 
@@ -94,10 +96,10 @@ impl Window {
         })
     }
 
-    fn fill(&mut self, surplus: Option<&Surplus>) {
+    fn fill(&mut self, calls: usize, surplus: Option<&Surplus>) {
         let mut held: usize = self.entries.iter().map(|entry| entry.bytes).sum();
         self.entries.iter_mut().for_each(|entry| entry.twin = None);
-        while self.entries.len() < WINDOW_CALLS && held < WINDOW_BYTES {
+        while self.entries.len() < calls && held < WINDOW_BYTES {
             let Some(entry) = self.read() else { break };
             held += entry.bytes;
             let is_matched = surplus.is_some_and(|surplus| !surplus.contains_key(&entry.identity()));
@@ -145,8 +147,12 @@ impl Windows {
         for (window, done) in self.sides.iter_mut().zip(done) {
             let mut places = 0..;
             window.entries.retain(|_| places.next().is_some_and(|place| done.binary_search(&place).is_err()));
-            window.fill(self.surplus.as_ref());
+            window.fill(AGREEING_CALLS, self.surplus.as_ref());
         }
+        if let Some(count) = self.link_common_start() {
+            return Some([(0..count).collect(), (0..count).collect()]);
+        }
+        self.sides.iter_mut().for_each(|window| window.fill(WINDOW_CALLS, self.surplus.as_ref()));
         if self.sides.iter().all(|window| window.entries.is_empty()) {
             return None;
         }
@@ -170,6 +176,21 @@ impl Windows {
 
     fn link(&mut self, a: usize, b: usize) {
         (self.sides[0].entries[a].twin, self.sides[1].entries[b].twin) = (Some(b), Some(a));
+    }
+
+    /// Pairs the calls with which both windows begin, and returns how many they are, if that is enough.
+    fn link_common_start(&mut self) -> Option<usize> {
+        let pairs = self.sides[0].entries.iter().zip(&self.sides[1].entries);
+        let count = pairs.take_while(|(a, b)| (a.coarse, a.fine) == (b.coarse, b.fine)).count();
+        if self.is_threaded || count < AGREEING_CALLS {
+            return None;
+        }
+        for place in 0..count {
+            if self.sides[0].entries[place].coarse.is_some() {
+                self.link(place, place);
+            }
+        }
+        Some(count)
     }
 
     /// Pairs the longest common subsequence of the calls at these places.
