@@ -158,6 +158,11 @@ impl Aligner<'_, '_> {
             let call = self.windows.sides[1].entries[place].call.clone();
             let message = format!("only the second run calls {}, at its call {}", call.api().name(), call.number);
             let cause = self.report(message, [None, Some(&call)], next);
+            if let Some(&kernel) =
+                self.ids.get(&call.id("kernel")).filter(|_| call.api().name().starts_with("clSetKernel"))
+            {
+                self.walk.flow.break_object(kernel, cause);
+            }
             for access in self.state.accesses(&call).into_iter().filter(|access| access.writes) {
                 if let Some(&root) = self.ids.get(&access.root) {
                     self.walk.flow.taint(root, access.range, cause);
