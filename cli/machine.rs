@@ -58,15 +58,11 @@ pub struct Machine {
 impl Machine {
     /// Lists the devices. From now on Ctrl-C sets [`Runner::is_interrupted`]; a second one ends cltrace.
     pub fn new(arguments: &Arguments) -> Result<Self> {
-        Self::for_names(arguments, &[])
+        Self::for_trace(arguments, &[], None)
     }
 
-    /// Like [`Self::new`], but where the names are all drivers', the other drivers are not loaded.
-    pub fn for_names(arguments: &Arguments, names: &[String]) -> Result<Self> {
-        Self::for_trace(arguments, names, None)
-    }
-
-    /// Like [`Self::for_names`]; a first run of `expected` need not load its driver again.
+    /// Like [`Self::new`], but where the names are all drivers', the other drivers are not loaded; and a
+    /// first run of `expected` need not load its driver again.
     pub fn for_trace(arguments: &Arguments, names: &[String], expected: Option<&Trace>) -> Result<Self> {
         let machine = Self::list(arguments, names, expected)?;
         let interrupt = || {

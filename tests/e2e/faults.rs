@@ -125,7 +125,7 @@ fn kill_and_count(run: usize, moment: Duration) -> u64 {
     let running = start(&desk, ["pocl", "intel"][run / 2 % 2], &[], "hazards/counted_calls", "counts");
     let collector = running.collector();
     std::thread::sleep(moment);
-    kill(if run % 2 == 0 { running.program } else { running.group() }, libc::SIGKILL);
+    kill(if run.is_multiple_of(2) { running.program } else { running.group() }, libc::SIGKILL);
     running.ended();
     eventually(|| is_gone(collector));
 
