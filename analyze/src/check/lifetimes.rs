@@ -48,9 +48,11 @@ pub fn released(s: &Subject) -> Option<Finding> {
 /// A loader finds the driver through the handle. Given a destroyed object it crashes, and the call is never recorded.
 pub fn crash_after_release(trace: &Trace, state: &State) -> Option<Finding> {
     trace.ending().filter(|ending| ending.how() == How::Signalled && ending.code == SIGSEGV && !trace.is_replay())?;
+    if !trace.summary().in_flight.is_empty() {
+        return None;
+    }
     let recent = trace.calls_from(trace.call_count().saturating_sub(RECENT_CALLS) + 1);
     let mut releases: Vec<_> = recent
-        .filter(|_| trace.summary().in_flight.is_empty())
         .filter_map(|call| {
             let id = call.uses().find(|&id| release_of(state, id) == Some(call.number))?;
             Some((state.describe(id), call))

@@ -28,13 +28,13 @@ impl Registration {
     /// Records the callback, and lets `run` make calls as the program.
     fn fire(&self, object: usize, status: i32, run: impl FnOnce()) {
         let thread = thread::current();
-        let (_layer, was_in_callback) = (thread.set_inside(true), thread.in_callback.replace(true));
+        let _layer = thread.set_inside(true);
+        thread.in_callback.set(true);
         if let Some(layer) = Layer::active() {
             layer.guarded(|| thread.running.set(self.record(layer, object as u64, status)));
         }
         let _program = thread.set_inside(false);
         run();
-        thread.in_callback.set(was_in_callback);
     }
 
     /// The record is over before the program's function starts, so that a replay has waited by then.

@@ -45,6 +45,7 @@ pub struct Detail {
 pub unsafe fn intercept(driver: &'static Adopted, api: Api, given: &Words) -> u64 {
     // SAFETY: the caller's promise.
     unsafe {
+        // Word 2 is the argument's size, and word 8 the place for the launch's event.
         match api {
             Api::clSetKernelArg if given[2] <= 4096 => bare::<{ Api::clSetKernelArg as u32 }>(driver, given),
             Api::clEnqueueNDRangeKernel if given[8] == 0 => {

@@ -41,6 +41,7 @@ pub struct Scope {
     thread: &'static Thread,
     inside: bool,
     running: u64,
+    in_callback: bool,
 }
 
 impl Drop for Scope {
@@ -48,6 +49,7 @@ impl Drop for Scope {
     fn drop(&mut self) {
         self.thread.inside.set(self.inside);
         self.thread.running.set(self.running);
+        self.thread.in_callback.set(self.in_callback);
     }
 }
 
@@ -59,7 +61,12 @@ impl Thread {
 
     #[inline]
     pub fn set_inside(&'static self, inside: bool) -> Scope {
-        Scope { thread: self, inside: self.inside.replace(inside), running: self.running.get() }
+        Scope {
+            thread: self,
+            inside: self.inside.replace(inside),
+            running: self.running.get(),
+            in_callback: self.in_callback.get(),
+        }
     }
 
     #[inline]

@@ -108,7 +108,7 @@ impl Calls {
         }
     }
 
-    /// The next call's outline, where that says all but its arguments. This takes a tenth of reading it.
+    /// The next call's outline, where that says all but its arguments. This allocates nothing.
     #[inline]
     pub fn peek(&self) -> Option<Outline> {
         let mut rest = self.plain.get(self.position..).filter(|_| self.left_in_frame > 0)?;

@@ -1,4 +1,4 @@
-//! The open frame of chunks. A chunk is filtered on its way in, which saves a copy.
+//! The open frame of chunks. A chunk is filtered on its way in.
 
 use prost::Message;
 

@@ -4,7 +4,6 @@
 use cltrace_driver::{address, out};
 use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
-use cltrace_proto::image::ImageDesc;
 use cltrace_proto::{Api, Call, Id, Kind, text};
 
 use super::player::{Player, Step};
@@ -94,7 +93,7 @@ impl Player {
 
     /// Every object must be of the parameter's kind, made by this replay, and alive.
     fn check_objects(&self, call: &Call) -> Result<(), Skip> {
-        let (api, mut first_absent) = (call.api(), Ok(()));
+        let api = call.api();
         let inputs = call.parameters().enumerate().filter(|(_, (parameter, _))| !parameter.role.is_output());
         for (index, (parameter, value)) in inputs {
             let fits = |id: Id| match parameter.role {
@@ -108,18 +107,13 @@ impl Player {
             if is_first_missing || !value.objects().all(fits) {
                 return refuse("it was given something that is not an object of the right kind");
             }
-            if parameter.role == Role::ImageDesc {
-                first_absent = first_absent
-                    .and_then(|()| self.check_presence(api, ImageDesc::from_numbers(value.numbers()).memory));
-            }
-            first_absent = first_absent.and_then(|()| value.objects().try_for_each(|id| self.check_presence(api, id)));
         }
-        first_absent
+        call.uses().try_for_each(|id| self.check_presence(api, id))
     }
 
     fn check_presence(&self, api: Api, id: Id) -> Result<(), Skip> {
         match self.state.object(id) {
-            _ if id.is_null() || id.is(Kind::Transfer) => Ok(()),
+            _ if id.is(Kind::Transfer) => Ok(()),
             _ if id.index() == 0 => refuse("it was given a handle that no call had returned"),
             _ if id.is(Kind::Platform) || id.is(Kind::Device) => Ok(()),
             Some(object) if object.references == 0 && api.reference_change() < 0 => {
