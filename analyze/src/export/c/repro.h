@@ -10,6 +10,9 @@
 #define CL_SILENCE_DEPRECATION
 #include <OpenCL/opencl.h>
 #else
+#if !defined(_WIN32) && !defined(_POSIX_C_SOURCE)
+#define _POSIX_C_SOURCE 200809L
+#endif
 #include <CL/cl.h>
 #endif
 
@@ -66,6 +69,19 @@ static inline void on_signal(int number)
     if (write(1, what, strlen(what)) > 0 && write(1, last_words, strlen(last_words)) > 0)
         _Exit(DIFFERS);
     _Exit(DIFFERS);
+}
+
+static inline void catch_signal(int number)
+{
+#ifdef _WIN32
+    signal(number, on_signal);
+#else
+    /* signal() may drop the handler as it runs, and a second thread's crash would then end the test first. */
+    struct sigaction action;
+    memset(&action, 0, sizeof action);
+    action.sa_handler = on_signal;
+    sigaction(number, &action, NULL);
+#endif
 }
 
 static inline void reach(int line)
@@ -141,14 +157,14 @@ static inline void start(int argc, char **argv)
     cl_platform_id platforms[64];
     cl_uint platform_count = 0;
 
-    signal(SIGSEGV, on_signal);
-    signal(SIGABRT, on_signal);
-    signal(SIGILL, on_signal);
-    signal(SIGFPE, on_signal);
+    catch_signal(SIGSEGV);
+    catch_signal(SIGABRT);
+    catch_signal(SIGILL);
+    catch_signal(SIGFPE);
 #ifndef _WIN32
-    signal(SIGBUS, on_signal);
-    signal(SIGTRAP, on_signal);
-    signal(SIGALRM, on_signal);
+    catch_signal(SIGBUS);
+    catch_signal(SIGTRAP);
+    catch_signal(SIGALRM);
 #endif
     if (wanted[0] == '-')
         printf("usage: %s [DEVICE], where DEVICE is a number or any other part of one of these lines\n", argv[0]);
