@@ -88,6 +88,8 @@ static inline void reach(int line)
 {
     sprintf(last_words, "at or just after main.c:%d\n", line);
     alarm(HANG_SECONDS);
+    /* A driver's compiler puts in a handler of its own, which is dropped as it runs. */
+    catch_signal(SIGSEGV);
 }
 
 /* ---- Statuses ---- */
