@@ -84,7 +84,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Err(error) if arguments.require_trace || arguments.print_env => return Err(error.into()),
         Err(error) => {
             remark(&format!("{error}; the program runs unrecorded"));
-            return launcher::run_alone(&arguments.program).map_or_else(failed_to_start, |status| launcher::exit_like(status));
+            return launcher::run_alone(&arguments.program)
+                .map_or_else(failed_to_start, |status| launcher::exit_like(status));
         }
     };
     let status = if arguments.print_env {
@@ -119,7 +120,11 @@ fn options(arguments: &Arguments) -> Result<Options> {
         tempfile::tempfile_in(folder).with_context(|| format!("cannot write {}", path.display()))?;
     }
     let max_size = arguments.max_size.map(|size| size.0);
-    ensure!(max_size.is_none_or(|size| size >= MIN_SIZE_LIMIT), "--max-size must be at least {}", text::size(MIN_SIZE_LIMIT));
+    ensure!(
+        max_size.is_none_or(|size| size >= MIN_SIZE_LIMIT),
+        "--max-size must be at least {}",
+        text::size(MIN_SIZE_LIMIT)
+    );
     let driver = arguments.device.as_deref().map(Machine::library_of);
     let contents = match arguments.contents {
         Keep::All => Contents::All,
@@ -179,8 +184,10 @@ fn describe(written: &Written) -> bool {
     let Some(trace) = Trace::open(path).ok().filter(|_| !written.running) else { return written.running };
     let summary = trace.summary();
     remark(&format!("wrote {} ({}, {})", path.display(), text::count(summary.calls, "call"), text::size(trace.size())));
-// The order of platforms changes from run to run, and with it the device that a program takes.
-if let Some(device) = trace.device().filter(|device| device.usage > 0) { remark(&format!("it ran on {}", device.label())); }
+    // The order of platforms changes from run to run, and with it the device that a program takes.
+    if let Some(device) = trace.device().filter(|device| device.usage > 0) {
+        remark(&format!("it ran on {}", device.label()));
+    }
     trace.remarks().iter().for_each(|made| remark(&format!("warning: {}", made.text)));
     if let Some(ending) = trace.ending().filter(|ending| ending.how() == How::Stopped) {
         remark(&format!("warning: recording stopped early: {}", ending.reason));
@@ -188,9 +195,12 @@ if let Some(device) = trace.device().filter(|device| device.usage > 0) { remark(
     }
     for call in summary.in_flight.iter().take(4).filter(|_| trace.ending().is_some()) {
         let (number, name) = (call.call, trace.function_name(call.function));
-// An exception may have left the call, and the program gone on.
-let went_on = number < summary.calls && trace.ending().is_some_and(|ending| ending.how() == How::Exited);
-remark(&match went_on { true => format!("call {number}, {name}, never returned"), false => format!("the program ended during call {number}, {name}") });
+        // An exception may have left the call, and the program gone on.
+        let went_on = number < summary.calls && trace.ending().is_some_and(|ending| ending.how() == How::Exited);
+        remark(&match went_on {
+            true => format!("call {number}, {name}, never returned"),
+            false => format!("the program ended during call {number}, {name}"),
+        });
     }
     let is_first = |function: u32| function == Api::clGetPlatformIDs as u32;
     if summary.in_flight.iter().any(|call| is_first(call.function)) {

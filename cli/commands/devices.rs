@@ -40,8 +40,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 "registered": target.driver.source != Source::Unregistered,
             })
         });
-        let problems = machine.troubled.iter().map(|(driver, trouble)| json!({ "driver": driver.name, "problem": trouble.to_string() }));
-        writeln!(out, "{:#}", json!({ "devices": listed.collect::<Vec<_>>(), "problems": problems.collect::<Vec<_>>() }))?;
+        let problems = machine
+            .troubled
+            .iter()
+            .map(|(driver, trouble)| json!({ "driver": driver.name, "problem": trouble.to_string() }));
+        writeln!(
+            out,
+            "{:#}",
+            json!({ "devices": listed.collect::<Vec<_>>(), "problems": problems.collect::<Vec<_>>() })
+        )?;
         return Ok(0);
     }
     let lines = rows.map(|(number, (device, target))| {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use cltrace_analyze::page::{self, Page};
 use cltrace_analyze::diff::{self, Comparison};
+use cltrace_analyze::page::{self, Page};
 use cltrace_proto::text;
 use serde_json::json;
 

@@ -93,7 +93,14 @@ fn texts(call: &Call) -> [Option<String>; 2] {
     [source.as_deref().map(text::block), log.map(text::block)]
 }
 
-fn write_json(out: &mut impl Write, trace: &Trace, state: &State, call: &Call, text: &str, with_sources: bool) -> Result<()> {
+fn write_json(
+    out: &mut impl Write,
+    trace: &Trace,
+    state: &State,
+    call: &Call,
+    text: &str,
+    with_sources: bool,
+) -> Result<()> {
     let [source, build_log] = if with_sources { texts(call) } else { [None, None] };
     let line = Line {
         call: call.number,
@@ -127,8 +134,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     while reader.read_into(&mut call) && call.number <= *filter.calls.end() {
         if filter.passes(&trace, &state, &call) {
             has_matched = true;
-line.clear();
-if json {
+            line.clear();
+            if json {
                 show::write_call(&mut line, &trace, &state, &call)?;
                 write_json(&mut out, &trace, &state, &call, &line, sources)?;
             } else {
@@ -154,7 +161,9 @@ if json {
         state.apply(&call);
     }
     out.flush()?;
-if !has_matched { crate::print::remark(&format!("nothing matches among its {}", text::count(trace.call_count(), "call"))); }
+    if !has_matched {
+        crate::print::remark(&format!("nothing matches among its {}", text::count(trace.call_count(), "call")));
+    }
     let has_all = *filter.calls.end() < call.number;
     (!has_all).then(|| trace.shortfall()).flatten().map_or(Ok(0), |shortfall| Err(anyhow!(shortfall)))
 }

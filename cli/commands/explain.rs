@@ -34,22 +34,30 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let started = Instant::now();
     let budget = |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|budget| !budget.is_zero());
-    let budget = arguments.budget.map(|seconds| budget(seconds).context("--budget must be a number of seconds above 0")).transpose()?;
+    let budget = arguments
+        .budget
+        .map(|seconds| budget(seconds).context("--budget must be a number of seconds above 0"))
+        .transpose()?;
     let trace = input::open(arguments.trace.as_deref())?;
     let machine = Machine::new(&arguments.machine)?;
     let devices = machine.select_many(&arguments.device, &trace)?;
     let budget = budget.unwrap_or(explain::DEFAULT_BUDGET * devices.len() as u32).saturating_sub(started.elapsed());
-    let patience = arguments.machine.timeout.map(|_| arguments.machine.limits()).transpose()?.map(|limits| limits.timeout);
+    let patience =
+        arguments.machine.timeout.map(|_| arguments.machine.limits()).transpose()?.map(|limits| limits.timeout);
     let options = Options { good: arguments.good.parse(&machine)?, budget, patience };
     let explanation = explain::explain(&machine, &trace, &devices, &options)?;
     machine.clear_progress();
     let (finished, caveat) = (explanation.is_finished(), caveat(&explanation));
     let Explanation { findings, tried } = explanation;
-    let (all_clear, extra) = (caveat.map_or("no fault found", |_| ""), serde_json::json!({ "tried": tried, "finished": finished }));
+    let (all_clear, extra) =
+        (caveat.map_or("no fault found", |_| ""), serde_json::json!({ "tried": tried, "finished": finished }));
     let status = print::findings(&arguments.print, findings, all_clear, extra)?;
     if !arguments.print.json {
         let verdict = caveat.filter(|_| status == 0).map(|why| format!("\n{WARNING}inconclusive{WARNING:#}: {why}\n"));
-        let lines: String = tried.iter().map(|tried| format!("  {} [{}]: {}\n", tried.experiment, tried.device, tried.outcome)).collect();
+        let lines: String = tried
+            .iter()
+            .map(|tried| format!("  {} [{}]: {}\n", tried.experiment, tried.device, tried.outcome))
+            .collect();
         write!(anstream::stdout(), "{}\ntried:\n{lines}", verdict.unwrap_or_default())?;
     }
     Ok(status)

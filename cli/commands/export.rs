@@ -106,7 +106,8 @@ impl Arguments {
         let machine = Machine::new(&self.running)?;
         let failing = self.device.as_deref().map(|name| machine.select(name)).transpose()?;
         let good = self.good.parse(&machine)?;
-        let (test, remarks) = progress::shown(&machine, |runner| c::prepare(runner, trace, failing, good.as_ref(), launch))?;
+        let (test, remarks) =
+            progress::shown(&machine, |runner| c::prepare(runner, trace, failing, good.as_ref(), launch))?;
         let written = self.written(c::write(&test, &self.output))?;
         remarks.iter().chain(&written.notes).for_each(|note| remark(note));
         Ok(format!("{}, {}", count(written.calls, "call"), count(written.comparisons, "comparison")))
@@ -123,9 +124,9 @@ impl Arguments {
         let mut timed = 0;
         output.write(|file| match perfetto::write(trace, &profiled, BufWriter::new(file)) {
             Ok(count) => {
- timed = count;
- Ok(())
- }
+                timed = count;
+                Ok(())
+            }
             Err(Error::Io(error)) => Err(error),
             Err(error) => Err(io::Error::other(error)),
         })?;

@@ -29,10 +29,13 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let trace = input::open(arguments.trace.as_deref())?;
-if !arguments.quick && trace.size() > 2 << 30 {
-print::remark(&format!("verifying the checksums of {}; --quick answers from the index alone", text::size(trace.size())));
-}
-let overview = Overview::of(&trace, !arguments.quick);
+    if !arguments.quick && trace.size() > 2 << 30 {
+        print::remark(&format!(
+            "verifying the checksums of {}; --quick answers from the index alone",
+            text::size(trace.size())
+        ));
+    }
+    let overview = Overview::of(&trace, !arguments.quick);
     let text = if arguments.json { serde_json::to_string_pretty(&overview)? + "\n" } else { render(&overview) };
     anstream::stdout().write_all(text.as_bytes())?;
     overview.damage.iter().for_each(|damage| print::remark(damage));
@@ -42,24 +45,36 @@ let overview = Overview::of(&trace, !arguments.quick);
 fn render(overview: &Overview) -> String {
     let mut rows = Vec::new();
     let mut row = |name: &str, value: String| rows.push(vec![format!("{BOLD}{name}{BOLD:#}"), value]);
-    row(overview.kind, format!("{}, on {}, by cltrace {}", overview.command, overview.system, overview.cltrace_version));
+    row(
+        overview.kind,
+        format!("{}, on {}, by cltrace {}", overview.command, overview.system, overview.cltrace_version),
+    );
     for device in overview.devices.iter().filter(|device| device.used) {
-        row("device", format!("{} ({}), {}, driver {}", device.name, device.driver, device.version, device.driver_version));
+        row(
+            "device",
+            format!("{} ({}), {}, driver {}", device.name, device.driver, device.version, device.driver_version),
+        );
     }
     let listed: Vec<_> = overview.devices.iter().filter(|device| !device.used).map(|device| &device.name[..]).collect();
     (!listed.is_empty()).then(|| row("not used", listed.join("; ")));
     overview.environment.iter().for_each(|variable| row("variable", variable.clone()));
-    let (threads, time) = (text::count(overview.threads.into(), "thread"), cltrace_analyze::show::duration(overview.nanoseconds));
+    let (threads, time) =
+        (text::count(overview.threads.into(), "thread"), cltrace_analyze::show::duration(overview.nanoseconds));
     row("calls", format!("{} on {threads} in {time}, {} failed", overview.calls, overview.failed));
     let snapshots = if overview.snapshots { ", with snapshots" } else { "" };
     let (data, file) = (text::size(overview.data_bytes), text::size(overview.file_bytes));
     row("data", format!("{}{snapshots}: {data} without repeats, in a file of {file}", overview.contents));
     overview.ending.iter().for_each(|ending| row("ending", format!("the process {ending}")));
-    overview.in_flight.iter().take(32).for_each(|call| row("in flight", format!("call {}, {}", call.call, call.function)));
+    overview
+        .in_flight
+        .iter()
+        .take(32)
+        .for_each(|call| row("in flight", format!("call {}, {}", call.call, call.function)));
     overview.remarks.iter().for_each(|remark| row("remark", remark.clone()));
     overview.unreplayable.iter().for_each(|what| row("no replay", format!("{WARNING}{what}{WARNING:#}")));
     overview.shortfall.iter().for_each(|what| row("incomplete", format!("{WARNING}{what}{WARNING:#}")));
-    let functions = overview.functions.iter().enumerate().filter(|(rank, tally)| *rank < TOP_FUNCTIONS || tally.failed > 0);
+    let functions =
+        overview.functions.iter().enumerate().filter(|(rank, tally)| *rank < TOP_FUNCTIONS || tally.failed > 0);
     let width = overview.calls.to_string().len();
     let line = |(_, tally): (usize, &cltrace_analyze::show::FunctionCount)| {
         let failed = if tally.failed == 0 { String::new() } else { format!(" ({} failed)", tally.failed) };

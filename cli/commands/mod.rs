@@ -1,41 +1,57 @@
 //! One file a command. Each has its arguments, and a `run` that returns the exit status.
 
+mod capture;
+mod check;
+mod completions;
+mod devices;
+mod diff;
+mod doctor;
+mod dump;
+mod explain;
+mod export;
+mod info;
+mod reduce;
+mod replay;
+mod report;
+
 use anyhow::Result;
 use cltrace_capture::launcher;
 
-macro_rules! commands {
-    ($($variant:ident $module:ident)*) => {
-        $(mod $module;)*
-
-        #[derive(clap::Subcommand)]
-        pub enum Command {
-            $($variant($module::Arguments),)*
-        }
-
-        impl Command {
-            pub fn run(self) -> Result<u8> {
-                match self {
-                    $(Self::$variant(arguments) => $module::run(arguments),)*
-                }
-            }
-        }
-    };
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Capture(capture::Arguments),
+    Devices(devices::Arguments),
+    Replay(replay::Arguments),
+    Diff(diff::Arguments),
+    Info(info::Arguments),
+    Dump(dump::Arguments),
+    Check(check::Arguments),
+    Explain(explain::Arguments),
+    Reduce(reduce::Arguments),
+    Export(export::Arguments),
+    Report(report::Arguments),
+    Doctor(doctor::Arguments),
+    Completions(completions::Arguments),
 }
 
-commands! {
-    Capture capture
-    Devices devices
-    Replay replay
-    Diff diff
-    Info info
-    Dump dump
-    Check check
-    Explain explain
-    Reduce reduce
-    Export export
-    Report report
-    Doctor doctor
-    Completions completions
+impl Command {
+    pub fn run(self) -> Result<u8> {
+        match self {
+            Self::Capture(arguments) => capture::run(arguments),
+            Self::Devices(arguments) => devices::run(arguments),
+            Self::Replay(arguments) => replay::run(arguments),
+            Self::Diff(arguments) => diff::run(arguments),
+            Self::Info(arguments) => info::run(arguments),
+            Self::Dump(arguments) => dump::run(arguments),
+            Self::Check(arguments) => check::run(arguments),
+            Self::Explain(arguments) => explain::run(arguments),
+            Self::Reduce(arguments) => reduce::run(arguments),
+            Self::Export(arguments) => export::run(arguments),
+            Self::Report(arguments) => report::run(arguments),
+            Self::Doctor(arguments) => doctor::run(arguments),
+            Self::Completions(arguments) => completions::run(arguments),
+        }
+    }
 }
 
 /// The binary also serves as its own collector and workers. They skip the parser, to start sooner.

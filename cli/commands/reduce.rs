@@ -47,7 +47,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let (result, findings, mut json) = match launch.or(arguments.call) {
         Some(launch) => {
             let good = options.good.as_ref();
-            let (alone, source) = progress::shown(&machine, |runner| reduce::cut_out(runner, &trace, device, good, launch))?;
+            let (alone, source) =
+                progress::shown(&machine, |runner| reduce::cut_out(runner, &trace, device, good, launch))?;
             remark(&source);
             (alone, Findings::default(), json!({ "launch": launch }))
         }

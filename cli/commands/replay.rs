@@ -12,9 +12,9 @@ use cltrace_proto::{Device, options, text};
 use serde_json::{Value as Json, json};
 
 use super::diff::{Tolerance, extent};
-use crate::{input, progress};
 use crate::machine::{self, Machine};
 use crate::print::{self, BOLD, ERROR, GOOD, WARNING};
+use crate::{input, progress};
 
 /// Run a trace on a device, and compare what happens with what was recorded
 #[derive(clap::Args)]
@@ -68,7 +68,10 @@ impl Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let is_piped = arguments.output.as_deref().is_some_and(|path| path == "-");
-    ensure!(!is_piped || !std::io::stdout().is_terminal(), "a trace is binary: redirect standard output, or name a file");
+    ensure!(
+        !is_piped || !std::io::stdout().is_terminal(),
+        "a trace is binary: redirect standard output, or name a file"
+    );
     let trace = input::open(arguments.trace.as_deref())?;
     let settings = arguments.settings(&trace)?;
     // Loading a driver takes longer than many a replay, and only a table shows the devices' numbers.
@@ -79,12 +82,14 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     ensure!(devices.len() == 1 || arguments.output.is_none(), "-o keeps one replay: name one device");
     let replay = |device: usize| {
         let options = arguments.tolerance.options();
-progress::shown(&machine, |runner| {
-runner.progress(&format!("replaying on {}", runner.devices()[device].label()));
-let mut replayed = verdict::replay(runner, &trace, device, &settings, &options)?;
-if devices.len() == 1 { verdict::name_first_kernel(runner, &trace, device, &settings, &options, &mut replayed)?; }
-Ok(replayed)
-})
+        progress::shown(&machine, |runner| {
+            runner.progress(&format!("replaying on {}", runner.devices()[device].label()));
+            let mut replayed = verdict::replay(runner, &trace, device, &settings, &options)?;
+            if devices.len() == 1 {
+                verdict::name_first_kernel(runner, &trace, device, &settings, &options, &mut replayed)?;
+            }
+            Ok(replayed)
+        })
     };
     let [device] = devices[..] else {
         let mut rows = Vec::new();
@@ -95,7 +100,9 @@ Ok(replayed)
     };
     let Replayed { trace: replayed, comparison } = replay(device)?;
     match &arguments.output {
-        Some(_) if is_piped => replayed.copy_to(&mut std::io::stdout().lock()).and_then(|()| std::io::stdout().flush())?,
+        Some(_) if is_piped => {
+            replayed.copy_to(&mut std::io::stdout().lock()).and_then(|()| std::io::stdout().flush())?
+        }
         Some(path) => save(&replayed, path).with_context(|| path.display().to_string())?,
         None => {}
     }
@@ -105,7 +112,8 @@ Ok(replayed)
         writeln!(out, "{}", printed.trim_end())?;
     }
     let all_clear = format!("no difference on {label} in {}", extent(&comparison));
-    let extra = json!({ "device": label, "calls": comparison.calls, "results": comparison.results, "printed": printed });
+    let extra =
+        json!({ "device": label, "calls": comparison.calls, "results": comparison.results, "printed": printed });
     print::findings_to(out, &arguments.printing, comparison.findings, &all_clear, extra)
 }
 
@@ -129,15 +137,26 @@ struct Row {
 
 impl Row {
     /// A device that cannot run the trace at all does not keep the others from it.
-    fn new(device: &Device, number: usize, replayed: cltrace_analyze::Result<Replayed>, printing: &print::Arguments) -> Result<Self> {
+    fn new(
+        device: &Device,
+        number: usize,
+        replayed: cltrace_analyze::Result<Replayed>,
+        printing: &print::Arguments,
+    ) -> Result<Self> {
         let mut findings = match replayed {
             Ok(replayed) => replayed.comparison.findings,
             Err(error @ cltrace_analyze::Error::Interrupted) => return Err(error.into()),
-            Err(error) => Findings { incomplete: vec![text::line(error.to_string().as_bytes())], ..Findings::default() },
+            Err(error) => {
+                Findings { incomplete: vec![text::line(error.to_string().as_bytes())], ..Findings::default() }
+            }
         };
         findings.ignore(&printing.ignore);
         let label = device.label();
-        findings.findings.iter_mut().chain(&mut findings.notes).for_each(|finding| finding.device = Some(label.clone()));
+        findings
+            .findings
+            .iter_mut()
+            .chain(&mut findings.notes)
+            .for_each(|finding| finding.device = Some(label.clone()));
         Ok(Self { number, label, findings })
     }
 
@@ -149,7 +168,11 @@ impl Row {
         let style = [GOOD, ERROR, WARNING][usize::from(self.findings.exit_status())];
         let first = self.findings.findings.first().map(|finding| {
             let call = finding.call.map_or(String::new(), |call| format!(" at call {call}"));
-            format!("{}{call}{}", finding.kind, finding.kernel.as_ref().map_or(String::new(), |name| format!(", `{name}`")))
+            format!(
+                "{}{call}{}",
+                finding.kind,
+                finding.kernel.as_ref().map_or(String::new(), |name| format!(", `{name}`"))
+            )
         });
         let mut notes: Vec<_> = self.findings.notes.iter().map(|note| note.kind).collect();
         notes.dedup();
