@@ -79,6 +79,7 @@ impl Trace {
         inner.meta.devices = latest.into_values().collect();
         inner.meta.devices.sort_by_key(|device| std::cmp::Reverse(device.usage));
         inner.meta.unwritten.sort_by_key(|entry| (entry.call, entry.data));
+        inner.meta.excuses.sort_by_key(|entry| (entry.call, entry.data));
         Ok(Self(Arc::new(inner)))
     }
 
@@ -142,6 +143,15 @@ impl Trace {
         let (all, key) = (&self.0.meta.unwritten, (call, data as u32));
         let from = all.partition_point(|entry| (entry.call, entry.data) < key);
         all[from..].iter().take_while(move |entry| (entry.call, entry.data) == key).map(|entry| &entry.spans[..])
+    }
+
+    /// What further runs have shown about data number `data` of call `call`.
+    pub fn excuses(&self, call: u64, data: usize) -> &[schema::Excuse] {
+        let all = &self.0.meta.excuses;
+        let key = (call, data as u32);
+        let start = all.partition_point(|entry| (entry.call, entry.data) < key);
+        let end = all.partition_point(|entry| (entry.call, entry.data) <= key);
+        &all[start..end]
     }
 
     /// How the trace itself describes a function.

@@ -36,6 +36,7 @@ const META: Shape = Message(&[
     (7, FLAT),
     (8, Message(&[(4, Message(&[(2, FLAT), (3, FLAT)]))])),
     (9, Message(&[(3, Numbers)])),
+    (10, Message(&[(5, Numbers)])),
 ]);
 
 fn weigh(shape: Shape, mut bytes: &[u8]) -> Option<u64> {

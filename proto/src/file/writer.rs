@@ -49,7 +49,7 @@ impl Writer {
         writer
     }
 
-    /// Appends a frame of unwritten bytes or remarks to a finished trace.
+    /// Appends a frame of unwritten bytes, excuses or remarks to a finished trace.
     pub fn append(file: File, meta: schema::Trace) -> io::Result<()> {
         let mut writer = Self::headless(file, Effort::Quick);
         writer.meta(meta)?;
@@ -57,12 +57,13 @@ impl Writer {
         writer.pipeline.close()
     }
 
-    /// Adds a header, devices, remarks or unwritten bytes.
+    /// Adds a header, devices, remarks, unwritten bytes or excuses.
     pub fn meta(&mut self, meta: schema::Trace) -> io::Result<()> {
         self.meta.header.extend(meta.header);
         self.meta.devices.extend(meta.devices);
         self.meta.remarks.extend(meta.remarks);
         self.meta.unwritten.extend(meta.unwritten);
+        self.meta.excuses.extend(meta.excuses);
         if self.meta.encoded_len() >= TARGET_BYTES { self.flush_meta() } else { Ok(()) }
     }
 
