@@ -133,7 +133,7 @@ impl Machine {
     /// The devices that the names stand for: `all` is every one, and no name the recorded one.
     pub fn select_many(&self, names: &[String], trace: &Trace) -> Result<Vec<usize>> {
         let all = 0..self.devices.len();
-        if names.iter().any(|name| name == "all") && !all.is_empty() {
+        if names.iter().any(|name| name.eq_ignore_ascii_case("all")) && !all.is_empty() {
             return Ok(all.collect());
         }
         if !names.is_empty() {

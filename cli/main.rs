@@ -8,6 +8,7 @@ mod machine;
 mod output;
 mod print;
 mod progress;
+mod scratch;
 mod search;
 
 use std::io::{ErrorKind, Write};

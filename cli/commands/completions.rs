@@ -1,12 +1,14 @@
 //! `cltrace completions`
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use clap::{CommandFactory, ValueEnum};
-use clap_complete::Shell;
+use clap_complete::{Generator, Shell};
+
+use crate::output::{Folder, Force, Format};
 
 /// Print a shell's completions, or the manual page
 #[derive(clap::Args)]
@@ -22,24 +24,42 @@ pub struct Arguments {
     /// Write files into this folder; for `man`, a page for each command
     #[arg(short, long, value_name = "FOLDER")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    force: Force,
 }
 
 fn choices() -> PossibleValuesParser {
     PossibleValuesParser::new(Shell::value_variants().iter().filter_map(Shell::to_possible_value).chain(["man".into()]))
 }
 
-pub fn run(Arguments { what, output }: Arguments) -> Result<u8> {
-    let (mut command, mut text) = (crate::Cli::command(), Vec::new());
-    if let Some(folder) = &output {
-        std::fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
+pub fn run(Arguments { what, output, force }: Arguments) -> Result<u8> {
+    let shell = Shell::from_str(&what, false).ok();
+    match output {
+        Some(path) => {
+            let folder = Folder::new(&path, Format::Completions, force)?;
+            write_files(shell, &folder.staging()).with_context(|| format!("cannot write {}", path.display()))?;
+            folder.finish()?;
+        }
+        None => std::io::stdout().write_all(&text(shell)?)?,
     }
-    match (Shell::from_str(&what, false).ok(), output) {
-        // The generator panics where it cannot write, so it gets memory and not the pipe.
-        (Some(shell), None) => clap_complete::generate(shell, &mut command, "cltrace", &mut text),
-        (Some(shell), Some(folder)) => _ = clap_complete::generate_to(shell, &mut command, "cltrace", folder)?,
-        (None, None) => clap_mangen::Man::new(command).render(&mut text)?,
-        (None, Some(folder)) => clap_mangen::generate_to(command, folder)?,
-    }
-    std::io::stdout().write_all(&text)?;
     Ok(0)
+}
+
+/// The shell's completions, or with no shell the manual page.
+fn text(shell: Option<Shell>) -> std::io::Result<Vec<u8>> {
+    let mut command = crate::Cli::command();
+    let mut text = Vec::new();
+    match shell {
+        // The generator panics where it cannot write, so it gets memory and not a file.
+        Some(shell) => clap_complete::generate(shell, &mut command, "cltrace", &mut text),
+        None => clap_mangen::Man::new(command).render(&mut text)?,
+    }
+    Ok(text)
+}
+
+fn write_files(shell: Option<Shell>, folder: &Path) -> std::io::Result<()> {
+    match shell {
+        Some(shell) => std::fs::write(folder.join(shell.file_name("cltrace")), text(Some(shell))?),
+        None => clap_mangen::generate_to(crate::Cli::command(), folder),
+    }
 }

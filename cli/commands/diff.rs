@@ -1,13 +1,15 @@
 //! `cltrace diff`
 
+use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use cltrace_analyze::diff::{self, Comparison};
 use cltrace_analyze::page::{self, Page};
 use cltrace_proto::text;
 use serde_json::json;
 
+use crate::output::{Force, Kind, Output};
 use crate::{input, print};
 
 /// Compare two traces: calls, statuses, and data in the kernels' own types
@@ -25,6 +27,8 @@ pub struct Arguments {
     /// Also write the comparison as a page that works offline
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    #[command(flatten)]
+    force: Force,
     #[command(flatten)]
     tolerance: Tolerance,
     #[command(flatten)]
@@ -56,18 +60,20 @@ pub fn extent(comparison: &Comparison) -> String {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     ensure!(arguments.first != *"-" || arguments.second != *"-", "only one trace can come from standard input");
+    let html = arguments.html.as_deref().map(|path| Output::new(path, Kind::Page, arguments.force)).transpose()?;
     let (first, second) = (input::open(Some(&arguments.first))?, input::open(Some(&arguments.second))?);
     let mut comparison = diff::diff(&first, &second, &arguments.tolerance.options())?;
     comparison.findings.ignore(&arguments.printing.ignore);
-    if let Some(path) = &arguments.html {
+    let mut out: Box<dyn Write> = Box::new(anstream::stdout());
+    if let (Some(output), Some(path)) = (html, &arguments.html) {
         let name = |path: &PathBuf| text::line(path.file_name().unwrap_or_default().as_encoded_bytes());
         let title = format!("{} and {}", name(&arguments.first), name(&arguments.second));
         let Comparison { findings, differences, .. } = &comparison;
         let page = page::render(&Page { title: &title, findings, differences, first: &first, second: Some(&second) })?;
-        std::fs::write(path, page).with_context(|| path.display().to_string())?;
+        out = output.write(|file| file.write_all(page.as_bytes()))?;
         print::remark(&format!("wrote {}", path.display()));
     }
     let all_clear = format!("no difference in {}", extent(&comparison));
     let extra = json!({ "calls": comparison.calls, "results": comparison.results });
-    print::findings(&arguments.printing, comparison.findings, &all_clear, extra)
+    print::findings_to(&mut out, &arguments.printing, comparison.findings, &all_clear, extra)
 }

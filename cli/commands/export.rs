@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cltrace_analyze::export::{c, npy, oclgrind, perfetto, sources};
 use cltrace_analyze::{Error, reduce};
+use cltrace_proto::Message;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
-use cltrace_proto::text::count;
+use cltrace_proto::text::{self, count};
 
 use crate::machine::{self, Machine};
-use crate::output::Output;
+use crate::output::{self, Folder, Force, Kind, Output};
 use crate::print::remark;
 use crate::{good, input, progress, search};
 
@@ -31,6 +32,8 @@ pub struct Arguments {
     /// A folder; for perfetto a file or `-`; for oclgrind a folder or a .sim file
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    #[command(flatten)]
+    force: Force,
     /// For c, the device that fails; otherwise the one to replay on [default: the recorded one]
     #[arg(short, long, value_name = "D")]
     device: Option<String>,
@@ -62,10 +65,7 @@ enum Format {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let (output, format) = (&arguments.output, arguments.format);
-    let is_file =
-        format == Format::Perfetto || (format == Format::Oclgrind && output.extension() == Some("sim".as_ref()));
     ensure!(output != Path::new("-") || format == Format::Perfetto, "this format is several files: name a folder");
-    ensure!(is_file || !output.is_file(), "{} is a file, and this format needs a folder", output.display());
     ensure!(arguments.good.good.is_none() || format == Format::C, "--good is for --format c; use --device");
     let trace = input::open(arguments.trace.as_deref())?;
     let launch =
@@ -79,7 +79,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Format::Perfetto => arguments.timeline(&trace),
         Format::Oclgrind => arguments.simulation(&trace, launch),
         Format::Npy => arguments.arrays(&trace, launch),
-        Format::Sources => Ok(count(arguments.written(sources::write(&trace, output))?, "source file")),
+        Format::Sources => arguments.sources(&trace),
     }?;
     trace.shortfall().into_iter().for_each(|shortfall| remark(&format!("warning: {shortfall}")));
     remark(&format!("wrote {} ({what})", output.display()));
@@ -95,6 +95,17 @@ impl Arguments {
         }
     }
 
+    /// The folder that `-o` names. `is_part` says that only some of the trace's files will be written.
+    fn folder(&self, format: output::Format, trace: &Trace, is_part: bool) -> Result<Folder> {
+        let mut folder = Folder::new(&self.output, format, self.force)?;
+        // The header has the time of the run, and the ending its length in nanoseconds.
+        let mut origin = trace.header().encode_to_vec();
+        origin.extend(trace.ending().map(Message::encode_to_vec).unwrap_or_default());
+        origin.extend(self.device.as_deref().unwrap_or_default().bytes());
+        folder.set_origin(&origin, is_part);
+        Ok(folder)
+    }
+
     /// The device to replay on.
     fn machine(&self, trace: &Trace) -> Result<(Machine, usize)> {
         let machine = Machine::new(&self.running)?;
@@ -103,18 +114,21 @@ impl Arguments {
     }
 
     fn test_case(&self, trace: &Trace, launch: Option<u64>) -> Result<String> {
+        let folder = self.folder(output::Format::C, trace, false)?;
+        folder.check_early(&["main.c", "repro.h", "Makefile"])?;
         let machine = Machine::new(&self.running)?;
         let failing = self.device.as_deref().map(|name| machine.select(name)).transpose()?;
         let good = self.good.parse(&machine)?;
         let (test, remarks) =
             progress::shown(&machine, |runner| c::prepare(runner, trace, failing, good.as_ref(), launch))?;
-        let written = self.written(c::write(&test, &self.output))?;
+        let written = self.written(c::write(&test, &folder.staging()))?;
+        folder.finish()?;
         remarks.iter().chain(&written.notes).for_each(|note| remark(note));
         Ok(format!("{}, {}", count(written.calls, "call"), count(written.comparisons, "comparison")))
     }
 
     fn timeline(&self, trace: &Trace) -> Result<String> {
-        let output = Output::for_other_format(&self.output)?;
+        let output = Output::new(&self.output, Kind::Timeline, self.force)?;
         let (machine, device) = self.machine(trace)?;
         let settings = Settings { profiling: true, contents: Contents::Differences.into(), ..Settings::default() };
         let profiled = progress::shown(&machine, |runner| {
@@ -141,27 +155,48 @@ impl Arguments {
 
     fn simulation(&self, trace: &Trace, launch: Option<u64>) -> Result<String> {
         let launch = launch.map_or_else(|| oclgrind::only_launch(trace), Ok)?;
+        // `-o` names either the .sim file or its folder. In a folder, the file is named after the kernel.
+        let is_file = self.output.extension() == Some("sim".as_ref());
+        let place = if is_file { self.output.parent().unwrap_or(Path::new("")) } else { &self.output };
+        let name = match self.output.file_name() {
+            Some(name) if is_file => name.to_str().context("the .sim file's name is not UTF-8")?.to_owned(),
+            _ => oclgrind::file_name(trace, launch),
+        };
+        let folder = Folder::new(place, output::Format::Oclgrind, self.force)?;
+        let source_name = format!("{}.cl", text::file_name(name.trim_end_matches(".sim").as_bytes()));
+        folder.check_early(&[&name, &source_name])?;
+
         let (machine, device) = self.machine(trace)?;
         let alone = progress::shown(&machine, |runner| reduce::extract(runner, trace, device, launch))?;
-        let oclgrind::Simulation { path, command } = self.written(oclgrind::write(&alone, &self.output))?;
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        Ok(format!(
-            "call {launch}; run `{command}`{}",
-            folder.map_or(String::new(), |f| format!(" in {}", f.display()))
-        ))
+        let simulation = self.written(oclgrind::write(&alone, &folder.staging().join(name)))?;
+        folder.finish()?;
+        let in_folder = if place == "" { String::new() } else { format!(" in {}", place.display()) };
+        Ok(format!("call {launch}; run `{}`{in_folder}", simulation.command))
     }
 
     fn arrays(&self, trace: &Trace, call: Option<u64>) -> Result<String> {
+        let folder = self.folder(output::Format::Npy, trace, call.is_some())?;
         let launch = call.filter(|&number| trace.calls_from(number).next().is_some_and(|call| call.api().is_launch()));
-        if launch.is_none() && self.device.is_none() {
-            return Ok(count(self.written(npy::write(trace, &self.output, call))?, "file"));
-        }
-        let (machine, device) = self.machine(trace)?;
-        let replayed = progress::shown(&machine, |runner| match launch {
-            Some(launch) => reduce::extract(runner, trace, device, launch),
-            None => reduce::with_results(trace, &runner.run(trace, device, &Settings::default())?),
-        })?;
-        let only = call.filter(|_| launch.is_none());
-        Ok(count(self.written(npy::write(&replayed, &self.output, only))?, "file"))
+        let files = if launch.is_none() && self.device.is_none() {
+            self.written(npy::write(trace, &folder.staging(), call))?
+        } else {
+            folder.check_early(&[])?;
+            let (machine, device) = self.machine(trace)?;
+            let replayed = progress::shown(&machine, |runner| match launch {
+                Some(launch) => reduce::extract(runner, trace, device, launch),
+                None => reduce::with_results(trace, &runner.run(trace, device, &Settings::default())?),
+            })?;
+            let only = if launch.is_some() { None } else { call };
+            self.written(npy::write(&replayed, &folder.staging(), only))?
+        };
+        folder.finish()?;
+        Ok(count(files, "file"))
+    }
+
+    fn sources(&self, trace: &Trace) -> Result<String> {
+        let folder = self.folder(output::Format::Sources, trace, false)?;
+        let files = self.written(sources::write(trace, &folder.staging()))?;
+        folder.finish()?;
+        Ok(count(files, "source file"))
     }
 }

@@ -10,9 +10,10 @@ use cltrace_proto::file::Trace;
 use serde_json::json;
 
 use crate::machine::Machine;
-use crate::output::Output;
+use crate::output::{Force, Kind, Output};
 use crate::print::{self, remark};
 use crate::progress;
+use crate::scratch::Scratch;
 use crate::search::{self, measure, shrinkage, summarise};
 
 /// Find the smallest trace that fails in the same way
@@ -26,6 +27,8 @@ pub struct Arguments {
     /// Where the smaller trace goes, or `-`
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    force: Force,
     /// Keep a step where this shell command exits 0. It gets the candidate's path in place of `{}`, or
     /// else as its last argument, and in CLTRACE_CANDIDATE
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["kernel", "call"])]
@@ -41,7 +44,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let (trace, output) = (arguments.search.trace()?, Output::new(&arguments.output)?);
+    let output = Output::new(&arguments.output, Kind::Trace, arguments.force)?;
+    let trace = arguments.search.trace()?;
+    let _scratch = Scratch::for_temporary_files()?;
     let launch = arguments.kernel.as_deref().map(|name| reduce::find_launch(&trace, name)).transpose()?;
     let (machine, device, options) = arguments.search.prepare(&trace)?;
     let (result, findings, mut json) = match launch.or(arguments.call) {

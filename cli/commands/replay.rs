@@ -1,9 +1,9 @@
 //! `cltrace replay`
 
 use std::io::{IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use cltrace_analyze::verdict::{self, Replayed};
 use cltrace_analyze::{Findings, Runner};
 use cltrace_proto::file::Trace;
@@ -13,6 +13,7 @@ use serde_json::{Value as Json, json};
 
 use super::diff::{Tolerance, extent};
 use crate::machine::{self, Machine};
+use crate::output::{Force, Kind, Output};
 use crate::print::{self, BOLD, ERROR, GOOD, WARNING};
 use crate::{input, progress};
 
@@ -31,6 +32,8 @@ pub struct Arguments {
     /// Keep the replay as a trace; - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    force: Force,
     /// Compare what each kernel leaves in memory, to name the first whose output differs
     #[arg(long)]
     snapshots: bool,
@@ -67,7 +70,8 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let is_piped = arguments.output.as_deref().is_some_and(|path| path == "-");
+    let output = arguments.output.as_deref().map(|path| Output::new(path, Kind::Trace, arguments.force)).transpose()?;
+    let is_piped = output.as_ref().is_some_and(Output::is_standard_output);
     ensure!(
         !is_piped || !std::io::stdout().is_terminal(),
         "a trace is binary: redirect standard output, or name a file"
@@ -99,14 +103,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         return print_table(rows, &arguments.printing);
     };
     let Replayed { trace: replayed, comparison } = replay(device)?;
-    match &arguments.output {
-        Some(_) if is_piped => {
-            replayed.copy_to(&mut std::io::stdout().lock()).and_then(|()| std::io::stdout().flush())?
-        }
-        Some(path) => save(&replayed, path).with_context(|| path.display().to_string())?,
-        None => {}
+    let mut out: Box<dyn Write> = match output {
+        Some(output) => output.write(|mut file| replayed.copy_to(&mut file))?,
+        None => Box::new(anstream::stdout()),
+    };
+    if let Some(path) = &arguments.output
+        && !is_piped
+    {
+        print::remark(&format!("wrote {} ({})", path.display(), text::size(replayed.size())));
     }
-    let out: &mut dyn Write = if is_piped { &mut anstream::stderr() } else { &mut anstream::stdout() };
     let (label, printed) = (machine.devices()[device].label(), printed(&replayed));
     if !arguments.printing.json && !printed.is_empty() {
         writeln!(out, "{}", printed.trim_end())?;
@@ -114,18 +119,12 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let all_clear = format!("no difference on {label} in {}", extent(&comparison));
     let extra =
         json!({ "device": label, "calls": comparison.calls, "results": comparison.results, "printed": printed });
-    print::findings_to(out, &arguments.printing, comparison.findings, &all_clear, extra)
+    print::findings_to(&mut out, &arguments.printing, comparison.findings, &all_clear, extra)
 }
 
 /// What the kernels printed.
 fn printed(replay: &Trace) -> String {
     replay.ending().map(|ending| text::block(&ending.stdout)).unwrap_or_default()
-}
-
-fn save(replay: &Trace, path: &Path) -> Result<()> {
-    replay.copy_to(&mut std::fs::File::create(path)?)?;
-    print::remark(&format!("wrote {} ({})", path.display(), text::size(replay.size())));
-    Ok(())
 }
 
 /// The outcome on one of several devices.

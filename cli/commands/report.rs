@@ -1,7 +1,7 @@
 //! `cltrace report`
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cltrace_analyze::Findings;
@@ -9,9 +9,10 @@ use cltrace_analyze::report::{self, Identity};
 use cltrace_proto::text::size;
 use serde_json::json;
 
-use crate::output::Output;
+use crate::output::{self, Force, Kind, Output};
 use crate::print::{self, remark};
 use crate::progress;
+use crate::scratch::Scratch;
 use crate::search::{self, measure, shrinkage, summarise};
 
 /// Write a reduced trace, a C program, a page and a text for a bug report into one zip
@@ -24,6 +25,8 @@ pub struct Arguments {
     /// Where the zip goes, or `-`
     #[arg(short, long, value_name = "FILE.zip")]
     output: PathBuf,
+    #[command(flatten)]
+    force: Force,
     /// Replace buffer contents, and remove paths and the names of the user and the host
     #[arg(long)]
     redact: bool,
@@ -31,14 +34,22 @@ pub struct Arguments {
     search: search::Arguments,
 }
 
-pub fn run(Arguments { output: path, redact, search }: Arguments) -> Result<u8> {
-    let (trace, output) = (search.trace()?, Output::for_other_format(&path)?);
+pub fn run(Arguments { output: path, force, redact, search }: Arguments) -> Result<u8> {
+    let output = Output::new(&path, Kind::Report, force)?;
+    let side_path = side_trace_path(&path, &output);
+    output::check(&side_path, Kind::Trace, force)?;
+    let trace = search.trace()?;
+    let _scratch = Scratch::for_temporary_files()?;
     let (machine, device, reduce) = search.prepare(&trace)?;
     let render = |findings: &Findings| anstream::adapter::strip_str(&print::render(findings, "")).to_string();
     let patience = search.running.timeout.and(Some(search.running.limits()?.timeout));
     let options = report::Options { reduce, redact: redact.then(identity), patience, render: &render };
     let report = progress::shown(&machine, |runner| report::report(runner, &trace, device, &options))?;
 
+    // The side trace goes first, so that there is never a zip whose trace is missing.
+    if !report.holds_trace() {
+        Output::new(&side_path, Kind::Trace, force)?.write(|mut file| report.trace.copy_to(&mut file))?;
+    }
     let bytes = report.zip.metadata()?.len();
     let mut out = output.write(|mut file| std::io::copy(&mut &report.zip, &mut file).map(drop))?;
     let mut json = summarise(&machine, &report.reduced);
@@ -51,14 +62,20 @@ pub fn run(Arguments { output: path, redact, search }: Arguments) -> Result<u8> 
     }
     report.warnings.iter().for_each(|warning| remark(&format!("warning: {warning}")));
     if !report.holds_trace() {
-        let mut beside = if path.as_os_str() == "-" { "report.zip".into() } else { path.clone().into_os_string() };
-        beside.push(".cltrace");
-        Output::new(beside.as_ref())?.write(|mut file| report.trace.copy_to(&mut file))?;
-        remark(&format!("wrote {}", beside.display()));
+        remark(&format!("wrote {}", side_path.display()));
+    } else if side_path.exists() {
+        remark(&format!("warning: {} is not part of this report, whose trace is in the zip", side_path.display()));
     }
     let (path, shrinkage) = (path.display(), shrinkage(&trace, &report.trace));
     remark(&format!("wrote {path} ({}; its trace has {shrinkage})", size(bytes)));
     Ok(0)
+}
+
+/// Where the trace goes if it is too large for the zip.
+fn side_trace_path(path: &Path, output: &Output) -> PathBuf {
+    let mut name = if output.is_file() { path.as_os_str().to_owned() } else { "report.zip".into() };
+    name.push(".cltrace");
+    name.into()
 }
 
 fn identity() -> Identity {

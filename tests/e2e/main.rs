@@ -11,6 +11,7 @@ mod export;
 mod faults;
 mod hazards;
 mod inspect;
+mod outputs;
 mod page;
 mod reduce;
 mod replay;

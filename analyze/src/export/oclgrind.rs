@@ -36,6 +36,21 @@ pub fn only_launch(trace: &Trace) -> Result<u64> {
     }
 }
 
+/// The name that the launch's `.sim` file has in a folder: that of its kernel.
+pub fn file_name(trace: &Trace, launch: u64) -> String {
+    let mut state = State::default();
+    let mut name = Vec::new();
+    for call in trace.calls().take_while(|call| call.number <= launch) {
+        if call.number == launch
+            && let Some(kernel) = state.kernel_of(&call)
+        {
+            name = kernel.info.name.clone();
+        }
+        state.apply(&call);
+    }
+    format!("{}.sim", text::file_name(&name))
+}
+
 /// `trace` is one that [`crate::reduce::extract`] gave. `path` is a `.sim` file, or a folder for one.
 pub fn write(trace: &Trace, path: &Path) -> Result<Simulation> {
     let (mut inputs, mut written) = (FxHashMap::default(), None);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use cltrace_proto::text;
 use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipWriter};
+use zip::{CompressionMethod, DateTime, ZipWriter};
 
 use crate::Result;
 
@@ -83,7 +83,9 @@ fn write(folder: &Path, names: &[String]) -> io::Result<File> {
         let mut file = File::open(folder.join(name))?;
         let method = if name == TRACE { CompressionMethod::Stored } else { CompressionMethod::Deflated };
         let is_large = file.metadata()?.len() >= u32::MAX.into();
-        zip.start_file(name, SimpleFileOptions::default().compression_method(method).large_file(is_large))?;
+        // With no date the zip tells nothing of when it was made, and a file that a zip tool adds later stands out.
+        let undated = SimpleFileOptions::default().last_modified_time(DateTime::default());
+        zip.start_file(name, undated.compression_method(method).large_file(is_large))?;
         io::copy(&mut file, &mut zip)?;
     }
     let mut buffered = zip.finish()?;
