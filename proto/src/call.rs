@@ -84,6 +84,11 @@ impl Call {
         matches!(self.api(), Api::clFinish | Api::clWaitForEvents) || self.int("blocking") != 0
     }
 
+    /// Whether it is a `clEnqueueSVMFree` that frees nothing itself, but leaves that to the program's callback.
+    pub fn leaves_freeing_to_callback(&self) -> bool {
+        self.api() == Api::clEnqueueSVMFree && !self.get("callback").is_null()
+    }
+
     /// The number of the last call that was entered before this one returned.
     pub fn returns_after(&self) -> u64 {
         self.number.saturating_add(self.overlap)

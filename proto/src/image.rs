@@ -91,6 +91,46 @@ impl ImageDesc {
             _ => [self.width, 1, 1],
         }
     }
+
+    /// Which item of an origin holds the mip level: the one after the coordinates. `None` without mip levels.
+    pub fn mip_level_index(&self) -> Option<usize> {
+        if self.mip_levels < 2 {
+            return None;
+        }
+        match self.image_type {
+            CL_MEM_OBJECT_IMAGE2D_ARRAY | CL_MEM_OBJECT_IMAGE3D => Some(3),
+            CL_MEM_OBJECT_IMAGE1D_ARRAY | CL_MEM_OBJECT_IMAGE2D => Some(2),
+            _ => Some(1),
+        }
+    }
+
+    /// The mip level that an origin names.
+    pub fn mip_level(&self, origin: &[u64]) -> u64 {
+        self.mip_level_index().and_then(|index| origin.get(index)).copied().unwrap_or(0)
+    }
+
+    /// Whether the region lies inside the image, at the mip level that its origin names.
+    pub fn contains(&self, origin: &[u64], region: [u64; 3]) -> bool {
+        let level = self.mip_level(origin);
+        if level >= u64::from(self.mip_levels.clamp(1, 64)) {
+            return false;
+        }
+        // Each level halves the sides, but not the number of an array's layers.
+        let halved_axes = match self.image_type {
+            CL_MEM_OBJECT_IMAGE3D => 3,
+            CL_MEM_OBJECT_IMAGE2D | CL_MEM_OBJECT_IMAGE2D_ARRAY => 2,
+            _ => 1,
+        };
+        for (axis, full_side) in self.region().into_iter().enumerate() {
+            let side = if axis < halved_axes { (full_side >> level).max(1) } else { full_side };
+            let is_level = self.mip_level_index() == Some(axis);
+            let start = if is_level { 0 } else { origin.get(axis).copied().unwrap_or(0) };
+            if start.saturating_add(region[axis]) > side {
+                return false;
+            }
+        }
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -145,5 +185,22 @@ impl Image {
 
     pub fn packed_size(&self) -> u64 {
         self.desc.region().iter().fold(self.pixel_size, |size, &side| size.saturating_mul(side))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_must_fit_the_mip_level_that_its_origin_names() {
+        let flat = ImageDesc::from_numbers(&[CL_MEM_OBJECT_IMAGE2D.into(), 16, 8, 0, 0, 0, 0, 3]);
+        assert!(flat.contains(&[0, 0, 2], [4, 2, 1]));
+        assert!(!flat.contains(&[1, 0, 2], [4, 2, 1]));
+        assert!(!flat.contains(&[0, 0, 3], [1, 1, 1]));
+
+        let layered = ImageDesc { image_type: CL_MEM_OBJECT_IMAGE2D_ARRAY, array_size: 5, ..flat };
+        assert!(layered.contains(&[0, 0, 4, 1], [8, 4, 1]));
+        assert!(!layered.contains(&[0, 0, 4, 1], [16, 8, 1]));
     }
 }

@@ -15,7 +15,7 @@ pub mod prefetch;
 pub mod rect;
 pub mod spool;
 pub mod state;
-mod system;
+pub mod system;
 pub mod text;
 mod value;
 

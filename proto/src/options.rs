@@ -48,13 +48,12 @@ pub fn definitions(options: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
 
 /// The vendor whose compiler alone knows this option, as it appears in a platform's vendor string.
 pub fn vendor_of(option: &[u8]) -> Option<&'static str> {
-    const PREFIXES: [(&str, &str); 16] = [
+    const PREFIXES: [(&str, &str); 15] = [
         ("-cl-nv-", "NVIDIA"),
         ("-nv-", "NVIDIA"),
         ("-cl-intel-", "Intel"),
         ("-igc_opts", "Intel"),
         ("-ze-", "Intel"),
-        ("-cl-no-subgroup-ifp", "Intel"),
         ("-cl-arm-", "ARM"),
         ("-qcom-", "QUALCOMM"),
         ("-cl-img-", "Imagination"),
@@ -67,6 +66,11 @@ pub fn vendor_of(option: &[u8]) -> Option<&'static str> {
         ("-O", "Advanced Micro Devices"),
     ];
     PREFIXES.iter().find(|(prefix, _)| option.starts_with(prefix.as_bytes())).map(|entry| entry.1)
+}
+
+/// Whether the option is in the specification, but not yet in that version of it.
+pub fn is_newer_than(option: &[u8], version: crate::Version) -> bool {
+    option == b"-cl-no-subgroup-ifp" && version < crate::Version(2, 1)
 }
 
 #[cfg(test)]

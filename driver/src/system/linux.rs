@@ -72,6 +72,7 @@ pub fn is_readable(address: usize, length: usize) -> bool {
 
 /// The protection of each mapping in the range; `None` where it has a hole.
 fn protections(mut start: usize, end: usize) -> Option<Vec<i32>> {
+    let _guard = cltrace_proto::system::ThreadGuard::begin();
     let maps = io::BufReader::new(std::fs::File::open("/proc/self/maps").ok()?);
     let mut found = Vec::new();
     for line in maps.split(b'\n') {

@@ -14,6 +14,25 @@ pub fn close_to_others(folder: &std::path::Path) -> std::io::Result<()> {
     std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))
 }
 
+/// Lets cltrace see what goes wrong: it can wait for its children though its caller ignored SIGCHLD, and
+/// a limit on file sizes gives it an error where it would have ended it.
+pub fn prepare_own_signals() {
+    // Unlike an ignored signal, a handled one is not passed on to the programs that this process starts.
+    extern "C" fn do_nothing(_signal: i32) {}
+    // SAFETY: the records are filled by the calls, and the handler does nothing.
+    unsafe {
+        let mut action = std::mem::zeroed::<libc::sigaction>();
+        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &mut action);
+        if action.sa_sigaction == libc::SIG_IGN {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        }
+        libc::sigaction(libc::SIGXFSZ, std::ptr::null(), &mut action);
+        if action.sa_sigaction == libc::SIG_DFL {
+            libc::signal(libc::SIGXFSZ, do_nothing as *const () as usize);
+        }
+    }
+}
+
 /// The signal that ended a process, if one did.
 pub fn signal_of(status: std::process::ExitStatus) -> Option<i32> {
     std::os::unix::process::ExitStatusExt::signal(&status)

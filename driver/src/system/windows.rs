@@ -142,3 +142,6 @@ pub fn signal_of(status: ExitStatus) -> Option<i32> {
         _ => None,
     }
 }
+
+/// Windows has no signals that could hide an error.
+pub fn prepare_own_signals() {}

@@ -138,6 +138,11 @@ impl Trace {
         self.0.meta.ending.first()
     }
 
+    /// How the process ended, where that was seen only after the recording had stopped.
+    pub fn later_ending(&self) -> Option<&Ending> {
+        self.0.meta.ending.get(1)
+    }
+
     /// The spans of data number `data` of call `call` that nothing wrote, as far as they are known.
     pub fn unwritten(&self, call: u64, data: usize) -> impl Iterator<Item = &[u64]> {
         let (all, key) = (&self.0.meta.unwritten, (call, data as u32));

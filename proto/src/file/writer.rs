@@ -57,6 +57,14 @@ impl Writer {
         writer.pipeline.close()
     }
 
+    /// Appends how the process ended to a trace whose recording stopped before that.
+    pub fn append_later_ending(file: File, ending: Ending) -> io::Result<()> {
+        let mut writer = Self::headless(file, Effort::Quick);
+        writer.meta.ending.push(ending);
+        writer.flush()?;
+        writer.pipeline.close()
+    }
+
     /// Adds a header, devices, remarks, unwritten bytes or excuses.
     pub fn meta(&mut self, meta: schema::Trace) -> io::Result<()> {
         self.meta.header.extend(meta.header);

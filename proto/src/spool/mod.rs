@@ -10,14 +10,16 @@ mod clock;
 mod collector;
 mod encode;
 mod entry;
+mod presence;
 mod producer;
 mod ring;
 
 #[cfg(feature = "file")]
 pub use collector::Collector;
 pub use encode::CallEncoder;
+pub use presence::Presence;
 pub use producer::Spool;
-pub use ring::{Drain, EXTENSION, Presence};
+pub use ring::{Drain, EXTENSION};
 
 /// The first bytes of a spool that was written to a plain file.
 pub const FILE_MAGIC: &[u8; 8] = b"CLSPOOL1";

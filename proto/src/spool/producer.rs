@@ -14,11 +14,12 @@ use super::entry::{self, Head, MAX_BODY_BYTES};
 use super::ring::Fill;
 use crate::payload::{self, ChunkNumbers};
 use crate::schema::{Payload, Trace};
+use crate::system::{self, ThreadGuard};
 use crate::{Api, Call};
 
 enum Sink {
     Ring(Fill),
-    File(File),
+    File(SpoolFile),
 }
 
 struct Inner {
@@ -33,22 +34,46 @@ pub struct Spool {
     open: AtomicBool,
 }
 
-#[cold]
-fn append(file: &mut File, head: Head, body: &[u8]) -> bool {
-    let mut bytes = [&head.to_bytes(), body].concat();
-    bytes.resize(head.entry_bytes(), 0);
-    file.write_all(&bytes).is_ok()
+struct SpoolFile {
+    file: File,
+    size: u64,
+}
+
+impl SpoolFile {
+    /// Fails before the limit on file sizes would end the process.
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let _guard = ThreadGuard::begin();
+        self.size += bytes.len() as u64;
+        if self.size > system::file_size_limit() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.file.write_all(bytes)
+    }
+
+    #[cold]
+    fn push(&mut self, head: Head, body: &[u8]) -> bool {
+        let mut bytes = [&head.to_bytes(), body].concat();
+        bytes.resize(head.entry_bytes(), 0);
+        self.append(&bytes).is_ok()
+    }
 }
 
 impl Spool {
     /// A ring for the collector that serves `folder`.
     pub fn in_folder(folder: &Path) -> io::Result<Self> {
-        Ok(Self::new(Sink::Ring(Fill::create(folder)?)))
+        Self::as_guest(folder, folder)
+    }
+
+    /// The same for a process that may not write to `folder`. Its ring goes into `ring_folder`.
+    pub fn as_guest(folder: &Path, ring_folder: &Path) -> io::Result<Self> {
+        Ok(Self::new(Sink::Ring(Fill::create(folder, ring_folder)?)))
     }
 
     /// A plain file, for a collector to read later.
-    pub fn in_file(mut file: File) -> io::Result<Self> {
-        file.write_all(super::FILE_MAGIC)?;
+    pub fn in_file(file: File) -> io::Result<Self> {
+        // Where a standard stream is closed, the file has taken its descriptor. A copy never does.
+        let mut file = SpoolFile { file: file.try_clone()?, size: 0 };
+        file.append(super::FILE_MAGIC)?;
         Ok(Self::new(Sink::File(file)))
     }
 
@@ -98,7 +123,7 @@ impl Spool {
         let taken = match &mut inner.sink {
             _ if !self.is_open() => false,
             Sink::Ring(ring) => ring.push(head, body),
-            Sink::File(file) => append(file, head, body),
+            Sink::File(file) => file.push(head, body),
         };
         if !taken {
             self.close();
@@ -147,6 +172,7 @@ impl Spool {
 
     /// Records that the process is ending by itself.
     pub fn exiting(&self) {
+        let _guard = ThreadGuard::begin();
         self.send(Head::of(entry::EXIT), &[]);
         // A forked child may have inherited the lock, and must not wait for it.
         if let Ok(Inner { sink: Sink::Ring(ring), .. }) = self.inner.try_lock().as_deref() {
@@ -179,11 +205,12 @@ impl Spool {
 
     /// Returns when all that was recorded is on disk.
     pub fn sync(&self) {
+        let _guard = ThreadGuard::begin();
         let Some(mut inner) = self.lock() else { return };
         self.push(&mut inner, Head::of(entry::SYNC), &[]);
         let synced = match &mut inner.sink {
             Sink::Ring(ring) => ring.flush(),
-            Sink::File(file) => file.sync_data().is_ok(),
+            Sink::File(file) => file.file.sync_data().is_ok(),
         };
         if !synced {
             self.close();

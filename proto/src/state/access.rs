@@ -40,11 +40,14 @@ impl State {
     }
 
     /// The bytes of `object` that one side of a transfer touches: `""`, `source_` or `destination_`.
-    /// An image's count as if its pixels were packed.
+    /// An image's count as if its pixels were packed, and have no known place above mip level 0.
     pub fn extent(&self, call: &Call, object: Id, side: &str) -> Option<Rect> {
         let get = |name: &str| if side.is_empty() { call.get(name) } else { call.get(&format!("{side}{name}")) };
         let region = call.get("region").triple();
         if let Some(image) = self.mem(object)?.image {
+            if image.desc.mip_level(get("origin").numbers()) != 0 {
+                return None;
+            }
             let ([width, height, _], [x, y, z]) = (image.desc.region(), get("origin").triple());
             let bytes = |pixels: u64| pixels.checked_mul(image.pixel_size);
             let pitch = bytes(width)?;

@@ -117,7 +117,7 @@ impl State {
                 }
             }
             Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => self.unmap(call),
-            _ if api.frees_allocations() => {
+            _ if api.frees_allocations() && !call.leaves_freeing_to_callback() => {
                 call.uses().filter(|id| id.is(Kind::Allocation)).for_each(|id| self.count(id, -1, call.number));
             }
             _ if api.reference_change() != 0 => {

@@ -1,5 +1,8 @@
 //! What shared memory and the reader need from each operating system.
 
+mod thread_guard;
+pub use thread_guard::ThreadGuard;
+
 #[cfg(unix)]
 mod unix;
 #[cfg(unix)]

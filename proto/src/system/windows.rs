@@ -11,6 +11,21 @@ pub fn reserve(_: &File, _length: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// Windows has no limit on the size of a process's files.
+pub fn file_size_limit() -> u64 {
+    u64::MAX
+}
+
+/// Makes a new file. It takes its permissions from its folder.
+pub fn create_with_mode(path: &Path, _mode: u32) -> io::Result<File> {
+    File::create_new(path)
+}
+
+/// Only this user can make files in the folders that this is used on.
+pub fn open_unless_link(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
+}
+
 /// Keeps the file's lock until this process ends.
 pub fn hold_lock_with(file: File, _: &MmapRaw) -> io::Result<()> {
     std::mem::forget(file);
