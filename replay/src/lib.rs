@@ -4,8 +4,10 @@
 //! confined worker process, whose crash or hang is a result like any other. Nothing here compares.
 
 mod job;
+mod machine_fault;
 mod process;
 mod scratch;
+mod stopwatch;
 mod system;
 mod worker;
 mod workshop;

@@ -50,7 +50,7 @@ pub fn clean_up_after_parent() {
     let folder = folder.and_then(|made| cltrace_driver::system::close_to_others(made.path()).map(|()| made));
     let answer = match &folder {
         Ok(folder) => Ok(folder.path().as_os_str()),
-        Err(error) => Err(format!("cannot make a scratch folder: {error}")),
+        Err(error) => Err(format!("cannot make a scratch folder in {}: {error}", std::env::temp_dir().display())),
     };
     writeln!(io::stdout(), "{}", serde_json::json!(answer)).ok();
     let mut workers = Vec::new();

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cltrace_driver::registry::Entry;
 use cltrace_proto::file::{Effort, Trace, Writer};
@@ -14,8 +14,10 @@ use cltrace_proto::spool::{Collector, Drain};
 use cltrace_proto::{Device, Message, text};
 
 use crate::job::{self, Probed, Task};
+use crate::machine_fault;
 use crate::process::Worker;
 use crate::scratch::Scratch;
+use crate::stopwatch::Stopwatch;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -67,6 +69,7 @@ pub fn probe(driver: &Entry, limits: &Limits) -> Result<Vec<Device>, Trouble> {
 
 impl Workshop {
     pub fn new(limits: Limits) -> io::Result<Self> {
+        cltrace_driver::system::prepare_own_signals();
         Ok(Self { scratch: Scratch::new()?.into(), limits, standing_by: Mutex::default() })
     }
 
@@ -89,10 +92,11 @@ impl Workshop {
             None => Worker::start(&self.scratch, self.limits.sandbox, driver, Task::Probe, Stdio::null(), &[]),
         };
         let workers: Vec<_> = drivers.iter().map(start).collect();
-        let deadline = Instant::now() + self.limits.timeout.clamp(Duration::from_secs(5), Duration::from_secs(30));
+        let mut stopwatch = Stopwatch::start();
+        let patience = self.limits.timeout.clamp(Duration::from_secs(5), Duration::from_secs(30));
         let answer = |(driver, worker): (&Entry, io::Result<Worker>)| {
             let mut worker = worker.map_err(cannot_start)?;
-            let devices = await_devices(&mut worker, deadline)?;
+            let devices = await_devices(&mut worker, &mut stopwatch, patience)?;
             let standing_by =
                 expected.map(|trace| StandingBy { library: driver.library.clone(), trace: trace.clone(), worker });
             self.standing_by.lock().unwrap_or_else(PoisonError::into_inner).extend(standing_by);
@@ -116,6 +120,8 @@ impl Workshop {
 
     /// Replays the trace into a temporary file. `watch` is told how many calls have been made, and
     /// ends the run, with `ErrorKind::Interrupted`, by returning false.
+    ///
+    /// A crash or a hang of the driver is a result. A fault of the machine, such as a full disk, is an error.
     pub fn run(
         &self,
         trace: &Trace,
@@ -123,75 +129,122 @@ impl Workshop {
         settings: &Settings,
         watch: &dyn Fn(u64) -> bool,
     ) -> io::Result<Trace> {
-        let mut worker = self.start_replay(trace, target, settings)?;
+        let worker = self.start_replay(trace, target, settings);
+        worker.and_then(|worker| self.record(worker, trace, settings, watch)).map_err(machine_fault::explain)
+    }
+
+    fn record(
+        &self,
+        mut worker: Worker,
+        trace: &Trace,
+        settings: &Settings,
+        watch: &dyn Fn(u64) -> bool,
+    ) -> io::Result<Trace> {
         let file = tempfile::tempfile()?;
         let effort = if settings.contents() == Contents::All { Effort::Quick } else { Effort::Scratch };
         let mut collector = Collector::new(Writer::headless(file.try_clone()?, effort));
         let timeout =
             if settings.timeout_ms == 0 { self.limits.timeout } else { Duration::from_millis(settings.timeout_ms) };
+        let limit = if settings.limit_ms == 0 { Duration::MAX } else { Duration::from_millis(settings.limit_ms) };
 
-        let started = Instant::now();
-        let (mut ring, mut progressed, mut problem) = (None, started, None);
-        let status = loop {
-            let ended = worker.child.try_wait()?;
-            if ring.is_none() {
-                ring = Drain::accept(worker.folder.path())?.into_iter().next();
-            }
-            let taken = ring.as_mut().map_or(Ok(0), |ring| collector.poll(ring)).unwrap_or_else(|error| {
-                problem = Some(error);
-                0
-            });
-            if taken > 0 {
-                progressed = Instant::now();
-            }
-            if settings.limit_ms != 0 && ring.is_some() && started.elapsed() > Duration::from_millis(settings.limit_ms)
-            {
-                problem.get_or_insert_with(|| io::Error::other("its time ran out"));
-            }
-            // However short the timeout, a driver gets the time to load.
-            let patience = if collector.calls() == 0 { timeout.max(Duration::from_secs(30)) } else { timeout };
-            match ended {
-                _ if !watch(collector.calls()) => return Err(io::ErrorKind::Interrupted.into()),
-                None if problem.is_none() && progressed.elapsed() <= patience => {}
-                ended => break ended,
-            }
-            if taken < 1 << 20 {
-                std::thread::sleep(Duration::from_micros(if taken < 256 << 10 { 1000 } else { 100 }));
-            }
-        };
-        if status.is_some_and(|status| status.code() == Some(job::GAVE_UP)) || ring.is_none() {
-            return Err(io::Error::other(format!("the replay could not start: {}", worker.last_words())));
+        let end = follow(&mut worker, &mut collector, timeout, limit, watch)?;
+        let gave_up = end.status.is_some_and(|status| status.code() == Some(job::GAVE_UP));
+        if gave_up || !end.has_started {
+            let cause = machine_fault::find(&worker, end.status).unwrap_or_else(|| worker.last_words());
+            return Err(io::Error::other(format!("the replay could not start: {cause}")));
         }
-        let (how, code, reason) = describe_end(status, problem, collector.saw_exit(), timeout);
+        let (how, code, reason) = describe_end(end.status, end.problem, collector.saw_exit(), timeout);
         let [stdout, stderr] = worker.printed();
+        let summary = collector.finish(Ending { how: how.into(), code, reason, summary: None, stdout, stderr })?;
+
+        let ended_badly = how != How::Stopped && (how, code) != (How::Exited, 0);
+        let has_failed = ended_badly || machine_fault::compiler_failed(&summary, || trace.summary());
+        if has_failed && let Some(cause) = machine_fault::find(&worker, end.status) {
+            return Err(io::Error::other(cause));
+        }
         drop(worker);
-        collector.finish(Ending { how: how.into(), code, reason, summary: None, stdout, stderr })?;
         Trace::from_file(file).map_err(io::Error::other)
     }
 }
 
-fn cannot_start(error: io::Error) -> Trouble {
-    Trouble::Worker(format!("cannot start a worker: {error}"))
+/// How the watching of a worker ended.
+struct End {
+    /// `None` where the worker still runs.
+    status: Option<ExitStatus>,
+    /// Why its recording was cut short.
+    problem: Option<io::Error>,
+    has_started: bool,
 }
 
-fn await_devices(worker: &mut Worker, deadline: Instant) -> Result<Vec<Device>, Trouble> {
+/// Collects what the worker records until it ends, makes no progress for `timeout`, or has run for `limit`.
+fn follow(
+    worker: &mut Worker,
+    collector: &mut Collector,
+    timeout: Duration,
+    limit: Duration,
+    watch: &dyn Fn(u64) -> bool,
+) -> io::Result<End> {
+    let mut stopwatch = Stopwatch::start();
+    let mut last_progress = Duration::ZERO;
+    let mut ring = None;
+    loop {
+        let status = worker.child.try_wait()?;
+        if ring.is_none() {
+            ring = Drain::accept(worker.folder.path())?.into_iter().next();
+        }
+        let mut problem = None;
+        let mut taken = 0;
+        if let Some(ring) = &mut ring {
+            match collector.poll(ring) {
+                Ok(bytes) => taken = bytes,
+                Err(error) if machine_fault::is_lack_of_room(&error) => return Err(error),
+                Err(error) => problem = Some(error),
+            }
+        }
+        if !watch(collector.calls()) {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        let now = stopwatch.tick(worker);
+        if taken > 0 {
+            last_progress = now;
+        }
+        if ring.is_some() && now > limit {
+            problem.get_or_insert_with(|| io::Error::other("its time ran out"));
+        }
+        // However short the timeout, a driver gets the time to load.
+        let patience = if collector.calls() == 0 { timeout.max(Duration::from_secs(30)) } else { timeout };
+        if status.is_some() || problem.is_some() || now - last_progress > patience {
+            return Ok(End { status, problem, has_started: ring.is_some() });
+        }
+        if taken < 1 << 20 {
+            std::thread::sleep(Duration::from_micros(if taken < 256 << 10 { 1000 } else { 100 }));
+        }
+    }
+}
+
+fn cannot_start(error: io::Error) -> Trouble {
+    Trouble::Worker(format!("cannot start a worker: {}", machine_fault::explain(error)))
+}
+
+fn await_devices(worker: &mut Worker, stopwatch: &mut Stopwatch, patience: Duration) -> Result<Vec<Device>, Trouble> {
     let clean = |reason: String| text::line(reason.as_bytes());
     loop {
         let ended = worker.child.try_wait().map_err(cannot_start)?;
-        return match (job::receive(&worker.folder.path().join(job::ANSWER_NAME)), ended) {
+        let trouble = match (job::receive(&worker.folder.path().join(job::ANSWER_NAME)), ended) {
             (Some(Probed::Devices(all)), _) => {
-                Ok(all.iter().filter_map(|bytes| Device::decode(&bytes[..]).ok()).collect())
+                return Ok(all.iter().filter_map(|bytes| Device::decode(&bytes[..]).ok()).collect());
             }
-            (Some(Probed::Unloadable(reason)), _) => Err(Trouble::Load(clean(reason))),
-            (Some(Probed::NoDevices(reason)), _) => Err(Trouble::NoDevices(clean(reason))),
-            (None, Some(status)) if status.code() == Some(job::GAVE_UP) => Err(Trouble::Worker(worker.last_words())),
-            (None, Some(status)) => Err(Trouble::Crashed(status.to_string())),
-            (None, None) if Instant::now() > deadline => Err(Trouble::Hung),
+            (Some(Probed::Unloadable(reason)), _) => return Err(Trouble::Load(clean(reason))),
+            (Some(Probed::NoDevices(reason)), _) => Trouble::NoDevices(clean(reason)),
+            (None, Some(status)) if status.code() == Some(job::GAVE_UP) => Trouble::Worker(worker.last_words()),
+            (None, Some(status)) => Trouble::Crashed(status.to_string()),
+            (None, None) if stopwatch.tick(worker) > patience => Trouble::Hung,
             (None, None) => {
                 std::thread::sleep(Duration::from_millis(1));
                 continue;
             }
         };
+        return Err(machine_fault::find(worker, ended).map_or(trouble, Trouble::Worker));
     }
 }
 

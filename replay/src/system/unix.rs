@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
 
 /// Ctrl-C does not reach it, and it can be ended with all that it started.
 pub fn in_own_group(command: &mut Command) -> &mut Command {
@@ -15,6 +15,31 @@ pub fn in_own_group(command: &mut Command) -> &mut Command {
 pub fn kill_group(leader: u32) {
     // SAFETY: a signal to a group that this program made.
     unsafe { libc::killpg(leader as i32, libc::SIGKILL) };
+}
+
+/// Whether a signal such as SIGSTOP holds the process.
+pub fn is_stopped(child: &Child) -> bool {
+    // SAFETY: the call only fills the record, and leaves the child to be waited for.
+    unsafe {
+        let mut info = std::mem::zeroed::<libc::siginfo_t>();
+        let asked =
+            libc::waitid(libc::P_PID, child.id() as _, &mut info, libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT);
+        asked == 0 && info.si_code == libc::CLD_STOPPED
+    }
+}
+
+/// What happened to a process that ended in a way which no driver brings about.
+pub fn outside_cause(status: ExitStatus) -> Option<&'static str> {
+    match status.signal()? {
+        libc::SIGKILL => Some("was killed from outside by SIGKILL, perhaps because the machine ran out of memory"),
+        libc::SIGTERM => Some("was killed from outside by SIGTERM"),
+        libc::SIGINT => Some("was killed from outside by SIGINT"),
+        libc::SIGHUP => Some("was killed from outside by SIGHUP"),
+        libc::SIGQUIT => Some("was killed from outside by SIGQUIT"),
+        libc::SIGXCPU => Some("reached the limit on processor time (ulimit -t)"),
+        libc::SIGXFSZ => Some("reached the limit on file sizes (ulimit -f)"),
+        _ => None,
+    }
 }
 
 /// The variables that drivers need, beyond those that configure OpenCL.

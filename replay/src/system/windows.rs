@@ -5,7 +5,7 @@ use std::io;
 use std::os::windows::fs::FileExt;
 use std::os::windows::io::{AsHandle, AsRawHandle, FromRawHandle, OwnedHandle};
 use std::os::windows::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command, ExitStatus};
 
 use windows_sys::Win32::System::Diagnostics::Debug::{SEM_FAILCRITICALERRORS, SEM_NOGPFAULTERRORBOX, SetErrorMode};
 use windows_sys::Win32::System::Threading::*;
@@ -25,6 +25,16 @@ pub fn kill_group(leader: u32) {
             TerminateProcess(process.as_raw_handle(), 1);
         }
     }
+}
+
+/// A parent is not told when a process is suspended.
+pub fn is_stopped(_child: &Child) -> bool {
+    false
+}
+
+/// A process that was ended from outside has a plain exit status, like one that a driver ended.
+pub fn outside_cause(_status: ExitStatus) -> Option<&'static str> {
+    None
 }
 
 /// Drivers need many of them, and with no sandbox there is nothing to gain from hiding any.

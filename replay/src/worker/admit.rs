@@ -29,6 +29,10 @@ fn saw_completion(call: &Call) -> bool {
         && call.get("value").bytes().first_chunk().is_some_and(|status| i32::from_le_bytes(*status) <= CL_COMPLETE)
 }
 
+fn asks_for_binaries(call: &Call) -> bool {
+    matches!(call.int("name") as u32, CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES)
+}
+
 impl Player {
     pub fn admit(&mut self, step: &mut Step) -> Result<(), Skip> {
         use Api::*;
@@ -53,6 +57,8 @@ impl Player {
             | clGetExtensionFunctionAddressForPlatform
             | clUnloadCompiler => return Err(Skip::Done),
             clCreateContextFromType | clGetEventProfilingInfo if step.was_refused() => return Err(Skip::Done),
+            // PoCL compiles every kernel to answer, and answers are not compared. Only a crash is worth repeating.
+            clGetProgramInfo if asks_for_binaries(call) && !call.in_flight() => return Err(Skip::Done),
             clCreateSubDevices => {
                 step.note("sub-devices are replayed as the whole device");
                 return Err(Skip::Done);
@@ -132,10 +138,7 @@ impl Player {
             let is_inside = match mem.image {
                 // Drivers disagree on these limits, which is a finding; but cltrace itself touches a mapping.
                 Some(_) if call.api() != Api::clEnqueueMapImage => true,
-                Some(image) => {
-                    let ends = call.get("origin").triple().into_iter().zip(call.get("region").triple());
-                    ends.zip(image.desc.region()).all(|((origin, length), size)| origin.saturating_add(length) <= size)
-                }
+                Some(image) => image.desc.contains(call.get("origin").numbers(), call.get("region").triple()),
                 None => self.state.extent(call, call.id(name), side).is_some_and(|rect| rect.end() <= mem.size),
             };
             if !is_inside {

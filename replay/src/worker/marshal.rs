@@ -95,9 +95,7 @@ impl Player {
         (self.arena.used, *self.arena.cells) = (0, [0; 3]);
         let (api, call) = (step.call.api(), &mut step.call);
         if api.is_query() && call.succeeded() && !call.get("value").is_null() {
-            // rusticl aborts unless it is given exactly one place for each device's binary.
-            let is_binaries = api == Api::clGetProgramInfo && call.int("name") as u32 == CL_PROGRAM_BINARIES;
-            call.set("capacity", Value::of_number(if is_binaries { WORD as u64 } else { ANSWER_BYTES }));
+            call.set("capacity", Value::of_number(ANSWER_BYTES));
         }
         let mut moves_memory = false;
         for (index, parameter) in api.parameters().iter().enumerate() {
@@ -112,7 +110,8 @@ impl Player {
                 step.words[api.position("blocking").unwrap_or(0)] = 0;
             }
             let outlives_call = !step.call.blocks() && api.position("blocking").is_some();
-            if outlives_call || step.is_split || step.call.watched || self.observes_commands() {
+            let is_awaited = step.call.leaves_freeing_to_callback();
+            if outlives_call || is_awaited || step.is_split || step.call.watched || self.observes_commands() {
                 step.words[api.position("event").unwrap_or(0)] = out(&mut self.arena.cells[1]);
             }
         }
@@ -138,7 +137,6 @@ impl Player {
             _ if value.is_null() || parameter.name == "mutable_handle" => Ok(0),
             Role::Handle(_) => Ok(self.handle(value.object())),
             Role::Pointer => Ok(0),
-            Role::Callback(_) if call.api() == Api::clEnqueueSVMFree => Ok(0),
             Role::Callback(_) => Ok(address(ignore as *const ())),
             Role::Opaque => self.arena.bytes(&[], 0),
             _ if value.is_opaque() && !parameter.role.is_output() => refuse("an argument of it could not be recorded"),
@@ -164,6 +162,15 @@ impl Player {
                 Some(relocated) => self.arena.bytes(&relocated, count),
                 None => self.arena.bytes(value.bytes(), count),
             },
+            // The driver only passes these on to the callback, and they may be any memory of the program's.
+            Role::Pointers if call.leaves_freeing_to_callback() => {
+                let placeholder = self.arena.bytes(&[], 0)?;
+                let addresses: Vec<_> = value
+                    .pointers()
+                    .map(|pointer| self.allocation_address(pointer, 0).unwrap_or(placeholder))
+                    .collect();
+                self.arena.array(addresses, WORD, count)
+            }
             Role::Pointers | Role::ExecInfo if value.pointer().is_some() => {
                 let addresses: Result<Vec<_>, _> =
                     value.pointers().map(|pointer| self.allocation_address(pointer, 0)).collect();

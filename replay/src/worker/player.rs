@@ -284,7 +284,21 @@ impl Player {
             _ => CL_SUCCESS,
         };
         step.call.status = Some(status);
+        if step.call.succeeded() && step.call.leaves_freeing_to_callback() {
+            self.await_at_callback(step.call.number, self.arena.cells[1]);
+        }
         self.take_results(step, returned);
+    }
+
+    /// Makes the recorded callback of this call wait for the event, before it makes its own calls.
+    fn await_at_callback(&mut self, call: u64, event: u64) {
+        if event == 0 {
+            return;
+        }
+        let event = self.object(Kind::Event, event);
+        if event.retain().is_ok() {
+            self.awaited.insert(call, event);
+        }
     }
 
     /// Does what belongs to the point where the call returned, and records its return.

@@ -125,9 +125,13 @@ impl Player {
         if options != options::parse(&given) {
             call.set("options", Value::of_bytes(options.join(&b' ')));
         }
-        dropped.into_iter().for_each(|option| {
-            step.note(format!("another vendor's build option is left out: {}", text::line(&option)))
-        });
+        for option in dropped {
+            let what = match options::vendor_of(&option) {
+                Some(_) => "another vendor's build option",
+                None => "a build option of a later OpenCL version",
+            };
+            step.note(format!("{what} is left out: {}", text::line(&option)));
+        }
         Ok(())
     }
 
@@ -137,8 +141,10 @@ impl Player {
         let vendor = self.stage.profile.text("CL_PLATFORM_VENDOR");
         let is_recorded_driver = self.trace.device().is_some_and(|recorded| recorded.is_same_as(&self.stage.profile));
         let may_drop = !self.settings.strict && !is_recorded_driver && recorded_status == Some(CL_SUCCESS);
-        let is_foreign =
-            |option: &Vec<u8>| may_drop && options::vendor_of(option).is_some_and(|owner| !vendor.contains(owner));
+        let is_foreign = |option: &Vec<u8>| {
+            let is_other_vendors = options::vendor_of(option).is_some_and(|owner| !vendor.contains(owner));
+            may_drop && (is_other_vendors || options::is_newer_than(option, self.stage.profile.version()))
+        };
         let (dropped, mut kept): (Vec<_>, Vec<_>) = options::parse(given).into_iter().partition(is_foreign);
         kept.retain(|option| !self.settings.remove_options.iter().any(|removed| removed.as_bytes() == option));
         kept.extend(self.settings.add_options.iter().filter(|_| !is_link).map(|option| option.as_bytes().to_vec()));
