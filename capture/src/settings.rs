@@ -6,6 +6,10 @@ use cltrace_proto::schema::Contents;
 
 /// The folder that a collector serves.
 pub const SESSION: &str = "CLTRACE_SESSION";
+/// Where processes that have given up root put their rings, since they may not write to the session's folder.
+pub const GUESTS: &str = "CLTRACE_GUESTS";
+/// The ending of the name that a process leaves in place of a ring which it could not make.
+pub(crate) const UNRECORDED: &str = "unrecorded";
 /// Without a collector: the folder in which each process writes a spool file.
 pub const SPOOL: &str = "CLTRACE_SPOOL";
 /// [`Settings`], as words with commas between.

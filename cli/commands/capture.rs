@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use cltrace_capture::launcher::{self, Installed, Options, Outcome, Output, Session, Written};
+use cltrace_capture::launcher::{self, Installed, Options, Outcome, Output, Session, TraceFiles, Written};
 use cltrace_capture::settings::Settings;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Contents;
@@ -13,6 +13,7 @@ use cltrace_proto::schema::ending::How;
 use cltrace_proto::{Api, text};
 
 use crate::machine::{LAYER, Machine};
+use crate::output::{self, Force, Kind};
 use crate::print::remark;
 
 /// Run a program and record its OpenCL calls
@@ -22,6 +23,8 @@ pub struct Arguments {
     /// Where the trace goes [default: PROGRAM.cltrace, never overwriting]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    force: Force,
     /// Show the program only this device's driver
     #[arg(short, long, value_name = "D")]
     device: Option<String>,
@@ -53,7 +56,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "program")]
     print_env: bool,
     /// Start nothing: write the layer's library, to stand in for libOpenCL.so or OpenCL.dll
-    #[arg(long, value_name = "FILE", exclusive = true)]
+    #[arg(long, value_name = "FILE", conflicts_with_all = RECORDING_OPTIONS)]
     write_layer: Option<PathBuf>,
     /// The program and its arguments
     #[arg(required_unless_present_any = ["print_env", "write_layer"], trailing_var_arg = true)]
@@ -70,13 +73,29 @@ enum Keep {
     None,
 }
 
+const RECORDING_OPTIONS: [&str; 12] = [
+    "output",
+    "device",
+    "snapshots",
+    "require_trace",
+    "from_source",
+    "sync",
+    "contents",
+    "max_size",
+    "small",
+    "trust_host_memory",
+    "print_env",
+    "program",
+];
+
 const MIN_SIZE_LIMIT: u64 = 256 << 10;
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     launcher::UNAVAILABLE.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;
     if let Some(path) = &arguments.write_layer {
         ensure!(!LAYER.is_empty(), "this cltrace was built without the layer");
-        return std::fs::write(path, LAYER).map(|()| 0).with_context(|| format!("cannot write {}", path.display()));
+        output::Output::new(path, Kind::Layer, arguments.force)?.write(|file| file.write_all(LAYER))?;
+        return Ok(0);
     }
     let options = options(&arguments)?;
     let mut session = match Installed::new(LAYER).and_then(|layer| Session::start(&options, &layer)) {
@@ -84,8 +103,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Err(error) if arguments.require_trace || arguments.print_env => return Err(error.into()),
         Err(error) => {
             remark(&format!("{error}; the program runs unrecorded"));
-            return launcher::run_alone(&arguments.program)
-                .map_or_else(failed_to_start, |status| launcher::exit_like(status));
+            return run_unrecorded(&arguments.program, &options.output);
         }
     };
     let status = if arguments.print_env {
@@ -108,13 +126,27 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
 }
 
+fn run_unrecorded(program: &[OsString], output: &Output) -> Result<u8> {
+    let mut files = TraceFiles::new(output);
+    let status = match launcher::run_alone(program) {
+        Ok(status) => status,
+        Err(error) => return failed_to_start(error),
+    };
+    for text in files.set_aside_earlier_traces() {
+        remark(&text);
+    }
+    launcher::exit_like(status)
+}
+
 fn options(arguments: &Arguments) -> Result<Options> {
     let program = arguments.program.first().map_or(Path::new("capture"), Path::new);
     let path = arguments.output.clone().unwrap_or_else(|| launcher::default_output(program));
     if path == Path::new("-") {
         bail!("capture cannot write the trace to standard output, which is the program's own; name a file");
     }
-    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    if arguments.output.is_some() {
+        output::check(&path, Kind::Trace, arguments.force)?;
+    }
     if !path.exists() || arguments.output.is_none() {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         tempfile::tempfile_in(folder).with_context(|| format!("cannot write {}", path.display()))?;
@@ -161,10 +193,18 @@ fn summarise(outcome: &Outcome) -> bool {
     if outcome.collector_died {
         remark("the collector was killed; the program ran on, and its trace ends at that point");
     }
+    for text in &outcome.remarks {
+        remark(text);
+    }
     let recorded = outcome.traces.iter().filter(|written| describe(written)).count() > 0;
+    match outcome.unrecorded {
+        0 => {}
+        1 => remark("warning: 1 process used OpenCL, but could not be recorded"),
+        count => remark(&format!("warning: {count} processes used OpenCL, but could not be recorded")),
+    }
     match (outcome.traces.is_empty(), outcome.lingering) {
         (_, true) => remark("the program left processes running; they are recorded until they end"),
-        (true, false) if !outcome.collector_died => remark(
+        (true, false) if !outcome.collector_died && outcome.unrecorded == 0 => remark(
             "the program made no OpenCL call that cltrace could see, so there is no trace. It may not have used OpenCL, \
              found no loader, been linked straight to a driver, cleared its environment, or run setuid or in a container",
         ),
@@ -180,6 +220,10 @@ fn describe(written: &Written) -> bool {
     }
     if written.running {
         remark(&format!("still writing {}", path.display()));
+    }
+    if !path.is_file() {
+        // A pipe or a device cannot be read back.
+        return written.problem.is_none();
     }
     let Some(trace) = Trace::open(path).ok().filter(|_| !written.running) else { return written.running };
     let summary = trace.summary();

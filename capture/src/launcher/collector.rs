@@ -3,21 +3,25 @@
 //! It owns that folder, and stays until the last process that knows of it has ended, even where the
 //! launcher was killed.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use cltrace_proto::file::{Effort, Writer};
 use cltrace_proto::schema::Ending;
 use cltrace_proto::schema::ending::How;
-use cltrace_proto::spool::{Collector, Drain, Presence};
+use cltrace_proto::spool::{Collector, Drain};
 
 use super::protocol::{Notice, Output, Report, Written, receive, send};
+use super::session_folder::SessionFolder;
+use super::trace_files::TraceFiles;
 use crate::system;
 
-const FOLDER_PREFIX: &str = "cltrace-session-";
+/// A recording takes two descriptors, and the collector needs some more for looking into folders.
+const SPARE_DESCRIPTORS: usize = 6;
 
 /// The naps between looks at the rings grow from the first to the second while nothing comes.
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
@@ -32,75 +36,70 @@ struct Recording {
 
 struct Session {
     started: Instant,
-    folder: PathBuf,
+    folder: SessionFolder,
     output: Output,
+    files: TraceFiles,
     recordings: Vec<Recording>,
+    /// Rings that wait until another recording ends and gives its descriptors back.
+    postponed: HashSet<PathBuf>,
+    /// How many rings could not be opened.
+    unopened: usize,
     traces: Vec<Written>,
     /// The launcher's own child, for as long as the launcher can still say how it ended.
     program: Option<u32>,
     ended: Option<(u32, Ending)>,
+    /// The traces whose recording stopped before their process ended, each with its process's id.
+    stopped: Vec<(u32, usize)>,
 }
 
 /// Serves the launcher on standard input and output.
 pub fn serve() {
     system::harden_collector();
     let Some(output) = receive::<Output>(&mut io::stdin().lock()) else { return };
-    let (folder, _presence) = match make_folder() {
-        Ok(made) => made,
+    let folder = match SessionFolder::make() {
+        Ok(folder) => folder,
         Err(error) => return send(&mut io::stdout(), &Report::Failed(format!("no folder for shared memory: {error}"))),
     };
-    send(&mut io::stdout(), &Report::Ready(folder.path().into()));
-    remove_stale_folders(folder.path());
     let (sender, notices) = mpsc::channel();
     std::thread::spawn(move || {
         while receive::<Notice>(&mut io::stdin().lock()).is_some_and(|notice| sender.send(notice).is_ok()) {}
     });
-
-    let path = folder.path().into();
     let mut session = Session {
         started: Instant::now(),
-        folder: path,
+        folder,
+        files: TraceFiles::new(&output),
         output,
         recordings: Vec::new(),
+        postponed: HashSet::new(),
+        unopened: 0,
         traces: Vec::new(),
         program: None,
         ended: None,
+        stopped: Vec::new(),
     };
-    let mut lingering = session.follow_program(&notices) && session.is_needed();
-    let traces = session.traces.clone();
+    let guests = session.folder.guests().map(Into::into);
+    send(&mut io::stdout(), &Report::Ready { folder: session.folder.path().into(), guests });
+    session.folder.remove_stale_neighbours();
+
+    let was_told_to_stop = !session.follow_program(&notices);
+    let mut lingering = !was_told_to_stop && session.is_needed();
+    session.append_later_ending().ok();
+    // A program that could not even be started leaves earlier traces as they are.
+    let has_run = was_told_to_stop || session.ended.is_some() || !session.traces.is_empty();
+    let remarks = if has_run { session.files.set_aside_earlier_traces() } else { Vec::new() };
+    let unrecorded = session.unopened + session.folder.count_unrecorded();
+    let done = Report::Done { traces: session.traces.clone(), lingering, unrecorded, remarks };
     if !lingering {
-        drop(folder);
-        return send(&mut io::stdout(), &Report::Done { traces, lingering });
+        drop(session);
+        return send(&mut io::stdout(), &done);
     }
-    send(&mut io::stdout(), &Report::Done { traces, lingering });
+    send(&mut io::stdout(), &done);
     while lingering {
         let (since, mut nap) = (Instant::now(), SHORTEST_NAP);
         while since.elapsed() < Duration::from_millis(100) {
             std::thread::sleep(session.step(&mut nap));
         }
         lingering = session.is_needed();
-    }
-}
-
-fn make_folder() -> io::Result<(tempfile::TempDir, Presence)> {
-    let make = |parent: &PathBuf| {
-        let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in(parent)?;
-        cltrace_driver::system::close_to_others(folder.path())?;
-        let presence = Presence::announce(folder.path())?;
-        Ok((folder, presence))
-    };
-    let none = Err(io::ErrorKind::NotFound.into());
-    system::shared_memory_folders().iter().fold(none, |made, parent| made.or_else(|_| make(parent)))
-}
-
-/// Folders stay behind only where launcher and collector were both killed.
-fn remove_stale_folders(own: &Path) {
-    let neighbours = own.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
-    for entry in neighbours.filter(|entry| entry.file_name().to_string_lossy().starts_with(FOLDER_PREFIX)) {
-        let age = entry.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age > Some(Duration::from_secs(5)) && !Presence::is_in(&entry.path()) {
-            std::fs::remove_dir_all(entry.path()).ok();
-        }
     }
 }
 
@@ -118,10 +117,7 @@ impl Session {
                     self.ended = self.program.take().map(|id| (id, ending));
                 }
                 Ok(Notice::Stop) => {
-                    self.step(&mut nap);
-                    std::mem::take(&mut self.recordings)
-                        .into_iter()
-                        .for_each(|r| self.stop(r, "cltrace was interrupted"));
+                    self.stop_all();
                     return false;
                 }
                 Err(RecvTimeoutError::Timeout) => wait = self.step(&mut nap),
@@ -136,33 +132,66 @@ impl Session {
     /// Whether a process records, or may yet start to.
     fn is_needed(&mut self) -> bool {
         // In this order: a process that has gone by the first look has left its ring for the second.
-        let is_known = system::any_process_has(self.folder.as_os_str().as_encoded_bytes(), self.started.elapsed());
+        let is_known =
+            system::any_process_has(self.folder.path().as_os_str().as_encoded_bytes(), self.started.elapsed());
         let (since, mut nap) = (Instant::now(), SHORTEST_NAP);
         self.step(&mut nap);
         // A process that has just ended may still be letting go of its memory, and with it of its ring.
-        while !is_known && !self.recordings.is_empty() && since.elapsed() < Duration::from_secs(2) {
+        while !is_known && self.is_recording() && since.elapsed() < Duration::from_secs(2) {
             std::thread::sleep(self.step(&mut nap));
         }
-        is_known || !self.recordings.is_empty()
+        is_known || self.is_recording()
+    }
+
+    fn is_recording(&self) -> bool {
+        !self.recordings.is_empty() || !self.postponed.is_empty()
+    }
+
+    /// Begins a recording for each new ring, as far as there are descriptors for them.
+    fn accept_rings(&mut self) {
+        let was_postponed = std::mem::take(&mut self.postponed);
+        let mut has_room = true;
+        for path in self.folder.new_rings() {
+            has_room = has_room && (self.recordings.is_empty() || self.folder.can_open(SPARE_DESCRIPTORS));
+            if !has_room {
+                if was_postponed.contains(&path) || Drain::postpone(&path).is_ok() {
+                    self.postponed.insert(path);
+                }
+                continue;
+            }
+            match Drain::open(&path) {
+                Ok(ring) => self.begin(ring),
+                Err(_) => {
+                    // Its process must not wait for room that will never come.
+                    Drain::postpone(&path).ok();
+                    if std::fs::remove_file(&path).is_ok() {
+                        self.unopened += 1;
+                    }
+                }
+            }
+        }
     }
 
     /// Takes what has come, and returns how long to wait for more.
     fn step(&mut self, nap: &mut Duration) -> Duration {
-        for ring in Drain::accept(&self.folder).unwrap_or_default() {
-            self.begin(ring);
-        }
+        self.accept_rings();
         let (mut taken, all) = (0, std::mem::take(&mut self.recordings));
         let ids: Vec<u32> = all.iter().map(|recording| recording.ring.process_id).collect();
         for (position, mut recording) in all.into_iter().enumerate() {
             // The kernel may drop a lock a moment after its process has been waited for.
             let has_ended = self.ended.as_ref().is_some_and(|(id, _)| *id == recording.ring.process_id);
             let is_over = has_ended || recording.ring.is_abandoned();
+            let has_given_up = recording.ring.has_given_up();
             match recording.collector.poll(&mut recording.ring) {
                 Ok(bytes) => taken += bytes,
                 Err(error) => {
                     self.stop(recording, &error.to_string());
                     continue;
                 }
+            }
+            if has_given_up {
+                self.stop(recording, "the collector did not get to this process; it may lack descriptors (ulimit -n)");
+                continue;
             }
             let id = recording.ring.process_id;
             let of = |how: How, reason: &str| Ending { how: how.into(), reason: reason.into(), ..Ending::default() };
@@ -191,7 +220,7 @@ impl Session {
     }
 
     fn begin(&mut self, ring: Drain) {
-        let (path, file) = self.create_file();
+        let (path, file) = self.files.create_next();
         let index = self.traces.len();
         // The launcher reads these only at the end, so they must not fill the pipe.
         if index < 16 {
@@ -209,29 +238,35 @@ impl Session {
         self.recordings.push(Recording { ring, collector, index });
     }
 
-    /// `app.cltrace`, then `app.2.cltrace` for the next process; `app-2.cltrace` for the next run.
-    fn create_file(&self) -> (PathBuf, io::Result<File>) {
-        let (first, suffix) = match self.traces.first() {
-            Some(first) => (Path::new(&first.path), format!(".{}", self.traces.len() + 1)),
-            None => (Path::new(&self.output.path), String::new()),
-        };
-        let mut run = 1;
+    fn stop_all(&mut self) {
+        let mut nap = SHORTEST_NAP;
         loop {
-            let mut name = first.file_stem().unwrap_or_default().to_owned();
-            name.push(if run == 1 { suffix.clone() } else { format!("{suffix}-{run}") });
-            name.extend(first.extension().into_iter().flat_map(|ending| [".".as_ref(), ending]));
-            let path = first.with_file_name(name);
-            match if self.output.overwrite { File::create(&path) } else { File::create_new(&path) } {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => run += 1,
-                file => return (path, file),
+            self.step(&mut nap);
+            for recording in std::mem::take(&mut self.recordings) {
+                self.stop(recording, "cltrace was interrupted");
+            }
+            if self.postponed.is_empty() {
+                return;
             }
         }
+    }
+
+    /// Adds how the program ended to its trace, if the recording stopped before that.
+    fn append_later_ending(&self) -> io::Result<()> {
+        let Some((program, ending)) = &self.ended else { return Ok(()) };
+        let Some(&(_, index)) = self.stopped.iter().rfind(|(id, _)| id == program) else { return Ok(()) };
+        let written = &self.traces[index];
+        if written.problem.is_some() || !std::fs::metadata(&written.path)?.is_file() {
+            return Ok(());
+        }
+        Writer::append_later_ending(File::options().append(true).open(&written.path)?, ending.clone())
     }
 
     /// Ends a recording whose process runs on.
     fn stop(&mut self, recording: Recording, reason: &str) {
         recording.ring.refuse();
         let index = recording.index;
+        self.stopped.push((recording.ring.process_id, index));
         self.finish(recording, Ending { how: How::Stopped.into(), reason: reason.into(), ..Ending::default() });
         if let Some(problem) = &mut self.traces[index].problem {
             *problem = reason.into();

@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use cltrace_driver::registry::{self, FILENAMES, VENDORS};
 
@@ -18,7 +17,7 @@ fn joined(parts: impl IntoIterator<Item = Option<OsString>>) -> OsString {
     std::env::join_paths(paths).unwrap_or_default()
 }
 
-pub fn for_program(options: &Options, layer: &Installed, session: &Path) -> Variables {
+pub fn for_program(options: &Options, layer: &Installed, session: &Path, guests: Option<&OsStr>) -> Variables {
     let mut variables = Variables::new();
     let mut set = |name: &str, value: &OsStr| variables.push((name.into(), value.into()));
     let library = layer.library.as_os_str();
@@ -34,6 +33,9 @@ pub fn for_program(options: &Options, layer: &Installed, session: &Path) -> Vari
         set(name, value);
     }
     set(settings::SESSION, session.as_os_str());
+    if let Some(guests) = guests {
+        set(settings::GUESTS, guests);
+    }
     set(settings::OPTIONS, options.settings.to_variable().as_ref());
     if let Some(recipes) = cache_folder().map(|f| f.join("recipes")).ok().filter(|f| std::fs::create_dir_all(f).is_ok())
     {
@@ -45,8 +47,9 @@ pub fn for_program(options: &Options, layer: &Installed, session: &Path) -> Vari
     }
     if options.settings.from_source {
         // PyOpenCL, OpenCV and hashcat keep their binaries there, so they find none.
-        set("XDG_CACHE_HOME", session.join("cache").as_os_str());
-        std::fs::create_dir_all(session.join("cache")).ok();
+        let cache = session.join("cache");
+        set("XDG_CACHE_HOME", cache.as_os_str());
+        std::fs::create_dir(&cache).and_then(|()| cltrace_driver::system::close_to_others(&cache)).ok();
     }
     variables.extend(preload(library));
     variables
@@ -93,6 +96,6 @@ pub fn reach_through_wrapper(words: &[OsString]) -> Vec<OsString> {
 /// Runs between the wrapper and the program, and becomes the program.
 pub fn continue_under_oclgrind(words: &[OsString]) -> Error {
     let library = PathBuf::from(std::env::var_os(FILENAMES).unwrap_or_default());
-    let source = system::become_program(Command::new(&words[0]).args(&words[1..]).envs(preload(library.as_os_str())));
+    let source = system::become_program(words, &preload(library.as_os_str()));
     Error::Start { program: words[0].clone(), source }
 }

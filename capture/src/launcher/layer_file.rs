@@ -11,6 +11,9 @@ use crate::{settings, system};
 /// Names a prebuilt layer to use in place of the one that the binary carries.
 pub const LAYER_VARIABLE: &str = "CLTRACE_LAYER";
 
+/// Where root keeps the layer, since other users cannot enter root's home.
+const ROOT_CACHE: &str = "/var/cache/cltrace";
+
 /// A folder with the library and an `.icd` file that names it. It outlasts a capture, because a
 /// daemon that the program left behind must still find its drivers through it.
 pub struct Installed {
@@ -32,6 +35,11 @@ pub fn cache_folder() -> io::Result<PathBuf> {
     home.or_else(|_| usable(spare.clone()).map_err(|error| io::Error::other(format!("{}: {error}", spare.display()))))
 }
 
+/// A program that gives up root must still be able to load the layer, or it would find no driver at all.
+fn share_if_root(path: &Path, mode: u32) -> io::Result<()> {
+    if system::is_root() { system::set_mode(path, mode) } else { Ok(()) }
+}
+
 /// Another cltrace may be doing the same, so the file appears whole or not at all.
 fn place(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if path.metadata().is_ok_and(|about| about.len() == bytes.len() as u64) {
@@ -40,6 +48,7 @@ fn place(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = tempfile::Builder::new()
         .make_in(path.parent().unwrap_or(path), |partial| std::fs::File::create_new(partial))?;
     file.write_all(bytes)?;
+    share_if_root(file.path(), 0o644)?;
     file.persist(path)?;
     Ok(())
 }
@@ -47,13 +56,25 @@ fn place(path: &Path, bytes: &[u8]) -> io::Result<()> {
 impl Installed {
     /// Unpacks `carried`, or the library that [`LAYER_VARIABLE`] names, and checks that it loads.
     pub fn new(carried: &[u8]) -> Result<Self, Error> {
+        cltrace_driver::system::prepare_own_signals();
         let prebuilt = settings::path(LAYER_VARIABLE).map(|path| {
             std::fs::read(&path)
                 .map_err(|error| Error::Layer(format!("{LAYER_VARIABLE} names {}: {error}", path.display())))
         });
         let prebuilt = prebuilt.transpose()?;
-        let installed =
-            Self::unpack(prebuilt.as_deref().unwrap_or(carried)).map_err(|error| Error::Layer(error.to_string()))?;
+        let bytes = prebuilt.as_deref().unwrap_or(carried);
+        if system::is_root()
+            && let Ok(installed) = Self::install(bytes, Path::new(ROOT_CACHE))
+        {
+            return Ok(installed);
+        }
+        let cache = cache_folder().map_err(|error| Error::Layer(error.to_string()))?;
+        Self::install(bytes, &cache)
+    }
+
+    fn install(bytes: &[u8], cache: &Path) -> Result<Self, Error> {
+        let unpacked = Self::unpack(bytes, cache);
+        let installed = unpacked.map_err(|error| Error::Layer(format!("{}: {error}", cache.display())))?;
         // A loader that cannot open it would say nothing, and show the program no driver at all.
         // SAFETY: the layer runs nothing on being loaded.
         let loaded = unsafe { cltrace_driver::Driver::load(installed.library.as_os_str()) };
@@ -64,11 +85,14 @@ impl Installed {
         }
     }
 
-    fn unpack(bytes: &[u8]) -> io::Result<Self> {
+    fn unpack(bytes: &[u8], cache: &Path) -> io::Result<Self> {
         use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
-        let folder = cache_folder()?.join(format!("{STAND_IN}-{:016x}", cltrace_proto::payload::hash(bytes) as u64));
+        let folder = cache.join(format!("{STAND_IN}-{:016x}", cltrace_proto::payload::hash(bytes) as u64));
         let library = folder.join(format!("{DLL_PREFIX}{STAND_IN}{DLL_SUFFIX}"));
+        system::private_folder(cache)?;
         std::fs::create_dir_all(&folder)?;
+        share_if_root(cache, 0o755)?;
+        share_if_root(&folder, 0o755)?;
         place(&library, bytes)?;
         place(&folder.join("cltrace.icd"), library.as_os_str().as_encoded_bytes())?;
         Ok(Self { folder, library })

@@ -4,6 +4,8 @@ mod collector;
 mod environment;
 mod layer_file;
 mod protocol;
+mod session_folder;
+mod trace_files;
 
 use std::ffi::OsString;
 use std::io::{self, BufReader};
@@ -14,6 +16,7 @@ pub use collector::serve;
 pub use environment::{Variables, continue_under_oclgrind};
 pub use layer_file::{Installed, LAYER_VARIABLE, cache_folder};
 pub use protocol::{Output, Written};
+pub use trace_files::TraceFiles;
 
 use crate::settings::Settings;
 use crate::system;
@@ -50,16 +53,22 @@ pub struct Session {
     from_collector: BufReader<ChildStdout>,
 }
 
+#[derive(Default)]
 pub struct Outcome {
     pub traces: Vec<Written>,
     /// Descendants of the program live on, and the collector stays for them.
     pub lingering: bool,
     /// The collector went away before its work was done.
     pub collector_died: bool,
+    /// How many processes used OpenCL, but could not be recorded.
+    pub unrecorded: usize,
+    /// What the user should know about the traces' names, and about older files of those names.
+    pub remarks: Vec<String>,
 }
 
 impl Session {
     pub fn start(options: &Options, layer: &Installed) -> Result<Self, Error> {
+        cltrace_driver::system::prepare_own_signals();
         let failed = |error: io::Error| Error::Collector(error.to_string());
         let mut command = Command::new(std::env::current_exe().map_err(failed)?);
         // It may outlive this process, and must not keep a pipe of the caller's open.
@@ -69,12 +78,12 @@ impl Session {
         let pipes = collector.stdin.take().zip(collector.stdout.take().map(BufReader::new));
         let (mut to_collector, mut from_collector) = pipes.ok_or_else(|| failed(io::ErrorKind::BrokenPipe.into()))?;
         send(&mut to_collector, &options.output);
-        let folder = match receive(&mut from_collector) {
-            Some(Report::Ready(folder)) => PathBuf::from(folder),
+        let (folder, guests) = match receive(&mut from_collector) {
+            Some(Report::Ready { folder, guests }) => (PathBuf::from(folder), guests),
             Some(Report::Failed(reason)) => return Err(Error::Collector(reason)),
             _ => return Err(Error::Collector("it ended at once".into())),
         };
-        let variables = environment::for_program(options, layer, &folder);
+        let variables = environment::for_program(options, layer, &folder, guests.as_deref());
         Ok(Self { variables, folder, collector, to_collector, from_collector })
     }
 
@@ -83,8 +92,7 @@ impl Session {
         let words = environment::reach_through_wrapper(words);
         let failed = |source| Error::Start { program: words[0].clone(), source };
         system::catch_signals();
-        let mut program =
-            Command::new(&words[0]).args(&words[1..]).envs(self.variables.iter().cloned()).spawn().map_err(failed)?;
+        let mut program = system::start_program(&words, &self.variables).map_err(failed)?;
         send(&mut self.to_collector, &Notice::Started(program.id()));
         let status = system::wait_relaying_signals(&mut program).map_err(failed)?;
         send(
@@ -107,10 +115,10 @@ impl Session {
     /// Waits until the traces of all processes that have ended are whole.
     pub fn finish(mut self) -> Outcome {
         drop(self.to_collector);
-        let mut outcome = Outcome { traces: Vec::new(), lingering: false, collector_died: true };
+        let mut outcome = Outcome { collector_died: true, ..Outcome::default() };
         while let Some(report) = receive(&mut self.from_collector) {
-            if let Report::Done { traces, lingering } = report {
-                outcome = Outcome { traces, lingering, collector_died: false };
+            if let Report::Done { traces, lingering, unrecorded, remarks } = report {
+                outcome = Outcome { traces, lingering, collector_died: false, unrecorded, remarks };
                 break;
             } else if let Report::Began(path) = report {
                 outcome.traces.push(Written { path, problem: None, running: false });
@@ -127,9 +135,10 @@ impl Session {
 /// Runs the program with no recording at all, for when cltrace cannot be set up.
 pub fn run_alone(words: &[OsString]) -> Result<ExitStatus, Error> {
     let failed = |source| Error::Start { program: words[0].clone(), source };
+    cltrace_driver::system::prepare_own_signals();
     system::catch_signals();
-    system::wait_relaying_signals(&mut Command::new(&words[0]).args(&words[1..]).spawn().map_err(failed)?)
-        .map_err(failed)
+    let mut program = system::start_program(words, &[]).map_err(failed)?;
+    system::wait_relaying_signals(&mut program).map_err(failed)
 }
 
 /// `PROGRAM.cltrace`, in the current folder.

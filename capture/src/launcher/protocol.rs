@@ -29,14 +29,19 @@ pub enum Notice {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The session's folder.
-    Ready(OsString),
+    /// The session's folder, and the one in it for processes that give up root.
+    Ready {
+        folder: OsString,
+        guests: Option<OsString>,
+    },
     Failed(String),
     /// A trace has been started, which is worth knowing should the collector be killed.
     Began(OsString),
     Done {
         traces: Vec<Written>,
         lingering: bool,
+        unrecorded: usize,
+        remarks: Vec<String>,
     },
 }
 

@@ -148,6 +148,9 @@ impl Arguments<'_> {
             Role::Sizes if parameter.name.ends_with("_size") || parameter.name.ends_with("_offset") => {
                 Value::of_numbers(words(address, length.min(3))?)
             }
+            Role::Sizes if parameter.name.ends_with("origin") => {
+                Value::of_numbers(words(address, self.origin_length(parameter.name, objects))?)
+            }
             Role::Sizes | Role::Lengths => Value::of_numbers(words(address, length)?),
             Role::Uints => Value::of_numbers(numbers(address, length, 4)?),
             Role::Bytes => Value::of_bytes(bytes(address, length)?),
@@ -184,6 +187,16 @@ impl Arguments<'_> {
         })
     }
 
+    /// An origin has three items, and a fourth where that is the place of its image's mip level.
+    fn origin_length(self, name: &str, objects: &Objects) -> u64 {
+        let owner = name.strip_suffix("_origin").unwrap_or("mem");
+        let image = objects.state.mem(objects.id(Kind::Mem, self.word(owner))).and_then(|mem| mem.image);
+        match image {
+            Some(image) if image.desc.mip_level_index() == Some(3) => 4,
+            _ => 3,
+        }
+    }
+
     /// A source piece with a length needs no terminator; one with length 0 has one.
     fn read_texts(self, address: u64, count: u64) -> Option<Vec<Vec<u8>>> {
         let lengths = words(self.word("lengths"), count).unwrap_or_default();
@@ -212,4 +225,42 @@ fn read_image_desc(address: u64, objects: &Objects) -> Option<ImageDesc> {
         samples: samples as u32,
         memory: objects.id(Kind::Mem, words(address + 7 * WORD + 8, 1)?[0]),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use cltrace_proto::{Call, Message};
+
+    use super::*;
+
+    fn create_volume(objects: &mut Objects, handle: u64, mip_levels: u32) {
+        let desc = ImageDesc::from_numbers(&[CL_MEM_OBJECT_IMAGE3D.into(), 8, 8, 8, 0, 0, 0, mip_levels.into()]);
+        let format = Value::of_numbers([CL_R.into(), CL_FLOAT.into()]);
+        let mut call =
+            Call::new(Api::clCreateImage, [("format", format), ("desc", Value::of_numbers(desc.to_numbers()))]);
+        call.result = objects.create(Kind::Mem, handle).0;
+        objects.state.apply(&call);
+    }
+
+    /// None of the drivers that the tests use has `cl_khr_mipmap_image`.
+    #[test]
+    fn only_the_origin_of_a_mipmapped_volume_has_a_fourth_item() {
+        const MIPMAPPED: u64 = 0x1000;
+        const PLAIN: u64 = 0x2000;
+        let mut objects = Objects::default();
+        create_volume(&mut objects, MIPMAPPED, 3);
+        create_volume(&mut objects, PLAIN, 0);
+
+        let origin = [1usize, 0, 1, 2];
+        let address = cltrace_driver::address(&origin);
+        let mut given = Words::default();
+        given[1..5].copy_from_slice(&[MIPMAPPED, PLAIN, address, address]);
+        let mut encoder = CallEncoder::new();
+        encoder.begin_entry(Api::clEnqueueCopyImage, 0, 0);
+        Arguments { api: Api::clEnqueueCopyImage, given: &given }.encode(&mut encoder, &mut objects);
+
+        let call = Call::decode(encoder.as_bytes()).unwrap();
+        assert_eq!(call.get("source_origin").numbers(), [1, 0, 1, 2]);
+        assert_eq!(call.get("destination_origin").numbers(), [1, 0, 1]);
+    }
 }

@@ -4,6 +4,7 @@
 use std::sync::OnceLock;
 
 use cltrace_proto::api::{Callback, Role};
+use cltrace_proto::system::ThreadGuard;
 use cltrace_proto::{Api, Call, Id, Kind, Message, Value};
 
 use super::objects::Objects;
@@ -39,6 +40,7 @@ impl Registration {
 
     /// The record is over before the program's function starts, so that a replay has waited by then.
     fn record(&self, layer: &'static Layer, object: u64, status: i32) -> u64 {
+        let _guard = ThreadGuard::begin();
         let is_event = self.api == Api::clSetEventCallback;
         let event = match lock(&layer.objects) {
             objects if is_event => objects.id(Kind::Event, object),

@@ -3,6 +3,8 @@
 //! It starts no thread, sets no signal handler, never waits for the device (snapshots aside), and
 //! holds no lock across a driver call. Its state is never dropped: programs call OpenCL from
 //! destructors. `ways_in` puts the `shims` before a driver, and each shim hands its call to `record`.
+//!
+//! Whatever makes a system call does so under a `ThreadGuard`, so that the thread is never cancelled in here.
 
 mod arguments;
 mod callbacks;
@@ -23,12 +25,14 @@ mod thread;
 pub mod ways_in;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use cltrace_driver::registry;
 use cltrace_proto::schema::{Contents, Header, Payload, Remark, Trace};
 use cltrace_proto::spool::Spool;
+use cltrace_proto::system::ThreadGuard;
 
 use crate::settings::{self, Settings};
 use crate::system;
@@ -53,12 +57,15 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// For what cannot go into a trace.
 fn warn(message: &str) {
-    writeln!(io::stderr(), "cltrace: {message}").ok();
+    let _guard = ThreadGuard::begin();
+    let line = format!("cltrace: {message}\n");
+    system::write_without_signals(|| io::stderr().write_all(line.as_bytes())).ok();
 }
 
 impl Layer {
     /// Starts recording, if this process is to be recorded.
     fn start() -> Option<&'static Self> {
+        let _guard = ThreadGuard::begin();
         let open = || match Self::open_spool()? {
             Ok(spool) => Some(Self::new(spool)),
             Err(error) => {
@@ -93,16 +100,31 @@ impl Layer {
     }
 
     fn open_spool() -> Option<io::Result<Spool>> {
-        let explain = |what: &str, folder: &std::path::Path, error: io::Error| {
+        let explain = |what: &str, folder: &Path, error: io::Error| {
             io::Error::other(format!("cannot make {what} in {}: {error}", folder.display()))
         };
         if let Some(folder) = settings::path(settings::SESSION) {
-            return Some(Spool::in_folder(&folder).map_err(|error| explain("shared memory", &folder, error)));
+            return Some(Self::open_ring(&folder).map_err(|error| explain("shared memory", &folder, error)));
         }
         let folder = settings::spool()?;
         let name = |n| folder.join(format!("{}-{}-{n}.clspool", Self::command(), std::process::id()));
         let path = (1..).map(name).find(|path| !path.exists())?;
         Some(std::fs::File::create_new(path).and_then(Spool::in_file).map_err(|e| explain("a spool file", &folder, e)))
+    }
+
+    fn open_ring(session: &Path) -> io::Result<Spool> {
+        let mut ring_folder = session.to_owned();
+        let mut opened = Spool::in_folder(session);
+        let is_denied = opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+        if is_denied && let Some(guests) = settings::path(settings::GUESTS) {
+            opened = Spool::as_guest(session, &guests);
+            ring_folder = guests;
+        }
+        if opened.is_err() {
+            // Making a folder needs no descriptor, and no limit on file sizes prevents it.
+            std::fs::create_dir(ring_folder.join(format!("{}.{}", std::process::id(), settings::UNRECORDED))).ok();
+        }
+        opened
     }
 
     fn command() -> String {

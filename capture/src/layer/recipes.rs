@@ -9,7 +9,7 @@ use cltrace_proto::state::State;
 use cltrace_proto::{Api, Id, Message, payload};
 
 use super::lock;
-use crate::settings;
+use crate::{settings, system};
 
 /// Used where the folder cannot be written.
 static UNSAVED: Mutex<BTreeMap<u128, Recipe>> = Mutex::new(BTreeMap::new());
@@ -44,7 +44,8 @@ pub fn remember(binary: &[u8], recipe: &Recipe) {
     let save = |path: PathBuf| {
         // Another process may be reading it, so it appears whole or not at all.
         let partial = path.with_extension(std::process::id().to_string());
-        let saved = std::fs::write(&partial, recipe.encode_to_vec()).and_then(|()| std::fs::rename(&partial, path));
+        let written = system::write_without_signals(|| std::fs::write(&partial, recipe.encode_to_vec()));
+        let saved = written.and_then(|()| std::fs::rename(&partial, path));
         saved.inspect_err(|_| drop(std::fs::remove_file(&partial))).ok()
     };
     if path(hash).and_then(save).is_none() {

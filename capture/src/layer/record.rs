@@ -6,7 +6,9 @@
 use cltrace_driver::{Functions, Object, Words, out};
 use cltrace_proto::api::{Origin, Role};
 use cltrace_proto::cl::*;
+use cltrace_proto::schema::Contents;
 use cltrace_proto::spool::CallEncoder;
+use cltrace_proto::system::ThreadGuard;
 use cltrace_proto::{Api, Call, Kind, MAX_RECORD_BYTES, Message, Value, Version};
 
 use super::arguments::Arguments;
@@ -136,6 +138,15 @@ impl Layer {
     }
 }
 
+/// What a fill writes is contents, though the call has it as an argument.
+fn leave_out_fill_value(call: &mut Call) {
+    for name in ["pattern", "color", "byte"] {
+        if !call.get(name).is_null() {
+            call.set(name, Value::OPAQUE);
+        }
+    }
+}
+
 impl Passage<'_> {
     /// The argument of that name, as the program passed it; 0 where there is none.
     pub fn word(&self, name: &str) -> u64 {
@@ -173,7 +184,11 @@ impl Passage<'_> {
     }
 
     fn enter_in_detail(&mut self, encoder: &CallEncoder) -> Box<Detail> {
+        let _guard = ThreadGuard::begin();
         let mut call = Call::decode(encoder.as_bytes()).unwrap_or_default();
+        if self.layer.settings.contents == Contents::None {
+            leave_out_fill_value(&mut call);
+        }
         self.add_entry_facts(&mut call);
         let memory = self.plan_memory(&mut call);
         if call.encoded_len() > MAX_RECORD_BYTES / 4 * 3 {
@@ -204,6 +219,7 @@ impl Passage<'_> {
     }
 
     fn leave_in_detail(&mut self, encoder: &mut CallEncoder, detail: &mut Detail) {
+        let _guard = ThreadGuard::begin();
         detail.call.merge(encoder.as_bytes()).ok();
         detail.call.settle_outputs();
         self.add_return_facts(detail);

@@ -6,14 +6,16 @@
 //!    platforms that the loader found, and then declines to stay in the chain.
 //! 3. As the **library itself**, preloaded or installed as `libOpenCL.so`, where there is no loader.
 
+use std::cmp::Reverse;
 use std::ffi::{CStr, OsString};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cltrace_driver::registry::{self, Entry, Source};
-use cltrace_driver::{Driver, Functions, Table, system};
+use cltrace_driver::{Driver, Functions, Object, Table, system};
 use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
+use cltrace_proto::system::ThreadGuard;
 use cltrace_proto::{Api, Id, Kind, Value};
 
 use super::drivers::{self, Adopted, Identity};
@@ -23,16 +25,29 @@ use crate::settings;
 /// ocl-icd reads other variables than the Khronos loader, and only it asks for `clGetPlatformInfo`.
 static LOADER_IS_OCL_ICD: AtomicBool = AtomicBool::new(false);
 static STOOD_IN: AtomicBool = AtomicBool::new(false);
+/// The platforms that the stand-in has offered: to the Khronos loader, and to ocl-icd.
+static PLATFORMS: [OnceLock<Vec<u64>>; 2] = [const { OnceLock::new() }; 2];
 
 /// A call on one of the library's exports.
 ///
 /// # Safety
 /// The arguments are those of a call that the program or a loader made.
 pub unsafe fn exported<const N: usize>(api: Api, arguments: [u64; N]) -> u64 {
-    let name = arguments.first().filter(|&&name| api == Api::clGetExtensionFunctionAddress && name != 0);
-    // SAFETY: that function's argument is a C string.
-    if let Some(offered) = name.and_then(|&name| offer(unsafe { CStr::from_ptr(name as *const _) })) {
-        return offered as u64;
+    if api == Api::clGetExtensionFunctionAddress
+        && let Some(&name) = arguments.first()
+        && name != 0
+    {
+        // SAFETY: that function's argument is a C string.
+        let name = unsafe { CStr::from_ptr(name as *const _) };
+        if let Some(offered) = offer(name) {
+            return offered as u64;
+        }
+        if forwarded().is_none()
+            && let Some(driver) = driver_for_extension(name)
+        {
+            // SAFETY: the caller's promise.
+            return unsafe { shims::pass(driver.index, api, arguments) };
+        }
     }
     match forwarded().filter(|driver| driver.functions.has(api)) {
         // SAFETY: the caller's promise.
@@ -53,6 +68,7 @@ pub unsafe fn exported<const N: usize>(api: Api, arguments: [u64; N]) -> u64 {
 fn forwarded() -> Option<&'static Adopted> {
     static FORWARDED: OnceLock<Option<&'static Adopted>> = OnceLock::new();
     let load = || {
+        let _guard = ThreadGuard::begin();
         let name = OsString::from(settings::forward()?);
         // SAFETY: the program would have loaded this library itself.
         let loaded = unsafe { Driver::load(&name) };
@@ -83,6 +99,44 @@ fn offer(name: &CStr) -> Option<*const ()> {
     }
 }
 
+/// The driver that the loader would have asked for this extension function.
+///
+/// A loader passes `clGetExtensionFunctionAddress` to the export of the first driver whose suffix, such as
+/// `INTEL`, ends the name. Under capture that export is the stand-in's, whichever driver was meant.
+fn driver_for_extension(name: &CStr) -> Option<&'static Adopted> {
+    let _inside = thread::current().set_inside(true);
+    let ocl_icd = LOADER_IS_OCL_ICD.load(Ordering::Relaxed);
+    let mut candidates = Vec::new();
+    for &handle in PLATFORMS[usize::from(ocl_icd)].get()? {
+        // SAFETY: a driver returned the platform, and is never unloaded.
+        let Some(driver) = (unsafe { drivers::of_platform(handle) }) else { continue };
+        // SAFETY: as above.
+        let platform = unsafe { driver.functions.object(Kind::Platform, handle) };
+        let suffix = platform.text(CL_PLATFORM_ICD_SUFFIX_KHR);
+        if !suffix.is_empty() && name.to_bytes().ends_with(&suffix) {
+            candidates.push((driver, platform));
+        }
+    }
+    if ocl_icd && candidates.len() > 1 {
+        // Intel's drivers for processors and for GPUs have the same suffix, and ocl-icd puts GPUs first.
+        candidates.sort_by_cached_key(|(_, platform)| Reverse(count_gpus(*platform)));
+    }
+    let (driver, _) = *candidates.first()?;
+    let api = Api::clGetExtensionFunctionAddress;
+    let export = driver.identity.get()?.library?.export(api.name());
+    if export == 0 {
+        return None;
+    }
+    // No loader uses this function's slot in the dispatch table, so drivers may leave it empty.
+    driver.functions.set(api, export);
+    Some(driver)
+}
+
+fn count_gpus(platform: Object<'_>) -> usize {
+    let devices = platform.devices().unwrap_or_default();
+    devices.iter().filter(|device| device.number(CL_DEVICE_TYPE).unwrap_or(0) & CL_DEVICE_TYPE_GPU != 0).count()
+}
+
 /// The drivers that the calling loader would load, each with whether it relies on the stand-in for it.
 fn wanted_drivers(ocl_icd: bool) -> Vec<(Entry, bool)> {
     if let Some(library) = settings::path(settings::ONLY_DRIVER) {
@@ -100,6 +154,7 @@ fn wanted_drivers(ocl_icd: bool) -> Vec<(Entry, bool)> {
 
 /// Loads the drivers. The trace shows this as the `clGetPlatformIDs` that the loader answers itself.
 fn load_platforms(ocl_icd: bool) -> Vec<u64> {
+    let _guard = ThreadGuard::begin();
     let (layer, thread) = (Layer::start(), thread::current());
     let _inside = thread.set_inside(true);
     STOOD_IN.store(true, Ordering::Relaxed);
@@ -134,7 +189,6 @@ fn load_platforms(ocl_icd: bool) -> Vec<u64> {
 }
 
 unsafe extern "system-unwind" fn list_platforms(capacity: u32, list: *mut usize, count: *mut u32) -> i32 {
-    static PLATFORMS: [OnceLock<Vec<u64>>; 2] = [const { OnceLock::new() }; 2];
     let ocl_icd = LOADER_IS_OCL_ICD.load(Ordering::Relaxed);
     let platforms = PLATFORMS[usize::from(ocl_icd)].get_or_init(|| load_platforms(ocl_icd));
     // SAFETY: the loader passes room for a count and for `capacity` platforms, or null.
@@ -220,6 +274,7 @@ pub unsafe fn layer_info(name: u32, capacity: usize, value: *mut u32, size: *mut
 /// # Safety
 /// `below` is the dispatch table that the loader passed to `clInitLayer`.
 pub unsafe fn init_layer(below: *const usize) -> i32 {
+    let _guard = ThreadGuard::begin();
     // The user's own layers are below, and should see no call that the program did not make.
     let has_company = registry::own_value("OPENCL_LAYERS").is_some();
     if !(has_company && STOOD_IN.load(Ordering::Relaxed)) && Layer::start().is_some() {

@@ -14,11 +14,17 @@ pub fn on_fork_and_exit(_in_child: extern "C" fn(), at_exit: extern "C" fn()) {
     atexit(at_exit);
 }
 
+/// A failed write raises no signal here.
+pub fn write_without_signals(write: impl FnOnce() -> std::io::Result<()>) -> std::io::Result<()> {
+    write()
+}
+
 #[cfg(feature = "launcher")]
 pub use launching::*;
 
 #[cfg(feature = "launcher")]
 mod launching {
+    use std::ffi::OsString;
     use std::io;
     use std::os::windows::process::CommandExt;
     use std::path::{Path, PathBuf};
@@ -45,6 +51,25 @@ mod launching {
 
     pub fn user_tag() -> String {
         "user".into()
+    }
+
+    /// No process turns into another user here.
+    pub fn is_root() -> bool {
+        false
+    }
+
+    /// Files take their permissions from their folder.
+    pub fn set_mode(_path: &Path, _mode: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn is_device(path: &Path) -> bool {
+        path.as_os_str().eq_ignore_ascii_case("NUL")
+    }
+
+    /// A lock would keep readers out as well, so none is taken.
+    pub fn claim(_file: &std::fs::File) -> bool {
+        true
     }
 
     /// Without the console, neither Ctrl-C nor the closing of its window reaches the process.
@@ -79,9 +104,17 @@ mod launching {
         std::process::exit(status.code().unwrap_or(1))
     }
 
-    /// Runs the command and ends as it did. Returns only where it does not start.
-    pub fn become_program(command: &mut Command) -> io::Error {
-        command.status().map_or_else(|error| error, |status| exit_like(status))
+    /// Starts the program with these variables added to this process's own.
+    pub fn start_program(words: &[OsString], variables: &[(OsString, OsString)]) -> io::Result<Child> {
+        Command::new(&words[0]).args(&words[1..]).envs(variables.iter().cloned()).spawn()
+    }
+
+    /// Runs the program and ends as it did. Returns only where it does not start.
+    pub fn become_program(words: &[OsString], variables: &[(OsString, OsString)]) -> io::Error {
+        match start_program(words, variables).and_then(|mut program| program.wait()) {
+            Ok(status) => exit_like(status),
+            Err(error) => error,
+        }
     }
 
     /// Other processes' variables cannot be listed, so one that begins to use OpenCL only after the

@@ -72,7 +72,9 @@ impl Passage<'_> {
             self.layer.check_pending_writes(call, None);
         }
         self.plan_transfer(call, &mut plan);
-        self.plan_regions(call, &mut plan);
+        if !call.leaves_freeing_to_callback() {
+            self.plan_regions(call, &mut plan);
+        }
         let is_map = matches!(self.api, Api::clEnqueueMapBuffer | Api::clEnqueueMapImage | Api::clEnqueueSVMMap);
         let outlives_call = is_map || plan.source.is_some() || plan.destination.is_some() || !plan.busy.is_empty();
         let snapshots = self.layer.settings.snapshots && self.api.is_launch();

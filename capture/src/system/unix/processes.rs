@@ -1,0 +1,123 @@
+//! The launcher's and the collector's processes, and the signals that they get.
+
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+pub const PRELOAD: &str = "LD_PRELOAD";
+
+/// Why programs cannot be captured on this system, if they cannot.
+pub const UNAVAILABLE: Option<&str> = match cfg!(target_os = "macos") {
+    true => Some("capture is not available on macOS; traces from other systems can be read and replayed here"),
+    false => None,
+};
+
+/// The `si_code` of a signal that the kernel sent, which only Linux has a name for.
+const SI_KERNEL: i32 = 0x80;
+
+const RELAYED: [i32; 7] =
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
+
+static CHILD: AtomicI32 = AtomicI32::new(0);
+static RECEIVED: AtomicI32 = AtomicI32::new(0);
+
+/// Keeps the process out of reach of what is sent to the program's group or terminal.
+pub fn detach(command: &mut Command) {
+    command.process_group(0);
+}
+
+/// A limit on file sizes is then an error like a full disk, and a shutdown lets the program end first.
+/// Each recorded process takes two descriptors, so the collector gets as many as it may have.
+pub fn harden_collector() {
+    // SAFETY: the record is filled by the first call, and only this process's own limit changes.
+    unsafe {
+        let mut limit = mem::zeroed::<libc::rlimit>();
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        limit.rlim_cur = limit.rlim_max;
+        libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+    }
+    for signal in [libc::SIGXFSZ, libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGTTOU] {
+        // SAFETY: no handler is involved.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
+extern "C" fn relay(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    let child = CHILD.load(Ordering::SeqCst);
+    RECEIVED.store(signal, Ordering::SeqCst);
+    // SAFETY: the kernel passes the record, and kill may be called in a handler.
+    unsafe {
+        // The terminal sends its signals to the program as well.
+        if child > 0 && (*info).si_code != SI_KERNEL && (*info).si_pid() != child {
+            libc::kill(child, signal);
+        }
+    }
+}
+
+/// From now on these signals do not end this process, but are noted, and passed on to the program.
+pub fn catch_signals() {
+    for signal in RELAYED {
+        // SAFETY: the handler does only what a handler may. A signal that is ignored stays so, for
+        // the program to inherit.
+        unsafe {
+            let mut action = mem::zeroed::<libc::sigaction>();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            if action.sa_sigaction != libc::SIG_IGN {
+                action.sa_sigaction = relay as *const () as usize;
+                action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+                libc::sigaction(signal, &action, ptr::null_mut());
+            }
+        }
+    }
+}
+
+/// For when there is no program to inherit an ignored Ctrl-C.
+pub fn heed_interrupt() {
+    // SAFETY: no handler is involved.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+}
+
+pub fn was_signalled() -> bool {
+    RECEIVED.load(Ordering::SeqCst) != 0
+}
+
+pub fn wait_relaying_signals(child: &mut Child) -> io::Result<ExitStatus> {
+    CHILD.store(child.id() as i32, Ordering::SeqCst);
+    if was_signalled() {
+        // SAFETY: the child has not been waited for, so its id is still its own.
+        unsafe { libc::kill(child.id() as i32, RECEIVED.load(Ordering::SeqCst)) };
+    }
+    let status = child.wait();
+    CHILD.store(0, Ordering::SeqCst);
+    status
+}
+
+/// Ends this process in the way that the program ended.
+pub fn exit_like(status: ExitStatus) -> ! {
+    if let Some(signal) = status.signal() {
+        // SAFETY: these calls only arrange this process's own end, with no core file over the program's.
+        unsafe {
+            #[cfg(not(target_os = "macos"))]
+            libc::prctl(libc::PR_SET_DUMPABLE, 0);
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+    }
+    std::process::exit(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
+}
+
+/// Whether a process was started with this text in its environment, which none had before this one,
+/// `age` ago.
+pub fn any_process_has(text: &[u8], age: Duration) -> bool {
+    // Ids rise until they wrap, which cannot happen twice in a second.
+    let latest =
+        std::fs::read_to_string("/proc/loadavg").ok().and_then(|line| line.rsplit(' ').next()?.trim().parse().ok());
+    let first = if age.as_secs() == 0 && latest >= Some(std::process::id()) { std::process::id() } else { 0 };
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let numbered =
+        processes.filter(|entry| entry.file_name().to_string_lossy().parse().is_ok_and(|id: u32| id > first));
+    let mut environments = numbered.filter_map(|entry| std::fs::read(entry.path().join("environ")).ok());
+    environments.any(|environment| environment.split(|&byte| byte == 0).any(|variable| variable.ends_with(text)))
+}
