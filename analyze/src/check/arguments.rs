@@ -2,7 +2,7 @@
 
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::KernelParameter;
-use cltrace_proto::{Api, Kind, text};
+use cltrace_proto::{Api, Kind, Version, text};
 
 use super::lifetimes::release_of;
 use super::subject::Subject;
@@ -34,7 +34,9 @@ pub fn wrong_size(s: &Subject) -> Option<Finding> {
             };
             (text::count(layout.size, "byte"), hint)
         }
-        CL_KERNEL_ARG_ADDRESS_LOCAL if size == 0 => ("at least 1".into(), "pass the size of the local array".into()),
+        CL_KERNEL_ARG_ADDRESS_LOCAL if size == 0 && s.device.version() < Version(3, 1) => {
+            ("at least 1".into(), "pass the size of the local array; only OpenCL 3.1 and later allow 0".into())
+        }
         CL_KERNEL_ARG_ADDRESS_LOCAL => return None,
         // A handle has 4 bytes in a 32-bit process.
         _ if size == 8 || (size == 4 && s.refusal.is_none()) => return None,

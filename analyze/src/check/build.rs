@@ -56,7 +56,7 @@ fn is_standard(option: &[u8]) -> bool {
     const FLAGS: &str = "-w -Werror -g -create-library -enable-link-options -cl-single-precision-constant \
         -cl-denorms-are-zero -cl-fp32-correctly-rounded-divide-sqrt -cl-opt-disable -cl-strict-aliasing \
         -cl-uniform-work-group-size -cl-mad-enable -cl-no-signed-zeros -cl-unsafe-math-optimizations \
-        -cl-finite-math-only -cl-fast-relaxed-math -cl-kernel-arg-info";
+        -cl-finite-math-only -cl-fast-relaxed-math -cl-kernel-arg-info -cl-no-subgroup-ifp";
     FLAGS.split(' ').any(|flag| flag.as_bytes() == option)
         || ["-D", "-I", "-cl-std="].iter().any(|start| option.starts_with(start.as_bytes()))
 }
@@ -72,12 +72,16 @@ pub fn option(s: &Subject) -> Option<Finding> {
         // Options such as -O2 are Clang's too, so only a refusal counts against them.
         is_others && !blames_source && (option.starts_with(b"-cl-") || s.refusal.is_some())
     };
-    let odd = || given.iter().filter(|option| !is_standard(option)).take(64);
+    let is_too_new = |option: &[u8]| options::is_newer_than(option, s.device.version());
+    let odd = || given.iter().filter(|option| !is_standard(option) || is_too_new(option)).take(64);
     let is_logged = |option: &&Vec<u8>| s.refusal.is_some() && !blames_source && log.contains(&text::line(option));
     let is_unexplained = is_refused || (s.refusal.is_some() && log.trim().is_empty());
     let found = odd().find(is_logged).or(odd().find(is_foreign)).or(odd().next().filter(|_| is_unexplained))?;
-    let whose = options::vendor_of(found)
-        .map_or("not in the specification".into(), |owner| format!("only for {owner}'s compiler"));
+    let whose = match options::vendor_of(found) {
+        Some(owner) => format!("only for {owner}'s compiler"),
+        None if is_too_new(found) => format!("newer than OpenCL {}", s.device.version()),
+        None => "not in the specification".into(),
+    };
     let verdict = match s.refusal {
         _ if s.is_minimum() => "other drivers may refuse it".into(),
         Some(_) => format!("{} refuses it", s.device.label()),

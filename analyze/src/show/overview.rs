@@ -93,14 +93,19 @@ impl Overview {
             let reason = Api::from_id(tally.function).function().unreplayable?;
             Some(format!("{} ({}): {reason}", trace.function_name(tally.function), text::count(tally.calls, "call")))
         });
+        let later = trace.later_ending().map(super::ending).unwrap_or_default();
         let ending = trace.ending().map(|ending| match ending.how() {
             How::Exited if !ending.reason.is_empty() => format!("ended: {}", line(&ending.reason)),
+            How::Stopped if !later.is_empty() => format!("{}; later it {later}", super::ending(ending)),
             _ => super::ending(ending),
         });
+        // A call that was under way when recording stopped may well have returned.
+        let is_stopped = trace.ending().is_some_and(|ending| ending.how() == How::Stopped);
+        let in_flight = if is_stopped && !trace.is_replay() { &[] } else { &summary.in_flight[..] };
         Self {
             calls: summary.calls,
             complete: shortfall.is_none() && trace.ending().is_some_and(|ending| ending.how() == How::Exited),
-            in_flight: (summary.in_flight.iter())
+            in_flight: (in_flight.iter())
                 .map(|call| CallInFlight { call: call.call, function: trace.function_name(call.function) })
                 .collect(),
             kind: if trace.is_replay() { "replay" } else { "capture" },
