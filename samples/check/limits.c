@@ -46,6 +46,11 @@ int main(int argc, char **argv)
     MODE("halves") build("#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
                          "kernel void k(global float *v) { half h = v[0]; v[1] = h * h; }", "");
     MODE("language") build(ADD, "-cl-std=CL3.0");
+    MODE("sub-group-option") build(ADD, "-cl-no-subgroup-ifp");
+    MODE("empty-local") {
+        cl_kernel kernel = new_kernel(build("kernel void k(local int *unused) {}", ""), "k");
+        CHECK(clSetKernelArg(kernel, 0, 0, NULL));
+    }
     MODE("out-of-order") new_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
     MODE("svm") clSVMFree(context, clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0));
     CHECK(clFinish(queue));

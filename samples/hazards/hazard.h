@@ -61,6 +61,12 @@ typedef struct {
     void (*play)(void);
 } Scene;
 
+#ifdef SCENES_DO_THEIR_OWN_SETUP
+#define SETUP()
+#else
+#define SETUP() setup()
+#endif
+
 #define SCENE(name) {#name, name}
 #define SCENES(...)                                                     \
     int main(int argc, char **argv)                                     \
@@ -68,7 +74,7 @@ typedef struct {
         const Scene scenes[] = {__VA_ARGS__};                           \
         for (size_t i = 0; i < sizeof scenes / sizeof *scenes; i++)     \
             if (argc > 1 && !strcmp(argv[1], scenes[i].name)) {         \
-                setup();                                                \
+                SETUP();                                                \
                 scenes[i].play();                                       \
                 return puts("ok") < 0;                                  \
             }                                                           \

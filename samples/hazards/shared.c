@@ -125,6 +125,48 @@ static void command_buffer(void)
     CHECK(CALL(cl_int, clReleaseCommandBufferKHR, commands));
 }
 
+static _Atomic int is_freed;
+
+static void CL_CALLBACK free_both(cl_command_queue on, cl_uint count, void **pointers, void *data)
+{
+    clSVMFree(context, pointers[0]);
+    free(pointers[1]);
+    is_freed = 1;
+}
+
+static void freed_by_callback(void)
+{
+    int out[N], *values = clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0);
+    CHECK(clEnqueueSVMMemcpy(queue, CL_TRUE, values, ramp(0), BYTES, 0, NULL, NULL));
+    step_pointer(values);
+    CHECK(clEnqueueSVMMemcpy(queue, CL_FALSE, out, values, BYTES, 0, NULL, NULL));
+    CHECK(clEnqueueSVMFree(queue, 2, (void *[]){values, malloc(BYTES)}, free_both, NULL, NO_EVENTS));
+    CHECK(clFinish(queue));
+    while (!is_freed)
+        usleep(1000);
+    EXPECT(out[2] == 7);
+}
+
+/* Each kind of fill, with a value that can be searched for. */
+static void fills(void)
+{
+    static const char secret[16] = "SECRET__SECRET__";
+    const size_t size = BYTES, zero = 0, origin[3] = {0}, region[3] = {4, 4, 1};
+    cl_image_desc desc = {.image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = 4, .image_height = 4};
+    cl_mem image = MADE(clCreateImage(context, 0, &(cl_image_format){CL_RGBA, CL_UNSIGNED_INT32}, &desc, NULL, &err));
+    cl_mem buffer = empty_buffer(BYTES);
+    void *svm = clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0);
+    void *usm = CALL(void *, clHostMemAllocINTEL, context, NULL, size, 0, NULL);
+    void *commands = CALL(void *, clCreateCommandBufferKHR, 1, &queue, NULL, NULL);
+    CHECK(clEnqueueFillBuffer(queue, buffer, secret, sizeof secret, 0, BYTES, NO_EVENTS));
+    CHECK(clEnqueueFillImage(queue, image, secret, origin, region, NO_EVENTS));
+    CHECK(clEnqueueSVMMemFill(queue, svm, secret, sizeof secret, BYTES, NO_EVENTS));
+    CHECK(CALL(cl_int, clEnqueueMemFillINTEL, queue, usm, secret, sizeof secret, size, NO_EVENTS));
+    CHECK(CALL(cl_int, clEnqueueMemsetINTEL, queue, usm, 'S', size, NO_EVENTS));
+    CHECK(CALL(cl_int, clCommandFillBufferKHR, commands, NULL, NULL, buffer, secret, sizeof secret, zero, size, 0, NULL, NULL, NULL));
+    CHECK(clFinish(queue));
+}
+
 static void CL_CALLBACK count(void *arguments)
 {
     ++**(int **)arguments;
@@ -195,4 +237,4 @@ static void gl_sharing(void)
 
 SCENES(SCENE(coarse_svm), SCENE(fine_svm), SCENE(stored_pointers), SCENE(intel_usm), SCENE(command_buffer),
        SCENE(native_kernel), SCENE(system_svm), SCENE(unknown_extension), SCENE(indirect_usm),
-       SCENE(pointer_in_argument), SCENE(gl_sharing))
+       SCENE(pointer_in_argument), SCENE(gl_sharing), SCENE(freed_by_callback), SCENE(fills))

@@ -15,7 +15,7 @@ fn count(desk: &Desk, trace: &str, function: &str) -> usize {
 }
 
 /// The Khronos loader, and CUDA's, which knows no layers.
-fn other_loaders() -> [PathBuf; 2] {
+pub fn other_loaders() -> [PathBuf; 2] {
     let found = Ran::of(Command::new("find").arg(installed("python/lib")).args([
         "-path",
         "*nvidia*",
@@ -189,6 +189,16 @@ fn contents_can_be_left_out_and_a_size_limit_stops_cleanly() {
     assert!((4 << 20..=5 << 20).contains(&size("--max-size 5MiB")));
     desk.cltrace("info app.cltrace").prints("size limit of 5 MiB");
     desk.cltrace("replay app.cltrace --device intel").exits(2);
+}
+
+#[test]
+fn after_the_size_limit_no_call_is_in_flight_and_a_crash_is_still_told() {
+    let desk = Desk::new();
+    desk.capture("oclgrind", "--max-size 1MiB", sample("hazards/process"), &["crashes_after_much_data"])
+        .exits(128 + libc::SIGABRT);
+    let info = desk.cltrace("info app.cltrace --json").json();
+    assert_eq!(info["in_flight"], serde_json::json!([]));
+    desk.cltrace("info app.cltrace").prints("size limit of 1 MiB").prints("later it was ended by SIGABRT");
 }
 
 #[test]

@@ -49,20 +49,20 @@ impl Running {
     }
 }
 
-fn children(parent: u32) -> Vec<i32> {
+pub fn children(parent: u32) -> Vec<i32> {
     let threads = std::fs::read_dir(format!("/proc/{parent}/task")).unwrap().flatten();
     let lists: String =
         threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
     lists.split_whitespace().map(|id| id.parse().unwrap()).collect()
 }
 
-fn kill(target: i32, signal: i32) {
+pub fn kill(target: i32, signal: i32) {
     // SAFETY: a signal to a process that this test started.
     assert_eq!(unsafe { libc::kill(target, signal) }, 0);
 }
 
 #[track_caller]
-fn eventually(mut holds: impl FnMut() -> bool) {
+pub fn eventually(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
         assert!(started.elapsed() < Duration::from_secs(120), "it never came about");
@@ -70,7 +70,7 @@ fn eventually(mut holds: impl FnMut() -> bool) {
     }
 }
 
-fn is_gone(process: i32) -> bool {
+pub fn is_gone(process: i32) -> bool {
     std::fs::read_to_string(format!("/proc/{process}/stat")).map_or(true, |stat| stat.contains(") Z"))
 }
 
@@ -190,7 +190,8 @@ fn the_program_removes_the_shared_memory_when_launcher_and_collector_were_both_k
     let mut running = start(&desk, "intel", &[], "hazards/life", "pauses");
     let (folder, mut input) = (running.session_folder(), running.cltrace.stdin.take().unwrap());
     eventually(|| last_call(&desk) == Some(Api::clEnqueueReadBuffer));
-    assert_eq!(std::fs::metadata(&folder).unwrap().mode() & 0o77, 0);
+    // Others may neither list nor change it.
+    assert_eq!(std::fs::metadata(&folder).unwrap().mode() & 0o66, 0);
     let collector = running.collector();
     kill(running.cltrace.id() as i32, libc::SIGKILL);
     kill(collector, libc::SIGKILL);

@@ -61,6 +61,7 @@ faithful! {
     spirv_keeps_its_specialisation_constants: programs spirv, intel => intel;
     pipes_are_filled_by_their_producers: programs pipes, intel => intel;
     coarse_svm_follows_its_maps: shared coarse_svm, pocl => pocl intel;
+    a_callback_may_free_svm_in_the_drivers_place: shared freed_by_callback, intel => intel pocl;
     fine_svm_changes_without_calls: shared fine_svm, pocl => pocl intel;
     pointers_inside_svm_move_with_it: shared stored_pointers, intel => intel pocl;
     usm_replays_and_becomes_svm_elsewhere: shared intel_usm, intel => intel pocl;
@@ -196,4 +197,35 @@ fn an_exception_passes_through_the_layer_and_recording_goes_on() {
         .prints("caught 42")
         .says("clBuildProgram, never returned");
     desk.cltrace("dump app.cltrace").prints("clFinish");
+}
+
+#[test]
+fn fill_values_are_inputs_and_are_left_out_with_all_other_contents() {
+    for (contents, expected) in [("inputs", 6), ("none", 0)] {
+        let (desk, _) = capture("shared", "fills", "intel", &format!("--contents {contents}"));
+        let trace = cltrace_proto::file::Trace::open(&desk.path("app.cltrace")).unwrap();
+        let has_value = |call: &cltrace_proto::Call| {
+            let mut texts = call.arguments.iter().map(|value| value.bytes());
+            texts.any(|text| text.starts_with(b"SECRET")) || call.int("byte") == u64::from(b'S')
+        };
+        assert_eq!(trace.calls().filter(has_value).count(), expected, "{contents}");
+
+        let bytes = zstd::decode_all(std::fs::File::open(desk.path("app.cltrace")).unwrap()).unwrap();
+        assert_eq!(String::from_utf8_lossy(&bytes).contains("SECRET"), expected > 0, "{contents}");
+        desk.cltrace("check app.cltrace").exits(0);
+    }
+}
+
+#[test]
+fn a_replay_does_not_ask_for_binaries() {
+    let (desk, _) = capture("programs", "binary_cache", "oclgrind", "");
+    desk.cltrace("replay app.cltrace --device pocl -o replay.cltrace").exits(0);
+    let binary_size = |name: &str| {
+        let trace = cltrace_proto::file::Trace::open(&desk.path(name)).unwrap();
+        let query =
+            trace.calls().find(|call| call.int("name") == u64::from(cltrace_proto::cl::CL_PROGRAM_BINARY_SIZES));
+        query.unwrap().get("value").clone()
+    };
+    // PoCL's own answer would be another.
+    assert_eq!(binary_size("replay.cltrace"), binary_size("app.cltrace"));
 }
