@@ -18,12 +18,11 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// What the option names: a file if there is one, else a device.
+    /// What the option names: a trace if there is one, else a device.
     pub fn parse(&self, machine: &Machine) -> Result<Option<Good>> {
         let Some(name) = &self.good else { return Ok(None) };
-        let path = Path::new(name);
-        if path.is_file() || name == "-" || name.ends_with(".cltrace") || name.ends_with(".zip") {
-            return Ok(Some(Good::Trace(input::open(Some(path))?)));
+        if input::is_trace_name(name, || machine.select(name).is_ok()) {
+            return Ok(Some(Good::Trace(input::open(Some(Path::new(name)))?)));
         }
         Ok(Some(Good::Device(machine.select(name).context("--good")?)))
     }

@@ -1,8 +1,10 @@
 //! The `cltrace` command: arguments, progress and printing.
 
+mod checksum;
 mod commands;
 mod doctor;
 mod good;
+mod ignore;
 mod input;
 mod machine;
 mod output;

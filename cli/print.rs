@@ -22,7 +22,7 @@ pub struct Arguments {
     #[arg(long)]
     pub json: bool,
     /// Leave out findings of this kind, or of this kind in one kernel
-    #[arg(long, value_name = "KIND[:KERNEL]")]
+    #[arg(long, value_name = "KIND[:KERNEL]", value_parser = crate::ignore::parse)]
     pub ignore: Vec<String>,
 }
 
@@ -45,6 +45,10 @@ pub fn findings_to(
     all_clear: &str,
     extra: serde_json::Value,
 ) -> Result<u8> {
+    // With this, every end-to-end test also checks that `--ignore` would take the kinds that it sees.
+    for finding in findings.findings.iter().chain(&findings.notes) {
+        debug_assert!(Finding::KINDS.contains(&finding.kind), "add `{}` to finding/kinds.rs", finding.kind);
+    }
     findings.ignore(&arguments.ignore);
     let text = if arguments.json {
         let mut json = serde_json::to_value(&findings)?;

@@ -1,5 +1,7 @@
 //! The one form of everything that cltrace concludes.
 
+mod kinds;
+
 use cltrace_proto::Call;
 use cltrace_proto::state::State;
 use serde::Serialize;
@@ -54,6 +56,9 @@ pub struct SourceLine {
 }
 
 impl Finding {
+    /// Every value that `kind` can have.
+    pub const KINDS: &[&str] = kinds::ALL;
+
     pub fn new(kind: &'static str, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), ..Self::default() }
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use cltrace_analyze::Runner;
 use cltrace_analyze::check::{check, profiles};
 use cltrace_proto::{Device, text};
@@ -38,17 +38,27 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn find_device(name: &str) -> Result<Device> {
-    let path = Path::new(name);
-    let is_profile = profiles::names().any(|profile| profile == name);
-    if !is_profile && (path.is_file() || name.ends_with(".cltrace")) {
-        return input::open(Some(path))?.device().cloned().with_context(|| format!("{name} has no device"));
+    if let Some(profile) = profiles::find(name) {
+        return Ok(installed_driver(name).unwrap_or_else(|| {
+            print::remark(&format!("no such device is here; using the shipped profile of {}", profile.label()));
+            profile
+        }));
     }
-    let here = Machine::new(&machine::Arguments::default())
-        .and_then(|machine| Ok(machine.devices()[machine.select(name)?].clone()));
-    here.or_else(|error| {
-        let names = profiles::names().collect::<Vec<_>>().join(", ");
-        let device = profiles::find(name).with_context(|| format!("{error:#}; there are profiles of {names}"))?;
-        print::remark(&format!("no such device is here; using the shipped profile of {}", device.label()));
-        Ok(device)
-    })
+    if input::is_trace_name(name, || device_here(name).is_ok()) {
+        let trace = input::open(Some(Path::new(name)))?;
+        return trace.device().cloned().with_context(|| format!("{name} has no device"));
+    }
+    let profile_names = profiles::names().collect::<Vec<_>>().join(", ");
+    device_here(name).map_err(|error| anyhow!("{error:#}; there are profiles of {profile_names}"))
+}
+
+fn device_here(name: &str) -> Result<Device> {
+    let machine = Machine::new(&machine::Arguments::default())?;
+    Ok(machine.devices()[machine.select(name)?].clone())
+}
+
+/// Only the driver of that very name stands in for a profile. PoCL calls its device "Intel(R) Xeon", and is not `intel`.
+fn installed_driver(name: &str) -> Option<Device> {
+    let device = device_here(name).ok()?;
+    if device.driver.eq_ignore_ascii_case(name) { Some(device) } else { None }
 }

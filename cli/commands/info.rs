@@ -38,8 +38,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let overview = Overview::of(&trace, !arguments.quick);
     let text = if arguments.json { serde_json::to_string_pretty(&overview)? + "\n" } else { render(&overview) };
     anstream::stdout().write_all(text.as_bytes())?;
-    overview.damage.iter().for_each(|damage| print::remark(damage));
-    Ok(if overview.damage.is_some() { 2 } else { 0 })
+    // A file that is cut between two frames shows no damage, but has no ending.
+    let is_whole = overview.damage.is_none() && overview.ending.is_some();
+    if is_whole {
+        return Ok(0);
+    }
+    if let Some(reason) = overview.damage.as_ref().or(overview.shortfall.as_ref()) {
+        print::remark(reason);
+    }
+    Ok(2)
 }
 
 fn render(overview: &Overview) -> String {

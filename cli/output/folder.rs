@@ -16,6 +16,7 @@ use super::existing::{self, Existing};
 use super::manifest::{self, Entry};
 use super::seal::{self, Comment};
 use super::{Force, Kind, Output, release};
+use crate::checksum;
 use crate::scratch::Scratch;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -129,7 +130,7 @@ impl Folder {
         }
         if entries.iter().all(|entry| entry.format != self.format) {
             for name in release::files_in(&self.path, self.format) {
-                let checksum = seal::checksum_of_file(&self.path.join(&name))?;
+                let checksum = checksum::of_file(&self.path.join(&name))?;
                 entries.push(Entry { name, checksum, format: self.format, origin: String::new() });
             }
         }
@@ -150,7 +151,7 @@ impl Folder {
     fn check(&self, name: &str) -> Result<()> {
         existing::check_with(&self.path.join(name), Kind::Part, self.force, |path| {
             let Some(entries) = self.earlier.get(name) else { return existing::identify(path) };
-            let checksum = seal::checksum_of_file(path)?;
+            let checksum = checksum::of_file(path)?;
             let is_listed = entries.iter().any(|entry| entry.checksum == checksum);
             Ok(if is_listed { Existing::Unedited } else { Existing::Edited })
         })
@@ -167,7 +168,7 @@ impl Folder {
     fn install_listed(&self, names: &BTreeSet<String>, stale: &BTreeSet<String>) -> Result<()> {
         let mut new = Vec::new();
         for name in names {
-            let checksum = seal::checksum_of_file(&self.staging().join(name))?;
+            let checksum = checksum::of_file(&self.staging().join(name))?;
             new.push(Entry { name: name.clone(), checksum, format: self.format, origin: self.origin.clone() });
         }
         let mut during = new.clone();
@@ -246,7 +247,7 @@ fn have_same_contents(staged: &Path, path: &Path) -> bool {
     if !path.is_file() {
         return false;
     }
-    match (seal::checksum_of_file(staged), seal::checksum_of_file(path)) {
+    match (checksum::of_file(staged), checksum::of_file(path)) {
         (Ok(new), Ok(old)) => new == old,
         _ => false,
     }

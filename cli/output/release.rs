@@ -15,6 +15,7 @@ use walkdir::WalkDir;
 use super::Format;
 use super::existing::first_bytes;
 use super::seal::{self, Seal};
+use crate::checksum;
 
 const MAKEFILE: &str = "c2d0e342d8110201";
 const REPRO_H: &str = "c999c253b420e638";
@@ -60,7 +61,7 @@ pub fn wrote_file(path: &Path) -> io::Result<bool> {
     if fs::metadata(path)?.len() > MAX_CONSTANT_BYTES {
         return Ok(false);
     }
-    let checksum = seal::checksum_of_file(path)?;
+    let checksum = checksum::of_file(path)?;
     Ok(COMPLETIONS.contains(&checksum.as_str()) || checksum == MAKEFILE || checksum == REPRO_H)
 }
 
@@ -80,7 +81,7 @@ pub fn files_in(folder: &Path, format: Format) -> Vec<String> {
 fn test_case(folder: &Path) -> io::Result<Vec<String>> {
     let main = read_plain_file(&folder.join("main.c"))?;
     let makefile = read_plain_file(&folder.join("Makefile"))?;
-    if !main.starts_with(b"/* A test case that cltrace exported") || seal::checksum(&makefile[..])? != MAKEFILE {
+    if !main.starts_with(b"/* A test case that cltrace exported") || checksum::of(&makefile[..])? != MAKEFILE {
         return Ok(Vec::new());
     }
     let finished = modified(&folder.join("Makefile"))?;

@@ -1,15 +1,14 @@
 //! A checksum in a comment at the end of a text file. It shows that cltrace wrote the file, and that nobody edited it.
 
 use std::fs::File;
-use std::hash::Hasher;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use memchr::memmem;
-use twox_hash::XxHash3_64;
+
+use crate::checksum::{self, DIGITS};
 
 const LABEL: &str = "cltrace checksum ";
-const DIGITS: usize = 16;
 
 /// The label is looked for in this many bytes at the end of a file.
 const SEARCHED_BYTES: u64 = 4096;
@@ -43,7 +42,7 @@ pub fn add(file: &mut File, comment: Comment) -> io::Result<()> {
     file.seek(SeekFrom::End(-(comment.replaces.len() as i64)))?;
     write!(file, "{}{LABEL}", comment.open)?;
     file.rewind()?;
-    let digits = checksum((&*file).chain(comment.close.as_bytes()))?;
+    let digits = checksum::of((&*file).chain(comment.close.as_bytes()))?;
     write!(file, "{digits}{}", comment.close)
 }
 
@@ -55,7 +54,7 @@ pub fn verify(path: &Path) -> io::Result<Seal> {
     let Some((digits, after_digits)) = after_label.split_at_checked(DIGITS) else { return Ok(Seal::Broken) };
     let bytes_before_digits = file.stream_position()? - after_label.len() as u64;
     file.rewind()?;
-    let expected = checksum(file.take(bytes_before_digits).chain(after_digits))?;
+    let expected = checksum::of(file.take(bytes_before_digits).chain(after_digits))?;
     Ok(if expected.as_bytes() == digits { Seal::Intact } else { Seal::Broken })
 }
 
@@ -65,21 +64,4 @@ pub fn last_bytes(file: &mut File, count: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-/// XXH3-64, in hexadecimal.
-pub fn checksum(mut contents: impl Read) -> io::Result<String> {
-    let mut hasher = XxHash3_64::new();
-    let mut block = vec![0; 1 << 16];
-    loop {
-        let length = contents.read(&mut block)?;
-        if length == 0 {
-            return Ok(format!("{:0DIGITS$x}", hasher.finish()));
-        }
-        hasher.write(&block[..length]);
-    }
-}
-
-pub fn checksum_of_file(path: &Path) -> io::Result<String> {
-    checksum(File::open(path)?)
 }

@@ -154,6 +154,33 @@ print(values.dtype, values[10], image.dtype, image.shape, image[3, 1, 1], open(f
 }
 
 #[test]
+fn an_array_is_named_by_the_kernel_that_reads_or_wrote_it() {
+    let desk = Desk::new();
+    desk.capture("oclgrind", "", build("tests/programs/two_kernels.c", &[]), &[]).exits(0);
+    let arrays = |options: &str| {
+        desk.cltrace(&format!("export app.cltrace --format npy -o data {options}")).exits(0);
+        let listed = Ran::of(desk.command("all", "ls").arg("data")).stdout;
+        std::fs::remove_dir_all(desk.path("data")).unwrap();
+        listed.lines().map(|name| name.split_once('-').unwrap().1.to_owned()).collect::<Vec<_>>()
+    };
+    // The first kernel's `raw` is the second's `summed`.
+    assert_eq!(arrays(""), ["raw_buffer-input.npy", "doubled_buffer-output.npy", "summed_buffer-output.npy"]);
+    assert_eq!(
+        arrays("--kernel sum"),
+        ["summed_buffer-input.npy", "terms_buffer-input.npy", "summed_buffer-output.npy"]
+    );
+}
+
+#[test]
+fn oclgrind_kernel_loads_local_pointers_to_a_typedef_and_a_struct() {
+    let desk = Desk::new();
+    desk.capture("oclgrind", "", build("tests/programs/two_kernels.c", &[]), &[]).exits(0);
+    desk.cltrace("export app.cltrace --format oclgrind --kernel sum -o sim").exits(0);
+    let mut simulate = desk.command("all", "oclgrind-kernel");
+    Ran::of(simulate.current_dir(desk.path("sim")).arg("sum.sim")).exits(0).prints("summed[3] = 9");
+}
+
+#[test]
 fn edited_sources_go_back_into_a_replay() {
     let desk = tour("pocl", "", &["buffers"]);
     desk.cltrace("export app.cltrace --format sources -o kernels").exits(0);

@@ -73,14 +73,42 @@ fn without_a_name_the_newest_capture_is_taken() {
 }
 
 #[test]
-fn a_zip_is_read_unless_it_unpacks_without_bound() {
+fn a_trace_that_is_cut_between_frames_is_not_whole() {
     let desk = desk_with_scene("add");
-    fs::write(desk.path("zeros.cltrace"), vec![0; 16 << 20]).unwrap();
-    for (zip, entry) in [("good.zip", "app.cltrace"), ("bomb.zip", "zeros.cltrace")] {
-        Ran::of(desk.command("all", installed("python/bin/python")).args(["-m", "zipfile", "-c", zip, entry])).exits(0);
+    let bytes = fs::read(desk.path("app.cltrace")).unwrap();
+    let last_frame = memchr::memmem::rfind(&bytes, cltrace_proto::file::MAGIC).unwrap();
+    fs::write(desk.path("app.cltrace"), &bytes[..last_frame]).unwrap();
+    for line in ["info", "info --quick", "info --json"] {
+        desk.cltrace(line).exits(2).says("it has no ending");
     }
-    assert_eq!(desk.cltrace("dump good.zip").exits(0).stdout, desk.cltrace("dump app.cltrace").stdout);
-    desk.cltrace("info bomb.zip").exits(2).says("unpacks to more than");
+}
+
+#[test]
+fn a_misspelt_kind_is_not_ignored_in_silence() {
+    let desk = desk_with_scene("add");
+    desk.cltrace("diff app.cltrace app.cltrace --ignore data-differ").exits(2).says("did you mean data-differs");
+    desk.cltrace("diff app.cltrace app.cltrace --ignore data-differs:add --ignore unwritten").exits(0);
+}
+
+#[test]
+fn all_devices_can_be_asked_for_in_capitals() {
+    let desk = desk_with_scene("add");
+    let replayed = desk.cltrace("replay --device ALL --json").exits(0).json();
+    assert!(replayed["devices"].as_array().unwrap().len() >= DRIVERS.len());
+}
+
+#[test]
+fn a_profiles_name_wins_over_a_part_of_a_devices_name() {
+    let desk = desk_with_scene("add");
+    // This gives a device with "intel" in its label, as PoCL has on a Xeon.
+    fs::create_dir(desk.path("vendors")).unwrap();
+    fs::copy(installed("icd/oclgrind/oclgrind.icd"), desk.path("vendors/not-intel.icd")).unwrap();
+    let check = |device: &str| {
+        let mut command = desk.command("all", CLTRACE);
+        Ran::of(command.env("OCL_ICD_VENDORS", desk.path("vendors")).args(["check", "--device", device])).exits(0)
+    };
+    check("inte").prints("(not-intel)");
+    check("intel").says("shipped profile").prints("(intel)");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod archives;
 mod capture;
 mod check;
 mod diff;

@@ -1,5 +1,6 @@
 //! Traces in forms for people without cltrace.
 
+mod array_names;
 pub mod c;
 mod names;
 pub mod npy;

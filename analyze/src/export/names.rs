@@ -15,7 +15,7 @@ pub struct Names {
 }
 
 /// With a suffix it is neither a keyword nor a name of the C headers.
-fn identifier(word: &[u8]) -> Option<String> {
+pub fn identifier(word: &[u8]) -> Option<String> {
     let letters =
         word.iter().take(48).map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() as char } else { '_' });
     let name = letters.collect::<String>().trim_matches('_').to_owned();

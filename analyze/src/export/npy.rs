@@ -10,9 +10,9 @@ use cltrace_proto::image::Image;
 use cltrace_proto::payload::CHUNK_BYTES;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::{Data, Id};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::names::Names;
+use super::array_names::ArrayNames;
 use super::types::Types;
 use super::walk;
 use crate::show::{Element, Scalar};
@@ -23,7 +23,8 @@ const MAX_PICTURE_BYTES: u64 = 256 << 20;
 
 /// Writes the inputs, stores and results of all calls, or of one. Returns how many files that is.
 pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
-    let (mut names, mut final_types) = (Names::default(), Types::default());
+    let mut names = ArrayNames::default();
+    let mut final_types = Types::default();
     walk(trace, |state, call| {
         names.learn(state, call);
         final_types.learn(state, call);
@@ -31,6 +32,7 @@ pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
     })?;
     let (mut types, mut contents, mut regions, mut files) =
         (Types::default(), trace.contents(), FxHashMap::default(), 0);
+    let mut file_names = FxHashSet::default();
     let digits = trace.call_count().to_string().len();
     walk(trace, |state, call| {
         types.learn(state, call);
@@ -38,7 +40,10 @@ pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
         if !call.get("origin").is_null() && (call.watched || call.result != 0) {
             regions.insert(call.number, call.get("region").triple());
         }
-        for data in call.data.iter().filter(|data| data.payload().size > 0 && data.payload().is_kept()) {
+        for (index, data) in call.data.iter().enumerate() {
+            if data.payload().size == 0 || !data.payload().is_kept() {
+                continue;
+            }
             // Scattered stores make no array.
             if !data.spans.is_empty() || only.is_some_and(|number| number != data.source(call)) {
                 continue;
@@ -63,7 +68,13 @@ pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
                 DataKind::Input => "input",
                 _ => "store",
             };
-            let path = folder.join(format!("call{:0digits$}-{}-{role}.npy", data.source(call), names.of(id)));
+            let stem = format!("call{:0digits$}-{}", data.source(call), names.of(call.number, index, id));
+            let mut file_name = format!("{stem}-{role}.npy");
+            // One call can bring several pieces of one object.
+            if !file_names.insert(file_name.clone()) {
+                file_name = format!("{stem}-{files}-{role}.npy");
+            }
+            let path = folder.join(file_name);
             fs::create_dir_all(folder)?;
             write_array(&path, &mut contents, data, element, image.map(|(_, region)| region))?;
             files += 1;

@@ -181,7 +181,8 @@ impl Launch<'_> {
         let Some((id, mem)) = argument.memory().and_then(|id| Some((id, self.state.mem(id)?))) else {
             return match argument.value.is_null() {
                 _ if takes_buffer => Ok(writeln!(out, "<null>")?),
-                true => Ok(writeln!(out, "<size={}>", argument.size)?),
+                // Local memory has no values, but Oclgrind wants a type, and cannot find that of a typedef or a struct.
+                true => Ok(writeln!(out, "<size={} uchar>", argument.size)?),
                 false => values(out, argument.value.bytes(), element, ""),
             };
         };
