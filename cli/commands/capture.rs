@@ -141,7 +141,7 @@ fn run_unrecorded(program: &[OsString], output: &Output) -> Result<u8> {
 fn options(arguments: &Arguments) -> Result<Options> {
     let program = arguments.program.first().map_or(Path::new("capture"), Path::new);
     let path = arguments.output.clone().unwrap_or_else(|| launcher::default_output(program));
-    if path == Path::new("-") {
+    if path == Path::new("-") || path == Path::new("/dev/stdout") {
         bail!("capture cannot write the trace to standard output, which is the program's own; name a file");
     }
     if arguments.output.is_some() {

@@ -47,6 +47,7 @@ struct Session {
     traces: Vec<Written>,
     /// The launcher's own child, for as long as the launcher can still say how it ended.
     program: Option<u32>,
+    program_has_started: bool,
     ended: Option<(u32, Ending)>,
     /// The traces whose recording stopped before their process ended, each with its process's id.
     stopped: Vec<(u32, usize)>,
@@ -74,6 +75,7 @@ pub fn serve() {
         unopened: 0,
         traces: Vec::new(),
         program: None,
+        program_has_started: false,
         ended: None,
         stopped: Vec::new(),
     };
@@ -85,7 +87,7 @@ pub fn serve() {
     let mut lingering = !was_told_to_stop && session.is_needed();
     session.append_later_ending().ok();
     // A program that could not even be started leaves earlier traces as they are.
-    let has_run = was_told_to_stop || session.ended.is_some() || !session.traces.is_empty();
+    let has_run = was_told_to_stop || session.program_has_started;
     let remarks = if has_run { session.files.set_aside_earlier_traces() } else { Vec::new() };
     let unrecorded = session.unopened + session.folder.count_unrecorded();
     let done = Report::Done { traces: session.traces.clone(), lingering, unrecorded, remarks };
@@ -109,7 +111,10 @@ impl Session {
         let (mut nap, mut wait) = (SHORTEST_NAP, Duration::ZERO);
         loop {
             match notices.recv_timeout(wait) {
-                Ok(Notice::Started(id)) => self.program = Some(id),
+                Ok(Notice::Started(id)) => {
+                    self.program = Some(id);
+                    self.program_has_started = true;
+                }
                 Ok(Notice::Ended { code, signal }) => {
                     let how = if signal.is_some() { How::Signalled } else { How::Exited };
                     let ending =
