@@ -103,7 +103,7 @@ pub struct Fill {
     /// Where the collector shows its presence.
     folder: PathBuf,
     written: u64,
-    /// Everything below this position is known to be free.
+    /// Everything below this position is known to be free, and lies before the ring's end.
     free_until: u64,
 }
 
@@ -125,9 +125,7 @@ impl Fill {
     #[inline(always)]
     pub fn push(&mut self, head: Head, body: &[u8]) -> bool {
         let size = head.entry_bytes();
-        if (self.written + size as u64 > self.free_until || self.shared.room_before_wrap(self.written) < size)
-            && !self.make_room(size)
-        {
+        if self.written + size as u64 > self.free_until && !self.make_room(size) {
             return false;
         }
         self.put(head, body);
@@ -144,11 +142,11 @@ impl Fill {
         let Some(free_until) = self.wait_for(Counter::Free, self.written + (skipped + size) as u64) else {
             return false;
         };
-        self.free_until = free_until;
         match skipped.checked_sub(HEAD_BYTES) {
             Some(length) => self.put(Head { length: length as u32, ..Head::of(entry::SKIP) }, &[]),
             None => self.written += skipped as u64,
         }
+        self.free_until = free_until.min(self.written + self.shared.room_before_wrap(self.written) as u64);
         true
     }
 
