@@ -15,6 +15,7 @@ mod inspect;
 mod machine_faults;
 mod outputs;
 mod page;
+mod redact;
 mod reduce;
 mod replay;
 mod report;

@@ -10,7 +10,7 @@ use cltrace_proto::{Api, Value};
 use crate::harness::*;
 use crate::reduce::fault;
 
-fn unzip(desk: &Desk) {
+pub fn unzip(desk: &Desk) {
     Ran::of(desk.command("all", "unzip").args(["-q", "bug.zip", "-d", "bug"])).exits(0);
     Ran::of(desk.command("all", "make").args(["-C", "bug/repro"])).exits(0);
 }
@@ -61,7 +61,7 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Every byte that the zip holds, with the trace unpacked.
-fn disclosed(desk: &Desk) -> String {
+pub fn disclosed(desk: &Desk) -> String {
     fs::remove_file(desk.path("bug/repro/repro")).unwrap();
     let mut bytes: Vec<_> = files(&desk.path("bug")).iter().flat_map(|path| fs::read(path).unwrap()).collect();
     bytes.extend(desk.command("all", "zstd").args(["-dc", "bug/trace.cltrace"]).output().unwrap().stdout);

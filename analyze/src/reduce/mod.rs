@@ -24,7 +24,7 @@ mod runs;
 mod search;
 mod slice;
 pub(crate) mod sources;
-mod substitute;
+pub(crate) mod substitute;
 mod tail;
 mod tidy;
 mod verify;

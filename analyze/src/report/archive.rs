@@ -6,7 +6,7 @@ use std::path::Path;
 
 use cltrace_proto::text;
 use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, DateTime, ZipWriter};
+use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
 
 use crate::Result;
 
@@ -21,15 +21,22 @@ pub const PROGRAM: &str = "repro";
 
 const BESIDE: &str = "the trace is the file REPORT.zip.cltrace beside the zip, and must be shared in another way";
 
-/// Returns the zip and its files' names. Where it would pass the limit, the C program is left out,
-/// whose data repeats the trace's, then the page, and then the trace; `warnings` says so. `issue`
-/// gives the text for those files and warnings.
+pub struct Packed {
+    pub zip: File,
+    pub files: Vec<String>,
+    pub discloses: Vec<String>,
+}
+
+/// Where the zip would pass the limit, the C program is left out, whose data repeats the trace's, then the page, and
+/// then the trace; `warnings` says so. `issue` gives the text for those files and warnings. `disclose` reads the zip,
+/// which by then lacks only the disclosure itself.
 pub fn pack(
     folder: &Path,
     warnings: &mut Vec<String>,
     issue: impl Fn(&[String], &[String]) -> String,
-) -> Result<(File, Vec<String>)> {
-    pack_within(LIMIT, folder, warnings, issue)
+    disclose: impl Fn(&mut ZipArchive<File>) -> Result<Vec<String>>,
+) -> Result<Packed> {
+    pack_within(LIMIT, folder, warnings, issue, disclose)
 }
 
 fn pack_within(
@@ -37,8 +44,9 @@ fn pack_within(
     folder: &Path,
     warnings: &mut Vec<String>,
     issue: impl Fn(&[String], &[String]) -> String,
-) -> Result<(File, Vec<String>)> {
-    let mut all = Vec::new();
+    disclose: impl Fn(&mut ZipArchive<File>) -> Result<Vec<String>>,
+) -> Result<Packed> {
+    let mut all = vec![ISSUE.to_owned(), DISCLOSURE.to_owned()];
     list(folder, "", &mut all)?;
     let choices: [(&[&str], &str); 5] = [
         (&[], ""),
@@ -49,7 +57,7 @@ fn pack_within(
     ];
     for (left_out, what) in choices {
         let is_kept = |name: &&String| !left_out.contains(&name.split('/').next().unwrap_or_default());
-        let names: Vec<_> = [ISSUE.to_owned()].iter().chain(&all).filter(is_kept).cloned().collect();
+        let names: Vec<_> = all.iter().filter(is_kept).cloned().collect();
         if names.iter().any(|name| name == TRACE) && fs::metadata(folder.join(TRACE))?.len() >= limit {
             continue;
         }
@@ -57,11 +65,17 @@ fn pack_within(
         let beside = left_out.contains(&TRACE).then(|| BESIDE.to_owned());
         let all_warnings: Vec<_> = warnings.iter().cloned().chain(warning).chain(beside).collect();
         fs::write(folder.join(ISSUE), issue(&names, &all_warnings))?;
-        let mut file = write(folder, &names)?;
-        if file.metadata()?.len() < limit {
-            file.rewind()?;
+        let draft = write(folder, &names)?;
+        if draft.metadata()?.len() >= limit {
+            continue;
+        }
+        let mut draft = ZipArchive::new(draft).map_err(io::Error::from)?;
+        let discloses = disclose(&mut draft)?;
+        let mut zip = with_disclosure(&mut draft, &discloses)?;
+        if zip.metadata()?.len() < limit {
+            zip.rewind()?;
             *warnings = all_warnings;
-            return Ok((file, names));
+            return Ok(Packed { zip, files: names, discloses });
         }
     }
     Err(crate::Error::Cannot(format!("not even the report's text fits in {}", text::size(limit))))
@@ -77,20 +91,36 @@ fn list(folder: &Path, prefix: &str, names: &mut Vec<String>) -> io::Result<()> 
     Ok(())
 }
 
+/// All the files but the disclosure.
 fn write(folder: &Path, names: &[String]) -> io::Result<File> {
     let mut zip = ZipWriter::new(io::BufWriter::new(tempfile::tempfile()?));
-    for name in names {
+    for name in names.iter().filter(|name| *name != DISCLOSURE) {
         let mut file = File::open(folder.join(name))?;
         let method = if name == TRACE { CompressionMethod::Stored } else { CompressionMethod::Deflated };
         let is_large = file.metadata()?.len() >= u32::MAX.into();
-        // With no date the zip tells nothing of when it was made, and a file that a zip tool adds later stands out.
-        let undated = SimpleFileOptions::default().last_modified_time(DateTime::default());
-        zip.start_file(name, undated.compression_method(method).large_file(is_large))?;
+        zip.start_file(name, undated().compression_method(method).large_file(is_large))?;
         io::copy(&mut file, &mut zip)?;
     }
-    let mut buffered = zip.finish()?;
-    buffered.flush()?;
-    buffered.into_inner().map_err(io::IntoInnerError::into_error)
+    zip.finish()?.into_inner().map_err(io::IntoInnerError::into_error)
+}
+
+/// The draft's files, byte for byte, with the disclosure after the first.
+fn with_disclosure(draft: &mut ZipArchive<File>, discloses: &[String]) -> io::Result<File> {
+    let mut zip = ZipWriter::new(io::BufWriter::new(tempfile::tempfile()?));
+    zip.raw_copy_file(draft.by_index_raw(0)?)?;
+    zip.start_file(DISCLOSURE, undated().compression_method(CompressionMethod::Deflated))?;
+    for line in discloses {
+        writeln!(zip, "- {line}")?;
+    }
+    for index in 1..draft.len() {
+        zip.raw_copy_file(draft.by_index_raw(index)?)?;
+    }
+    zip.finish()?.into_inner().map_err(io::IntoInnerError::into_error)
+}
+
+/// With no date the zip tells nothing of when it was made, and a file that a zip tool adds later stands out.
+fn undated() -> SimpleFileOptions {
+    SimpleFileOptions::default().last_modified_time(DateTime::default())
 }
 
 #[cfg(test)]
@@ -106,19 +136,25 @@ mod tests {
             fs::write(folder.path().join(name), bytes).unwrap();
         }
         let mut warnings = Vec::new();
-        let (file, names) = pack_within(limit, folder.path(), &mut warnings, |_, said| said.concat()).unwrap();
-        assert!(file.metadata().unwrap().len() < limit);
-        (names, warnings)
+        let count_files = |zip: &mut ZipArchive<File>| Ok(vec![zip.len().to_string()]);
+        let packed = pack_within(limit, folder.path(), &mut warnings, |_, said| said.concat(), count_files).unwrap();
+        assert!(packed.zip.metadata().unwrap().len() < limit);
+        // The disclosure is of the files that went in, not of those that were meant to.
+        assert_eq!(packed.discloses, [(packed.files.len() - 1).to_string()]);
+        (packed.files, warnings)
     }
 
     #[test]
     fn what_does_not_fit_is_left_out_and_named() {
-        assert_eq!(packed(40_000), ([ISSUE, PAGE, TRACE, "repro/data.bin"].map(String::from).into(), Vec::new()));
+        assert_eq!(
+            packed(40_000),
+            ([ISSUE, DISCLOSURE, PAGE, TRACE, "repro/data.bin"].map(String::from).into(), Vec::new())
+        );
         let (names, warnings) = packed(20_000);
-        assert_eq!(names, [ISSUE, PAGE, TRACE]);
+        assert_eq!(names, [ISSUE, DISCLOSURE, PAGE, TRACE]);
         assert!(warnings[0].contains("lacks the C program"));
         let (names, warnings) = packed(10_000);
-        assert_eq!(names, [ISSUE, PAGE]);
+        assert_eq!(names, [ISSUE, DISCLOSURE, PAGE]);
         assert!(warnings[0].ends_with("and the trace"));
     }
 }

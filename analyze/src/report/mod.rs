@@ -4,6 +4,7 @@ mod archive;
 mod disclosure;
 mod markdown;
 mod names;
+mod paths;
 mod redact;
 
 use std::fs::{self, File};
@@ -16,11 +17,15 @@ pub use archive::LIMIT;
 pub use names::Identity;
 
 use crate::reduce::{self, Reduced};
-use crate::{Error, Finding, Findings, Result, Runner, diff, explain, export, page, verdict};
+use crate::{Error, Findings, Result, Runner, diff, explain, export, page, verdict};
 use names::Scrubber;
 
 /// `explain` gets as long as the search did, and at least this long.
 const MIN_EXPLAIN_BUDGET: Duration = Duration::from_secs(30);
+
+const FAILURE_LOST: &str = "the failure does not remain after redacting: it needs the program's own data, so the trace \
+    and the C program in this report do not show it";
+const NOT_CHECKED: &str = "interrupted: the data is replaced by zeros, and it was not checked that the failure remains";
 
 pub struct Options<'a> {
     pub reduce: reduce::Options,
@@ -40,7 +45,7 @@ pub struct Report {
     pub trace: Trace,
     pub reduced: Reduced,
     pub findings: Findings,
-    /// False where redacting took the failure away.
+    /// False where redacting took the failure away, or was interrupted before it could tell.
     pub still_fails: bool,
     pub discloses: Vec<String>,
     /// What the report lacks, and why.
@@ -61,19 +66,31 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
         Some(scrubber) => redact::redact(runner, &reduced, device, scrubber)?,
         None => (reduced.trace.clone(), true),
     };
-    let mut warnings = Vec::from_iter((!still_fails).then(|| {
-        "the failure does not remain after redacting: it needs the program's own data, so the trace and the C \
-         program in this report do not show it"
-            .to_owned()
-    }));
-    let (mut findings, mut replayed) = match still_fails {
-        // After Ctrl-C there are no more runs, and the report is made of what is known.
-        true => match investigate(runner, &test, device, &reduced, options) {
-            Err(Error::Interrupted) => (only(reduced.finding.clone()), None),
-            found => found.map(|(findings, replayed)| (findings, Some(replayed)))?,
-        },
-        false => (only(reduced.finding.as_ref().map(without_values)), None),
+    let mut warnings = Vec::new();
+    if !still_fails {
+        warnings.push(if runner.is_interrupted() { NOT_CHECKED } else { FAILURE_LOST }.to_owned());
+    }
+    // The search made this finding with the program's own data.
+    let searched = match &reduced.finding {
+        Some(finding) if scrubber.is_some() => Some(redact::without_values(finding)),
+        finding => finding.clone(),
     };
+    let mut findings = Findings::default();
+    let mut replayed = None;
+    if still_fails {
+        match investigate(runner, &test, device, &reduced, options) {
+            Ok((found, run)) => {
+                findings = found;
+                replayed = Some(run);
+            }
+            // After Ctrl-C there are no more runs, and the report is made of what is known.
+            Err(Error::Interrupted) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    if findings.findings.is_empty() {
+        findings.findings.extend(searched);
+    }
     if let Some(scrubber) = &mut scrubber {
         redact::scrub_findings(&mut findings, scrubber);
         replayed = replayed.map(|replayed| redact::scrub_replayed(&test, &replayed, scrubber)).transpose()?;
@@ -98,11 +115,6 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
         replayed.as_ref().map_or((None, &[][..]), |r| (Some(&r.trace), &r.comparison.differences));
     let page = page::render(&page::Page { title: &title, findings: &findings, differences, first: &test, second })?;
     fs::write(folder.path().join(archive::PAGE), page)?;
-    let discloses = disclosure::list(&test, failing, scrubber.is_some());
-    fs::write(
-        folder.path().join(archive::DISCLOSURE),
-        discloses.iter().map(|line| format!("- {line}\n")).collect::<String>(),
-    )?;
     let issue = markdown::Issue {
         title,
         findings: (options.render)(&findings),
@@ -112,20 +124,13 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
         reduced: &reduced,
         is_redacted: scrubber.is_some(),
     };
-    let (zip, files) = archive::pack(folder.path(), &mut warnings, |files, warnings| issue.text(files, warnings))?;
+    let archive::Packed { zip, files, discloses } = archive::pack(
+        folder.path(),
+        &mut warnings,
+        |files, warnings| issue.text(files, warnings),
+        |zip| disclosure::list(zip, &test, failing, scrubber.is_some()),
+    )?;
     Ok(Report { zip, files, trace: test, reduced, findings, still_fails, discloses, warnings })
-}
-
-fn only(finding: Option<Finding>) -> Findings {
-    Findings { findings: finding.into_iter().collect(), ..Findings::default() }
-}
-
-/// The details of a finding quote the data that it was made from.
-fn without_values(finding: &Finding) -> Finding {
-    let is_of_data = finding.kind == "data-differs";
-    let message =
-        if is_of_data { "with the program's own data, a result is wrong".into() } else { finding.message.clone() };
-    Finding { message, details: Vec::new(), ..finding.clone() }
 }
 
 fn investigate(
@@ -159,7 +164,7 @@ fn investigate(
         finding.hint.take_if(|hint| hint.contains("cltrace report") || hint.contains("cltrace reduce"));
     }
     if findings.findings.is_empty() {
-        findings.findings.extend(replayed.comparison.findings.findings.first().or(reduced.finding.as_ref()).cloned());
+        findings.findings.extend(replayed.comparison.findings.findings.first().cloned());
     }
     Ok((findings, replayed))
 }

@@ -1,10 +1,10 @@
-//! Finds paths, and the names of the user and the host, in any text.
-
-use std::ops::Range;
+//! Replaces paths, and the names of the user and the host, in any text.
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::{Call, Message};
 use rustc_hash::FxHashMap;
+
+use super::paths;
 
 /// Who runs cltrace, and where.
 #[derive(Clone, Default)]
@@ -25,39 +25,6 @@ pub struct Scrubber {
     names: Vec<(Vec<u8>, &'static str)>,
     /// Paths keep apart, since a header's name must still match its `#include`.
     paths: FxHashMap<Vec<u8>, usize>,
-}
-
-/// The absolute paths in a text. In OpenCL C, `a /b/c` is none unless it is in a comment or a directive.
-pub fn paths(text: &[u8], is_code: bool) -> Vec<Range<usize>> {
-    let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"._-+@~".contains(byte);
-    let (mut found, mut at, mut in_line_comment, mut in_comment) = (Vec::new(), 0, false, false);
-    while at < text.len() {
-        let (before, rest) = text.split_at(at);
-        in_comment = (in_comment && !before.ends_with(b"*/")) || before.ends_with(b"/*");
-        in_line_comment = (in_line_comment && rest[0] != b'\n') || before.ends_with(b"//") || b"#\"".contains(&rest[0]);
-        let (previous, is_prose) = (before.last().copied().unwrap_or(b' '), !is_code || in_comment || in_line_comment);
-        let may_start = previous.is_ascii_whitespace()
-            || b"\"'`<=(:,;[\0".contains(&previous)
-            || [&b"-I"[..], b"//", b"/*"].iter().any(|lead| before.ends_with(lead));
-        let lead = match rest {
-            [b'/', next, ..] if is_part(next) => 1,
-            [b'~', b'/', ..] => 2,
-            [drive, b':', b'\\' | b'/', ..] if drive.is_ascii_alphabetic() => 3,
-            _ => 0,
-        };
-        if lead == 0 || !may_start || !is_prose {
-            at += 1;
-            continue;
-        }
-        let closing =
-            b"\"'".contains(&previous).then(|| rest.iter().take(4096).position(|&b| b == previous || b == b'\n'));
-        let plain = lead + rest[lead..].iter().take_while(|byte| is_part(byte) || b"/\\".contains(byte)).count();
-        let length = closing.flatten().filter(|&end| rest[end] == previous).unwrap_or(plain);
-        let is_path = lead > 1 || rest[1..plain].contains(&b'/');
-        found.extend(is_path.then_some(at..at + length));
-        at += if is_path { length } else { plain };
-    }
-    found
 }
 
 /// All the text of a call, and more. Good for a search, not for an edit.
@@ -105,7 +72,7 @@ impl Scrubber {
 
     fn scrub(&mut self, text: &[u8], is_code: bool) -> Vec<u8> {
         let (mut clean, mut from) = (Vec::with_capacity(text.len()), 0);
-        for path in paths(text, is_code) {
+        for path in paths::find(text, is_code) {
             self.copy_without_names(&text[from..path.start], &mut clean);
             let next = self.paths.len() + 1;
             clean.extend(format!("path{}", self.paths.entry(text[path.clone()].into()).or_insert(next)).bytes());

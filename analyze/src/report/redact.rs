@@ -8,16 +8,45 @@ use cltrace_proto::{Api, Call, Value, options};
 use super::names::Scrubber;
 use crate::reduce::{self, Reduced, edit, sources};
 use crate::verdict::Replayed;
-use crate::{Findings, Result, Runner, diff};
+use crate::{Finding, Findings, Result, Runner, diff};
 
 /// The redacted trace, and whether it still fails.
 pub fn redact(runner: &dyn Runner, reduced: &Reduced, device: usize, scrubber: &mut Scrubber) -> Result<(Trace, bool)> {
     // A binary holds the paths that it was built from.
     let portable = sources::from_source(&reduced.trace)?;
-    let edited = scrub_trace(portable.as_ref().unwrap_or(&reduced.trace), scrubber)?;
+    let edited = without_printed_text(portable.as_ref().unwrap_or(&reduced.trace))?;
+    let edited = scrub_trace(&edited, scrubber)?;
     let (trace, fails) = reduce::substitute(runner, reduced, &edited, device, |name| scrubber.string(name))?;
     // The run that gave the new results brought a build log of its own.
     Ok((reduce::tidy(&scrub_trace(&trace, scrubber)?)?, fails))
+}
+
+/// A trace that is itself a replay holds what its kernels printed, which they made from the program's data.
+fn without_printed_text(trace: &Trace) -> Result<Trace> {
+    let mut editor = edit::Editor::new(trace)?;
+    for mut call in trace.calls() {
+        if let Some(facts) = call.facts.as_deref_mut() {
+            facts.stdout.clear();
+            facts.stderr.clear();
+        }
+        editor.keep_as_is(call, Vec::new())?;
+    }
+    editor.finish()
+}
+
+/// What can be told of a finding that was made with the program's own data, whose texts may quote that data.
+pub fn without_values(finding: &Finding) -> Finding {
+    let is_refusal = finding.statuses.is_some();
+    if is_refusal {
+        return Finding { details: Vec::new(), ..finding.clone() };
+    }
+    let what = match finding.kind {
+        "crash" => "the driver crashes",
+        "hang" => "the driver hangs",
+        _ => "a result is wrong",
+    };
+    let message = format!("with the program's own data, {what}");
+    Finding { message, details: Vec::new(), hint: None, ..finding.clone() }
 }
 
 pub fn scrub_findings(findings: &mut Findings, scrubber: &mut Scrubber) {
