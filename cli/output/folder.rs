@@ -105,7 +105,7 @@ impl Folder {
         let mut stale = BTreeSet::new();
         for name in self.superseded() {
             if !names.contains(name) && self.path.join(name).is_file() {
-                self.check(name)?;
+                self.check(name).context("this export would remove a file of an earlier one")?;
                 stale.insert(name.clone());
             }
         }

@@ -170,6 +170,17 @@ fn a_report_replaces_only_an_unedited_report() {
 }
 
 #[test]
+fn the_layer_replaces_only_the_layer() {
+    let desk = desk_with_trace();
+    let line = "capture --write-layer libOpenCL.so";
+    cltrace(&desk, line).exits(0);
+    cltrace(&desk, line).exits(0);
+    assert_refused(&desk, "replay app.cltrace -o libOpenCL.so", "libOpenCL.so", "it is cltrace's layer");
+    fs::copy(build("tests/programs/export.c", &[]), desk.path("libOpenCL.so")).unwrap();
+    assert_refused(&desk, line, "libOpenCL.so", "cltrace did not write it");
+}
+
+#[test]
 fn a_refusal_comes_before_the_search() {
     let desk = desk_with_trace();
     fs::write(desk.path("mine"), "text").unwrap();
