@@ -84,7 +84,9 @@ fn a_refusal_that_was_recorded_on_the_failing_driver_fails_the_test() {
 
 #[test]
 fn a_wrong_result_is_held_against_the_good_device() {
-    let desk = Desk::with("cases/missing-barrier", "pocl");
+    // Its kernel is wrong by an `#ifndef`, and so on any processor.
+    let desk = Desk::new();
+    desk.capture("pocl", "", build("tests/programs/secrets.c", &[]), &[]).exits(0);
     export_c(&desk, "--good intel");
     repro(&desk, "pocl").exits(1).prints("differs in");
     repro(&desk, "intel").exits(0);
