@@ -1,5 +1,5 @@
-/* A picture goes through five kernels. The third converts floats above 255 to uchar without _sat,
- * which one driver clamps and another wraps; the last two pass the difference on.
+/* A picture goes through five kernels. The third has a path of its own for Intel's drivers, which
+ * wraps floats above 255 where the other path clamps them; the last two pass the difference on.
  *
  *   five-kernels          reads the picture that the third kernel makes, and the final result
  *   five-kernels last     reads only the final result
@@ -9,6 +9,11 @@
 
 static const char *source =
     "#define HERE (get_global_id(1) * get_global_size(0) + get_global_id(0))\n"
+    "#ifdef cl_intel_subgroups\n"
+    "#define TO_BYTES(v) convert_uchar4(convert_uint4(v))\n"
+    "#else\n"
+    "#define TO_BYTES(v) convert_uchar4_sat(v)\n"
+    "#endif\n"
     "\n"
     "kernel void lamps(global float *light) {\n"
     "    int x = get_global_id(0) * 4, y = get_global_id(1);\n"
@@ -23,7 +28,7 @@ static const char *source =
     "\n"
     "kernel void to_pixels(global const float *light, global uchar *pixels) {\n"
     "    float4 value = vload4(HERE, light);\n"
-    "    vstore4(convert_uchar4(value), HERE, pixels);\n"
+    "    vstore4(TO_BYTES(value), HERE, pixels);\n"
     "}\n"
     "\n"
     "kernel void invert(global const uchar *pixels, global uchar *negative) {\n"

@@ -49,7 +49,11 @@ fn mistake(row: &str) -> Option<String> {
     };
     let desk = Desk::new();
     for driver in capture_on.split(',') {
-        desk.capture(driver, "", sample(&format!("cases/{name}")), &[]).says("wrote app.cltrace");
+        if driver == "stored" {
+            std::fs::copy(repository(&format!("samples/cases/{name}.cltrace")), desk.path("app.cltrace")).unwrap();
+        } else {
+            desk.capture(driver, "", sample(&format!("cases/{name}")), &[]).says("wrote app.cltrace");
+        }
     }
     let ran = explain(&desk, &format!("--device {explain_on}"));
     let json = ran.json();
