@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use cltrace_analyze::{Error, Runner};
 use cltrace_driver::registry::{self, Entry};
 use cltrace_proto::Device;
@@ -134,6 +134,14 @@ impl Machine {
     pub fn select_many(&self, names: &[String], trace: &Trace) -> Result<Vec<usize>> {
         let all = 0..self.devices.len();
         if names.iter().any(|name| name.eq_ignore_ascii_case("all")) && !all.is_empty() {
+            // A fault of this machine must not shorten the list in silence.
+            for (driver, trouble) in &self.troubled {
+                ensure!(
+                    !matches!(trouble, Trouble::Worker(_)),
+                    "cannot list the devices of {}: {trouble}",
+                    driver.name
+                );
+            }
             return Ok(all.collect());
         }
         if !names.is_empty() {

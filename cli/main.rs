@@ -2,6 +2,7 @@
 
 mod checksum;
 mod commands;
+mod coverage;
 mod doctor;
 mod good;
 mod ignore;
@@ -10,7 +11,6 @@ mod machine;
 mod output;
 mod print;
 mod progress;
-mod scratch;
 mod search;
 
 use std::io::{ErrorKind, Write};
@@ -36,7 +36,7 @@ Example:
 Exit status: 0 same or nothing found, 1 differs or found, 2 cltrace could not do the job.";
 
 fn main() -> ExitCode {
-    match commands::run_hidden().unwrap_or_else(|| Cli::parse().command.run()) {
+    match commands::run_hidden().unwrap_or_else(run) {
         Ok(status) => status.into(),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -44,6 +44,15 @@ fn main() -> ExitCode {
             2.into()
         }
     }
+}
+
+fn run() -> anyhow::Result<u8> {
+    let command = Cli::parse().command;
+    // `capture` does this itself, once it has noted the signals that the program is to inherit.
+    if !matches!(command, commands::Command::Capture(_)) {
+        cltrace_driver::system::prepare_own_signals();
+    }
+    command.run()
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -14,6 +14,7 @@ pub mod report;
 mod runner;
 pub mod show;
 pub mod source;
+mod types;
 pub mod verdict;
 
 pub use finding::{Finding, Findings, SourceLine};

@@ -49,7 +49,7 @@ pub struct Arguments {
     /// Compress harder and more slowly
     #[arg(long)]
     small: bool,
-    /// Do not look for stores into CL_MEM_USE_HOST_PTR memory that the program made without a map
+    /// Do not look for stores that the program made with no call into CL_MEM_USE_HOST_PTR memory or device USM
     #[arg(long)]
     trust_host_memory: bool,
     /// Start nothing: print the variables for a service or an IDE, and record until Ctrl-C

@@ -9,6 +9,7 @@ use cltrace_analyze::page::{self, Page};
 use cltrace_proto::text;
 use serde_json::json;
 
+use crate::coverage::Coverage;
 use crate::output::{Force, Kind, Output};
 use crate::{input, print};
 
@@ -39,7 +40,7 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[group(id = "tolerance")]
 pub struct Tolerance {
-    /// Allow no difference in floats [default: about 3e-5 of a float's size]
+    /// Allow no difference in floats [default: about 3e-5 of a float's size, and what sums that cancel carry]
     #[arg(long, conflicts_with = "ulp")]
     exact: bool,
     /// Allow floats to differ by this many units in the last place
@@ -53,17 +54,12 @@ impl Tolerance {
     }
 }
 
-/// How much was compared: `41 calls and 3 results`.
-pub fn extent(comparison: &Comparison) -> String {
-    format!("{} and {}", text::count(comparison.calls, "call"), text::count(comparison.results, "result"))
-}
-
 pub fn run(arguments: Arguments) -> Result<u8> {
     ensure!(arguments.first != *"-" || arguments.second != *"-", "only one trace can come from standard input");
     let html = arguments.html.as_deref().map(|path| Output::new(path, Kind::Page, arguments.force)).transpose()?;
     let (first, second) = (input::open(Some(&arguments.first))?, input::open(Some(&arguments.second))?);
     let mut comparison = diff::diff(&first, &second, &arguments.tolerance.options())?;
-    comparison.findings.ignore(&arguments.printing.ignore);
+    let coverage = Coverage::after_ignoring(&mut comparison, &arguments.printing);
     let mut out: Box<dyn Write> = Box::new(anstream::stdout());
     if let (Some(output), Some(path)) = (html, &arguments.html) {
         let name = |path: &PathBuf| text::line(path.file_name().unwrap_or_default().as_encoded_bytes());
@@ -73,7 +69,5 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         out = output.write(|file| file.write_all(page.as_bytes()))?;
         print::remark(&format!("wrote {}", path.display()));
     }
-    let all_clear = format!("no difference in {}", extent(&comparison));
-    let extra = json!({ "calls": comparison.calls, "results": comparison.results });
-    print::findings_to(&mut out, &arguments.printing, comparison.findings, &all_clear, extra)
+    coverage.print(&mut out, &arguments.printing, comparison.findings, "no difference", json!({}))
 }

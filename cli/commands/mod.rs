@@ -64,7 +64,6 @@ pub fn run_hidden() -> Option<Result<u8>> {
         launcher::OCLGRIND_COMMAND if words.len() > 1 => {
             return Some(capture::failed_to_start(launcher::continue_under_oclgrind(&words[1..])));
         }
-        crate::scratch::COMMAND if words.len() == 2 => crate::scratch::serve(words[1].as_ref()),
         crate::doctor::patient::COMMAND => return Some(crate::doctor::patient::serve(&words[1..])),
         _ => return None,
     }

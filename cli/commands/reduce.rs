@@ -7,13 +7,13 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 use cltrace_analyze::{Error, Findings, Runner, reduce};
 use cltrace_proto::file::Trace;
+use cltrace_replay::Scratch;
 use serde_json::json;
 
 use crate::machine::Machine;
 use crate::output::{Force, Kind, Output};
 use crate::print::{self, remark};
 use crate::progress;
-use crate::scratch::Scratch;
 use crate::search::{self, measure, shrinkage, summarise};
 
 /// Find the smallest trace that fails in the same way

@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use cltrace_analyze::diff::Comparison;
 use cltrace_analyze::verdict::{self, Replayed};
 use cltrace_analyze::{Findings, Runner};
 use cltrace_proto::file::Trace;
@@ -11,7 +12,8 @@ use cltrace_proto::schema::{Contents, Settings};
 use cltrace_proto::{Device, options, text};
 use serde_json::{Value as Json, json};
 
-use super::diff::{Tolerance, extent};
+use super::diff::Tolerance;
+use crate::coverage::Coverage;
 use crate::machine::{self, Machine};
 use crate::output::{Force, Kind, Output};
 use crate::print::{self, BOLD, ERROR, GOOD, WARNING};
@@ -102,7 +104,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         }
         return print_table(rows, &arguments.printing);
     };
-    let Replayed { trace: replayed, comparison } = replay(device)?;
+    let Replayed { trace: replayed, mut comparison } = replay(device)?;
     let mut out: Box<dyn Write> = match output {
         Some(output) => output.write(|mut file| replayed.copy_to(&mut file))?,
         None => Box::new(anstream::stdout()),
@@ -116,10 +118,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     if !arguments.printing.json && !printed.is_empty() {
         writeln!(out, "{}", printed.trim_end())?;
     }
-    let all_clear = format!("no difference on {label} in {}", extent(&comparison));
-    let extra =
-        json!({ "device": label, "calls": comparison.calls, "results": comparison.results, "printed": printed });
-    print::findings_to(&mut out, &arguments.printing, comparison.findings, &all_clear, extra)
+    let coverage = Coverage::after_ignoring(&mut comparison, &arguments.printing);
+    let extra = json!({ "device": label, "printed": printed });
+    coverage.print(&mut out, &arguments.printing, comparison.findings, &format!("no difference on {label}"), extra)
 }
 
 /// What the kernels printed.
@@ -132,6 +133,7 @@ struct Row {
     number: usize,
     label: String,
     findings: Findings,
+    coverage: Coverage,
 }
 
 impl Row {
@@ -142,21 +144,23 @@ impl Row {
         replayed: cltrace_analyze::Result<Replayed>,
         printing: &print::Arguments,
     ) -> Result<Self> {
-        let mut findings = match replayed {
-            Ok(replayed) => replayed.comparison.findings,
+        let mut comparison = match replayed {
+            Ok(replayed) => replayed.comparison,
             Err(error @ cltrace_analyze::Error::Interrupted) => return Err(error.into()),
             Err(error) => {
-                Findings { incomplete: vec![text::line(error.to_string().as_bytes())], ..Findings::default() }
+                let incomplete = vec![text::line(error.to_string().as_bytes())];
+                Comparison { findings: Findings { incomplete, ..Findings::default() }, ..Comparison::default() }
             }
         };
-        findings.ignore(&printing.ignore);
+        let coverage = Coverage::after_ignoring(&mut comparison, printing);
+        let mut findings = comparison.findings;
         let label = device.label();
         findings
             .findings
             .iter_mut()
             .chain(&mut findings.notes)
             .for_each(|finding| finding.device = Some(label.clone()));
-        Ok(Self { number, label, findings })
+        Ok(Self { number, label, findings, coverage })
     }
 
     fn verdict(&self) -> &'static str {
@@ -176,15 +180,18 @@ impl Row {
         let mut notes: Vec<_> = self.findings.notes.iter().map(|note| note.kind).collect();
         notes.dedup();
         let notes = (!notes.is_empty()).then(|| format!("note: {}", notes.join(", ")));
-        vec![self.label.clone(), format!("{style}{}{style:#}", self.verdict()), first.or(notes).unwrap_or_default()]
+        let verdict = format!("{style}{}{style:#}", self.verdict());
+        vec![self.label.clone(), verdict, first.or(notes).unwrap_or_default(), self.coverage.exceptions()]
     }
 
-    fn json(&self) -> Json {
+    fn json(&self) -> Result<Json> {
         let Findings { findings, notes, incomplete } = &self.findings;
-        json!({
+        let mut json = json!({
             "device": self.label, "number": self.number, "verdict": self.verdict(),
             "findings": findings, "notes": notes, "incomplete": incomplete,
-        })
+        });
+        self.coverage.add_to(&mut json)?;
+        Ok(json)
     }
 }
 
@@ -200,5 +207,5 @@ fn print_table(rows: Vec<Row>, printing: &print::Arguments) -> Result<u8> {
         let table = print::table(&[vec![head], rows.iter().map(Row::cells).collect()].concat());
         write!(anstream::stdout(), "{table}{}", if all.exit_status() == 0 { "" } else { "\n" })?;
     }
-    print::findings(printing, all, "", json!({ "devices": rows.iter().map(Row::json).collect::<Vec<_>>() }))
+    print::findings(printing, all, "", json!({ "devices": rows.iter().map(Row::json).collect::<Result<Vec<_>>>()? }))
 }

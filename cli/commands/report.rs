@@ -7,12 +7,12 @@ use anyhow::Result;
 use cltrace_analyze::Findings;
 use cltrace_analyze::report::{self, Identity};
 use cltrace_proto::text::size;
+use cltrace_replay::Scratch;
 use serde_json::json;
 
 use crate::output::{self, Force, Kind, Output};
 use crate::print::{self, remark};
 use crate::progress;
-use crate::scratch::Scratch;
 use crate::search::{self, measure, shrinkage, summarise};
 
 /// Write a reduced trace, a C program, a page and a text for a bug report into one zip

@@ -54,7 +54,7 @@ pub fn examine(only: Option<&Entry>, patience: Duration, sandbox: bool, report: 
             Err(complaint) => failed(does_not_run(), complaint),
             Ok(_) => {
                 let finding = Finding::new("capture-fails", "a small program runs, but cannot be captured");
-                let hint = "cltrace needs a cache folder (XDG_CACHE_HOME) that it may write and load a library from";
+                let hint = "cltrace needs a cache folder (XDG_CACHE_HOME, or /var/cache/cltrace for root) that it may write and load a library from";
                 failed(finding.hint(hint), complaint)
             }
         };

@@ -9,6 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cltrace_replay::Scratch;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -17,7 +18,6 @@ use super::manifest::{self, Entry};
 use super::seal::{self, Comment};
 use super::{Force, Kind, Output, release};
 use crate::checksum;
-use crate::scratch::Scratch;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -70,7 +70,7 @@ pub fn probe(driver: &Entry, limits: &Limits) -> Result<Vec<Device>, Trouble> {
 impl Workshop {
     pub fn new(limits: Limits) -> io::Result<Self> {
         cltrace_driver::system::prepare_own_signals();
-        Ok(Self { scratch: Scratch::new()?.into(), limits, standing_by: Mutex::default() })
+        Ok(Self { scratch: Scratch::new_in(&std::env::temp_dir())?.into(), limits, standing_by: Mutex::default() })
     }
 
     pub fn probe(&self, driver: &Entry) -> Result<Vec<Device>, Trouble> {

@@ -88,6 +88,30 @@ static void intel_usm(void)
     CHECK(CALL(cl_int, clMemBlockingFreeINTEL, context, on_device));
 }
 
+/* A CPU driver's device memory is plain memory: all of it is stored, then a part, then a new allocation. */
+static void stores_into_device_usm(void)
+{
+    const size_t size = BYTES;
+    int out[N], *values = NULL;
+    cl_kernel kernel = step_kernel();
+    for (int round = 0; round < 3; round++) {
+        if (round == 2)
+            CHECK(CALL(cl_int, clMemBlockingFreeINTEL, context, values));
+        if (round != 1)
+            values = CALL(int *, clDeviceMemAllocINTEL, context, device, NULL, size, 0, NULL);
+        if (round == 0)
+            EACH(i) values[i] = i;
+        else if (round == 1)
+            values[2] = values[N - 1] = 10;
+        else
+            memcpy(values, out, size);
+        CHECK(CALL(cl_int, clSetKernelArgMemPointerINTEL, kernel, 0, values));
+        launch(kernel, N, 0);
+        CHECK(CALL(cl_int, clEnqueueMemcpyINTEL, queue, CL_TRUE, out, values, size, NO_EVENTS));
+    }
+    EXPECT(out[2] == 94);
+}
+
 /* Before revision 0.9.5, a command had no list of properties. */
 static int has_early_command_buffers(void)
 {
@@ -237,4 +261,5 @@ static void gl_sharing(void)
 
 SCENES(SCENE(coarse_svm), SCENE(fine_svm), SCENE(stored_pointers), SCENE(intel_usm), SCENE(command_buffer),
        SCENE(native_kernel), SCENE(system_svm), SCENE(unknown_extension), SCENE(indirect_usm),
-       SCENE(pointer_in_argument), SCENE(gl_sharing), SCENE(freed_by_callback), SCENE(fills))
+       SCENE(pointer_in_argument), SCENE(gl_sharing), SCENE(freed_by_callback), SCENE(fills),
+       SCENE(stores_into_device_usm))

@@ -24,3 +24,4 @@ mod systems;
 mod trace_names;
 mod unchanged;
 mod untrusted;
+mod verdicts;

@@ -80,8 +80,19 @@ fn released_traces_still_open_whole_and_replay() {
     for entry in repository("tests/traces").read_dir().unwrap() {
         let path = entry.unwrap().path();
         assert_eq!(desk.cltrace(&format!("info {} --json", path.display())).exits(0).json()["complete"], true);
-        desk.cltrace(&format!("replay {} --device intel --device oclgrind --device pocl", path.display())).exits(0);
+        // Oclgrind has no shared memory, and ignores the row pitch of an image that is made from host memory.
+        let name = path.file_name().unwrap().to_string_lossy();
+        let oclgrind = if name.contains("usm") || name.contains("images") { "" } else { "--device oclgrind" };
+        desk.cltrace(&format!("replay {} --device intel --device pocl {oclgrind}", path.display())).exits(0);
     }
+}
+
+#[test]
+fn a_released_replay_keeps_its_record_of_unwritten_bytes() {
+    let [recording, replay] =
+        ["", "-replay"].map(|end| repository(&format!("tests/traces/v1-pocl-partly-written{end}.cltrace")));
+    let line = format!("diff {} {} --json", recording.display(), replay.display());
+    assert_eq!(Desk::new().cltrace(&line).exits(0).json()["excused"]["left_out_bytes"], 4096);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use super::payloads::Held;
 use super::walk::Walk;
 use super::window::Windows;
 use super::{What, token};
+use crate::types::Types;
 use crate::{Finding, show};
 
 const MAX_DETAILS: usize = 5;
@@ -22,6 +23,8 @@ struct Aligner<'w, 'a> {
     ids: FxHashMap<Id, Id>,
     /// The finding that calls which differ go under.
     cause: Option<Cause>,
+    /// Made when the host's data first differs in memory that no kernel has used yet.
+    final_types: Option<Types>,
 }
 
 /// The source of the program that a call creates, also where it comes as a binary from a cache.
@@ -101,17 +104,29 @@ impl Aligner<'_, '_> {
     }
 
     /// The host may be sending back results that differ within the tolerance.
-    fn inputs_differ(&mut self, a: &Call, b: &Call) -> bool {
+    fn inputs_differ(&mut self, call: &Call, twin: &Call) -> bool {
         let inputs = |call: &Call| {
             let data = call.data.iter().enumerate().filter(|(_, data)| !data.is_result() && data.payload().is_hashed());
             data.map(|(index, data)| Held { data: data.clone(), holder: call.number, index, place: 0 })
                 .collect::<Vec<_>>()
         };
-        inputs(a).iter().zip(&inputs(b)).any(|(a, b)| {
+        inputs(call).iter().zip(&inputs(twin)).any(|(a, b)| {
             // Only changed bytes are recorded of a store, so its spans depend on what memory held before.
             let is_comparable = a.data.spans == b.data.spans && a.data.payload().size == b.data.payload().size;
-            is_comparable && self.walk.payloads.compare([a, b], None).differs()
+            is_comparable && a.data.payload().hashes != b.data.payload().hashes && self.input_differs(call, [a, b])
         })
+    }
+
+    fn input_differs(&mut self, call: &Call, pair: [&Held; 2]) -> bool {
+        let walk = &mut *self.walk;
+        let mut types = walk.types.of_data(&walk.state, call, &pair[0].data);
+        if types.is_empty() {
+            let later = self.final_types.get_or_insert_with(|| Types::at_end(&walk.traces));
+            types = later.of_data(&walk.state, call, &pair[0].data);
+        }
+        let outcome = walk.payloads.compare(pair, types);
+        walk.count_tolerated(&outcome);
+        outcome.differs()
     }
 
     /// Whether the call at `place` is in one run only. It is not, where the other run was cut off before it.
@@ -195,7 +210,7 @@ impl Aligner<'_, '_> {
 pub fn pair(walk: &mut Walk) {
     walk.is_separate = true;
     let (windows, (state, ids, mut places)) = (Windows::new(walk.traces), Default::default());
-    let (mut aligner, mut sweep_at) = (Aligner { walk, windows, state, ids, cause: None }, 0);
+    let (mut aligner, mut sweep_at) = (Aligner { walk, windows, state, ids, cause: None, final_types: None }, 0);
     while let Some(settled) = aligner.windows.advance(&places) {
         aligner.feed(&settled);
         places = settled;

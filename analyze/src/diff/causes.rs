@@ -12,9 +12,10 @@ const MAX_CAUSES: usize = 50;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     Found(usize),
-    /// A call that could not be replayed, or an order that is free. What follows from it says nothing
-    /// about the driver.
+    /// A call that could not be replayed. What follows from it says nothing about the driver.
     LeftOut,
+    /// An append has left its values in another order, as it may.
+    Reordered,
 }
 
 pub struct Root {

@@ -19,10 +19,29 @@ fn rounded(value: f64) -> String {
 
 fn largest_error(outcome: &Outcome) -> String {
     let error = rounded(outcome.tally.largest_error);
-    match outcome.element.scalar.is_float() {
-        true => format!("largest error {error} absolute, {} ULP", outcome.tally.largest_ulp),
-        false => format!("largest error {error}"),
+    match outcome.tally.largest_ulp {
+        0 => format!("largest error {error}"),
+        ulp => format!("largest error {error} absolute, {ulp} ULP"),
     }
+}
+
+/// `1024 float values`, `96 fields of Body structs`.
+fn all_values(data: &Data, outcome: &Outcome) -> String {
+    let count = outcome.tally.elements;
+    let types = &outcome.judge.types;
+    match types.only_type(data.payload().size) {
+        Some(of) if of.shape.element().is_some() => text::count(count, &format!("{} value", of.name)),
+        Some(of) => format!("{} of `{}`", text::count(count, "field"), of.name),
+        None if types.is_empty() => text::count(count, "uint value"),
+        None => text::count(count, "value"),
+    }
+}
+
+/// A result that a note is to point at.
+pub struct ResultPlace {
+    object: String,
+    /// With the call, the kernel and the device filled in.
+    note: Finding,
 }
 
 impl Walk<'_> {
@@ -39,21 +58,22 @@ impl Walk<'_> {
         }
     }
 
-    /// `[12]` in a buffer, `(3, 4)` in an image.
-    fn position(&self, data: &Data, source: &Source, outcome: &Outcome, mut offset: u64) -> String {
+    pub fn place_of(&self, data: &Data, source: &Source) -> ResultPlace {
+        ResultPlace { object: self.state.describe(Id(data.object)), note: self.about("", String::new(), source) }
+    }
+
+    /// `[12]` or `[12].mass` in a buffer, `(3, 4)` in an image.
+    fn position(&self, data: &Data, source: &Source, outcome: &Outcome, offset: u64) -> String {
         if let Some((image, [width, height, depth])) = self.pixels(data, source) {
             let (pixel, width, height) = (offset / image.pixel_size.max(1), width.max(1), height.max(1));
             let layer = if depth > 1 { format!(", {}", pixel / width / height) } else { String::new() };
             return format!("({}, {}{layer})", pixel % width, pixel / width % height);
         }
-        for piece in data.pieces() {
-            if offset < piece.end - piece.start {
-                offset += piece.start;
-                break;
-            }
-            offset -= piece.end - piece.start;
-        }
-        format!("[{}]", data.offset.saturating_add(offset) / outcome.element.size() as u64)
+        let in_object = data.offset.saturating_add(offset);
+        let Some(region) = outcome.judge.types.region_at(offset) else { return format!("[{}]", in_object / 4) };
+        let phase = region.phase_at(offset);
+        let index = in_object.saturating_sub(phase) / region.of.shape.size;
+        format!("[{index}]{}", text::line(region.of.shape.path_to(phase).as_bytes()))
     }
 
     pub fn data_finding(&self, data: &Data, source: &Source, outcome: &Outcome) -> Finding {
@@ -64,10 +84,7 @@ impl Walk<'_> {
             0 => format!("the hashes of {} differ", text::count(tally.hashed_chunks, "chunk")),
             count => {
                 let verb = if count == 1 { "differs" } else { "differ" };
-                format!(
-                    "{count} of {} {verb}",
-                    text::count(tally.elements, &format!("{} value", outcome.element.name()))
-                )
+                format!("{count} of {} {verb}", all_values(data, outcome))
             }
         };
         let mut details = Vec::new();
@@ -100,14 +117,25 @@ impl Walk<'_> {
         if tally.hashed_chunks > 0 {
             let at = self.position(data, source, outcome, tally.first_offset.unwrap_or(0));
             details.push(format!("from {at} on, a trace has only hashes, so no tolerance could be applied"));
-        } else if outcome.is_guess && writer.is_some() {
-            details.push(format!("the type is no built-in one; its bytes are shown as {}", outcome.element.name()));
+        } else if writer.is_some() && outcome.judge.types.region_at(tally.first_offset.unwrap_or(0)).is_none() {
+            details.push("their type is not known, so they are compared exactly and shown as uint".into());
+        }
+        for (side, &bytes) in outcome.unwritten.only_in.iter().enumerate().filter(|(_, bytes)| **bytes > 0) {
+            let [idle, other] = [self.sides()[side], self.sides()[1 - side]];
+            details.push(format!(
+                "the {idle} run leaves {} unwritten that the {other} run writes",
+                text::count(bytes, "byte")
+            ));
         }
         let rounded = self.results.first_rounded.as_ref();
         if let Some((launch, kernel)) = rounded.filter(|r| writer.is_some_and(|writer| r.0 < writer.launch)) {
             details.push(format!("before it, kernel `{kernel}` at call {launch} differed within the tolerance"));
         }
+        let may_cancel = self.is_separate && self.options.is_default() && tally.may_be_cancellation();
         let hint = match source.is_fed(data) {
+            _ if may_cancel => {
+                "these floats are small beside others; `cltrace replay` tests whether they are sums that cancel"
+            }
             true => "earlier kernels fed this one; with --snapshots, cltrace names the first whose output differs",
             false => "`cltrace explain` looks for the cause",
         };
@@ -127,8 +155,10 @@ impl Walk<'_> {
 
     pub fn note_reordered(&mut self, data: &Data, source: &Source) {
         let object = self.state.describe(Id(data.object));
-        let message = format!("{object} holds the same values in another order, which the kernel's atomics leave free");
-        let note = self.about("reordered", message, source).detail("what is computed from them is not compared");
+        let message = format!(
+            "{object} holds the same values in another order, which an append with an atomic counter leaves free"
+        );
+        let note = self.about("reordered", message, source);
         let kernel = note.kernel.clone();
         self.note(note.hint("--exact makes this a finding"), |known| known.kernel == kernel);
     }
@@ -137,6 +167,29 @@ impl Walk<'_> {
         let (note, results) = (self.results.largest.as_ref()?.1.clone(), text::count(self.results.tolerated, "result"));
         let message = format!("floats differ within the tolerance in {results}: {}", note.message);
         let hint = self.options.ulp.is_none().then(|| "--exact or --ulp N is stricter".into());
-        Some(Finding { message, hint, ..note })
+        let mut note = Finding { message, hint, ..note };
+        if self.excused.cancelled_values > 0 {
+            let floats = text::count(self.excused.cancelled_values, "float");
+            note.details.push(format!("{floats} near zero carried the rounding of larger terms that cancel"));
+        }
+        Some(note)
+    }
+
+    pub fn unwritten_notes(&self) -> Vec<Finding> {
+        let mut notes = Vec::new();
+        if let Some(ResultPlace { object, note }) = &self.first_unwritten {
+            let bytes = text::count(self.excused.unwritten_bytes, "byte");
+            let message = format!("neither run wrote {bytes} of the results, first in {object}");
+            notes.push(Finding { kind: "unwritten", message, ..note.clone() });
+        }
+        if let Some(ResultPlace { object, note }) = &self.first_left_out {
+            let bytes = text::count(self.excused.left_out_bytes, "byte");
+            let message = format!("the comparison leaves out {bytes} that one run did not write, first in {object}");
+            let note = Finding { kind: "not-compared", message, ..note.clone() }
+                .detail("it is not known whether the other run wrote them; if it did, this is a difference")
+                .hint("a replay can tell only on a machine that also has the recorded device, with the same driver");
+            notes.push(note);
+        }
+        notes
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cltrace_proto::schema::KernelInfo;
 use cltrace_proto::state::{Access, Kernel, State};
-use cltrace_proto::{Call, Id, Kind};
+use cltrace_proto::{Api, Call, Id, Kind};
 use rustc_hash::FxHashMap;
 
 use super::causes::Cause;
@@ -171,7 +171,10 @@ impl Flow {
     /// Takes note of the memory that a call has created. `state` is that after the call.
     pub fn created(&mut self, call: &Call, state: &State) {
         let id = Id(call.result);
-        if id.is(Kind::Mem) && call.get("host").is_null() && state.mem(id).is_some_and(|mem| mem.root == id) {
+        // The host reaches other allocations with no call, so no call shows whether they have contents.
+        let is_coarse_svm = call.api() == Api::clSVMAlloc && state.mem(id).is_some_and(|mem| !mem.is_shared());
+        let is_fresh_object = id.is(Kind::Mem) && call.get("host").is_null();
+        if (is_fresh_object || is_coarse_svm) && state.mem(id).is_some_and(|mem| mem.root == id) {
             self.memory
                 .insert(id, Memory { writes: Vec::new(), is_untouched: call.api().function().unreplayable.is_none() });
         }

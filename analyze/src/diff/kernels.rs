@@ -15,7 +15,8 @@ pub struct Kernels {
     signatures: Signatures,
     /// By kernel: whether its text may read and may write through each parameter. Empty if unknown.
     uses: FxHashMap<Id, Vec<[bool; 2]>>,
-    atomics: FxHashMap<Id, bool>,
+    /// By kernel and argument: whether the kernel appends to it.
+    appends: FxHashMap<(Id, usize), bool>,
 }
 
 impl Kernels {
@@ -59,14 +60,14 @@ impl Kernels {
         accesses
     }
 
-    pub fn has_atomics(&mut self, state: &State, writer: &Writer) -> bool {
-        if self.atomics.len() == MAX_KERNELS {
-            self.atomics.clear();
+    /// Whether the writer's kernel stores through its argument at places that an atomic counter hands out.
+    pub fn appends(&mut self, state: &State, writer: &Writer) -> bool {
+        let Some(argument) = writer.argument else { return false };
+        if self.appends.len() == MAX_KERNELS {
+            self.appends.clear();
         }
-        *self.atomics.entry(Id(writer.kernel.kernel)).or_insert_with(|| {
-            let text = state.kernel(Id(writer.kernel.kernel)).map(|kernel| source::kernel_text(state, kernel));
-            text.is_some_and(|text| text.contains("atomic_") || text.contains("atom_"))
-        })
+        let find = || source::is_appended_to(state, writer.program, &writer.kernel, argument);
+        *self.appends.entry((Id(writer.kernel.kernel), argument)).or_insert_with(find)
     }
 
     /// The line that stores through the writer's argument, where the source shows one.

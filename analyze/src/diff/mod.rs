@@ -1,35 +1,47 @@
 //! Compares two traces: pairs their calls, and reports where the runs part, root causes first.
 //!
 //! `by_origin`, or `window` and `align`, pair the calls and feed them to `walk`, which asks `status` and `results`
-//! what differs, and `flow` and `causes` what each difference follows from.
+//! what differs, and `flow` and `causes` what each difference follows from. Two results go from `compare` to
+//! `payloads`, which takes out what `unwritten` and `nudges` excuse, and on to `values` and `tolerance`.
 
 mod align;
 mod by_origin;
 mod causes;
+mod chunks;
+mod compare;
 mod describe;
 mod ending;
+mod excused;
 pub(crate) mod fills;
 mod flow;
+pub(crate) mod further_runs;
 mod kernels;
+pub(crate) mod nudges;
 mod payloads;
 mod results;
+mod spans;
 mod status;
+#[cfg(test)]
+mod tests;
 mod token;
+pub(crate) mod tolerance;
+mod unwritten;
 mod values;
 mod walk;
 mod window;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::image::Image;
-use cltrace_proto::schema::Payload;
+use cltrace_proto::schema::{Excuse, Payload};
 use cltrace_proto::{Api, Id};
 
 use crate::show::Element;
 use crate::{Findings, Result};
 pub(crate) use by_origin::Key;
-use fills::Fills;
-pub(crate) use payloads::Chunk;
-pub(crate) use values::limits;
+pub(crate) use chunks::Chunk;
+pub use excused::Excused;
+use further_runs::FurtherRuns;
+use values::{Judge, Window};
 pub use values::{Sample, Tally, beyond_tolerance};
 use walk::Walk;
 
@@ -42,6 +54,12 @@ pub struct Options {
     pub ulp: Option<u64>,
 }
 
+impl Options {
+    pub(crate) fn is_default(&self) -> bool {
+        !self.exact && self.ulp.is_none()
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Comparison {
     pub findings: Findings,
@@ -50,6 +68,7 @@ pub struct Comparison {
     /// How many calls were paired, and how many of their results were compared.
     pub calls: u64,
     pub results: u64,
+    pub excused: Excused,
 }
 
 #[derive(Clone)]
@@ -88,6 +107,7 @@ pub struct DataDifference {
     pub is_snapshot: bool,
     /// Earlier launches, whose outputs were not compared, had a part in it.
     pub is_fed: bool,
+    /// In structs, the type of the first field that differs.
     pub element: Element,
     /// For an image: the image, and the pixels that the payloads cover.
     pub image: Option<(Image, [u64; 3])>,
@@ -100,6 +120,14 @@ pub struct DataDifference {
     pub unwritten: Vec<u64>,
     /// Where it came out otherwise with each fill pattern: its place among the second trace's results.
     pub(crate) follows_fill: Option<u64>,
+    judge: Judge,
+}
+
+impl DataDifference {
+    /// The offsets of the elements that differ, among the bytes of the payloads from `start` on.
+    pub(crate) fn differing_offsets(&self, start: u64, bytes: [&[u8]; 2]) -> Vec<u64> {
+        self.judge.differing(&Window { start, bytes })
+    }
 }
 
 impl Difference {
@@ -119,36 +147,44 @@ pub fn diff(a: &Trace, b: &Trace, options: &Options) -> Result<Comparison> {
         (true, true) => &[[Origin, Origin], [Number, Origin], [Origin, Number]],
     };
     for &keys in ways {
-        let mut walk = Walk::new([a, b], options, keys[0]);
+        let mut walk = Walk::new([a, b], options, keys[0], &FurtherRuns::default());
         if by_origin::pair(&mut walk, keys, true) {
             return Ok(walk.finish());
         }
     }
-    let mut walk = Walk::new([a, b], options, Number);
+    let mut walk = Walk::new([a, b], options, Number, &FurtherRuns::default());
     align::pair(&mut walk);
     Ok(walk.finish())
 }
 
 /// Compares a replay with the trace that it replays, or with another replay of that trace, as `key`
 /// says. Calls have the numbers of the replayed trace.
-pub(crate) fn diff_replay(
-    reference: &Trace,
-    key: Key,
-    replay: &Trace,
-    options: &Options,
-    fills: Option<&mut Fills>,
-) -> Comparison {
-    let mut walk = Walk::new([reference, replay], options, key);
-    (walk.numbering, walk.is_skimming) = (key, true);
+pub(crate) fn diff_replay(reference: &Trace, key: Key, replay: &Trace, options: &Options) -> Comparison {
+    let none = FurtherRuns::default();
+    let mut walk = Walk::new([reference, replay], options, key, &none);
+    walk.numbering = key;
+    walk.is_skimming = true;
     let is_whole = |side| !walk.is_cut_off(side) && walk.traces[side].summary().in_flight.is_empty();
-    if fills.is_none() && (0..2).all(is_whole) && by_origin::pair(&mut walk, [key, Key::Origin], false) {
+    if (0..2).all(is_whole) && by_origin::pair(&mut walk, [key, Key::Origin], false) {
         let comparison = walk.finish();
         if comparison.findings.exit_status() == 0 {
             return comparison;
         }
     }
-    let mut walk = Walk::new([reference, replay], options, key);
-    (walk.numbering, walk.payloads.fills) = (key, fills);
+    diff_with_further_runs(reference, key, replay, options, &none).0
+}
+
+/// The same with the evidence of further runs. Also returns what they excuse, for the replay to keep.
+pub(crate) fn diff_with_further_runs(
+    reference: &Trace,
+    key: Key,
+    replay: &Trace,
+    options: &Options,
+    further: &FurtherRuns,
+) -> (Comparison, Vec<Excuse>) {
+    let mut walk = Walk::new([reference, replay], options, key, further);
+    walk.numbering = key;
     by_origin::pair(&mut walk, [key, Key::Origin], false);
-    walk.finish()
+    let excuses = std::mem::take(&mut walk.payloads.excuses);
+    (walk.finish(), excuses)
 }

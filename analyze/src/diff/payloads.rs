@@ -1,38 +1,20 @@
 //! Compares two payloads chunk by chunk, reading only the chunks whose hashes differ.
 
-use std::ops::Range;
-
 use cltrace_proto::Data;
 use cltrace_proto::file::{Contents, Trace};
 use cltrace_proto::payload::{CHUNK_BYTES, ranges};
-use cltrace_proto::schema::Payload;
+use cltrace_proto::schema::Excuse;
+use cltrace_proto::schema::excuse::Reason;
 
-use super::Options;
-use super::fills::{self, Fills};
-use super::values::{self, Judge, Tally};
-use crate::show::Element;
-
-#[derive(Clone, Copy)]
-pub struct Chunk {
-    number: u64,
-    pub hash: u64,
-    length: usize,
-}
-
-impl Chunk {
-    pub fn all(payload: &Payload) -> impl Iterator<Item = Self> + '_ {
-        payload.chunks().zip(&payload.hashes).enumerate().map(|(index, (number, &hash))| {
-            let length = payload.size.saturating_sub((index * CHUNK_BYTES) as u64).min(CHUNK_BYTES as u64) as usize;
-            Self { number, hash, length }
-        })
-    }
-
-    /// False where the trace has only its hash, or is damaged, which the trace then remembers.
-    pub fn read(self, contents: &mut Contents, bytes: &mut Vec<u8>) -> bool {
-        bytes.resize(self.length, 0);
-        contents.read_chunk(self.number, bytes).is_ok()
-    }
-}
+use super::chunks::Chunk;
+use super::fills::{Fills, MAX_SPANS};
+use super::further_runs::FurtherRuns;
+use super::nudges::Nudges;
+use super::tolerance::{ByFloatType, Noise};
+use super::unwritten::{Filled, Unwritten, digest};
+use super::values::{Judge, Tally, Window};
+use super::{Options, spans};
+use crate::types::TypeMap;
 
 /// Data, and where its trace holds it.
 #[derive(Clone)]
@@ -45,13 +27,16 @@ pub struct Held {
 }
 
 pub struct Outcome {
-    pub element: Element,
-    pub is_guess: bool,
+    pub judge: Judge,
     pub tally: Tally,
-    pub unwritten: Vec<u64>,
+    pub unwritten: Unwritten,
+    /// A chunk that differs also changes with the pattern that fresh memory is filled with.
     pub follows_fill: bool,
     /// Some chunks could not be compared.
     pub is_partial: bool,
+    /// How many floats the nudged runs have excused.
+    nudged: u64,
+    noise: ByFloatType<Noise>,
 }
 
 impl Outcome {
@@ -64,75 +49,226 @@ pub struct Payloads<'a> {
     traces: [&'a Trace; 2],
     options: &'a Options,
     contents: [Contents; 2],
-    bytes: [Vec<u8>; 2],
-    pub fills: Option<&'a mut Fills>,
+    fills: Option<Fills>,
+    reference_fills: Option<Fills>,
+    nudges: Nudges,
+    /// What the further runs have shown, for the second trace to keep.
+    pub excuses: Vec<Excuse>,
+    kept_spans: usize,
+}
+
+/// Which runs with filled memory have the result at hand.
+#[derive(Clone, Copy, PartialEq)]
+enum FillEvidence {
+    None,
+    OfReplay,
+    OfBoth,
 }
 
 impl<'a> Payloads<'a> {
-    pub fn new(traces: [&'a Trace; 2], options: &'a Options) -> Self {
-        Self { traces, options, contents: traces.map(Trace::contents), bytes: Default::default(), fills: None }
-    }
-
-    /// The unwritten ranges that either trace knows of, in order and apart.
-    fn known_unwritten(&self, held: [&Held; 2]) -> Vec<Range<u64>> {
-        let of = |side: usize| self.traces[side].unwritten(held[side].holder, held[side].index).flat_map(ranges);
-        let mut known: Vec<_> = of(0).chain(of(1)).collect();
-        known.sort_by_key(|range| range.start);
-        known.dedup_by(|next, kept| {
-            let joins = next.start <= kept.end;
-            kept.end = if joins { kept.end.max(next.end) } else { kept.end };
-            joins
-        });
-        known
+    pub fn new(traces: [&'a Trace; 2], options: &'a Options, further: &FurtherRuns) -> Self {
+        Self {
+            traces,
+            options,
+            contents: traces.map(Trace::contents),
+            fills: further.filled.as_ref().map(Fills::new),
+            reference_fills: further.filled_reference.as_ref().map(Fills::new),
+            nudges: Nudges::new(&further.nudged),
+            excuses: Vec::new(),
+            kept_spans: 0,
+        }
     }
 
     /// The payloads have hashes, and the same size.
-    pub fn compare(&mut self, held: [&Held; 2], declared: Option<Element>) -> Outcome {
-        let [a, b] = held.map(|held| held.data.payload());
-        let known = self.known_unwritten(held);
-        if let Some(fills) = &mut self.fills {
-            fills.turn_to(held[1].place, &held[1].data);
+    pub fn compare(&mut self, held: [&Held; 2], types: TypeMap) -> Outcome {
+        let evidence = self.turn_to(held[1]);
+        let mut outcome = self.pass(held, Judge::new(*self.options, types), evidence);
+        if outcome.judge.allow_for(&outcome.noise) {
+            outcome = self.pass(held, outcome.judge, evidence);
         }
-        let (mut element, mut tally, mut unwritten) = (declared, Tally::default(), Vec::new());
-        let (mut follows_fill, mut is_partial) = (false, false);
-        for (index, (x, y)) in Chunk::all(a).zip(Chunk::all(b)).enumerate().filter(|(_, (x, y))| x.hash != y.hash) {
-            let (start, end) = ((index * CHUNK_BYTES) as u64, (index * CHUNK_BYTES + x.length) as u64);
-            let mut verdict = self.fills.as_mut().map(|fills| fills.chunk(index)).unwrap_or_default();
-            if verdict.unwritten.is_empty() {
-                let inside = known[known.partition_point(|range| range.end <= start)..].iter();
-                let clip =
-                    |range: &Range<u64>| [range.start.max(start) - start, range.end.min(end) - range.start.max(start)];
-                verdict.unwritten = inside.take_while(|range| range.start < end).flat_map(clip).collect();
+        outcome.tally.elements = outcome.judge.types.value_count(held[0].data.payload().size);
+        outcome.tally.tolerated += outcome.nudged;
+        outcome.tally.cancelled += outcome.nudged;
+        if self.options.is_default() && self.is_recorded_as_rounding(held) {
+            outcome.tally.excuse_as_cancelled();
+        }
+        self.keep_excuses(held, &outcome, evidence);
+        outcome
+    }
+
+    fn turn_to(&mut self, replayed: &Held) -> FillEvidence {
+        self.nudges.turn_to(replayed.place, &replayed.data);
+        let turn = |fills: &mut Option<Fills>| match fills {
+            Some(fills) => fills.turn_to(replayed.place, &replayed.data),
+            None => false,
+        };
+        match (turn(&mut self.fills), turn(&mut self.reference_fills)) {
+            (true, true) => FillEvidence::OfBoth,
+            (true, false) => FillEvidence::OfReplay,
+            (false, _) => FillEvidence::None,
+        }
+    }
+
+    fn pass(&mut self, held: [&Held; 2], judge: Judge, evidence: FillEvidence) -> Outcome {
+        let unwritten = match evidence {
+            FillEvidence::None => Unwritten::recorded(self.traces, held),
+            FillEvidence::OfReplay | FillEvidence::OfBoth => Unwritten::default(),
+        };
+        let mut outcome = Outcome {
+            judge,
+            tally: Tally::default(),
+            unwritten,
+            follows_fill: false,
+            is_partial: false,
+            nudged: 0,
+            noise: ByFloatType::default(),
+        };
+        let mut carried = Carried::default();
+        let [first, second] = held.map(|held| Chunk::all(held.data.payload()));
+        for (index, (x, y)) in first.zip(second).enumerate() {
+            self.compare_chunk(index, [x, y], evidence, &mut carried, &mut outcome);
+        }
+        outcome
+    }
+
+    fn compare_chunk(
+        &mut self,
+        index: usize,
+        chunks: [Chunk; 2],
+        evidence: FillEvidence,
+        carried: &mut Carried,
+        outcome: &mut Outcome,
+    ) {
+        let start = (index * CHUNK_BYTES) as u64;
+        let end = start + chunks[0].length as u64;
+        let (unwritten, follows_fill) = match &mut self.fills {
+            Some(replay) if evidence != FillEvidence::None => {
+                let follows_fill = replay.chunk(index).follows_fill;
+                let reference = if evidence == FillEvidence::OfBoth { self.reference_fills.as_mut() } else { None };
+                (outcome.unwritten.measure_chunk(&mut Filled { replay, reference }, index), follows_fill)
             }
-            let ([first, second], [left, right]) = (&mut self.contents, &mut self.bytes);
-            if !(x.read(first, left) && y.read(second, right)) {
-                let is_damaged = self.traces.iter().any(|trace| trace.known_damage().is_some());
-                if verdict.unwritten.is_empty() && !is_damaged {
-                    tally.hashed_chunks += 1;
-                    tally.first_offset.get_or_insert(start);
-                    follows_fill |= verdict.follows_fill;
-                } else {
-                    is_partial |= verdict.unwritten != [0, end - start];
-                    fills::append_spans(&mut unwritten, start, &verdict.unwritten, &[], &[]);
+            _ => (spans::within(&outcome.unwritten.spans, start..end), false),
+        };
+        let is_equal = chunks[0].hash == chunks[1].hash;
+        let cut = outcome.judge.types.scalar_start(end);
+        let is_needed = !is_equal || cut < end || !carried.is_empty();
+        let bytes = if is_needed { self.read(chunks) } else { None };
+        if evidence != FillEvidence::None {
+            outcome.unwritten.keep_chunk(start, &unwritten, |gap| match &bytes {
+                Some([left, right]) => left[gap.clone()] == right[gap],
+                None => is_equal,
+            });
+        }
+        let differing_before = outcome.tally.differing + outcome.tally.hashed_chunks;
+        match bytes {
+            Some([left, mut right]) => {
+                for range in ranges(&unwritten).map(|range| range.start as usize..range.end as usize) {
+                    right[range.clone()].copy_from_slice(&left[range]);
                 }
-                continue;
+                outcome.nudged += self.nudges.excuse(index, start, &outcome.judge.types, &left, &mut right);
+                carried.compare(start, [left, right], cut, outcome);
             }
-            fills::append_spans(&mut unwritten, start, &verdict.unwritten, left, right);
-            for range in ranges(&verdict.unwritten).map(|range| range.start as usize..range.end as usize) {
-                right[range.clone()].copy_from_slice(&left[range]);
-            }
-            if left != right {
-                let (before, element) = (tally.differing, *element.get_or_insert_with(|| values::guess(left, right)));
-                let judge = Judge { options: self.options, element, is_guess: declared.is_none() };
-                judge.compare(left, right, start, &mut tally, |_| {});
-                follows_fill |= verdict.follows_fill && tally.differing > before;
+            None => {
+                carried.compare(start, Default::default(), start, outcome);
+                if !is_equal {
+                    self.note_unread_chunk(start, end, &unwritten, outcome);
+                }
             }
         }
-        if let Some(fills) = &mut self.fills {
-            fills.keep(held[1].holder, held[1].index, &unwritten);
+        if outcome.tally.differing + outcome.tally.hashed_chunks > differing_before {
+            outcome.follows_fill |= follows_fill;
         }
-        let element = element.unwrap_or(Element::BYTE);
-        tally.elements = a.size.div_ceil(element.size() as u64);
-        Outcome { element, is_guess: declared.is_none(), tally, unwritten, follows_fill, is_partial }
+    }
+
+    fn read(&mut self, chunks: [Chunk; 2]) -> Option<[Vec<u8>; 2]> {
+        let mut left = Vec::new();
+        let mut right = Vec::new();
+        if !chunks[0].read(&mut self.contents[0], &mut left) {
+            return None;
+        }
+        // A replay may keep only the hash of a chunk that is as recorded.
+        if chunks[0].hash == chunks[1].hash {
+            right.clone_from(&left);
+        } else if !chunks[1].read(&mut self.contents[1], &mut right) {
+            return None;
+        }
+        Some([left, right])
+    }
+
+    /// Hashes alone show a difference, unless unwritten bytes or damage may be behind it.
+    fn note_unread_chunk(&self, start: u64, end: u64, unwritten: &[u64], outcome: &mut Outcome) {
+        let is_damaged = self.traces.iter().any(|trace| trace.known_damage().is_some());
+        if unwritten.is_empty() && !is_damaged {
+            outcome.tally.hashed_chunks += 1;
+            outcome.tally.first_offset.get_or_insert(start);
+        } else if unwritten != [0, end - start] {
+            outcome.is_partial = true;
+        }
+    }
+
+    /// Whether one result is on record as within rounding of the other, or both of the same third.
+    fn is_recorded_as_rounding(&self, held: [&Held; 2]) -> bool {
+        let references = [0, 1].map(|side| {
+            let excuses = self.traces[side].excuses(held[side].holder, held[side].index);
+            Some(excuses.iter().find(|excuse| excuse.reason() == Reason::Rounding)?.reference)
+        });
+        let is_of_other = |side: usize| references[side] == Some(digest(held[1 - side].data.payload()));
+        references != [None, None] && (references[0] == references[1] || is_of_other(0) || is_of_other(1))
+    }
+
+    fn keep_excuses(&mut self, held: [&Held; 2], outcome: &Outcome, evidence: FillEvidence) {
+        let excuse = |reason: Reason| Excuse {
+            call: held[1].holder,
+            data: held[1].index as u32,
+            reason: reason.into(),
+            reference: digest(held[0].data.payload()),
+            ..Excuse::default()
+        };
+        if outcome.nudged > 0 && !outcome.differs() {
+            self.keep(excuse(Reason::Rounding));
+        }
+        let reason = match evidence {
+            FillEvidence::OfBoth => Reason::UnwrittenInBoth,
+            FillEvidence::OfReplay => Reason::UnwrittenHere,
+            FillEvidence::None => return,
+        };
+        let unwritten = &outcome.unwritten;
+        if unwritten.byte_count() > 0 || unwritten.only_in != [0, 0] {
+            self.keep(Excuse { spans: unwritten.spans.clone(), bytes: unwritten.byte_count(), ..excuse(reason) });
+        }
+    }
+
+    /// Keeps an excuse while a trace has room for it. One takes as much as a dozen spans.
+    fn keep(&mut self, excuse: Excuse) {
+        self.kept_spans += excuse.spans.len() / 2 + 12;
+        if self.kept_spans <= MAX_SPANS {
+            self.excuses.push(excuse);
+        }
+    }
+}
+
+/// The first bytes of a scalar that ends in the next chunk.
+#[derive(Default)]
+struct Carried([Vec<u8>; 2]);
+
+impl Carried {
+    fn is_empty(&self) -> bool {
+        self.0[0].is_empty()
+    }
+
+    /// Compares what was carried and the chunk at `start` up to offset `cut`, and carries the rest.
+    fn compare(&mut self, start: u64, chunk: [Vec<u8>; 2], cut: u64, outcome: &mut Outcome) {
+        let start = start - self.0[0].len() as u64;
+        let length = cut.saturating_sub(start) as usize;
+        for (carried, bytes) in self.0.iter_mut().zip(chunk) {
+            carried.extend(bytes);
+        }
+        let window = Window { start, bytes: [&self.0[0][..length], &self.0[1][..length]] };
+        if window.bytes[0] != window.bytes[1] {
+            outcome.judge.compare(&window, &mut outcome.tally, &mut outcome.noise, |_| {});
+        }
+        for carried in &mut self.0 {
+            carried.drain(..length);
+        }
     }
 }

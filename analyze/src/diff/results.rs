@@ -1,22 +1,18 @@
-//! Pairs the results of two runs, which later calls than their commands may bring, and compares them.
+//! Pairs the results of two runs, which later calls than their commands may bring.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::rc::Rc;
 
-use cltrace_proto::file::Trace;
-use cltrace_proto::image::Image;
+use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::state::Access;
 use cltrace_proto::{Api, Call, Data, Id, text};
 
-use super::causes::{Cause, Root};
 use super::flow::Provenance;
-use super::payloads::{Held, Outcome};
+use super::payloads::Held;
 use super::walk::Walk;
-use super::{DataDifference, What};
 use crate::Finding;
-use crate::show::Element;
+use crate::types::{self, TypeMap};
 
 /// Limits on the results of a trace that wait for their twins, and on commands that wait for their results.
 const MAX_WAITING_BYTES: usize = 16 << 20;
@@ -28,12 +24,23 @@ pub struct Source {
     pub number: u64,
     pub api: Api,
     pub region: [u64; 3],
-    root: Id,
-    range: Range<u64>,
+    pub root: Id,
+    pub range: Range<u64>,
     pub provenance: Provenance,
+    /// The types of the bytes in `range`, and which of them the result has, if it is a rectangle.
+    types: TypeMap,
+    rows: Option<Rect>,
 }
 
 impl Source {
+    /// The types of the result's payload.
+    pub fn types(&self) -> TypeMap {
+        match self.rows {
+            Some(rows) => self.types.rows(Rect { offset: 0, ..rows }),
+            None => self.types.clone(),
+        }
+    }
+
     /// Whether the difference may start at an earlier launch than the one that wrote the data.
     pub fn is_fed(&self, data: &Data) -> bool {
         data.kind() != DataKind::Snapshot && self.provenance.lineage.len() > 1
@@ -55,7 +62,12 @@ pub struct Results {
     pub compared: u64,
     /// Outputs that have no twin, and results whose contents the traces lack.
     lone: u64,
-    unknown: u64,
+    pub unknown: u64,
+    /// Results that one run did not write at all, by whether the other is known not to have either.
+    pub wholly_unwritten: u64,
+    pub wholly_left_out: u64,
+    /// Results that differ, and were computed from an append in another order.
+    pub after_reordering: u64,
     /// How many results differ within the tolerance, and the note on the one with the largest error.
     pub tolerated: u64,
     pub largest: Option<(f64, Finding)>,
@@ -95,7 +107,11 @@ impl Results {
     pub fn shortfall(&self, is_explained: bool) -> Vec<String> {
         let is_output = |waiting: &&Waiting| waiting.held.data.kind() == DataKind::Output;
         let lone = self.lone + self.waiting[0].iter().filter(is_output).count() as u64;
+        let wholly_unwritten = if self.compared == 0 { self.wholly_unwritten } else { 0 };
         let counts = [
+            (self.wholly_left_out, "could not be compared: one run wrote no byte, and the other may have"),
+            (wholly_unwritten, "could not be compared: neither run wrote a byte, and there is no other result"),
+            (self.after_reordering, "could not be judged: other values follow from an append in another order"),
             (self.unknown, "could not be compared, because a trace lacks the contents"),
             (if is_explained { 0 } else { lone }, "of one run had no counterpart in the other"),
         ];
@@ -108,16 +124,28 @@ impl Results {
 }
 
 impl Walk<'_> {
-    fn source(&self, call: &Call, root: Id, range: Range<u64>) -> Source {
-        let provenance = self.flow.provenance(root, &range);
-        let (number, region) = (self.numbering.of(call), call.get("region").triple());
-        Source { number, api: call.api(), region, root, range, provenance }
+    /// `range` is in the memory of the object's root.
+    fn source(&self, call: &Call, object: Id, range: Range<u64>) -> Source {
+        let (root, start) = self.state.mem(object).map_or((Id::NULL, 0), |mem| (mem.root, mem.root_offset));
+        let in_object = range.start.saturating_sub(start)..range.end.saturating_sub(start);
+        Source {
+            number: self.numbering.of(call),
+            api: call.api(),
+            region: call.get("region").triple(),
+            root,
+            provenance: self.flow.provenance(root, &range),
+            types: self.types.of(&self.state, object, in_object),
+            rows: None,
+            range,
+        }
     }
 
     pub fn first_results(&mut self, call: &Call, key: u64, accesses: &[Access]) {
         let read = accesses.iter().find(|access| access.reads && !call.api().is_launch());
-        let own =
-            read.filter(|_| call.watched || !call.data.is_empty()).map(|a| self.source(call, a.root, a.range.clone()));
+        let own = read.filter(|_| call.watched || !call.data.is_empty()).map(|read| Source {
+            rows: types::rectangle(&self.state, call),
+            ..self.source(call, read.object, read.range.clone())
+        });
         if let Some(source) = own.clone().filter(|_| call.watched) {
             self.results.unfinished.insert(call.number, source);
             if self.results.unfinished.len() > MAX_UNFINISHED {
@@ -130,7 +158,11 @@ impl Walk<'_> {
                 self.state.mem(Id(data.object)).map_or((Id::NULL, 0), |mem| (mem.root, mem.root_offset));
             let source = command.filter(|source| source.root == root).cloned().unwrap_or_else(|| {
                 let start = start.saturating_add(data.offset);
-                self.source(call, root, start..start.saturating_add(data.pieces().last().map_or(0, |piece| piece.end)))
+                self.source(
+                    call,
+                    Id(data.object),
+                    start..start.saturating_add(data.pieces().last().map_or(0, |piece| piece.end)),
+                )
             });
             self.offer(0, call, key, index, Some(source));
         }
@@ -169,100 +201,5 @@ impl Walk<'_> {
                 self.results.wait(side, Waiting { key, held, source });
             }
         }
-    }
-
-    /// The type that the image's format gives, or the declaration of the argument that it was written through.
-    fn declared_element(&self, data: &Data, provenance: &Provenance) -> Option<Element> {
-        if let Some(image) = self.state.mem(Id(data.object)).and_then(|mem| mem.image) {
-            return Element::of_image(image.format);
-        }
-        let writer = provenance.writer.as_ref()?;
-        let element = Element::of_parameter(writer.kernel.parameters.get(writer.argument?)?)?;
-        let fits =
-            |size: usize| data.pieces().all(|piece| data.offset.wrapping_add(piece.start).is_multiple_of(size as u64));
-        [element, Element::of(element.scalar)].into_iter().find(|element| fits(element.size()))
-    }
-
-    fn compare_result(&mut self, pair: [&Held; 2], source: &Source) {
-        let ([a, b], provenance) = (pair.map(|held| held.data.payload()), &source.provenance);
-        if !a.is_hashed() || !b.is_hashed() {
-            self.results.unknown += 1;
-            return;
-        }
-        self.results.compared += 1;
-        self.has_parted |= a.hashes != b.hashes;
-        if self.is_skimming {
-            return;
-        }
-        let mut cause = None;
-        if a.hashes != b.hashes && !provenance.is_untouched {
-            let outcome = self.payloads.compare(pair, self.declared_element(&pair[0].data, provenance));
-            self.results.unknown += u64::from(outcome.is_partial);
-            if outcome.differs() {
-                cause = Some(self.data_differs(pair, source, outcome));
-            } else if outcome.tally.tolerated > 0 {
-                self.note_tolerated(&pair[0].data, source, &outcome);
-            }
-        }
-        if let Some(writer) = &provenance.writer {
-            self.flow.settle(source.root, &source.range, writer.launch, cause);
-        }
-    }
-
-    fn data_differs(&mut self, pair: [&Held; 2], source: &Source, outcome: Outcome) -> Cause {
-        let (data, provenance) = (&pair[0].data, &source.provenance);
-        let writer = provenance.writer.as_ref();
-        let identity = match writer {
-            Some(writer) => format!("data {} {:?}", text::line(&writer.kernel.name), writer.argument),
-            None => format!("data {}", source.api.name()),
-        };
-        let known = provenance.taint.or_else(|| self.causes.among(&provenance.lineage));
-        if let Some(cause) = known.or_else(|| self.causes.repeated(&identity)) {
-            let is_first = self.causes.finding(cause).is_some_and(|f| f.kind == "calls-differ" && f.details.len() < 8);
-            if is_first {
-                let line =
-                    format!("then at call {}, {}", source.number, self.data_finding(data, source, &outcome).message);
-                self.causes.finding(cause).into_iter().for_each(|finding| finding.details.push(line.clone()));
-            }
-            return self.causes.fold(cause);
-        }
-        let line = writer.and_then(|writer| self.kernels.store_line(&self.state, writer));
-        let mut finding = Finding { source: line, ..self.data_finding(data, source, &outcome) };
-        if outcome.tally.is_reordering() {
-            let has_atomics = writer.is_some_and(|writer| self.kernels.has_atomics(&self.state, writer));
-            let [first, second] = self.traces.map(Trace::device);
-            // No order is promised, and on one device the program must cope with any that it gets.
-            if has_atomics && !self.options.exact && first.zip(second).is_some_and(|(a, b)| a.is_same_as(b)) {
-                self.note_reordered(data, source);
-                return Cause::LeftOut;
-            }
-            let why = if has_atomics { "; the kernel's atomics promise no order" } else { "" };
-            finding.details.push(format!("they are the same values in another order{why}"));
-        }
-        let difference = DataDifference {
-            object: Id(data.object),
-            offset: data.offset,
-            launch: writer.map(|writer| writer.launch),
-            argument: writer.and_then(|writer| writer.argument),
-            launch_rows: writer.map_or(0, |writer| writer.rows),
-            options: *self.options,
-            is_fed: source.is_fed(data),
-            is_snapshot: data.kind() == DataKind::Snapshot,
-            element: outcome.element,
-            image: self.pixels(data, source),
-            tally: outcome.tally,
-            payloads: pair.map(|held| held.data.payload().clone()),
-            traces: self.traces.map(Clone::clone),
-            unwritten: outcome.unwritten,
-            follows_fill: outcome.follows_fill.then_some(pair[1].place),
-        };
-        let root = Root::new(finding, Some(source.api), What::Data(Box::new(difference)), identity);
-        self.causes.add(Root { lineage: Rc::clone(&provenance.lineage), ..root })
-    }
-
-    /// The image that the data is of, and the size of the part that it covers.
-    pub fn pixels(&self, data: &Data, source: &Source) -> Option<(Image, [u64; 3])> {
-        let image = self.state.mem(Id(data.object))?.image?;
-        Some((image, if source.region == [0; 3] { image.desc.region() } else { source.region }))
     }
 }

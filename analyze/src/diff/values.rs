@@ -1,9 +1,15 @@
-//! Compares bytes as elements of a type, within a tolerance.
+//! Compares bytes as the values that their types say they are.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
 
 use cltrace_proto::payload;
+use rustc_hash::FxBuildHasher;
 
 use super::Options;
+use super::tolerance::{self, ByFloatType, Noise};
 use crate::show::{Element, Scalar};
+use crate::types::{Type, TypeMap, Value};
 
 /// How many differing elements are shown.
 const SAMPLES: usize = 4;
@@ -16,12 +22,17 @@ pub struct Sample {
     pub values: [String; 2],
 }
 
+/// An element is a scalar, a vector or a pixel. Each field of a struct counts as one.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
     pub elements: u64,
     /// Elements beyond the tolerance, and those that differ within it.
     pub differing: u64,
     pub tolerated: u64,
+    /// Those of the tolerated ones that are within it only as sums that cancel.
+    pub cancelled: u64,
+    /// Bytes that differ and belong to no element.
+    pub padding_bytes: u64,
     /// Chunks whose hashes differ, and whose bytes are not in both traces.
     pub hashed_chunks: u64,
     /// Of the first differing element or chunk, in bytes from the payload's start.
@@ -33,142 +44,242 @@ pub struct Tally {
     /// NaNs of the second trace where the first has none, and the other way round.
     pub new_nans: u64,
     pub lost_nans: u64,
-    /// The sum of the hashes of the first trace's elements, less that of the second's.
-    balance: u64,
+    /// The type of the first differing element.
+    pub(super) first_element: Option<Element>,
+    /// The largest finite float.
+    largest_float: f64,
+    /// How large a float would have to be for all differences to be within its tolerance.
+    size_to_agree: f64,
+    records: Records,
 }
 
 impl Tally {
-    /// Whether both traces hold the same elements, in other places.
+    /// Whether both traces hold the same elements or structs, in other places.
     pub fn is_reordering(&self) -> bool {
-        self.differing > 1 && self.hashed_chunks == 0 && self.balance == 0
+        self.differing > 1 && self.hashed_chunks == 0 && self.records.balance() == 0
+    }
+
+    /// Whether only floats differ, and by less than the tolerance of the largest. That excuses nothing,
+    /// but makes it worth an experiment.
+    pub(crate) fn may_be_cancellation(&self) -> bool {
+        self.differing > 0 && self.hashed_chunks == 0 && self.size_to_agree <= self.largest_float
+    }
+
+    /// For when further runs have shown that all differences are rounding.
+    pub(super) fn excuse_as_cancelled(&mut self) {
+        self.tolerated += self.differing;
+        self.cancelled += self.differing;
+        self.differing = 0;
+        self.first_offset = None;
+        self.samples.clear();
     }
 }
 
-/// The default tolerance as a share of a value, and the smallest normal number.
-pub(crate) fn limits(scalar: Scalar) -> (f64, f64) {
-    match scalar {
-        Scalar::Half => (2f64.powi(-7), 2f64.powi(-14)),
-        Scalar::Float => (2f64.powi(-15), f32::MIN_POSITIVE.into()),
-        _ => (2f64.powi(-40), f64::MIN_POSITIVE),
-    }
+/// Tells whether two runs hold the same records in any order, without keeping them.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Records {
+    /// The sum of the hashes of the first run's records, less that of the second's.
+    closed: u64,
+    /// Where the latest record starts, and its hash so far in each run.
+    open_at: u64,
+    open: [u64; 2],
 }
 
-/// How many representable numbers apart two floats are.
-fn ulps(scalar: Scalar, a: u64, b: u64) -> u64 {
-    let sign = 1u64 << (8 * scalar.size() - 1);
-    let ordered = |bits: u64| if bits & sign == 0 { bits as i64 } else { -((bits ^ sign) as i64) };
-    ordered(a).abs_diff(ordered(b))
-}
-
-fn pairs<'a>(scalar: Scalar, a: &'a [u8], b: &'a [u8]) -> impl Iterator<Item = (u64, u64)> + 'a {
-    a.chunks(scalar.size()).zip(b.chunks(scalar.size())).map(move |(a, b)| (scalar.bits(a), scalar.bits(b)))
-}
-
-/// The size of the numbers that a result near zero may have cancelled out of: the median magnitude of
-/// all values, or of the differing ones if that is larger. Unlike a maximum, no stray value inflates it.
-fn typical(scalar: Scalar, a: &[u8], b: &[u8]) -> f64 {
-    let (mut all, mut differing) = (Vec::new(), Vec::new());
-    for (a, b) in pairs(scalar, a, b) {
-        let (x, y) = (scalar.value(a).abs(), scalar.value(b).abs());
-        if x.is_normal() && y.is_normal() {
-            let list = if a == b { &mut all } else { &mut differing };
-            list.push(x.min(y).to_bits());
+impl Records {
+    fn add(&mut self, record: u64, values: [&[u8]; 2]) {
+        if record != self.open_at {
+            *self = Self { closed: self.balance(), open_at: record, open: [0; 2] };
         }
-    }
-    all.extend(&differing);
-    let median = |list: &mut [u64]| match list.len() {
-        0 => 0,
-        length => *list.select_nth_unstable((length - 1) / 2).1,
-    };
-    f64::from_bits(median(&mut all).max(median(&mut differing)))
-}
-
-/// The type of data whose declaration does not tell, from the words that differ.
-pub fn guess(a: &[u8], b: &[u8]) -> Element {
-    let is_usual = |value: f64| value == 0.0 || (1e-15..1e15).contains(&value.abs());
-    let mostly = |scalar: Scalar, is_likely: &dyn Fn(u64, u64) -> bool| {
-        let differing = || pairs(scalar, a, b).filter(|(a, b)| a != b);
-        let likely =
-            differing().filter(|&(a, b)| is_usual(scalar.value(a)) && is_usual(scalar.value(b)) && is_likely(a, b));
-        a.len().is_multiple_of(scalar.size()) && likely.count() * 10 >= differing().count() * 9
-    };
-    // A counter beside a float reads as a double too, but with a small low half.
-    let is_dense = |a: u64, b: u64| (a as u32).max(b as u32) >= 1 << 20;
-    Element::of(match () {
-        () if mostly(Scalar::Float, &|_, _| true) => Scalar::Float,
-        () if mostly(Scalar::Double, &is_dense) => Scalar::Double,
-        () if a.len().is_multiple_of(4) => Scalar::Uint,
-        () => Scalar::Uchar,
-    })
-}
-
-/// Compares one chunk.
-pub struct Judge<'a> {
-    pub options: &'a Options,
-    pub element: Element,
-    /// The type was guessed: what reads as a denormal may be an integer.
-    pub is_guess: bool,
-}
-
-impl Judge<'_> {
-    /// Whether two unequal scalars are too far apart. The errors go into the tally.
-    fn differ(&self, a: u64, b: u64, typical: f64, tally: &mut Tally) -> bool {
-        let scalar = self.element.scalar;
-        if !scalar.is_float() {
-            tally.largest_error = tally.largest_error.max(scalar.integer(a).abs_diff(scalar.integer(b)) as f64);
-            return true;
-        }
-        let (x, y) = (scalar.value(a), scalar.value(b));
-        if !x.is_finite() || !y.is_finite() {
-            tally.new_nans += u64::from(y.is_nan() && !x.is_nan());
-            tally.lost_nans += u64::from(x.is_nan() && !y.is_nan());
-            return self.is_guess || !(x.is_nan() && y.is_nan());
-        }
-        let (error, ulps, size) = ((x - y).abs().min(f64::MAX), ulps(scalar, a, b), x.abs().max(y.abs()));
-        (tally.largest_error, tally.largest_ulp) = (tally.largest_error.max(error), tally.largest_ulp.max(ulps));
-        let (share, smallest) = limits(scalar);
-        match self.options.ulp {
-            _ if self.options.exact => true,
-            _ if self.is_guess && ulps > 0 && size < smallest => true,
-            Some(allowed) => ulps > allowed,
-            // A device may flush denormals to zero.
-            None => size >= smallest && error > share * size.max(typical),
+        for (open, bytes) in self.open.iter_mut().zip(values) {
+            *open = FxBuildHasher.hash_one((*open, bytes));
         }
     }
 
-    /// Adds the chunk at `offset` to the tally, and calls `each` with where in it an element differs.
-    pub fn compare(&self, a: &[u8], b: &[u8], offset: u64, tally: &mut Tally, mut each: impl FnMut(usize)) {
-        let Element { scalar, lanes } = self.element;
-        let size = self.element.size();
-        let is_default = scalar.is_float() && !self.options.exact && self.options.ulp.is_none();
-        let typical = if is_default { typical(scalar, a, b) } else { 0.0 };
-        for (index, (a, b)) in a.chunks(size).zip(b.chunks(size)).enumerate().filter(|(_, (a, b))| a != b) {
-            let (mut is_unequal, mut differs) = (false, false);
-            for (a, b) in pairs(scalar, a, b).take(lanes).filter(|(a, b)| a != b) {
-                is_unequal |= !scalar.value(a).is_nan();
-                differs |= self.differ(a, b, typical, tally);
+    fn balance(&self) -> u64 {
+        if self.open[0] == self.open[1] {
+            return self.closed;
+        }
+        let [first, second] = self.open.map(|hash| payload::hash(&hash.to_le_bytes()) as u64);
+        self.closed.wrapping_add(first).wrapping_sub(second)
+    }
+}
+
+/// The same bytes of two results.
+pub struct Window<'a> {
+    /// From the payload's start.
+    pub start: u64,
+    pub bytes: [&'a [u8]; 2],
+}
+
+impl<'a> Window<'a> {
+    pub fn range(&self) -> Range<u64> {
+        self.start..self.start + self.bytes[0].len().min(self.bytes[1].len()) as u64
+    }
+
+    fn at(&self, range: Range<u64>) -> [&'a [u8]; 2] {
+        self.bytes.map(|bytes| &bytes[(range.start - self.start) as usize..(range.end - self.start) as usize])
+    }
+}
+
+/// What to make of one scalar. Of a vector's lanes, the worst counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Equal,
+    Rounded,
+    Cancelled,
+    Differs,
+}
+
+/// Compares one result, a window at a time.
+#[derive(Clone)]
+pub struct Judge {
+    pub options: Options,
+    pub types: TypeMap,
+    /// The error that cancellation is known to account for.
+    floors: ByFloatType<f64>,
+}
+
+impl Judge {
+    pub fn new(options: Options, types: TypeMap) -> Self {
+        Self { options, types, floors: ByFloatType::default() }
+    }
+
+    /// Takes in what a first pass has measured. True if that may excuse something, so that a second is due.
+    pub fn allow_for(&mut self, noise: &ByFloatType<Noise>) -> bool {
+        self.floors = noise.floors();
+        self.floors != ByFloatType::default()
+    }
+
+    /// Adds a window to the tally and the noise, and calls `each` with the offset of each element that differs.
+    pub fn compare(
+        &self,
+        window: &Window,
+        tally: &mut Tally,
+        noise: &mut ByFloatType<Noise>,
+        mut each: impl FnMut(u64),
+    ) {
+        let mut done = window.start;
+        self.types.visit(window.range(), |value| {
+            if done < value.offset {
+                tally.padding_bytes += unequal_bytes(window.at(done..value.offset));
             }
-            let [x, y] = [a, b].map(|bytes| payload::hash(&bytes[..bytes.len().min(lanes * scalar.size())]) as u64);
-            tally.balance = tally.balance.wrapping_add(x).wrapping_sub(y);
-            tally.tolerated += u64::from(is_unequal && !differs);
-            if differs {
-                let offset = offset + (index * size) as u64;
-                tally.differing += 1;
-                tally.first_offset.get_or_insert(offset);
-                if tally.samples.len() < SAMPLES {
-                    tally.samples.push(Sample { offset, values: [a, b].map(|bytes| self.element.format(bytes)) });
+            done = value.range().end;
+            let bytes = window.at(value.range());
+            tally.records.add(value.record, bytes);
+            match self.compare_value(value.element.scalar, bytes, tally, noise) {
+                Verdict::Equal => {}
+                Verdict::Rounded => tally.tolerated += 1,
+                Verdict::Cancelled => {
+                    tally.tolerated += 1;
+                    tally.cancelled += 1;
                 }
-                each(index * size);
+                Verdict::Differs => {
+                    note_difference(tally, value, bytes);
+                    each(value.offset);
+                }
             }
+        });
+        tally.padding_bytes += unequal_bytes(window.at(done..window.range().end));
+    }
+
+    /// The offsets of the elements that differ.
+    pub fn differing(&self, window: &Window) -> Vec<u64> {
+        let mut offsets = Vec::new();
+        self.compare(window, &mut Tally::default(), &mut ByFloatType::default(), |offset| offsets.push(offset));
+        offsets
+    }
+
+    fn compare_value(
+        &self,
+        scalar: Scalar,
+        [a, b]: [&[u8]; 2],
+        tally: &mut Tally,
+        noise: &mut ByFloatType<Noise>,
+    ) -> Verdict {
+        let mut worst = Verdict::Equal;
+        for (a, b) in a.chunks(scalar.size()).zip(b.chunks(scalar.size())) {
+            let bits = [scalar.bits(a), scalar.bits(b)];
+            let verdict = if scalar.is_float() {
+                self.compare_floats(scalar, bits, tally, noise.get_mut(scalar))
+            } else {
+                compare_integers(scalar, bits, tally)
+            };
+            worst = worst.max(verdict);
         }
+        worst
+    }
+
+    fn compare_floats(&self, scalar: Scalar, [a, b]: [u64; 2], tally: &mut Tally, noise: &mut Noise) -> Verdict {
+        let x = scalar.value(a);
+        let y = scalar.value(b);
+        if self.options.is_default() {
+            noise.add(scalar, x, y);
+        }
+        if x.is_finite() {
+            tally.largest_float = tally.largest_float.max(x.abs());
+        }
+        if a == b {
+            return Verdict::Equal;
+        }
+        if x.is_nan() && y.is_nan() {
+            return Verdict::Rounded;
+        }
+        if !x.is_finite() || !y.is_finite() {
+            tally.new_nans += u64::from(y.is_nan());
+            tally.lost_nans += u64::from(x.is_nan());
+            tally.size_to_agree = f64::INFINITY;
+            return Verdict::Differs;
+        }
+        let error = (x - y).abs().min(f64::MAX);
+        let ulps = tolerance::ulps(scalar, a, b);
+        tally.largest_error = tally.largest_error.max(error);
+        tally.largest_ulp = tally.largest_ulp.max(ulps);
+        let is_rounding = match self.options.ulp {
+            _ if self.options.exact => false,
+            Some(allowed) => ulps <= allowed,
+            None => tolerance::agree(scalar, x, y),
+        };
+        if is_rounding {
+            return Verdict::Rounded;
+        }
+        if self.options.is_default() && error <= *self.floors.get(scalar) {
+            return Verdict::Cancelled;
+        }
+        tally.size_to_agree = tally.size_to_agree.max(error / tolerance::limits(scalar).0);
+        Verdict::Differs
     }
 }
 
-/// The byte offsets of the elements that differ by more than the tolerance, in pieces of one chunk.
+fn compare_integers(scalar: Scalar, [a, b]: [u64; 2], tally: &mut Tally) -> Verdict {
+    if a == b {
+        return Verdict::Equal;
+    }
+    tally.largest_error = tally.largest_error.max(scalar.integer(a).abs_diff(scalar.integer(b)) as f64);
+    tally.size_to_agree = f64::INFINITY;
+    Verdict::Differs
+}
+
+fn note_difference(tally: &mut Tally, value: Value, bytes: [&[u8]; 2]) {
+    tally.differing += 1;
+    tally.first_offset.get_or_insert(value.offset);
+    tally.first_element.get_or_insert(value.element);
+    if tally.samples.len() < SAMPLES {
+        tally.samples.push(Sample { offset: value.offset, values: bytes.map(|bytes| value.element.format(bytes)) });
+    }
+}
+
+fn unequal_bytes([a, b]: [&[u8]; 2]) -> u64 {
+    a.iter().zip(b).filter(|(x, y)| x != y).count() as u64
+}
+
+/// The byte offsets of the elements of two arrays that differ by more than the tolerance.
 pub fn beyond_tolerance(element: Element, options: &Options, a: &[u8], b: &[u8]) -> Vec<usize> {
-    let mut offsets = Vec::new();
-    Judge { options, element, is_guess: false }.compare(a, b, 0, &mut Tally::default(), |offset| offsets.push(offset));
-    offsets
+    let window = Window { start: 0, bytes: [a, b] };
+    let mut judge = Judge::new(*options, TypeMap::array(Type::of_element(element), window.range().end));
+    let mut noise = ByFloatType::default();
+    judge.compare(&window, &mut Tally::default(), &mut noise, |_| {});
+    judge.allow_for(&noise);
+    judge.differing(&window).into_iter().map(|offset| offset as usize).collect()
 }
 
 #[cfg(test)]
@@ -184,9 +295,10 @@ mod tests {
     }
 
     #[test]
-    fn rounding_and_cancellation_are_tolerated_by_default() {
-        let (a, b) = ([100.0, 50.0, 1e-5, 1e-40, f32::NAN], [100.0001, 50.0, -2e-5, 0.0, -f32::NAN]);
-        assert_eq!(differing("float", Options::default(), &a, &b), [0usize; 0]);
+    fn each_mode_has_its_own_limit() {
+        let a = [100.0, 50.0, 1e-5, 1e-40, f32::NAN];
+        let b = [100.0001, 50.0, -2e-5, 0.0, -f32::NAN];
+        assert_eq!(differing("float", Options::default(), &a, &b), [8]);
         assert_eq!(differing("float", Options { exact: true, ulp: None }, &a, &b), [0, 8, 12]);
         assert_eq!(differing("float", Options { exact: false, ulp: Some(20) }, &a, &b), [8, 12]);
     }
@@ -197,14 +309,19 @@ mod tests {
     }
 
     #[test]
-    fn the_padding_of_a_vector_of_three_is_ignored() {
-        assert_eq!(differing("float3", Options::default(), &[1.0, 2.0, 3.0, 4.0], &[1.0, 2.0, 3.0, 9.0]), [0usize; 0]);
+    fn denormals_may_be_flushed_but_not_changed() {
+        assert_eq!(differing("float", Options::default(), &[1e-40, 1e-40], &[0.0, 2e-40]), [4]);
     }
 
     #[test]
-    fn a_counter_beside_a_float_is_not_taken_for_a_double() {
-        let record = |count: u32| bytes(&[f32::from_bits(count), 2.5]);
-        assert_eq!(guess(&record(3), &record(4)).scalar, Scalar::Uint);
-        assert_eq!(guess(&0.1f64.to_le_bytes(), &0.1f64.next_up().to_le_bytes()).scalar, Scalar::Double);
+    fn an_offset_is_no_rounding_of_the_small_values() {
+        let right: Vec<f32> = (1..=1000).map(|number| number as f32).collect();
+        let offset: Vec<f32> = right.iter().map(|value| value + 0.001).collect();
+        assert_eq!(differing("float", Options::default(), &right, &offset).len(), 32);
+    }
+
+    #[test]
+    fn the_padding_of_a_vector_of_three_is_ignored() {
+        assert_eq!(differing("float3", Options::default(), &[1.0, 2.0, 3.0, 4.0], &[1.0, 2.0, 3.0, 9.0]), [0usize; 0]);
     }
 }

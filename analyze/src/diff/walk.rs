@@ -7,12 +7,15 @@ use cltrace_proto::state::State;
 use cltrace_proto::{Api, Call, Device, Kind, Value, text};
 
 use super::causes::{Cause, Causes};
+use super::describe::ResultPlace;
 use super::ending::Progress;
 use super::flow::Flow;
+use super::further_runs::FurtherRuns;
 use super::kernels::Kernels;
 use super::payloads::Payloads;
 use super::results::Results;
-use super::{Comparison, Key, Options};
+use super::{Comparison, Excused, Key, Options};
+use crate::types::Types;
 use crate::{Finding, Findings};
 
 /// How many commands of a trace a later call can bring results for.
@@ -32,10 +35,15 @@ pub struct Walk<'a> {
     pub has_parted: bool,
     pub state: State,
     pub kernels: Kernels,
+    pub types: Types,
     pub flow: Flow,
     pub causes: Causes,
     pub payloads: Payloads<'a>,
     pub results: Results,
+    pub excused: Excused,
+    /// The first result with bytes that neither run wrote, and the first with bytes that one run may have.
+    pub first_unwritten: Option<ResultPlace>,
+    pub first_left_out: Option<ResultPlace>,
     pub progress: [Progress; 2],
     /// The number and key of each trace's latest commands.
     commands: [VecDeque<(u64, u64)>; 2],
@@ -48,7 +56,7 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(traces: [&'a Trace; 2], options: &'a Options, key: Key) -> Self {
+    pub fn new(traces: [&'a Trace; 2], options: &'a Options, key: Key, further: &FurtherRuns) -> Self {
         Self {
             traces,
             options,
@@ -59,10 +67,14 @@ impl<'a> Walk<'a> {
             has_parted: false,
             state: State::default(),
             kernels: Kernels::default(),
+            types: Types::new(&traces),
             flow: Flow::default(),
             causes: Causes::default(),
-            payloads: Payloads::new(traces, options),
+            payloads: Payloads::new(traces, options, further),
             results: Results::default(),
+            excused: Excused::default(),
+            first_unwritten: None,
+            first_left_out: None,
             progress: Default::default(),
             commands: Default::default(),
             unpaired: [0; 2],
@@ -134,6 +146,9 @@ impl<'a> Walk<'a> {
         if !accesses.is_empty() && (call.succeeded() || cause.is_some()) {
             let cause = cause.or_else(|| self.flow.broken_input(call, &self.state));
             self.flow.follow(call, number, &self.state, &accesses, cause);
+            if !self.is_skimming {
+                self.types.learn(&self.state, call, &accesses);
+            }
         }
         self.first_results(call, key, &accesses);
         if matches!(call.api(), Api::clCreateKernel | Api::clCreateKernelsInProgram) {
@@ -146,6 +161,7 @@ impl<'a> Walk<'a> {
         self.state.apply(call);
         if call.result != 0 || cause.is_some() {
             self.flow.created(call, &self.state);
+            self.types.forget_dead(&self.state);
         }
     }
 
@@ -173,12 +189,13 @@ impl<'a> Walk<'a> {
         let is_explained = !incomplete.is_empty() || !self.causes.roots.is_empty();
         incomplete.extend(self.results.shortfall(is_explained));
         self.notes.extend(self.tolerance_note());
+        self.notes.extend(self.unwritten_notes());
         if self.causes.dropped > 0 {
             let message = format!("{} beyond these are not shown", text::count(self.causes.dropped, "difference"));
             self.notes.push(Finding::new("more-differences", message));
         }
         let (findings, differences) = self.causes.finish();
         let findings = Findings { findings, notes: self.notes, incomplete };
-        Comparison { findings, differences, calls: self.paired, results: self.results.compared }
+        Comparison { findings, differences, calls: self.paired, results: self.results.compared, excused: self.excused }
     }
 }

@@ -1,12 +1,13 @@
 //! Tells the differences that the free order of atomic operations makes from all others.
 
 use cltrace_proto::file::Trace;
+use cltrace_proto::state::State;
 
 use super::case::Case;
 use super::outline::Launch;
 use super::results::Change;
 use super::words;
-use crate::{Finding, Result};
+use crate::{Finding, Result, source};
 
 /// Larger results are not held in memory to be sorted.
 const MAX_BYTES: u64 = 32 << 20;
@@ -22,11 +23,22 @@ pub fn only_reorder(case: &Case, change: &Change, replays: &[Trace; 2]) -> Resul
         return Ok(false);
     }
     let read = |side: usize| replays[side].contents().read(&change.payloads[side]);
-    Ok(same_but_for_order(&read(0)?, &read(1)?))
+    let has_append = case.outline.upstream(change.place.call).into_iter().any(|launch| appends(case, launch));
+    Ok(same_but_for_order(&read(0)?, &read(1)?, has_append))
 }
 
-/// The same words in another order, as appending gives; or nearly the same floats, as summing gives.
-fn same_but_for_order(a: &[u8], b: &[u8]) -> bool {
+fn appends(case: &Case, launch: &Launch) -> bool {
+    if !are_used(launch) {
+        return false;
+    }
+    let state = State::before(case.trace, launch.call);
+    let kernel = &launch.kernel;
+    let mut buffers = kernel.set_arguments().filter(|(_, argument)| argument.memory().is_some());
+    buffers.any(|(index, _)| source::is_appended_to(&state, kernel.program, &kernel.info, index))
+}
+
+/// The same words in another order, where an append explains that; or nearly the same floats, as summing gives.
+fn same_but_for_order(a: &[u8], b: &[u8], has_append: bool) -> bool {
     let sorted = |bytes: &[u8]| {
         let mut words = bytes.as_chunks::<4>().0.to_vec();
         words.sort_unstable();
@@ -38,7 +50,7 @@ fn same_but_for_order(a: &[u8], b: &[u8]) -> bool {
         a.len() >= N
             && a.as_chunks().0.iter().zip(b.as_chunks().0).all(|(&x, &y)| x == y || is_near(value(x), value(y)))
     }
-    (a.len() >= 8 && sorted(a) == sorted(b))
+    (has_append && a.len() >= 8 && sorted(a) == sorted(b))
         || are_near(a, b, f32::MIN_POSITIVE.into(), |bytes| f32::from_le_bytes(bytes).into())
         || are_near(a, b, 1e-30, f64::from_le_bytes)
 }
@@ -70,8 +82,9 @@ mod tests {
     #[test]
     fn a_lost_count_is_no_matter_of_order() {
         let ints = |values: [i32; 2]| values.map(i32::to_le_bytes).concat();
-        assert!(same_but_for_order(&ints([1, 2]), &ints([2, 1])));
-        assert!(same_but_for_order(&1000.0f32.to_le_bytes(), &1000.01f32.to_le_bytes()));
-        assert!(!same_but_for_order(&ints([100_000, 7]), &ints([99_999, 7])));
+        assert!(same_but_for_order(&ints([1, 2]), &ints([2, 1]), true));
+        assert!(!same_but_for_order(&ints([1, 2]), &ints([2, 1]), false));
+        assert!(same_but_for_order(&1000.0f32.to_le_bytes(), &1000.01f32.to_le_bytes(), false));
+        assert!(!same_but_for_order(&ints([100_000, 7]), &ints([99_999, 7]), true));
     }
 }

@@ -55,7 +55,7 @@ pub fn run(case: &Case, device: usize, wanted: Settings) -> Result<Trace> {
 
 /// Compares two replays of one trace, within the default tolerance.
 pub fn compare(reference: &Trace, replay: &Trace) -> Result<Comparison> {
-    Ok(diff::diff_replay(reference, Key::Origin, replay, &diff::Options::default(), None))
+    Ok(diff::diff_replay(reference, Key::Origin, replay, &diff::Options::default()))
 }
 
 /// Where the first difference in data is among a comparison's findings.

@@ -7,7 +7,6 @@ pub mod npy;
 pub mod oclgrind;
 pub mod perfetto;
 pub mod sources;
-mod types;
 
 use cltrace_proto::Call;
 use cltrace_proto::file::Trace;

@@ -13,9 +13,9 @@ use cltrace_proto::{Data, Id};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::array_names::ArrayNames;
-use super::types::Types;
 use super::walk;
 use crate::show::{Element, Scalar};
+use crate::types::Types;
 use crate::{Error, Result};
 
 /// A larger image gets no picture: it would have to be in memory as a whole.
@@ -24,18 +24,18 @@ const MAX_PICTURE_BYTES: u64 = 256 << 20;
 /// Writes the inputs, stores and results of all calls, or of one. Returns how many files that is.
 pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
     let mut names = ArrayNames::default();
-    let mut final_types = Types::default();
+    let mut final_types = Types::new(&[trace]);
     walk(trace, |state, call| {
         names.learn(state, call);
-        final_types.learn(state, call);
+        final_types.learn(state, call, &state.accesses(call));
         Ok(())
     })?;
     let (mut types, mut contents, mut regions, mut files) =
-        (Types::default(), trace.contents(), FxHashMap::default(), 0);
+        (Types::new(&[trace]), trace.contents(), FxHashMap::default(), 0);
     let mut file_names = FxHashSet::default();
     let digits = trace.call_count().to_string().len();
     walk(trace, |state, call| {
-        types.learn(state, call);
+        types.learn(state, call, &state.accesses(call));
         // The data of a transfer may come with a later call, and that of a mapping with its unmap.
         if !call.get("origin").is_null() && (call.watched || call.result != 0) {
             regions.insert(call.number, call.get("region").triple());
@@ -59,8 +59,9 @@ pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
                 let size = region.iter().try_fold(image.pixel_size, |size, &side| size.checked_mul(side));
                 Some((image, region)).filter(|_| size == Some(data.payload().size))
             });
-            let declared =
-                [&types, &final_types].into_iter().find_map(|t| t.of_part(state, id, data.offset, data.payload().size));
+            let declared = [&types, &final_types]
+                .into_iter()
+                .find_map(|t| t.element_of(state, id, data.offset, data.payload().size));
             let element = image.map_or(declared, |(image, _)| Element::of_image(image.format)).unwrap_or(Element::BYTE);
             let role = match data.kind() {
                 DataKind::Output => "output",

@@ -5,7 +5,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::payload::{CHUNK_BYTES, ranges};
 use serde::Serialize;
 
-use crate::diff::{Chunk, DataDifference, beyond_tolerance};
+use crate::diff::{Chunk, DataDifference};
 
 /// A larger picture has one cell for several elements.
 const MAX_SIDE: u64 = 512;
@@ -50,10 +50,16 @@ struct Grid<'a> {
     cells: Vec<Cell>,
 }
 
+/// Structs are drawn as if all their fields had the type of the first that differs.
+fn element_count(data: &DataDifference) -> u64 {
+    data.payloads[0].size.div_ceil(data.element.size() as u64)
+}
+
 impl<'a> Grid<'a> {
     /// Rows are an image's, or as many as the launch had, or else whatever gives a handy shape.
     fn new(data: &'a DataDifference) -> Self {
-        let (count, size) = (data.tally.elements.max(1), data.element.size() as u64);
+        let size = data.element.size() as u64;
+        let count = element_count(data).max(1);
         let of_image = data.image.map(|(image, region)| region[0].saturating_mul(image.pixel_size) / size);
         let of_launch = count.checked_div(data.launch_rows).filter(|_| count.is_multiple_of(data.launch_rows));
         let handy = (count.isqrt() + 1).next_power_of_two().min(count);
@@ -115,10 +121,15 @@ impl<'a> Grid<'a> {
                     break;
                 }
             }
-            let mut beyond = beyond_tolerance(data.element, &data.options, &a, &b).into_iter().peekable();
+            let mut beyond = data.differing_offsets(start, [&a, &b]);
+            for offset in &mut beyond {
+                *offset = (*offset - start) / size as u64 * size as u64;
+            }
+            beyond.dedup();
+            let mut beyond = beyond.into_iter().peekable();
             for (at, (x, y)) in (0..).step_by(size).zip(a.chunks(size).zip(b.chunks(size))) {
                 let used = ..x.len().min(data.element.lanes * data.element.scalar.size());
-                let mark = match beyond.next_if_eq(&at) {
+                let mark = match beyond.next_if_eq(&(at as u64)) {
                     Some(_) => Mark::Differs,
                     None if x[used] != y[used] => Mark::Tolerated,
                     None => Mark::Same,
@@ -151,7 +162,7 @@ impl<'a> Grid<'a> {
 
 pub fn draw(data: &DataDifference) -> Option<Picture> {
     // One value says more as a number.
-    if data.tally.elements < 2 || data.payloads[0].size > MAX_BYTES {
+    if element_count(data) < 2 || data.payloads[0].size > MAX_BYTES {
         return None;
     }
     let mut grid = Grid::new(data);
@@ -180,7 +191,7 @@ pub fn draw(data: &DataDifference) -> Option<Picture> {
     let ([width, height], name) = (grid.size, data.element.name());
     let lane = if data.element.lanes > 1 && grid.lanes() == [0; 3] { " in the first component" } else { "" };
     let caption =
-        format!("{} {name} values in rows of {width}; black is {low:?} and white {high:?}{lane}", data.tally.elements);
+        format!("{} {name} values in rows of {width}; black is {low:?} and white {high:?}{lane}", element_count(data));
     let has = |mark| grid.cells.iter().any(|cell| cell.mark == mark);
     // A sliver would show nothing, so it is stretched.
     let height = height.clamp(width.div_ceil(4), width.saturating_mul(3) / 2);

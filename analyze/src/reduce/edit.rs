@@ -274,8 +274,25 @@ pub fn refill(
 /// The same for inputs and results alike.
 pub(super) fn change_data(
     source: &Trace,
-    mut pick: impl FnMut(u64, usize, &Data) -> bool,
+    pick: impl FnMut(u64, usize, &Data) -> bool,
     mut change: impl FnMut(&Data, u64, &mut [u8]),
+) -> Result<Trace> {
+    change_chunks(source, pick, |place, chunk| change(place.data, place.offset, chunk))
+}
+
+/// Where a chunk lies: in the data with this index in this call, at this offset.
+pub(crate) struct ChunkPlace<'a> {
+    pub call: u64,
+    pub index: usize,
+    pub data: &'a Data,
+    pub offset: u64,
+}
+
+/// The trace with each chunk of the picked data changed. `pick` gets the call's number and the data's index.
+pub(crate) fn change_chunks(
+    source: &Trace,
+    mut pick: impl FnMut(u64, usize, &Data) -> bool,
+    mut change: impl FnMut(ChunkPlace, &mut [u8]),
 ) -> Result<Trace> {
     let (mut editor, mut contents) = (Editor::new(source)?, source.contents());
     for mut call in source.calls() {
@@ -288,7 +305,7 @@ pub(super) fn change_data(
             let mut numbers = data.payload().chunks();
             let payload = editor.make(data.payload().size, |offset, chunk| {
                 contents.read_chunk(numbers.next().unwrap_or(0), chunk)?;
-                change(&data, offset, chunk);
+                change(ChunkPlace { call: call.number, index, data: &data, offset }, chunk);
                 Ok(())
             })?;
             own.push(Data { payload: Some(payload), ..data.clone() });

@@ -68,7 +68,10 @@ pub fn scrub_replayed(test: &Trace, replayed: &Replayed, scrubber: &mut Scrubber
 
 /// The same calls and data, of a recording or of a replay.
 fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
-    let (file, mut contents, mut unwritten) = (tempfile::tempfile()?, trace.contents(), Vec::new());
+    let file = tempfile::tempfile()?;
+    let mut contents = trace.contents();
+    let mut unwritten = Vec::new();
+    let mut excuses = Vec::new();
     let header = Header { command: b"program".into(), started: 0, environment: Vec::new(), ..trace.header().clone() };
     let mut writer = Writer::new(file.try_clone()?, header, Effort::Quick);
     // The files that a build included, by program: its source must name them as the build does.
@@ -84,6 +87,7 @@ fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
         scrub_facts(&mut call, scrubber);
         for (index, data) in call.data.iter_mut().enumerate() {
             data.payload = Some(edit::copy(&mut writer, &mut contents, data.payload())?);
+            excuses.extend_from_slice(trace.excuses(call.number, index));
             let spans = trace.unwritten(call.number, index);
             unwritten.extend(spans.map(|spans| Unwritten {
                 call: call.number,
@@ -93,7 +97,7 @@ fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
         }
         writer.call(&call)?;
     }
-    writer.meta(schema::Trace { devices: trace.devices().into(), unwritten, ..Default::default() })?;
+    writer.meta(schema::Trace { devices: trace.devices().into(), unwritten, excuses, ..Default::default() })?;
     let mut ending = trace.ending().cloned().unwrap_or_default();
     scrubber.string(&mut ending.reason);
     writer.finish(Ending { stdout: scrubber.text(&ending.stdout), stderr: scrubber.text(&ending.stderr), ..ending })?;

@@ -7,6 +7,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::file::Trace;
 use cltrace_proto::image::ImageDesc;
 use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::value::Kind as ValueKind;
 use cltrace_proto::state::State;
 use cltrace_proto::{Api, Call, Data, Id, Kind, Value, text};
@@ -50,6 +51,7 @@ pub fn write_call(out: &mut String, trace: &Trace, state: &State, call: &Call) -
     }
     out.push(')');
     match call.status {
+        None if has_stopped_recording(trace) => out.push_str(" (recording stopped before its return)"),
         None => out.push_str(" IN FLIGHT"),
         Some(0) if call.result != 0 => write!(out, " = {}", Id(call.result))?,
         Some(0) => out.push_str(" = CL_SUCCESS"),
@@ -224,4 +226,9 @@ impl Shown<'_> {
             _ => write!(self.out, "<{}>", text::size(bytes.len() as u64)),
         }
     }
+}
+
+/// Whether the program ran on after its trace ended.
+fn has_stopped_recording(trace: &Trace) -> bool {
+    !trace.is_replay() && trace.ending().is_some_and(|ending| ending.how() == How::Stopped)
 }

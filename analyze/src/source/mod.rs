@@ -2,10 +2,13 @@
 //!
 //! It is no compiler. It never fails and its work is bounded; what it cannot tell, it leaves unknown.
 
+mod appends;
+mod attributes;
 mod constant;
 mod log;
 mod macros;
 mod outline;
+mod packing;
 mod parse;
 mod pointer;
 mod preprocess;
@@ -21,8 +24,10 @@ use cltrace_proto::schema::KernelParameter;
 use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Id, text};
 
+pub(crate) use appends::is_appended_to;
 pub use log::BuildError;
 pub use outline::{Function, functions};
+pub(crate) use parse::{KernelShapes, kernel_shapes};
 pub use parse::{Parameter, Parsed, Signature, parse};
 pub use signatures::Signatures;
 pub use token::{Place, tokenize};

@@ -3,17 +3,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use cltrace_proto::Device;
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::KernelParameter;
 use rustc_hash::FxHashMap;
 
 use super::constant::evaluate;
 use super::outline::{Definition, Item, items};
-use super::preprocess::preprocess;
+use super::preprocess::{preprocess, preprocess_for};
 use super::token::{Code, Place};
 use super::types::{Declared, Layout, Types};
 use super::unit::Unit;
 use super::usage::{Callee, Callees, Usage, usages};
+use crate::types::Shape;
 
 #[derive(Debug)]
 pub struct Parameter {
@@ -46,9 +48,10 @@ pub struct Parsed {
 /// Finds nothing in a source whose macros expand beyond all bounds.
 pub fn parse(unit: &Unit) -> Parsed {
     let Some(preprocessed) = preprocess(unit) else { return Parsed::default() };
-    let (code, mut types, mut callees) = (&preprocessed.code, Types::default(), Callees::default());
-    let mut parsed = Parsed { extensions: preprocessed.extensions, ..Parsed::default() };
-    types.packed = preprocessed.packs;
+    let code = &preprocessed.code;
+    let mut types = Types::new(&preprocessed, &[]);
+    let mut callees = Callees::default();
+    let mut parsed = Parsed { extensions: preprocessed.extensions.clone(), ..Parsed::default() };
     let mut kernels = Vec::new();
     for item in items(code) {
         match item {
@@ -60,7 +63,7 @@ pub fn parse(unit: &Unit) -> Parsed {
                     continue;
                 }
                 let callee = |(Declared { of, .. }, usage): (&Declared, Usage)| {
-                    let is_generic = of.is_pointer && of.space.is_none() && of.layout.is_some();
+                    let is_generic = of.is_pointer && of.space.is_none() && of.stored.is_some();
                     // Behind a type that is not understood there may be a pointer.
                     let is_opaque = !of.is_pointer && !of.name.contains("image");
                     let (may_read, may_write) = (usage.may_read || is_opaque, usage.may_write || is_opaque);
@@ -92,6 +95,29 @@ pub fn parse(unit: &Unit) -> Parsed {
         }
     }
     parsed
+}
+
+/// By a kernel's name: the shape of each parameter, or of what it points to, where that is certain.
+pub type KernelShapes = FxHashMap<String, Vec<Option<Arc<Shape>>>>;
+
+/// The shapes that the unit's kernels have on all of these devices.
+pub fn kernel_shapes(unit: &Unit, devices: &[Device]) -> KernelShapes {
+    let mut shapes = KernelShapes::default();
+    let Some(preprocessed) = preprocess_for(unit, devices) else { return shapes };
+    let code = &preprocessed.code;
+    let mut types = Types::new(&preprocessed, devices);
+    for item in items(code) {
+        match item {
+            Item::Declaration(range) => drop(types.declaration(code, range)),
+            Item::Function(found) if found.is_kernel => {
+                let declared = parameters(code, code.inside(found.name + 1), &mut types);
+                let of_parameters = declared.into_iter().map(|parameter| parameter.of.stored.map(|it| it.shape));
+                shapes.insert(code.at(found.name).into(), of_parameters.collect());
+            }
+            Item::Function(_) => {}
+        }
+    }
+    shapes
 }
 
 fn feature(code: &Code, index: usize, [halves, long_atomics]: [bool; 2]) -> Option<&'static str> {
@@ -135,7 +161,7 @@ fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut 
         let side = |range| u64::try_from(evaluate(code.slice(range), None)?).ok();
         code.split(code.inside(index + 1), ",").into_iter().map(side).collect::<Option<Vec<_>>>()?.try_into().ok()
     });
-    let parameter = |(declared, usage)| Parameter { declared: describe(declared), layout: declared.of.layout, usage };
+    let parameter = |(declared, usage)| Parameter { declared: describe(declared), layout: declared.of.layout(), usage };
     let parameters = declared.iter().zip(usages(code, found.body, declared, callees)).map(parameter).collect();
     Signature { parameters, is_certain, required_group, local_bytes: local_bytes(code, found.body, types) }
 }
@@ -150,10 +176,10 @@ fn local_bytes(code: &Code, body: usize, types: &mut Types) -> u64 {
         }
     }
     let used = declared.iter().filter(|one| !one.of.is_pointer && mentions.get(&*one.name).is_some_and(|&n| n > 1));
-    used.filter_map(|one| one.of.layout).fold(0, |sum, layout| sum.saturating_add(layout.size))
+    used.filter_map(|one| one.of.layout()).fold(0, |sum, layout| sum.saturating_add(layout.size))
 }
 
-fn describe(Declared { name, of }: &Declared) -> KernelParameter {
+fn describe(Declared { name, of, .. }: &Declared) -> KernelParameter {
     let is_image = of.name.starts_with("image") && of.name.ends_with("_t");
     let is_object = !of.is_pointer && (is_image || of.qualifiers & u64::from(CL_KERNEL_ARG_TYPE_PIPE) != 0);
     let (address_qualifier, access_qualifier) = match of.is_pointer {

@@ -1,13 +1,14 @@
 //! Runs a unit's directives: conditions, definitions and includes.
 //!
-//! It knows no device. It takes one to have images and doubles, and marks every token that depends
-//! on such a guess as doubtful, so that no finding rests on one.
+//! Unless it is given devices, it takes one to have images and doubles. It marks every token that
+//! depends on such a guess as doubtful, so that no finding rests on one.
 
-use cltrace_proto::{include, options};
+use cltrace_proto::{Device, include, options};
 use rustc_hash::FxHashSet;
 
 use super::constant::evaluate;
 use super::macros::Macros;
+use super::packing::Packing;
 use super::token::{Code, Place, Token, tokenize};
 use super::unit::Unit;
 
@@ -17,14 +18,15 @@ const TOKENS_PER_BYTE: usize = 64;
 const MAX_TOKENS: usize = 2_000_000;
 
 const PREDEFINED: &str = "CL_VERSION_1_0 100\nCL_VERSION_1_1 110\nCL_VERSION_1_2 120\nCL_VERSION_2_0 200\n\
-    CL_VERSION_3_0 300\n__ENDIAN_LITTLE__ 1\n__IMAGE_SUPPORT__ 1\ncl_khr_fp64 1\n__kernel_exec(n, type) kernel";
+    CL_VERSION_3_0 300\n__ENDIAN_LITTLE__ 1\n__IMAGE_SUPPORT__ 1\n__kernel_exec(n, type) kernel";
 
 pub struct Preprocessed<'a> {
     pub code: Code<'a>,
     /// The extensions that it enables whatever the device.
     pub extensions: Vec<(String, Place)>,
-    /// It has a `#pragma pack`, so the layout of its structs is not the natural one.
-    pub packs: bool,
+    pub packing: Packing,
+    /// The indexes of the tokens before which text was left out on a doubtful condition.
+    pub doubtful_gaps: Vec<usize>,
 }
 
 /// One `#if` that is open.
@@ -41,7 +43,9 @@ struct Preprocessor<'a> {
     macros: Macros<'a>,
     tokens: Vec<Token<'a>>,
     extensions: Vec<(String, Place)>,
-    packs: bool,
+    packing: Packing,
+    doubtful_gaps: Vec<usize>,
+    devices: &'a [Device],
     /// Names that are defined or not depending on the device.
     doubted: FxHashSet<String>,
     once: FxHashSet<u16>,
@@ -50,20 +54,38 @@ struct Preprocessor<'a> {
 
 /// `None` where the expansion is larger than the budget.
 pub fn preprocess<'a>(unit: &'a Unit<'a>) -> Option<Preprocessed<'a>> {
-    let budget = (unit.size().saturating_mul(TOKENS_PER_BYTE) + 4096).min(MAX_TOKENS);
+    preprocess_for(unit, &[])
+}
+
+/// The same, where the macro of an extension is certain if these devices all have it, or all lack it.
+pub fn preprocess_for<'a>(unit: &'a Unit<'a>, devices: &'a [Device]) -> Option<Preprocessed<'a>> {
+    let budget = (unit.size().saturating_mul(TOKENS_PER_BYTE) + 8192).min(MAX_TOKENS);
     let mut macros = Macros::new(budget);
     let version = unit.standard().map_or(120, |version| u32::from(version.0) * 100 + u32::from(version.1) * 10);
     let versions = ["__OPENCL_VERSION__", "__OPENCL_C_VERSION__"].map(|name| format!("{name} {version}").into_bytes());
     let given = options::definitions(unit.options).into_iter().map(|(name, value)| [name, value].join(&b' '));
-    for line in PREDEFINED.lines().map(Vec::from).chain(versions).chain(given) {
+    let listed = devices.first().map_or("cl_khr_fp64".into(), |device| device.text("CL_DEVICE_EXTENSIONS"));
+    let extensions = listed.split_whitespace().map(|name| format!("{name} 1").into_bytes());
+    for line in PREDEFINED.lines().map(Vec::from).chain(extensions).chain(versions).chain(given) {
         let owned = |token: Token| macros.spend(1).map(|()| Token { text: token.text.into_owned().into(), ..token });
         let tokens: Vec<_> = tokenize(&line, 0).map(owned).collect::<Option<_>>()?;
         macros.define(&tokens, false);
     }
-    let (tokens, extensions, doubted, once) = Default::default();
-    let mut run = Preprocessor { unit, macros, tokens, extensions, packs: false, doubted, once, lacks_include: false };
+    let mut run = Preprocessor {
+        unit,
+        macros,
+        tokens: Vec::new(),
+        extensions: Vec::new(),
+        packing: Packing::default(),
+        doubtful_gaps: Vec::new(),
+        devices,
+        doubted: FxHashSet::default(),
+        once: FxHashSet::default(),
+        lacks_include: false,
+    };
     run.file(0, Group { active: true, settled: true, doubtful: false }, 0)?;
-    Some(Preprocessed { code: Code::new(run.tokens), extensions: run.extensions, packs: run.packs })
+    let Preprocessor { tokens, extensions, packing, doubtful_gaps, .. } = run;
+    Some(Preprocessed { code: Code::new(tokens), extensions, packing, doubtful_gaps })
 }
 
 /// Whether compilers may differ on this name. An include guard only looks like one of theirs.
@@ -91,6 +113,8 @@ impl<'a> Preprocessor<'a> {
             } else if group.active {
                 self.macros.spend(1)?;
                 run.push(Token { doubtful: group.doubtful || self.lacks_include, ..token });
+            } else if group.doubtful && self.doubtful_gaps.last() != Some(&self.tokens.len()) {
+                self.doubtful_gaps.push(self.tokens.len());
             }
         }
         self.flush(run)
@@ -123,7 +147,19 @@ impl<'a> Preprocessor<'a> {
     }
 
     fn doubts_definition(&self, name: &str) -> bool {
-        self.doubted.contains(name) || (is_compilers(name) && !name.starts_with("__OPENCL_"))
+        self.doubted.contains(name) || (self.varies_by_compiler(name) && !name.starts_with("__OPENCL_"))
+    }
+
+    fn varies_by_compiler(&self, name: &str) -> bool {
+        match self.devices {
+            [first, others @ ..] if name.starts_with("cl_") => {
+                let is_listed = first.has_extension(name);
+                // Oclgrind's compiler also defines the macros of extensions that its device does not list.
+                let may_be_unlisted = !is_listed && self.devices.iter().any(Device::is_oclgrind);
+                may_be_unlisted || others.iter().any(|other| other.has_extension(name) != is_listed)
+            }
+            _ => is_compilers(name),
+        }
     }
 
     /// The value of a condition, and whether it is doubtful.
@@ -137,7 +173,7 @@ impl<'a> Preprocessor<'a> {
                 [_, ..] if token.text == "defined" => line.split_off_first(),
                 _ => None,
             };
-            doubtful |= name.map_or(is_compilers(&token.text), |name| self.doubts_definition(&name.text));
+            doubtful |= name.map_or(self.varies_by_compiler(&token.text), |name| self.doubts_definition(&name.text));
             let answer = name.map(|name| if self.macros.is_defined(&name.text) { "1" } else { "0" });
             plain.push(answer.map_or_else(|| token.clone(), |text| Token { text: text.into(), ..Token::default() }));
         }
@@ -155,11 +191,12 @@ impl<'a> Preprocessor<'a> {
         }
         let place = line[0].place;
         match (word(0), word(1)) {
+            ("pragma", "pack") if group.doubtful => self.packing.lose_track(self.tokens.len()),
             _ if !group.active => {}
             ("define", _) => self.macros.define(&line[1..], group.doubtful),
             ("undef", name) => self.macros.undefine(name),
             ("pragma", "once") => drop(self.once.insert(place.file)),
-            ("pragma", "pack") => self.packs = true,
+            ("pragma", "pack") => self.packing.apply(&line[2..], self.tokens.len()),
             ("pragma", "OPENCL") if word(2) == "EXTENSION" && word(5) == "enable" && !group.doubtful => {
                 self.extensions.push((word(3).into(), place));
             }

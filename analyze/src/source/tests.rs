@@ -36,7 +36,7 @@ fn structs_have_the_devices_layout() {
         local float tile[16][17], unused[9]; tile[0][0] = 1; }";
     let signature = kernel(source, "", "k");
     let sizes: Vec<_> = signature.parameters.iter().map(|p| p.layout.map(|layout| layout.size)).collect();
-    assert_eq!(sizes, [Some(32), Some(16), None]);
+    assert_eq!(sizes, [Some(32), Some(16), Some(5)]);
     assert_eq!((signature.required_group, signature.local_bytes), (Some([16, 1, 1]), 16 * 17 * 4));
 }
 

@@ -1,13 +1,20 @@
-//! Reads declarations, and works out how large their types are on the device.
+//! Reads declarations, and works out how their types lie in the device's memory.
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use cltrace_proto::Device;
 use cltrace_proto::cl::*;
 use rustc_hash::FxHashMap;
 
+use super::attributes::Attributes;
 use super::constant::evaluate;
+use super::packing::{Limit, Packing};
+use super::preprocess::Preprocessed;
 use super::token::{Code, is_word};
+use crate::show::Element;
+use crate::types::{Member, Shape};
 
 const MAX_NESTING: u32 = 32;
 
@@ -19,12 +26,30 @@ pub struct Layout {
     pub has_triple: bool,
 }
 
+/// How a type is stored.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub layout: Layout,
+    pub shape: Arc<Shape>,
+}
+
+impl Stored {
+    fn builtin(name: &str) -> Option<Self> {
+        Some(Self { layout: builtin(name)?, shape: Shape::of_element(Element::named(name)?) })
+    }
+
+    fn array(self, count: u64) -> Option<Self> {
+        let shape = Shape::array(self.shape, count)?;
+        Some(Self { layout: Layout { size: shape.size, ..self.layout }, shape })
+    }
+}
+
 /// A type with its typedefs resolved. For a pointer, all but `is_pointer` describe what it points to.
 #[derive(Clone, Debug, Default)]
 pub struct Type {
     pub name: Rc<str>,
     /// `None` where it cannot be told for certain.
-    pub layout: Option<Layout>,
+    pub stored: Option<Stored>,
     pub is_pointer: bool,
     /// It is or holds an array, whose name stands for a pointer.
     pub has_array: bool,
@@ -33,9 +58,18 @@ pub struct Type {
     pub qualifiers: u64,
 }
 
+impl Type {
+    pub fn layout(&self) -> Option<Layout> {
+        Some(self.stored.as_ref()?.layout)
+    }
+}
+
 pub struct Declared {
     pub name: String,
     pub of: Type,
+    attributes: Attributes,
+    /// It is more than a plain name, or one star and a name.
+    is_array_or_unclear: bool,
 }
 
 /// The layout of a scalar or vector type of OpenCL C, such as `uint` or `float3`.
@@ -54,30 +88,51 @@ pub fn builtin(name: &str) -> Option<Layout> {
 }
 
 /// The typedefs and the tags of structs so far.
-#[derive(Default)]
-pub struct Types {
+pub struct Types<'a> {
     named: FxHashMap<String, Type>,
-    pub packed: bool,
+    packing: &'a Packing,
+    doubtful_gaps: &'a [usize],
+    /// The unsigned type of the size of an address, where the devices are known and agree on it.
+    address_type: Option<&'static str>,
 }
 
-impl Types {
+impl<'a> Types<'a> {
+    pub fn new(preprocessed: &'a Preprocessed, devices: &[Device]) -> Self {
+        let all_have = |bits| devices.iter().all(|device| device.limit("CL_DEVICE_ADDRESS_BITS") == Some(bits));
+        let address_type = match devices {
+            [] => None,
+            _ if all_have(64) => Some("ulong"),
+            _ if all_have(32) => Some("uint"),
+            _ => None,
+        };
+        let packing = &preprocessed.packing;
+        Self { named: FxHashMap::default(), packing, doubtful_gaps: &preprocessed.doubtful_gaps, address_type }
+    }
+
     /// Reads one declaration, without its semicolon, and learns the types that it defines.
     pub fn declaration(&mut self, code: &Code, range: Range<usize>) -> Vec<Declared> {
         self.nested(code, range, 0)
     }
 
     fn nested(&mut self, code: &Code, range: Range<usize>, depth: u32) -> Vec<Declared> {
-        let (mut base, end) = self.specifiers(code, range.clone(), depth);
+        let mut attributes = Attributes::default();
+        let (mut base, end) = self.specifiers(code, range.clone(), &mut attributes, depth);
         let outer = || code.outer(range.clone());
-        if outer().any(|index| code.tokens[index].doubtful || code.at(index).starts_with("__attribute")) {
-            base.layout = None;
+        if outer().any(|index| code.tokens[index].doubtful) {
+            base.stored = None;
         }
-        let declarators = code.split(end.min(range.end)..range.end, ",");
-        let mut declared: Vec<_> = declarators.into_iter().map(|range| declarator(code, range, base.clone())).collect();
+        let mut declared = Vec::new();
+        for range in code.split(end.min(range.end)..range.end, ",") {
+            declared.push(declarator(code, range, base.clone(), attributes));
+        }
         if outer().any(|index| code.at(index) == "typedef") {
-            for Declared { name, mut of } in declared.drain(..) {
+            for Declared { name, mut of, attributes, .. } in declared.drain(..) {
                 if of.name.ends_with(' ') {
                     of.name = name.as_str().into();
+                }
+                // On a typedef, `aligned` sets the alignment and leaves the size as it is.
+                if let (Some(stored), Some(alignment)) = (&mut of.stored, attributes.aligned) {
+                    stored.layout.alignment = alignment;
                 }
                 self.named.insert(name, of);
             }
@@ -85,14 +140,30 @@ impl Types {
         declared
     }
 
+    /// A type that the language has, by its name.
+    fn predefined(&self, name: &str) -> Type {
+        let same_as = match name {
+            "size_t" | "ptrdiff_t" | "intptr_t" | "uintptr_t" => self.address_type,
+            "bool" => Some("uchar"),
+            _ => Some(name.strip_prefix("atomic_").unwrap_or(name)),
+        };
+        Type { name: short(name), stored: same_as.and_then(Stored::builtin), ..Type::default() }
+    }
+
     /// The type that a declaration starts with, and where its declarators start.
-    fn specifiers(&mut self, code: &Code, range: Range<usize>, depth: u32) -> (Type, usize) {
+    fn specifiers(
+        &mut self,
+        code: &Code,
+        range: Range<usize>,
+        attributes: &mut Attributes,
+        depth: u32,
+    ) -> (Type, usize) {
         let (mut own, mut base, mut words, mut at) = (Type::default(), None, Vec::new(), range.start);
         while at < range.end && is_word(code.at(at)) {
             let word = code.at(at);
             at += 1;
             match word.trim_start_matches("__") {
-                "attribute__" | "attribute" => at = code.skip(at),
+                "attribute__" | "attribute" => at = attributes.read(code, at - 1),
                 "typedef" | "static" | "extern" | "inline" | "register" => {}
                 _ if qualify(&mut own, word) => {}
                 "unsigned" | "signed" | "char" | "short" | "int" | "long" => words.push(word),
@@ -101,17 +172,15 @@ impl Types {
                     break;
                 }
                 "struct" | "union" | "enum" => base = Some(self.tagged(code, word, &mut at, depth)),
-                _ => {
-                    let plain = || Type { name: short(word), layout: builtin(word), ..Type::default() };
-                    base = Some(self.named.get(word).cloned().unwrap_or_else(plain));
-                }
+                _ => base = Some(self.named.get(word).cloned().unwrap_or_else(|| self.predefined(word))),
             }
         }
         let base = base.unwrap_or_else(|| {
             let width = words.iter().find(|word| matches!(**word, "char" | "short" | "long")).unwrap_or(&"int");
             let name = format!("{}{width}", if words.contains(&"unsigned") { "u" } else { "" });
             let is_plain = !words.is_empty() && words.iter().filter(|word| **word == "long").count() < 2;
-            Type { layout: builtin(&name).filter(|_| is_plain), name: name.into(), ..Type::default() }
+            let stored = if is_plain { Stored::builtin(&name) } else { None };
+            Type { stored, name: name.into(), ..Type::default() }
         });
         let (space, access) = (base.space.or(own.space), own.access.or(base.access));
         // Qualifiers before the name of a pointer type are those of the pointer.
@@ -121,49 +190,85 @@ impl Types {
 
     /// What follows `struct`, `union` or `enum`.
     fn tagged(&mut self, code: &Code, keyword: &str, at: &mut usize, depth: u32) -> Type {
-        let has_attribute = |at: usize| code.at(at).starts_with("__attribute");
-        let mut is_natural = !self.packed && !has_attribute(*at) && depth < MAX_NESTING;
-        if has_attribute(*at) {
-            *at = code.skip(*at + 1);
-        }
+        let mut attributes = Attributes::default();
+        *at = attributes.read(code, *at);
         let tag = Some(code.at(*at)).filter(|word| is_word(word)).inspect(|_| *at += 1).unwrap_or_default();
         let mut made = Type { name: format!("{keyword} {}", short(tag)).into(), ..Type::default() };
         if code.at(*at) != "{" {
             return self.named.get(&*made.name).cloned().unwrap_or(Type { has_array: true, ..made });
         }
         let body = code.inside(*at);
-        *at = code.skip(*at);
-        is_natural &= !has_attribute(*at);
+        *at = attributes.read(code, code.skip(*at));
         if keyword == "enum" {
-            made.layout = builtin("int").filter(|_| is_natural);
-        } else if is_natural {
-            let members = code.split(body, ";").into_iter().filter(|member| !member.is_empty());
-            let members: Vec<_> = members.flat_map(|member| self.nested(code, member, depth + 1)).collect();
+            if attributes == Attributes::default() {
+                made.stored = Stored::builtin("int");
+            }
+        } else if depth < MAX_NESTING {
+            let mut members = Vec::new();
+            for member in code.split(body.clone(), ";") {
+                if !member.is_empty() {
+                    members.extend(self.nested(code, member, depth + 1));
+                }
+            }
             made.has_array = members.iter().any(|member| member.of.has_array || member.of.is_pointer);
-            made.layout = aggregate(&members, keyword == "union");
+            if !self.has_doubtful_gap(&body) {
+                made.stored = self.aggregate(members, keyword == "union", attributes, self.packing.at(body.start));
+            }
         } else {
             made.has_array = true;
         }
         self.named.insert(made.name.to_string(), made.clone());
         made
     }
+
+    /// Whether some compiler may see further tokens between these braces.
+    fn has_doubtful_gap(&self, body: &Range<usize>) -> bool {
+        let first = self.doubtful_gaps.partition_point(|&gap| gap < body.start);
+        self.doubtful_gaps.get(first).is_some_and(|&gap| gap <= body.end)
+    }
+
+    fn stored_member(&self, member: &Declared) -> Option<Stored> {
+        if !member.of.is_pointer {
+            return member.of.stored.clone();
+        }
+        // Pointers into local and private memory are shorter on some devices.
+        if member.of.space != Some(CL_KERNEL_ARG_ADDRESS_GLOBAL) || member.is_array_or_unclear {
+            return None;
+        }
+        Stored::builtin(self.address_type?)
+    }
+
+    fn aggregate(
+        &self,
+        declared: Vec<Declared>,
+        is_union: bool,
+        attributes: Attributes,
+        limit: Limit,
+    ) -> Option<Stored> {
+        if attributes.has_unknown {
+            return None;
+        }
+        let mut all = Layout { size: 0, alignment: attributes.aligned.unwrap_or(1), has_triple: false };
+        let mut members = Vec::new();
+        for member in declared {
+            let Stored { layout, shape } = self.stored_member(&member)?;
+            let natural = if attributes.packed || member.attributes.packed { 1 } else { layout.alignment };
+            let alignment = limit.apply(natural.max(member.attributes.aligned.unwrap_or(1)))?;
+            let offset = if is_union { 0 } else { all.size.checked_next_multiple_of(alignment)? };
+            all.size = all.size.max(offset.checked_add(layout.size)?);
+            all.alignment = all.alignment.max(alignment);
+            all.has_triple |= layout.has_triple;
+            members.push(Member { name: short(&member.name).to_string(), offset, shape });
+        }
+        all.size = all.size.checked_next_multiple_of(all.alignment)?;
+        let shape = if is_union { Shape::union(&members, all.size) } else { Shape::structure(members, all.size) };
+        Some(Stored { layout: all, shape: shape? })
+    }
 }
 
 /// Names are copied for each use of a type, so their length is bounded.
 fn short(word: &str) -> Rc<str> {
     word.get(..128).unwrap_or(word).into()
-}
-
-fn aggregate(members: &[Declared], is_union: bool) -> Option<Layout> {
-    let mut all = Layout { size: 0, alignment: 1, has_triple: false };
-    for member in members {
-        let layout = member.of.layout.filter(|_| !member.of.is_pointer)?;
-        let start = if is_union { 0 } else { all.size.checked_next_multiple_of(layout.alignment)? };
-        all.size = all.size.max(start.checked_add(layout.size)?);
-        all.alignment = all.alignment.max(layout.alignment);
-        all.has_triple |= layout.has_triple;
-    }
-    Some(Layout { size: all.size.checked_next_multiple_of(all.alignment).filter(|&size| size > 0)?, ..all })
 }
 
 /// Applies the word to the type, if it is a qualifier.
@@ -185,27 +290,46 @@ fn qualify(of: &mut Type, word: &str) -> bool {
     true
 }
 
-fn declarator(code: &Code, range: Range<usize>, mut of: Type) -> Declared {
+fn declarator(code: &Code, range: Range<usize>, mut of: Type, mut attributes: Attributes) -> Declared {
     let mut name = String::new();
-    for index in code.outer(range).take_while(|&index| code.at(index) != "=") {
+    let mut lengths = Vec::new();
+    let mut is_unclear = false;
+    let mut index = range.start;
+    while index < range.end && code.at(index) != "=" {
         match code.at(index) {
-            "*" if of.is_pointer => (of.layout, of.has_array) = (None, true),
+            "*" if of.is_pointer => is_unclear = true,
             "*" => of.is_pointer = true,
-            "[" => {
-                let size = code.slice(code.inside(index));
-                let count = evaluate(size, None).filter(|_| !of.is_pointer && size.iter().all(|t| !t.doubtful));
-                let count = count.filter(|&count| count > 0);
-                let times = |one: Layout| Some(Layout { size: one.size.checked_mul(count?.try_into().ok()?)?, ..one });
-                (of.layout, of.has_array) = (of.layout.and_then(times), true);
+            "[" => lengths.push(array_length(code, index)),
+            word if word.starts_with("__attribute") => {
+                index = attributes.read(code, index);
+                continue;
             }
-            word if word.starts_with("__attribute") || qualify(&mut Type::default(), word) => {}
+            word if qualify(&mut Type::default(), word) => {}
             word if is_word(word) && name.is_empty() => name = word.into(),
             // A bit field, or a declarator in parentheses.
             other => {
                 of.is_pointer |= other == "(" && code.at(index + 1) == "*";
-                (of.layout, of.has_array) = (None, true);
+                is_unclear = true;
             }
         }
+        index = code.skip(index);
     }
-    Declared { name, of }
+    let is_array_or_unclear = is_unclear || !lengths.is_empty();
+    of.has_array |= is_array_or_unclear;
+    if is_unclear || attributes.has_unknown || (of.is_pointer && !lengths.is_empty()) {
+        of.stored = None;
+    }
+    for length in lengths.into_iter().rev() {
+        of.stored = of.stored.and_then(|item| item.array(length?));
+    }
+    Declared { name, of, attributes, is_array_or_unclear }
+}
+
+/// The number in the brackets that open at this index, where it is certain.
+fn array_length(code: &Code, open: usize) -> Option<u64> {
+    let tokens = code.slice(code.inside(open));
+    if tokens.iter().any(|token| token.doubtful) {
+        return None;
+    }
+    evaluate(tokens, None)?.try_into().ok()
 }

@@ -1,14 +1,17 @@
 //! Replays a trace and says whether the run differs, with the further runs that it takes to be sure.
 
+mod evidence;
+mod nudge;
 mod upstream;
 
-use cltrace_proto::file::{Trace, Writer};
-use cltrace_proto::schema::{self, Contents, Settings};
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{Contents, Settings};
 use cltrace_proto::{Call, Id, Kind};
 
-use crate::diff::fills::{Fills, PATTERNS, Results};
+use crate::diff::further_runs::FurtherRuns;
 use crate::diff::{Comparison, Key, Options, What, diff_replay};
 use crate::{Finding, Result, Runner};
+use evidence::Inquiry;
 pub use upstream::name_first_kernel;
 
 pub struct Replayed {
@@ -68,10 +71,10 @@ pub fn replay(
             finding.details.push("it did not happen in a second run, which waited after each command".into());
         }
     }
-    let mut fills = None;
-    replayed = job.sift(trace, Key::Number, replayed, &settings, &mut fills)?;
+    let runs = &mut FurtherRuns::default();
+    replayed = Inquiry { job: &job, reference: trace, key: Key::Number, settings: &settings, runs }.sift(replayed)?;
     if needs_reference {
-        replayed = job.compare_snapshots(replayed, &settings, &mut fills)?;
+        replayed = job.compare_snapshots(replayed, &settings, runs)?;
     }
     Ok(replayed)
 }
@@ -79,72 +82,14 @@ pub fn replay(
 impl Job<'_> {
     fn run(&self, settings: &Settings) -> Result<Replayed> {
         let trace = self.runner.run(self.trace, self.device, settings)?;
-        Ok(Replayed { comparison: diff_replay(self.trace, Key::Number, &trace, self.options, None), trace })
-    }
-
-    fn run_filled(&self, settings: &Settings) -> Result<[Trace; 2]> {
-        self.runner.progress("running again with fresh memory filled, to see which bytes are written");
-        let run = |pattern: u8| {
-            let settings =
-                Settings { fill: Some(pattern.into()), contents: Contents::Differences.into(), ..settings.clone() };
-            self.runner.run(self.trace, self.device, &settings)
-        };
-        Ok([run(PATTERNS[0])?, run(PATTERNS[1])?])
-    }
-
-    /// Takes the bytes that nothing wrote out of a comparison, and records them in the replay.
-    fn sift(
-        &self,
-        reference: &Trace,
-        key: Key,
-        replayed: Replayed,
-        settings: &Settings,
-        runs: &mut Option<[Trace; 2]>,
-    ) -> Result<Replayed> {
-        if !has_data_difference(&replayed.comparison) || !has_fresh_memory(self.trace) {
-            return Ok(replayed);
-        }
-        let runs = match runs {
-            Some(runs) => runs,
-            None => runs.insert(self.run_filled(settings)?),
-        };
-        let mut fills = Fills::new(runs);
-        let mut comparison = diff_replay(reference, key, &replayed.trace, self.options, Some(&mut fills));
-        self.blame_fresh_memory(&mut comparison, settings, runs)?;
-        if fills.unwritten.is_empty() || replayed.trace.known_damage().is_some() {
-            return Ok(Replayed { comparison, ..replayed });
-        }
-        let file = replayed.trace.file();
-        Writer::append(file.try_clone()?, schema::Trace { unwritten: fills.unwritten, ..Default::default() })?;
-        Ok(Replayed { trace: Trace::from_file(file.try_clone()?)?, comparison })
-    }
-
-    /// A race also gives two results in two runs, so each pattern must give its own result again.
-    fn blame_fresh_memory(&self, comparison: &mut Comparison, settings: &Settings, runs: &[Trace; 2]) -> Result<()> {
-        let mut repeats = None;
-        for (finding, difference) in comparison.findings.findings.iter_mut().zip(&comparison.differences) {
-            let Some(place) = difference.data().and_then(|data| data.follows_fill) else { continue };
-            let repeats: &[Trace; 2] = match &mut repeats {
-                Some(repeats) => repeats,
-                None => repeats.insert(self.run_filled(settings)?),
-            };
-            let hashes = |run: &Trace| Results::new(run).at(place).map(|data| data.payload().hashes.clone());
-            if runs.iter().zip(repeats).all(|(run, repeat)| hashes(run) == hashes(repeat)) {
-                finding.message.push_str(", computed from uninitialised memory");
-                finding.details.push("they change with the pattern that new memory is filled with".into());
-                finding.hint = Some("new memory holds anything: fill or write it before a kernel reads it".into());
-            } else {
-                finding.details.push("they also vary from one run to the next on this device".into());
-            }
-        }
-        Ok(())
+        Ok(Replayed { comparison: diff_replay(self.trace, Key::Number, &trace, self.options), trace })
     }
 
     fn compare_snapshots(
         &self,
         mut replayed: Replayed,
         settings: &Settings,
-        fills: &mut Option<[Trace; 2]>,
+        runs: &mut FurtherRuns,
     ) -> Result<Replayed> {
         let Some(recorded) = self.trace.device().and_then(|device| self.runner.find(device)) else {
             let why = "the trace has no snapshots, and its device is not here to make them: capture with --snapshots";
@@ -155,14 +100,15 @@ impl Job<'_> {
         let Settings { timeout_ms, last_call, fill, contents, .. } = *settings;
         let plain = Settings { snapshots: true, timeout_ms, last_call, fill, contents, ..Settings::default() };
         let reference = self.runner.run(self.trace, recorded, &plain)?;
-        let comparison = diff_replay(&reference, Key::Origin, &replayed.trace, self.options, None);
-        let mut finer =
-            self.sift(&reference, Key::Origin, Replayed { trace: replayed.trace, comparison }, settings, fills)?;
+        let comparison = diff_replay(&reference, Key::Origin, &replayed.trace, self.options);
+        let mut inquiry = Inquiry { job: self, reference: &reference, key: Key::Origin, settings, runs };
+        let mut finer = inquiry.sift(Replayed { trace: replayed.trace, comparison })?;
         if has_data_difference(&finer.comparison) {
             finer.comparison.findings.incomplete = replayed.comparison.findings.incomplete;
         } else {
-            let (results, lacking) = (finer.comparison.results, finer.comparison.findings.incomplete);
-            finer.comparison = Comparison { results, ..replayed.comparison };
+            let Comparison { results, excused, .. } = finer.comparison;
+            let lacking = finer.comparison.findings.incomplete;
+            finer.comparison = Comparison { results, excused, ..replayed.comparison };
             if finer.comparison.findings.incomplete.is_empty() {
                 finer.comparison.findings.incomplete = lacking;
             }

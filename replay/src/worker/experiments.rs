@@ -8,7 +8,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{DeviceTimes, Payload, StrayWrite};
-use cltrace_proto::{Api, Call, Data, Id, Kind};
+use cltrace_proto::{Api, Data, Id, Kind};
 use rustc_hash::FxHashMap;
 
 use super::block::Block;
@@ -112,21 +112,6 @@ impl Player {
         if let Some(outer) = self.experiments.guards.remove(&id) {
             // SAFETY: the player's own reference.
             unsafe { self.object(Kind::Mem, outer).release() };
-        }
-    }
-
-    pub fn fill_allocation(&mut self, call: &Call, at: u64) {
-        let Some(byte) = self.settings.fill.map(|fill| fill as u8) else { return };
-        let (functions, context) = (self.stage.functions, self.handle(call.id("context")));
-        let fill = if call.api() == Api::clSVMAlloc { Api::clEnqueueSVMMemFill } else { Api::clEnqueueMemFillINTEL };
-        // SAFETY: a queue of the player's own fills the allocation that was just made, to its size.
-        unsafe {
-            let queue = functions.call(Api::clCreateCommandQueue, &[context, self.stage.device.handle()]);
-            if queue != 0 {
-                functions.try_call(fill, &[queue, at, address(&byte), 1, call.int("size")]).ok();
-                functions.call(Api::clFinish, &[queue]);
-                functions.call(Api::clReleaseCommandQueue, &[queue]);
-            }
         }
     }
 

@@ -202,6 +202,14 @@ impl Player {
     /// Makes the stores that the program made before this call.
     pub fn apply_stores(&mut self, step: &mut Step) {
         for data in step.call.data.iter().filter(|data| data.kind() != DataKind::Input) {
+            let object = Id(data.object);
+            if data.kind() == DataKind::Store && object.is(Kind::Allocation) && !self.regions.contains_key(&object) {
+                if let Ok((bytes, copy)) = self.load(data, None, 0, &mut step.entry) {
+                    step.entry.data.push(copy);
+                    self.copy_into_allocation(data, bytes.bytes());
+                }
+                continue;
+            }
             let (number, target) = match (data.kind(), self.pending.get_mut(&data.call)) {
                 (DataKind::Store, _) => (0, self.regions.get(&Id(data.object)).cloned()),
                 (_, Some(write)) => (write.number, write.source.clone().filter(|source| source.region.is_none())),

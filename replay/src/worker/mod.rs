@@ -6,6 +6,7 @@
 
 mod adapt;
 mod admit;
+mod allocations;
 mod block;
 mod command_buffers;
 mod experiments;

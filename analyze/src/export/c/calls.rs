@@ -60,6 +60,8 @@ impl Exporter<'_> {
                 self.finish_queue(call.id("queue"))?;
                 self.emit(call, Vec::new())
             }
+            // The calls of the program's callback follow, and free the memory once the queue has come this far.
+            _ if call.leaves_freeing_to_callback() && call.succeeded() => self.await_freeing_callback(call),
             _ => self.command(call),
         }
     }

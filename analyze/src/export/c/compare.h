@@ -1,20 +1,56 @@
 
 /* ---- Comparing ---- */
 
-/* AS_UNKNOWN is for structs and the like. IN_THREES: each fourth value is the padding of a vector of three. */
 enum { AS_CHAR, AS_UCHAR, AS_SHORT, AS_USHORT, AS_INT, AS_UINT, AS_LONG, AS_ULONG, AS_HALF, AS_FLOAT, AS_DOUBLE,
-       AS_UNKNOWN, IN_THREES = 16 };
+       AS_PADDING };
 
-/* A float may be off by `share` of its own size, or of the typical size of its neighbours. Values below
- * `smallest` may be flushed to zero. */
+/* The types of a result, as pairs of a count and a type. They repeat until the result ends. */
+#define EACH(...) ((const size_t[]){__VA_ARGS__, 0})
+#define ALL(type) EACH(1, type)
+
+/* A float may be off by `share` of its own size. Values below `smallest` may be flushed to zero. */
 static const struct { const char *name; size_t size; double share, smallest; } types[] = {
     {"char", 1, 0, 0}, {"uchar", 1, 0, 0}, {"short", 2, 0, 0}, {"ushort", 2, 0, 0},
     {"int", 4, 0, 0},  {"uint", 4, 0, 0},  {"long", 8, 0, 0},  {"ulong", 8, 0, 0},
 /* FLOAT TYPES */
+    {"padding", 1, 0, 0},
 };
 
-/* The bytes whose values count as neighbours. */
-#define BLOCK 65536
+/* NOISE CONSTANTS */
+
+/* One value of a result. */
+struct cursor {
+    const size_t *pattern, *pair;
+    size_t done_in_pair, at, size;
+    int type;
+};
+
+/* Moves to the next value, or to the first. Returns 0 at the end. */
+static inline int advance(struct cursor *value)
+{
+    if (!value->pair) {
+        value->pair = value->pattern;
+    } else {
+        value->at += types[value->type].size;
+        if (++value->done_in_pair == value->pair[0]) {
+            value->pair = value->pair[2] ? value->pair + 2 : value->pattern;
+            value->done_in_pair = 0;
+        }
+    }
+    value->type = (int)value->pair[1];
+    if (value->at + types[value->type].size > value->size)
+        value->type = AS_UCHAR;
+    return value->at < value->size;
+}
+
+/* Whether all values have one size, so that an index tells where one is. */
+static inline int is_array(const size_t *pattern)
+{
+    for (const size_t *pair = pattern; pair[0]; pair += 2)
+        if (types[pair[1]].size != types[pattern[1]].size)
+            return 0;
+    return 1;
+}
 
 static inline uint64_t bits_at(int type, const char *bytes, size_t at)
 {
@@ -40,57 +76,66 @@ static inline double float_at(int type, const char *bytes, size_t at)
 static inline double magnitude(double x) { return x < 0 ? -x : x; }
 static inline double larger(double x, double y) { return x > y ? x : y; }
 
-static inline int by_value(const void *x, const void *y)
-{
-    return (*(const double *)x > *(const double *)y) - (*(const double *)x < *(const double *)y);
-}
-
-/* The size of the numbers that a result near zero may have cancelled out of: the median magnitude of all
- * values, or of the differing ones if that is larger. */
-static inline double typical(int type, const char *got, const char *expected, size_t size)
-{
-    static double list[BLOCK / 2];
-    double result = 0;
-    for (int only_differing = 0; only_differing < 2; only_differing++) {
-        size_t count = 0;
-        for (size_t at = 0; at < size; at += types[type].size) {
-            double x = magnitude(float_at(type, got, at)), y = magnitude(float_at(type, expected, at));
-            if (isnormal(x) && isnormal(y) && (!only_differing || memcmp(got + at, expected + at, types[type].size)))
-                list[count++] = x < y ? x : y;
-        }
-        qsort(list, count, sizeof *list, by_value);
-        result = larger(result, count ? list[(count - 1) / 2] : 0);
-    }
-    return result;
-}
-
-/* Data of no known type is taken for floats where nine in ten of the differing words look like them. */
-static inline int guess(const char *got, const char *expected, size_t size)
-{
-    for (int type = AS_FLOAT; type <= AS_DOUBLE && size % types[type].size == 0; type++) {
-        size_t differing = 0, likely = 0;
-        for (size_t at = 0; at < size; at += types[type].size) {
-            double x = magnitude(float_at(type, got, at)), y = magnitude(float_at(type, expected, at));
-            int is_dense = type == AS_FLOAT || (bits_at(AS_UINT, got, at) | bits_at(AS_UINT, expected, at)) >> 20;
-            if (bits_at(type, got, at) == bits_at(type, expected, at))
-                continue;
-            differing++;
-            likely += is_dense && (x == 0 || (x >= 1e-15 && x < 1e15)) && (y == 0 || (y >= 1e-15 && y < 1e15));
-        }
-        if (likely * 10 >= differing * 9)
-            return type;
-    }
-    return size % 4 ? AS_UCHAR : AS_UINT;
-}
-
-static inline int floats_differ(int type, int is_guess, double x, double y, double usual)
+/* Whether two floats agree, judged by nothing but themselves. */
+static inline int floats_agree(int type, double x, double y)
 {
     double size = larger(magnitude(x), magnitude(y));
     if (!isfinite(x) || !isfinite(y))
-        return is_guess || !(isnan(x) && isnan(y));
-    if (size < types[type].smallest)
-        return is_guess && x != y;
-    return magnitude(x - y) > types[type].share * larger(size, usual);
+        return x == y || (isnan(x) && isnan(y));
+    if (size < types[type].smallest && (x == 0 || y == 0))
+        return 1;
+    return magnitude(x - y) <= types[type].share * larger(size, types[type].smallest);
+}
+
+/* Sums over floats that agree. */
+struct errors { double count, absolute, relative, greater, less; };
+
+static inline void add_errors(struct errors *sum, struct errors more)
+{
+    sum->count += more.count;
+    sum->absolute += more.absolute;
+    sum->relative += more.relative;
+    sum->greater += more.greater;
+    sum->less += more.less;
+}
+
+/* A sum that cancels is small, but carries the rounding of its large terms. Where that happens, the
+ * smallest floats that still agree, the witnesses, have lost more digits than the larger ones. Returns the
+ * error that they account for, or 0. */
+static inline double noise_floor(int type, struct cursor value, const char *got, const char *expected)
+{
+    static struct errors by_exponent[2048];
+    struct errors witnesses = {0, 0, 0, 0, 0}, rest = witnesses;
+    double disagreeing = 0, wanted, lost;
+    memset(by_exponent, 0, sizeof by_exponent);
+    while (advance(&value)) {
+        double x, y, size;
+        uint64_t bits;
+        if (value.type != type)
+            continue;
+        x = float_at(type, expected, value.at);
+        y = float_at(type, got, value.at);
+        size = larger(magnitude(x), magnitude(y));
+        if (!isfinite(x) || !isfinite(y) || size < types[type].smallest)
+            continue;
+        memcpy(&bits, &size, sizeof bits);
+        if (floats_agree(type, x, y))
+            add_errors(&by_exponent[bits >> 52], (struct errors){1, magnitude(x - y), magnitude(x - y) / size, y > x, y < x});
+        else
+            disagreeing++;
+    }
+    wanted = larger(FEWEST_WITNESSES, WITNESSES_FOR_EACH * disagreeing);
+    for (int exponent = 0; exponent < 2048; exponent++)
+        add_errors(witnesses.count < wanted ? &witnesses : &rest, by_exponent[exponent]);
+    if (rest.count < wanted)
+        return 0;
+    lost = witnesses.relative / witnesses.count;
+    if (lost < LEAST_SHARE_USED * types[type].share || lost < 2 * rest.relative / rest.count)
+        return 0;
+    /* An error that always has one sign is an offset, not rounding. */
+    if (7 * witnesses.greater < witnesses.less || 7 * witnesses.less < witnesses.greater)
+        return 0;
+    return NOISE_MARGIN * witnesses.absolute / witnesses.count;
 }
 
 static inline void print_value(int type, const char *bytes, size_t at)
@@ -105,47 +150,52 @@ static inline void print_value(int type, const char *bytes, size_t at)
 }
 
 /* `skipped` has pairs of offset and length: bytes that nothing wrote, and addresses. */
-static inline void compare(int line, const char *name, int kind, const void *actual, const void *wanted, size_t size,
-                           size_t skipped_count, const cl_ulong *skipped)
+static inline void compare(int line, const char *name, const size_t *pattern, const void *actual, const void *wanted,
+                           size_t size, size_t skipped_count, const cl_ulong *skipped)
 {
-    int type = kind & ~IN_THREES, is_guess = type == AS_UNKNOWN;
-    size_t differing = 0;
-    char *all;
+    const struct cursor start = {pattern, NULL, 0, 0, size, 0};
+    const char *expected = wanted;
+    double floors[AS_PADDING] = {0};
+    int has_floor[AS_PADDING] = {0};
+    size_t values = 0, differing = 0;
+    char *got;
     if (!memcmp(actual, wanted, size))
         return;
-    all = copy_of(actual, size);
+    got = copy_of(actual, size);
     for (size_t i = 0; i < skipped_count; i++)
-        memcpy(all + skipped[2 * i], (const char *)wanted + skipped[2 * i], (size_t)skipped[2 * i + 1]);
-    for (size_t block = 0; block < size; block += BLOCK) {
-        const char *got = all + block, *expected = (const char *)wanted + block;
-        size_t length = size - block < BLOCK ? size - block : BLOCK;
-        double usual;
-        if (!memcmp(got, expected, length))
+        memcpy(got + skipped[2 * i], expected + skipped[2 * i], (size_t)skipped[2 * i + 1]);
+    for (struct cursor value = start; advance(&value);) {
+        int type = value.type;
+        if (type == AS_PADDING)
             continue;
-        if (type == AS_UNKNOWN)
-            type = size % 4 ? AS_UCHAR : guess(got, expected, length);
-        length -= length % types[type].size;
-        usual = type >= AS_HALF ? typical(type, got, expected, length) : 0;
-        for (size_t at = 0; at < length; at += types[type].size) {
-            size_t index = (block + at) / types[type].size;
-            if (bits_at(type, got, at) == bits_at(type, expected, at) || (kind & IN_THREES && index % 4 == 3))
+        values++;
+        if (bits_at(type, got, value.at) == bits_at(type, expected, value.at))
+            continue;
+        if (type >= AS_HALF) {
+            double x = float_at(type, got, value.at), y = float_at(type, expected, value.at);
+            if (floats_agree(type, x, y))
                 continue;
-            if (type >= AS_HALF &&
-                !floats_differ(type, is_guess, float_at(type, got, at), float_at(type, expected, at), usual))
+            if (!has_floor[type])
+                floors[type] = noise_floor(type, start, got, expected);
+            has_floor[type] = 1;
+            if (magnitude(x - y) <= floors[type])
                 continue;
-            if (differing++ < 8) {
-                printf("%s, %s %llu: got ", name, types[type].name, (unsigned long long)index);
-                print_value(type, got, at);
-                printf(", expected ");
-                print_value(type, expected, at);
-                printf("\n");
-            }
         }
+        if (differing++ >= 8)
+            continue;
+        if (is_array(pattern))
+            printf("%s, %s %llu: got ", name, types[type].name, (unsigned long long)(value.at / types[type].size));
+        else
+            printf("%s, %s at byte %llu: got ", name, types[type].name, (unsigned long long)value.at);
+        print_value(type, got, value.at);
+        printf(", expected ");
+        print_value(type, expected, value.at);
+        printf("\n");
     }
-    free(all);
+    free(got);
     if (differing)
         stop(DIFFERS, "main.c:%d: %s differs in %llu of %llu values", line, name, (unsigned long long)differing,
-             (unsigned long long)(size / types[type].size));
+             (unsigned long long)values);
 }
 
 #define COMPARE(...) compare(__LINE__, __VA_ARGS__, 0, NULL)

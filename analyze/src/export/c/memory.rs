@@ -69,12 +69,39 @@ impl Exporter<'_> {
             if object.is(Kind::Mapping) {
                 self.wait_for(self.state.object(object).map_or(0, |mapping| mapping.created_by));
             }
+            if object.is(Kind::Allocation) && !self.regions.contains_key(&object) {
+                self.store_into_device_memory(call, data)?;
+                continue;
+            }
             let Some(place) = self.regions.get(&object).cloned() else {
                 return cannot(format!("the host stores into {object}, which it cannot reach"));
             };
             self.copy_into(&place, data, if data.kind() == DataKind::Store { data.offset } else { 0 })?;
         }
         Ok(())
+    }
+
+    /// Only a CPU driver lets the host reach device memory, so the stores go through a copy of it.
+    fn store_into_device_memory(&mut self, call: &Call, data: &Data) -> Result<()> {
+        let id = Id(data.object);
+        let queue = self.object(call.id("queue"), Kind::Queue)?;
+        let allocation = self.object(id, Kind::Allocation)?;
+        let size = self.state.mem(id).map_or(0, |mem| mem.size);
+        let staging = self.code.variable("char *", "staging".into());
+        self.code.statement(format!("{staging} = temporary({size});"));
+        self.copy_allocation(id, &queue, &staging, &allocation);
+        self.copy_into(&Place::new(staging.clone(), Rect::linear(0, size)), data, data.offset)?;
+        self.copy_allocation(id, &queue, &allocation, &staging);
+        Ok(())
+    }
+
+    /// Writes a blocking copy of all of an allocation, to it or from it.
+    pub(super) fn copy_allocation(&mut self, id: Id, queue: &str, destination: &str, source: &str) {
+        let Some(mem) = self.state.mem(id) else { return };
+        let api = if mem.made_with == Api::clSVMAlloc { Api::clEnqueueSVMMemcpy } else { Api::clEnqueueMemcpyINTEL };
+        let arguments = [queue, "CL_TRUE", destination, source, &mem.size.to_string(), "0", "NULL", "NULL"];
+        let copy = self.invocation(api, arguments.map(String::from).into());
+        self.code.statement(format!("CHECK({copy});"));
     }
 
     fn copy_into(&mut self, place: &Place, data: &Data, offset: u64) -> Result<()> {

@@ -7,6 +7,7 @@
 mod arguments;
 mod calls;
 mod code;
+mod comparing;
 mod expected;
 mod literal;
 mod memory;
@@ -29,8 +30,8 @@ use cltrace_proto::state::State;
 use cltrace_proto::{Call, Id, text};
 use rustc_hash::FxHashMap;
 
-use super::types::Types;
 use crate::source::Signatures;
+use crate::types::{TypeMap, Types};
 use crate::{Error, Result};
 use code::Code;
 pub use expected::prepare;
@@ -54,6 +55,8 @@ struct Exporter<'a> {
     survey: Survey,
     state: State,
     types: Types,
+    /// The types of what each rectangular read gives, by its number, until that is compared.
+    rectangles: FxHashMap<u64, TypeMap>,
     code: Code,
     written: Written,
     /// The calls that failed in the trace.
@@ -87,7 +90,8 @@ pub fn write(trace: &Trace, folder: &Path) -> Result<Written> {
         contents: trace.contents(),
         survey: Survey::of(trace)?,
         state: State::default(),
-        types: Types::default(),
+        types: Types::new(&[trace]),
+        rectangles: FxHashMap::default(),
         code: Code::new()?,
         written: Written::default(),
         refused: Vec::new(),
@@ -119,7 +123,7 @@ impl Exporter<'_> {
         self.code.may_split()?;
         self.store(call)?;
         self.call(call)?;
-        self.types.learn(&self.state, call);
+        self.types.learn(&self.state, call, &self.state.accesses(call));
         self.state.apply(call);
         self.settle(call)
     }
@@ -168,5 +172,5 @@ fn header() -> String {
     let named = (CL_MAX_SIZE_RESTRICTION_EXCEEDED..=0).rev().map(|code| (code, status_name(code)));
     let cases = named.filter(|(_, name)| name.starts_with("CL_"));
     let cases: String = cases.map(|(code, name)| format!("    case {code}: return \"{name}\";\n")).collect();
-    include_str!("repro.h").replace("/* STATUS NAMES */\n", &cases) + &results::comparing()
+    include_str!("repro.h").replace("/* STATUS NAMES */\n", &cases) + &comparing::header()
 }

@@ -7,10 +7,9 @@ use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::{Api, Call, Data, Id, Kind, Value};
 
 use super::memory::Place;
-use super::{Exporter, cannot, literal};
+use super::{Exporter, cannot, comparing, literal};
 use crate::Result;
-use crate::diff::limits;
-use crate::show::Scalar;
+use crate::types;
 
 /// A command whose host memory or end the test has yet to look at.
 #[derive(Default)]
@@ -29,16 +28,6 @@ pub struct Due {
     deadline: u64,
     /// Each with the spans that nothing wrote.
     results: Vec<(Data, Vec<u64>)>,
-}
-
-/// The part of repro.h that compares, with the tolerance that `diff` has.
-pub fn comparing() -> String {
-    let row = |scalar: Scalar| {
-        let (share, smallest) = limits(scalar);
-        format!("    {{\"{}\", {}, 0x1p{}, 0x1p{}}},\n", scalar.name(), scalar.size(), share.log2(), smallest.log2())
-    };
-    include_str!("compare.h")
-        .replace("/* FLOAT TYPES */\n", &[Scalar::Half, Scalar::Float, Scalar::Double].map(row).concat())
 }
 
 impl Exporter<'_> {
@@ -66,6 +55,19 @@ impl Exporter<'_> {
         Ok(())
     }
 
+    /// A marker stands for a `clEnqueueSVMFree` that frees nothing itself.
+    pub(super) fn await_freeing_callback(&mut self, call: &Call) -> Result<()> {
+        let mut marker = call.through(Api::clEnqueueMarkerWithWaitList);
+        let held = self.code.variable("cl_event", format!("callback{}", call.number));
+        if call.id("event").is_null() {
+            marker.set("event", Value::NULL);
+            return self.emit(&marker, vec![("event", format!("&{held}"))]);
+        }
+        self.emit(&marker, Vec::new())?;
+        self.code.statement(format!("{held} = hold({});", self.survey.name(call.id("event"))));
+        Ok(())
+    }
+
     /// The calls that a callback made follow its record. They may count on its event being over.
     pub(super) fn callback(&mut self, call: &Call) -> Result<()> {
         let registration = if call.api() == Api::callback { call.int("registered_by") } else { call.number };
@@ -90,6 +92,10 @@ impl Exporter<'_> {
     pub(super) fn settle(&mut self, call: &Call) -> Result<()> {
         if call.api() == Api::clSetUserEventStatus && (call.int("execution_status") as i32) < 0 {
             self.has_failed_event = true;
+        }
+        if let Some(rows) = types::rectangle(&self.state, call).filter(|_| call.api() == Api::clEnqueueReadBufferRect) {
+            let of_rows = self.types.of(&self.state, call.id("mem"), 0..rows.end()).rows(rows);
+            self.rectangles.insert(call.number, of_rows);
         }
         let own = (!call.watched && self.pending.contains_key(&call.number)).then_some(call.number);
         let outputs = call.data.iter().enumerate().filter(|(_, data)| data.kind() == DataKind::Output);
@@ -147,7 +153,7 @@ impl Exporter<'_> {
                 return cannot(format!("it holds a result of call {} that has no place", due.command));
             };
             let actual = place.contiguous().unwrap_or_else(|| format!("gather({})", place.rows()));
-            self.compare(actual, data, unwritten)?;
+            self.compare(due.command, actual, data, unwritten)?;
         }
         if let Some(place) = pending.place.filter(|_| pending.frees) {
             self.code.statement(format!("free({});", place.base));
@@ -169,20 +175,16 @@ impl Exporter<'_> {
             format!("CONTENTS({queue}, {name}, {size}, {region})")
         } else {
             let result = self.code.variable("char *", "result".into());
-            let api =
-                if mem.made_with == Api::clSVMAlloc { Api::clEnqueueSVMMemcpy } else { Api::clEnqueueMemcpyINTEL };
-            let arguments = [&queue, "CL_TRUE", &result, &name, &size.to_string(), "0", "NULL", "NULL"];
-            let copy = self.invocation(api, arguments.map(String::from).into());
             self.code.statement(format!("CHECK(clFinish({queue}));"));
             self.code.statement(format!("{result} = temporary({size});"));
-            self.code.statement(format!("CHECK({copy});"));
+            self.copy_allocation(id, &queue, &result, &name);
             result
         };
         let unwritten: Vec<_> = self.trace.unwritten(call.number, index).flatten().copied().collect();
-        self.compare(actual, data, &unwritten)
+        self.compare(call.number, actual, data, &unwritten)
     }
 
-    fn compare(&mut self, actual: String, data: &Data, unwritten: &[u64]) -> Result<()> {
+    fn compare(&mut self, command: u64, actual: String, data: &Data, unwritten: &[u64]) -> Result<()> {
         if !data.spans.is_empty() {
             return cannot("it holds a result in pieces");
         } else if !data.payload().is_kept() {
@@ -190,14 +192,18 @@ impl Exporter<'_> {
         }
         let (id, size) = (Id(data.object), data.payload().size);
         let (bytes, element) =
-            (self.contents.read(data.payload())?, self.types.of_part(&self.state, id, data.offset, size));
+            (self.contents.read(data.payload())?, self.types.element_of(&self.state, id, data.offset, size));
         let mut skipped: Vec<_> = ranges(unwritten).map(|range| range.start.min(size)..range.end.min(size)).collect();
         // Addresses differ from run to run.
         skipped.extend(self.stored_pointers(&bytes).map(|(at, ..)| at..at + 8));
+        let types = match self.rectangles.remove(&command) {
+            Some(types) => types,
+            None => self.types.of(&self.state, id, data.offset..data.offset.saturating_add(size)),
+        };
         let name = self.survey.name(id);
         let expected = self.constant_data(&bytes, element, &format!("{name}_expected"))?;
         let label = if data.offset == 0 { name } else { format!("{name} from byte {}", data.offset) };
-        let common = format!("\"{label}\", {}, {actual}, {expected}, {size}", super::values::kind(element));
+        let common = format!("\"{label}\", {}, {actual}, {expected}, {size}", comparing::pattern(&types, size));
         let statement = match skipped.is_empty() {
             true => format!("COMPARE({common});"),
             false => format!("COMPARE_EXCEPT({common}, {});", self.spans(&skipped)?),

@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Result;
 use crate::export::names::Names;
-use crate::export::types::Types;
 use crate::export::walk;
+use crate::types::Types;
 
 #[derive(Default)]
 pub struct Survey {
@@ -30,10 +30,11 @@ pub struct Survey {
 
 impl Survey {
     pub fn of(trace: &Trace) -> Result<Self> {
-        let (mut survey, mut watched) = (Self::default(), FxHashMap::default());
+        let mut survey = Self { types: Types::new(&[trace]), ..Self::default() };
+        let mut watched = FxHashMap::default();
         walk(trace, |state, call| {
             survey.names.learn(state, call);
-            survey.types.learn(state, call);
+            survey.types.learn(state, call, &state.accesses(call));
             survey.note_transfers(state, call, &mut watched);
             survey.built.extend(call.api().is_build().then(|| call.id("program")));
             survey.has_commands |= call.api().is_command();

@@ -2,9 +2,9 @@
 
 use cltrace_proto::file::{Trace, Writer};
 use cltrace_proto::payload::{CHUNK_BYTES, push_range, ranges};
-use cltrace_proto::schema::{self, Contents, Settings};
+use cltrace_proto::schema::{self, Contents, Settings, Unwritten};
 
-use crate::diff::fills::{Fills, PATTERNS};
+use crate::diff::fills::{Fills, MAX_SPANS, PATTERNS};
 use crate::verdict::has_fresh_memory;
 use crate::{Result, Runner};
 
@@ -19,7 +19,10 @@ pub fn mark_unwritten(runner: &dyn Runner, trace: &Trace, device: usize) -> Resu
             Settings { fill: Some(pattern.into()), contents: Contents::Differences.into(), ..Settings::default() };
         runner.run(trace, device, &settings)
     };
-    let (mut fills, mut place) = (Fills::new(&[run(PATTERNS[0])?, run(PATTERNS[1])?]), 0);
+    let mut fills = Fills::new(&[run(PATTERNS[0])?, run(PATTERNS[1])?]);
+    let mut unwritten = Vec::new();
+    let mut kept_spans = 0;
+    let mut place = 0;
     for call in trace.calls() {
         for (index, data) in call.data.iter().enumerate().filter(|(_, data)| data.is_result()) {
             fills.turn_to(place, data);
@@ -29,15 +32,19 @@ pub fn mark_unwritten(runner: &dyn Runner, trace: &Trace, device: usize) -> Resu
                 ranges(&fills.chunk(chunk).unwritten)
                     .for_each(|r| push_range(&mut spans, start + r.start, r.end - r.start));
             }
-            fills.keep(call.number, index, &spans);
+            if !spans.is_empty() && kept_spans + spans.len() / 2 <= MAX_SPANS {
+                // An entry takes as much room as a dozen spans.
+                kept_spans += spans.len() / 2 + 12;
+                unwritten.push(Unwritten { call: call.number, data: index as u32, spans });
+            }
             place += 1;
         }
     }
-    if fills.unwritten.is_empty() {
+    if unwritten.is_empty() {
         return Ok(trace.clone());
     }
     let mut copy = tempfile::tempfile()?;
     trace.copy_to(&mut copy)?;
-    Writer::append(copy.try_clone()?, schema::Trace { unwritten: fills.unwritten, ..Default::default() })?;
+    Writer::append(copy.try_clone()?, schema::Trace { unwritten, ..Default::default() })?;
     Ok(Trace::from_file(copy)?)
 }

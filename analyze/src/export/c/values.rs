@@ -14,12 +14,6 @@ use crate::show::{Element, Scalar};
 /// More values than this go into a file.
 const MAX_INLINE_VALUES: usize = 64;
 
-/// The type that repro.h compares as.
-pub fn kind(element: Option<Element>) -> String {
-    let Some(Element { scalar, lanes }) = element else { return "AS_UNKNOWN".into() };
-    format!("AS_{}{}", scalar.name().to_uppercase(), if lanes == 3 { " | IN_THREES" } else { "" })
-}
-
 /// The C type and the literals of these bytes. What a literal cannot hold exactly is spelt as its bits.
 fn typed(bytes: &[u8], element: Option<Element>) -> (String, String) {
     let fits = |scalar: &Scalar| bytes.len().is_multiple_of(scalar.size());
@@ -71,7 +65,7 @@ impl Exporter<'_> {
         // The kernel that tells the type is often yet to come.
         let element = [&self.types, &self.survey.types]
             .into_iter()
-            .find_map(|types| types.of_part(&self.state, id, data.offset, bytes.len() as u64))
+            .find_map(|types| types.element_of(&self.state, id, data.offset, bytes.len() as u64))
             .filter(|_| data.spans.is_empty());
         let name = format!("{}_data", self.survey.name(id));
         let expression = self.constant_data(&bytes, element, &name)?;
@@ -141,7 +135,7 @@ impl Exporter<'_> {
             return self.constant_data(bytes, None, &format!("call{}_{}", call.number, parameter.name));
         }
         let (mem, size) = (call.id("mem"), bytes.len() as u64);
-        let element = self.survey.types.of_part(&self.state, mem, 0, size).filter(|_| parameter.name == "pattern");
+        let element = self.survey.types.element_of(&self.state, mem, 0, size).filter(|_| parameter.name == "pattern");
         let (c_type, values) = typed(bytes, element);
         Ok(format!("({c_type}[]){{{values}}}"))
     }

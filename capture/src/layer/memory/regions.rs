@@ -1,5 +1,6 @@
 //! Memory that the host reads and writes with no call: mappings, fine-grained SVM, host and shared
-//! USM, and the storage of `CL_MEM_USE_HOST_PTR`.
+//! USM, and the storage of `CL_MEM_USE_HOST_PTR`. On a CPU driver device USM is such memory too, and
+//! SYCL libraries do store into it.
 //!
 //! A region's changes are the host's, and are recorded when a command is about to use it. While a
 //! command that may write it is unfinished, it is busy, and changes are the device's.
@@ -31,6 +32,8 @@ pub struct Region {
     busy: u32,
     /// A mapping that is not yet known to be there.
     opening: bool,
+    /// Device USM. Only the host's stores into it are followed: its results are those that commands read.
+    is_device_memory: bool,
 }
 
 fn without(spans: Vec<u64>, hole: &Range<u64>) -> Vec<u64> {
@@ -84,7 +87,8 @@ impl Memory {
     pub(super) fn linear_region_around(&self, rows: &HostRows) -> Option<Pointer> {
         let holds = |region: &&Region| {
             let (own, extent) = (region.side.rows, region.side.rows.extent());
-            own.rect.rows * own.rect.slices == 1 && extent.start <= rows.base && rows.extent().end <= extent.end
+            let is_linear = own.rect.rows * own.rect.slices == 1;
+            is_linear && !region.is_device_memory && extent.start <= rows.base && rows.extent().end <= extent.end
         };
         self.regions
             .iter()
@@ -107,7 +111,7 @@ impl Memory {
         let region = self.region_mut(id)?;
         region.busy = region.busy.saturating_sub(1);
         (region.busy == 0).then(|| region.look())?;
-        id.is(Kind::Allocation).then_some(region.side)
+        (id.is(Kind::Allocation) && !region.is_device_memory).then_some(region.side)
     }
 }
 
@@ -161,7 +165,10 @@ impl Passage<'_> {
             if !is_used || is_mapped || (region.id.is(Kind::Mapping) && !call.get("flags").is_null()) {
                 continue;
             }
-            if region.busy == 0 {
+            let size = region.side.rows.rect.packed_size();
+            let is_overwritten =
+                touching.clone().any(|access| access.writes && access.exact && access.range == (0..size));
+            if region.busy == 0 && !(region.is_device_memory && is_overwritten) {
                 call.data.extend(region.stores(self.layer, false, None));
             }
             if touching.clone().any(|access| access.writes) {
@@ -251,13 +258,14 @@ impl Passage<'_> {
             let mem = objects.state.mem(id)?;
             let watches_storage =
                 call.int("flags") & CL_MEM_USE_HOST_PTR != 0 && !self.layer.settings.trust_host_memory;
-            let (side, shadow) = match mem.is_shared() {
-                true => {
-                    (Side { rows: HostRows::linear(self.returned, mem.size), object: id, offset: 0 }, Shadow::Unknown)
-                }
-                false => (self.initial_contents(call).filter(|_| watches_storage)?, Shadow::wanted()),
+            let is_device_memory = is_device_usm_on_cpu(call, objects) && !self.layer.settings.trust_host_memory;
+            let (side, shadow) = if mem.is_shared() || is_device_memory {
+                (Side { rows: HostRows::linear(self.returned, mem.size), object: id, offset: 0 }, Shadow::Unknown)
+            } else {
+                (self.initial_contents(call).filter(|_| watches_storage)?, Shadow::wanted())
             };
-            return Some(Region { id, root: id, side, flags: CL_MAP_WRITE, shadow, busy: 0, opening: false });
+            let flags = CL_MAP_WRITE;
+            return Some(Region { id, root: id, side, flags, shadow, busy: 0, opening: false, is_device_memory });
         };
         let mem = objects.state.mem(mapping.mem)?;
         let rect = objects.state.host_rect(call);
@@ -277,6 +285,14 @@ impl Passage<'_> {
         let shadow = if keeps_results { Shadow::wanted() } else { Shadow::Unknown };
         // Shared memory has a region of its own, for which a map is only a wait.
         let flags = if mem.is_shared() { 0 } else { mapping.flags };
-        Some(Region { id, root: mem.root, side, flags, shadow, busy: 0, opening: true })
+        Some(Region { id, root: mem.root, side, flags, shadow, busy: 0, opening: true, is_device_memory: false })
     }
+}
+
+fn is_device_usm_on_cpu(call: &Call, objects: &Objects) -> bool {
+    if call.api() != Api::clDeviceMemAllocINTEL {
+        return false;
+    }
+    let device_type = objects.profiles.get(&call.id("device")).and_then(|device| device.limit("CL_DEVICE_TYPE"));
+    device_type.is_some_and(|bits| bits & CL_DEVICE_TYPE_CPU != 0)
 }
