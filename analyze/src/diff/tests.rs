@@ -24,7 +24,7 @@ const fn declared(source: &'static str, size: usize, scalars: &'static [(usize, 
     Declared { source, size, scalars }
 }
 
-const TYPES: [Declared; 14] = [
+const TYPES: [Declared; 16] = [
     declared("uchar", 1, &[(0, Uchar)]),
     declared("short2", 4, &[(0, Short), (2, Short)]),
     declared("int", 4, &[(0, Int)]),
@@ -38,8 +38,14 @@ const TYPES: [Declared; 14] = [
     declared("struct { char c; struct { double d; float f; } inner; }", 24, &[(0, Char), (8, Double), (16, Float)]),
     declared("struct __attribute__((packed)) { char c; float f; short s; }", 7, &[(0, Char), (1, Float), (5, Short)]),
     declared("union { float f; uint bits; }", 4, &[(0, Uint)]),
+    declared(
+        "union { struct { float x, y; } __attribute__((aligned(2 * sizeof(float)))); float2 v; }",
+        8,
+        &[(0, Float), (4, Float)],
+    ),
+    declared("struct { enum { A, B, COUNT } kind; half x[COUNT]; }", 8, &[(0, Int), (4, Half), (6, Half)]),
     // Its layout is not worked out, so nothing in it is known to be a float.
-    declared("struct { float x[sizeof(char)]; }", 4, &[(0, Uint)]),
+    declared("struct { float x[(int)1.5f]; }", 4, &[(0, Uint)]),
 ];
 
 /// How the floats of a result are spread.

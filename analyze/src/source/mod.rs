@@ -13,6 +13,7 @@ mod parse;
 mod pointer;
 mod preprocess;
 mod signatures;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -30,8 +31,8 @@ pub use outline::{Function, functions};
 pub(crate) use parse::{KernelShapes, kernel_shapes};
 pub use parse::{Parameter, Parsed, Signature, parse};
 pub use signatures::Signatures;
+pub use storage::{Layout, builtin};
 pub use token::{Place, tokenize};
-pub use types::{Layout, builtin};
 pub use unit::Unit;
 pub use usage::{Usage, Use};
 

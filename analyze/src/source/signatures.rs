@@ -8,7 +8,7 @@ use cltrace_proto::{Call, Id};
 use rustc_hash::FxHashMap;
 
 use super::parse::{Parsed, Signature, parse};
-use super::types::builtin;
+use super::storage::builtin;
 use super::unit::Unit;
 
 /// How many programs are remembered.

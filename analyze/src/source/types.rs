@@ -1,8 +1,7 @@
-//! Reads declarations, and works out how their types lie in the device's memory.
+//! Reads declarations, and learns the types and constants that they define.
 
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use cltrace_proto::Device;
 use cltrace_proto::cl::*;
@@ -10,39 +9,12 @@ use rustc_hash::FxHashMap;
 
 use super::attributes::Attributes;
 use super::constant::evaluate;
-use super::packing::{Limit, Packing};
+use super::packing::Packing;
 use super::preprocess::Preprocessed;
-use super::token::{Code, is_word};
-use crate::show::Element;
-use crate::types::{Member, Shape};
+use super::storage::{Field, Layout, Stored, aggregate};
+use super::token::{Code, Token, is_word};
 
 const MAX_NESTING: u32 = 32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub size: u64,
-    pub alignment: u64,
-    /// It is or holds a vector of three, which takes the room of four.
-    pub has_triple: bool,
-}
-
-/// How a type is stored.
-#[derive(Clone, Debug)]
-pub struct Stored {
-    pub layout: Layout,
-    pub shape: Arc<Shape>,
-}
-
-impl Stored {
-    fn builtin(name: &str) -> Option<Self> {
-        Some(Self { layout: builtin(name)?, shape: Shape::of_element(Element::named(name)?) })
-    }
-
-    fn array(self, count: u64) -> Option<Self> {
-        let shape = Shape::array(self.shape, count)?;
-        Some(Self { layout: Layout { size: shape.size, ..self.layout }, shape })
-    }
-}
 
 /// A type with its typedefs resolved. For a pointer, all but `is_pointer` describe what it points to.
 #[derive(Clone, Debug, Default)]
@@ -72,24 +44,11 @@ pub struct Declared {
     is_array_or_unclear: bool,
 }
 
-/// The layout of a scalar or vector type of OpenCL C, such as `uint` or `float3`.
-pub fn builtin(name: &str) -> Option<Layout> {
-    let scalar = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let size = match scalar {
-        "char" | "uchar" => 1,
-        "short" | "ushort" | "half" => 2,
-        "int" | "uint" | "float" => 4,
-        "long" | "ulong" | "double" => 8,
-        _ => return None,
-    };
-    let width = &name[scalar.len()..];
-    let count = [("", 1), ("2", 2), ("3", 4), ("4", 4), ("8", 8), ("16", 16)].iter().find(|w| w.0 == width)?.1;
-    Some(Layout { size: size * count, alignment: size * count, has_triple: width == "3" })
-}
-
 /// The typedefs and the tags of structs so far.
 pub struct Types<'a> {
     named: FxHashMap<String, Type>,
+    /// The constants of enums.
+    constants: FxHashMap<String, u64>,
     packing: &'a Packing,
     doubtful_gaps: &'a [usize],
     /// The unsigned type of the size of an address, where the devices are known and agree on it.
@@ -106,7 +65,13 @@ impl<'a> Types<'a> {
             _ => None,
         };
         let packing = &preprocessed.packing;
-        Self { named: FxHashMap::default(), packing, doubtful_gaps: &preprocessed.doubtful_gaps, address_type }
+        Self {
+            named: FxHashMap::default(),
+            constants: FxHashMap::default(),
+            packing,
+            doubtful_gaps: &preprocessed.doubtful_gaps,
+            address_type,
+        }
     }
 
     /// Reads one declaration, without its semicolon, and learns the types that it defines.
@@ -123,7 +88,7 @@ impl<'a> Types<'a> {
         }
         let mut declared = Vec::new();
         for range in code.split(end.min(range.end)..range.end, ",") {
-            declared.push(declarator(code, range, base.clone(), attributes));
+            declared.push(declarator(code, range, base.clone(), attributes, self));
         }
         if outer().any(|index| code.at(index) == "typedef") {
             for Declared { name, mut of, attributes, .. } in declared.drain(..) {
@@ -138,6 +103,58 @@ impl<'a> Types<'a> {
             }
         }
         declared
+    }
+
+    /// The value of a constant expression that is not negative, where it is certain. It may name the
+    /// constants of enums, and the size of a type that has a name.
+    pub fn constant(&self, code: &Code, range: Range<usize>) -> Option<u64> {
+        if code.slice(range.clone()).iter().any(|token| token.doubtful) {
+            return None;
+        }
+        let number = |value: u64| Token { text: value.to_string().into(), ..Token::default() };
+        let mut tokens = Vec::new();
+        let mut index = range.start;
+        while index < range.end {
+            if code.at(index) == "sizeof" {
+                tokens.push(number(self.size_of(code, code.inside(index + 1))?));
+                index = code.skip(index + 1);
+                continue;
+            }
+            match self.constants.get(code.at(index)) {
+                Some(&value) => tokens.push(number(value)),
+                None => tokens.push(code.tokens.get(index)?.clone()),
+            }
+            index += 1;
+        }
+        evaluate(&tokens, None)?.try_into().ok()
+    }
+
+    fn size_of(&self, code: &Code, name: Range<usize>) -> Option<u64> {
+        let name = name.map(|index| code.at(index)).collect::<Vec<_>>().join(" ");
+        match self.named.get(&name) {
+            Some(of) if of.is_pointer => None,
+            Some(of) => Some(of.layout()?.size),
+            None => Some(self.predefined(&name).layout()?.size),
+        }
+    }
+
+    fn learn_constants(&mut self, code: &Code, body: Range<usize>) {
+        if self.has_doubtful_gap(&body) {
+            return;
+        }
+        let mut next = Some(0);
+        for entry in code.split(body, ",").into_iter().filter(|entry| !entry.is_empty()) {
+            if code.at(entry.start + 1) == "=" {
+                next = self.constant(code, entry.start + 2..entry.end);
+            }
+            if code.tokens[entry.start].doubtful {
+                next = None;
+            }
+            if let Some(value) = next {
+                self.constants.insert(code.at(entry.start).into(), value);
+                next = value.checked_add(1);
+            }
+        }
     }
 
     /// A type that the language has, by its name.
@@ -163,7 +180,7 @@ impl<'a> Types<'a> {
             let word = code.at(at);
             at += 1;
             match word.trim_start_matches("__") {
-                "attribute__" | "attribute" => at = attributes.read(code, at - 1),
+                "attribute__" | "attribute" => at = attributes.read(code, at - 1, self),
                 "typedef" | "static" | "extern" | "inline" | "register" => {}
                 _ if qualify(&mut own, word) => {}
                 "unsigned" | "signed" | "char" | "short" | "int" | "long" => words.push(word),
@@ -191,15 +208,16 @@ impl<'a> Types<'a> {
     /// What follows `struct`, `union` or `enum`.
     fn tagged(&mut self, code: &Code, keyword: &str, at: &mut usize, depth: u32) -> Type {
         let mut attributes = Attributes::default();
-        *at = attributes.read(code, *at);
+        *at = attributes.read(code, *at, self);
         let tag = Some(code.at(*at)).filter(|word| is_word(word)).inspect(|_| *at += 1).unwrap_or_default();
         let mut made = Type { name: format!("{keyword} {}", short(tag)).into(), ..Type::default() };
         if code.at(*at) != "{" {
             return self.named.get(&*made.name).cloned().unwrap_or(Type { has_array: true, ..made });
         }
         let body = code.inside(*at);
-        *at = attributes.read(code, code.skip(*at));
+        *at = attributes.read(code, code.skip(*at), self);
         if keyword == "enum" {
+            self.learn_constants(code, body);
             if attributes == Attributes::default() {
                 made.stored = Stored::builtin("int");
             }
@@ -212,7 +230,9 @@ impl<'a> Types<'a> {
             }
             made.has_array = members.iter().any(|member| member.of.has_array || member.of.is_pointer);
             if !self.has_doubtful_gap(&body) {
-                made.stored = self.aggregate(members, keyword == "union", attributes, self.packing.at(body.start));
+                let fields: Option<Vec<Field>> = members.iter().map(|member| self.field(member)).collect();
+                let limit = self.packing.at(body.start);
+                made.stored = fields.and_then(|fields| aggregate(fields, keyword == "union", attributes, limit));
             }
         } else {
             made.has_array = true;
@@ -227,42 +247,16 @@ impl<'a> Types<'a> {
         self.doubtful_gaps.get(first).is_some_and(|&gap| gap <= body.end)
     }
 
-    fn stored_member(&self, member: &Declared) -> Option<Stored> {
-        if !member.of.is_pointer {
-            return member.of.stored.clone();
-        }
-        // Pointers into local and private memory are shorter on some devices.
-        if member.of.space != Some(CL_KERNEL_ARG_ADDRESS_GLOBAL) || member.is_array_or_unclear {
+    fn field(&self, member: &Declared) -> Option<Field> {
+        let stored = if !member.of.is_pointer {
+            member.of.stored.clone()?
+        } else if member.of.space == Some(CL_KERNEL_ARG_ADDRESS_GLOBAL) && !member.is_array_or_unclear {
+            Stored::builtin(self.address_type?)?
+        } else {
+            // Pointers into local and private memory are shorter on some devices.
             return None;
-        }
-        Stored::builtin(self.address_type?)
-    }
-
-    fn aggregate(
-        &self,
-        declared: Vec<Declared>,
-        is_union: bool,
-        attributes: Attributes,
-        limit: Limit,
-    ) -> Option<Stored> {
-        if attributes.has_unknown {
-            return None;
-        }
-        let mut all = Layout { size: 0, alignment: attributes.aligned.unwrap_or(1), has_triple: false };
-        let mut members = Vec::new();
-        for member in declared {
-            let Stored { layout, shape } = self.stored_member(&member)?;
-            let natural = if attributes.packed || member.attributes.packed { 1 } else { layout.alignment };
-            let alignment = limit.apply(natural.max(member.attributes.aligned.unwrap_or(1)))?;
-            let offset = if is_union { 0 } else { all.size.checked_next_multiple_of(alignment)? };
-            all.size = all.size.max(offset.checked_add(layout.size)?);
-            all.alignment = all.alignment.max(alignment);
-            all.has_triple |= layout.has_triple;
-            members.push(Member { name: short(&member.name).to_string(), offset, shape });
-        }
-        all.size = all.size.checked_next_multiple_of(all.alignment)?;
-        let shape = if is_union { Shape::union(&members, all.size) } else { Shape::structure(members, all.size) };
-        Some(Stored { layout: all, shape: shape? })
+        };
+        Some(Field { name: short(&member.name).to_string(), stored, attributes: member.attributes })
     }
 }
 
@@ -290,7 +284,7 @@ fn qualify(of: &mut Type, word: &str) -> bool {
     true
 }
 
-fn declarator(code: &Code, range: Range<usize>, mut of: Type, mut attributes: Attributes) -> Declared {
+fn declarator(code: &Code, range: Range<usize>, mut of: Type, mut attributes: Attributes, types: &Types) -> Declared {
     let mut name = String::new();
     let mut lengths = Vec::new();
     let mut is_unclear = false;
@@ -299,9 +293,9 @@ fn declarator(code: &Code, range: Range<usize>, mut of: Type, mut attributes: At
         match code.at(index) {
             "*" if of.is_pointer => is_unclear = true,
             "*" => of.is_pointer = true,
-            "[" => lengths.push(array_length(code, index)),
+            "[" => lengths.push(types.constant(code, code.inside(index))),
             word if word.starts_with("__attribute") => {
-                index = attributes.read(code, index);
+                index = attributes.read(code, index, types);
                 continue;
             }
             word if qualify(&mut Type::default(), word) => {}
@@ -323,13 +317,4 @@ fn declarator(code: &Code, range: Range<usize>, mut of: Type, mut attributes: At
         of.stored = of.stored.and_then(|item| item.array(length?));
     }
     Declared { name, of, attributes, is_array_or_unclear }
-}
-
-/// The number in the brackets that open at this index, where it is certain.
-fn array_length(code: &Code, open: usize) -> Option<u64> {
-    let tokens = code.slice(code.inside(open));
-    if tokens.iter().any(|token| token.doubtful) {
-        return None;
-    }
-    evaluate(tokens, None)?.try_into().ok()
 }
