@@ -109,7 +109,7 @@ fn rounding_is_a_note_until_the_tolerance_is_tightened() {
 }
 
 #[test]
-fn the_order_that_atomics_leave_free_is_a_note_on_the_recorded_device() {
+fn the_order_that_atomics_leave_free_is_a_note() {
     let desk = desk_with_scene("append");
     desk.cltrace("replay --build-options=-DBIAS=1").exits(0).prints("note[reordered]");
     desk.cltrace("replay --build-options=-DBIAS=1 --exact").exits(1).prints("the same values in another order");

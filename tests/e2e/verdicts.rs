@@ -158,7 +158,7 @@ fn counts_in_the_wrong_bins_are_no_free_order() {
 #[test]
 fn what_follows_from_an_append_in_another_order_is_not_called_the_same() {
     let desk = captured("pocl", "append");
-    desk.cltrace("replay --build-options=-DOTHER=1").exits(0).prints("values in another order");
+    desk.cltrace("replay -d intel").exits(0).prints("values in another order");
     let desk = captured("pocl", "append weigh");
     desk.cltrace("replay --build-options=-DOTHER=1").exits(2).prints("1 result could not be judged");
 }

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use cltrace_proto::file::Trace;
 use cltrace_proto::image::Image;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::{Data, Id, text};
@@ -141,11 +140,10 @@ impl Walk<'_> {
         self.causes.add(Root { lineage: Rc::clone(&provenance.lineage), ..root })
     }
 
-    /// Whether an append has left the same values in another order. No order is promised, and on one
-    /// device the program must cope with any that it gets.
+    /// Whether an append has left the same values in another order. No device promises an order, so the
+    /// program must cope with any that it gets.
     fn is_free_order(&mut self, source: &Source, outcome: &Outcome) -> bool {
-        let [Some(first), Some(second)] = self.traces.map(Trace::device) else { return false };
-        if self.options.exact || !outcome.tally.is_reordering() || !first.is_same_as(second) {
+        if self.options.exact || !outcome.tally.is_reordering() {
             return false;
         }
         match &source.provenance.writer {
