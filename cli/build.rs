@@ -66,7 +66,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         fs::write(package.join("Cargo.lock"), lock)?;
     }
 
-    let (target, system) = (env::var("TARGET")?, env::var("CARGO_CFG_TARGET_OS")?);
+    let target = env::var("TARGET")?;
+    let system = env::var("CARGO_CFG_TARGET_OS")?;
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo.args(["rustc", "--release", "--target", &target, "--target-dir"]).arg(&target_folder).current_dir(&package);
     if matches!(&system[..], "linux" | "android") {

@@ -75,13 +75,16 @@ impl Machine {
     }
 
     fn list(arguments: &Arguments, names: &[String], expected: Option<&Trace>) -> Result<Self> {
-        let (workshop, mut drivers) = (Workshop::new(arguments.limits()?)?, registry::all());
+        let workshop = Workshop::new(arguments.limits()?)?;
+        let mut drivers = registry::all();
         let names_driver = |name: &String, driver: &Entry| driver.name.eq_ignore_ascii_case(name);
         if !names.is_empty() && names.iter().all(|name| drivers.iter().any(|driver| names_driver(name, driver))) {
             drivers.retain(|driver| names.iter().any(|name| names_driver(name, driver)));
         }
         let probed = workshop.probe_all(&drivers, expected);
-        let (mut devices, mut targets, mut troubled) = (Vec::new(), Vec::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut targets = Vec::new();
+        let mut troubled = Vec::new();
         for (driver, result) in drivers.into_iter().zip(probed) {
             match result {
                 Ok(found) => {

@@ -31,7 +31,8 @@ fn narrated<T>(
     say: impl Fn(&str) + Send,
     job: impl FnOnce(&dyn Runner) -> T,
 ) -> T {
-    let (narrator, start) = (&Narrator { runner, message: Mutex::new("working".into()) }, Instant::now());
+    let narrator = &Narrator { runner, message: Mutex::new("working".into()) };
+    let start = Instant::now();
     std::thread::scope(|scope| {
         let (_until_done, done) = mpsc::channel::<()>();
         scope.spawn(move || {

@@ -21,7 +21,9 @@ fn fastest(mut work: impl FnMut()) -> f64 {
 
 fn main() -> anyhow::Result<()> {
     if let Some(path) = std::env::args_os().nth(1) {
-        let (trace, started, mut chunk) = (Trace::open(path.as_ref())?, Instant::now(), vec![0; CHUNK_BYTES]);
+        let trace = Trace::open(path.as_ref())?;
+        let started = Instant::now();
+        let mut chunk = vec![0; CHUNK_BYTES];
         let mut contents = trace.contents();
         for call in trace.calls() {
             for payload in call.data.iter().filter(|data| !data.is_result()).map(|data| data.payload()) {
@@ -44,7 +46,8 @@ fn main() -> anyhow::Result<()> {
     let compressing = fastest(|| {
         smooth.chunks(1 << 20).for_each(|part| _ = black_box(zstd::bulk::compress_to_buffer(part, &mut copy[..], 1)))
     });
-    let (mut file, started) = (tempfile::tempfile_in(".")?, Instant::now());
+    let mut file = tempfile::tempfile_in(".")?;
+    let started = Instant::now();
     (0..8).try_for_each(|_| smooth.chunks(1 << 20).try_for_each(|part| file.write_all(part)))?;
     let writing = started.elapsed().as_secs_f64() / 8.0;
     let rate = |seconds: f64| BYTES as f64 / seconds / 1e9;

@@ -238,7 +238,8 @@ fn describe(written: &Written) -> bool {
         return true;
     }
     for call in summary.in_flight.iter().take(4).filter(|_| trace.ending().is_some()) {
-        let (number, name) = (call.call, trace.function_name(call.function));
+        let number = call.call;
+        let name = trace.function_name(call.function);
         // An exception may have left the call, and the program gone on.
         let went_on = number < summary.calls && trace.ending().is_some_and(|ending| ending.how() == How::Exited);
         remark(&match went_on {

@@ -25,7 +25,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let machine = Machine::new(&arguments.running)?;
-    let (devices, mut out) = (machine.devices(), std::io::stdout().lock());
+    let devices = machine.devices();
+    let mut out = std::io::stdout().lock();
     let rows = devices.iter().zip(&machine.targets).enumerate();
     if arguments.json {
         let listed = rows.map(|(number, (device, target))| {
@@ -53,7 +54,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     let lines = rows.map(|(number, (device, target))| {
         let mark = if target.driver.source == Source::Unregistered { "  (not registered)" } else { "" };
-        let (version, release) = (device.version(), device.text("CL_DRIVER_VERSION"));
+        let version = device.version();
+        let release = device.text("CL_DRIVER_VERSION");
         let versions = format!("OpenCL {version}  driver {release}{mark}");
         vec![number.to_string(), text::line(device.driver.as_bytes()), device.name(), versions]
     });

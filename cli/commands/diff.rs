@@ -57,7 +57,8 @@ impl Tolerance {
 pub fn run(arguments: Arguments) -> Result<u8> {
     ensure!(arguments.first != *"-" || arguments.second != *"-", "only one trace can come from standard input");
     let html = arguments.html.as_deref().map(|path| Output::new(path, Kind::Page, arguments.force)).transpose()?;
-    let (first, second) = (input::open(Some(&arguments.first))?, input::open(Some(&arguments.second))?);
+    let first = input::open(Some(&arguments.first))?;
+    let second = input::open(Some(&arguments.second))?;
     let mut comparison = diff::diff(&first, &second, &arguments.tolerance.options())?;
     let coverage = Coverage::after_ignoring(&mut comparison, &arguments.printing);
     let mut out: Box<dyn Write> = Box::new(anstream::stdout());

@@ -129,8 +129,12 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let has_threads = trace.ending().and_then(|ending| ending.summary.as_ref()).is_none_or(|all| all.threads > 1);
     let width = trace.call_count().to_string().len();
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
-    let (mut reader, mut call, mut state, mut line) = (trace.calls(), Call::default(), State::default(), String::new());
-    let (mut signatures, mut has_matched) = (Signatures::default(), false);
+    let mut reader = trace.calls();
+    let mut call = Call::default();
+    let mut state = State::default();
+    let mut line = String::new();
+    let mut signatures = Signatures::default();
+    let mut has_matched = false;
     while reader.read_into(&mut call) && call.number <= *filter.calls.end() {
         if filter.passes(&trace, &state, &call) {
             has_matched = true;

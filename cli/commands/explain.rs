@@ -47,10 +47,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let options = Options { good: arguments.good.parse(&machine)?, budget, patience };
     let explanation = explain::explain(&machine, &trace, &devices, &options)?;
     machine.clear_progress();
-    let (finished, caveat) = (explanation.is_finished(), caveat(&explanation));
+    let finished = explanation.is_finished();
+    let caveat = caveat(&explanation);
     let Explanation { findings, tried } = explanation;
-    let (all_clear, extra) =
-        (caveat.map_or("no fault found", |_| ""), serde_json::json!({ "tried": tried, "finished": finished }));
+    let all_clear = caveat.map_or("no fault found", |_| "");
+    let extra = serde_json::json!({ "tried": tried, "finished": finished });
     let status = print::findings(&arguments.print, findings, all_clear, extra)?;
     if !arguments.print.json {
         let verdict = caveat.filter(|_| status == 0).map(|why| format!("\n{WARNING}inconclusive{WARNING:#}: {why}\n"));

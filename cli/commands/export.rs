@@ -64,7 +64,8 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let (output, format) = (&arguments.output, arguments.format);
+    let output = &arguments.output;
+    let format = arguments.format;
     ensure!(output != Path::new("-") || format == Format::Perfetto, "this format is several files: name a folder");
     ensure!(arguments.good.good.is_none() || format == Format::C, "--good is for --format c; use --device");
     let trace = input::open(arguments.trace.as_deref())?;

@@ -65,11 +65,12 @@ fn render(overview: &Overview) -> String {
     let listed: Vec<_> = overview.devices.iter().filter(|device| !device.used).map(|device| &device.name[..]).collect();
     (!listed.is_empty()).then(|| row("not used", listed.join("; ")));
     overview.environment.iter().for_each(|variable| row("variable", variable.clone()));
-    let (threads, time) =
-        (text::count(overview.threads.into(), "thread"), cltrace_analyze::show::duration(overview.nanoseconds));
+    let threads = text::count(overview.threads.into(), "thread");
+    let time = cltrace_analyze::show::duration(overview.nanoseconds);
     row("calls", format!("{} on {threads} in {time}, {} failed", overview.calls, overview.failed));
     let snapshots = if overview.snapshots { ", with snapshots" } else { "" };
-    let (data, file) = (text::size(overview.data_bytes), text::size(overview.file_bytes));
+    let data = text::size(overview.data_bytes);
+    let file = text::size(overview.file_bytes);
     row("data", format!("{}{snapshots}: {data} without repeats, in a file of {file}", overview.contents));
     overview.ending.iter().for_each(|ending| row("ending", format!("the process {ending}")));
     overview

@@ -114,7 +114,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     {
         print::remark(&format!("wrote {} ({})", path.display(), text::size(replayed.size())));
     }
-    let (label, printed) = (machine.devices()[device].label(), printed(&replayed));
+    let label = machine.devices()[device].label();
+    let printed = printed(&replayed);
     if !arguments.printing.json && !printed.is_empty() {
         writeln!(out, "{}", printed.trim_end())?;
     }

@@ -66,7 +66,8 @@ pub fn run(Arguments { output: path, force, redact, search }: Arguments) -> Resu
     } else if side_path.exists() {
         remark(&format!("warning: {} is not part of this report, whose trace is in the zip", side_path.display()));
     }
-    let (path, shrinkage) = (path.display(), shrinkage(&trace, &report.trace));
+    let path = path.display();
+    let shrinkage = shrinkage(&trace, &report.trace);
     remark(&format!("wrote {path} ({}; its trace has {shrinkage})", size(bytes)));
     Ok(0)
 }

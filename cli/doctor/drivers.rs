@@ -106,7 +106,8 @@ fn note_duplicates(active: &[Probed], report: &mut Report) {
 
 /// A driver that works, but that no program will load.
 fn unseen(entry: &Entry) -> Finding {
-    let (name, library) = (shown(&entry.name), shown(&entry.library));
+    let name = shown(&entry.name);
+    let library = shown(&entry.library);
     if entry.source == Source::Unregistered {
         let message = format!("driver `{name}` is installed as {library}, but no .icd file names it");
         let hint =
@@ -170,7 +171,9 @@ fn diagnose(entry: &Entry, trouble: &Trouble, limits: &Limits) -> Finding {
 }
 
 fn diagnose_load(entry: &Entry, message: &str) -> Finding {
-    let (origin, library, removal) = (origin(entry), shown(&entry.library), removal(entry));
+    let origin = origin(entry);
+    let library = shown(&entry.library);
+    let removal = removal(entry);
     if let Some(fault) = malformed(entry) {
         let hint = "write the library's name on its first line, with nothing else but one line feed";
         return Finding::new("icd-file-malformed", format!("{origin} {fault}")).hint(hint);

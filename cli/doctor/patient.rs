@@ -73,9 +73,11 @@ fn run_kernel(functions: &Functions) -> Result<()> {
     // SAFETY: the loader has just listed the platform.
     let devices_of = |&platform: &u64| unsafe { functions.object(Kind::Platform, platform) }.devices();
     let first = platforms.iter().flat_map(devices_of).flatten().next().context("the loader offers no device")?;
-    let (device, source) = (first.handle() as usize, SOURCE.as_ptr());
+    let device = first.handle() as usize;
+    let source = SOURCE.as_ptr();
     let mut squares = [0u32; 64];
-    let (count, size) = (squares.len(), size_of_val(&squares) as u64);
+    let count = squares.len();
+    let size = size_of_val(&squares) as u64;
 
     let context = create(clCreateContext, &[0, 1, address(&device), 0, 0])?;
     let queue = create(clCreateCommandQueue, &[context, device as u64, 0])?;

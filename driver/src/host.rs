@@ -29,7 +29,8 @@ impl HostRows {
 
     /// Whether a byte is in a row of both. Rectangles side by side do not overlap.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (mine, theirs) = (self.extent(), other.extent());
+        let mine = self.extent();
+        let theirs = other.extent();
         if mine.start >= theirs.end || theirs.start >= mine.end {
             return false;
         }
@@ -76,7 +77,8 @@ impl HostRows {
         let rect =
             if self.rect.is_contiguous() { Rect::linear(self.rect.offset, self.rect.packed_size()) } else { self.rect };
         while !bytes.is_empty() && at < rect.packed_size() {
-            let (row, column) = (at / rect.row_bytes, at % rect.row_bytes);
+            let row = at / rect.row_bytes;
+            let column = at % rect.row_bytes;
             let start = rect.offset + row / rect.rows * rect.slice_pitch + row % rect.rows * rect.row_pitch + column;
             let part;
             (part, bytes) = bytes.split_at((rect.row_bytes - column).min(bytes.len() as u64) as usize);

@@ -18,11 +18,13 @@ impl Object<'_> {
     /// # Safety
     /// The target is alive, belongs to the queue's context, and is as its description says.
     pub unsafe fn snapshot(self, target: &Target) -> Result<Vec<u8>, i32> {
-        let (queue, Target { mem, handle }) = (self.handle(), target);
+        let queue = self.handle();
+        let Target { mem, handle } = target;
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(mem.size as usize).map_err(|_| CL_OUT_OF_HOST_MEMORY)?;
         bytes.resize(mem.size as usize, 0);
-        let (host, origin) = (out(&mut bytes[..]), [0usize; 3]);
+        let host = out(&mut bytes[..]);
+        let origin = [0usize; 3];
         let region = mem.image.map(|image| image.desc.region().map(|side| side as usize));
         // SAFETY: each command reads the whole target into memory of its size, and is over on return.
         let run = |api, words: &[u64]| unsafe { self.functions.try_call(api, words) };

@@ -17,9 +17,11 @@ fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
 pub fn frame(mut message: &[u8]) -> Vec<u8> {
     let kind = |field: u64| [(4, 2), (6, 3), (5, 4)].iter().find(|pair| pair.0 == field).map_or(1, |pair| pair.1);
     let fields: Vec<_> = std::iter::from_fn(|| next_field(&mut message)).map(|(n, bytes)| (kind(n), bytes)).collect();
-    let (mut file, mut next) = (Vec::new(), [1u64; 5]);
+    let mut file = Vec::new();
+    let mut next = [1u64; 5];
     for run in fields.chunk_by(|a, b| a.0 == b.0) {
-        let (kind, plain) = (run[0].0, run.iter().map(|field| field.1).collect::<Vec<_>>().concat());
+        let kind = run[0].0;
+        let plain = run.iter().map(|field| field.1).collect::<Vec<_>>().concat();
         let stored = zstd::bulk::compress(&plain, -7).unwrap();
         let label: [&[u8]; 8] = [
             MAGIC,

@@ -32,7 +32,9 @@ impl Dice {
     fn change(&mut self, value: &mut Value) {
         match &mut value.kind {
             _ if self.below(8) == 0 => {
-                *value = [Value::NULL, Value::of_numbers(self.numbers()), Value::of_number(self.number())][self.below(3)].clone()
+                *value = [Value::NULL, Value::of_numbers(self.numbers()), Value::of_number(self.number())]
+                    [self.below(3)]
+                .clone()
             }
             Some(Kind::Number(number)) => *number = self.number(),
             Some(Kind::Object(id)) => *id = (self.below(4) as u64) << 4 | *id & 15,
@@ -46,7 +48,8 @@ impl Dice {
 }
 
 fn change_trace(trace: &mut Trace, dice: &mut Dice) -> Option<()> {
-    let (index, other) = (dice.below(trace.calls.len()), dice.below(trace.calls.len()));
+    let index = dice.below(trace.calls.len());
+    let other = dice.below(trace.calls.len());
     let call: &mut Call = trace.calls.get_mut(index)?;
     match dice.below(16) {
         0 => *call = call.through(Api::ALL[dice.below(Api::ALL.len())]),
@@ -55,7 +58,9 @@ fn change_trace(trace: &mut Trace, dice: &mut Dice) -> Option<()> {
         3 => dice.pick(&mut call.data)?.spans = dice.numbers(),
         4 => dice.pick(&mut call.data)?.payload.as_mut()?.size = dice.number(),
         5 => dice.pick(&mut call.data)?.offset = dice.number(),
-        6 => call.outputs.push(Output { parameter: dice.below(12) as u32, value: Some(Value::of_numbers(dice.numbers())) }),
+        6 => call
+            .outputs
+            .push(Output { parameter: dice.below(12) as u32, value: Some(Value::of_numbers(dice.numbers())) }),
         7 => trace.calls.swap(index, other),
         8 => trace.calls[other] = call.clone(),
         9 => {

@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], size: usize, max_size: usize, se
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(mut trace) = Trace::decode(bytes) else { return };
-    let (mut state, device) = (State::default(), trace.devices.pop().unwrap_or_default());
+    let mut state = State::default();
+    let device = trace.devices.pop().unwrap_or_default();
     for (number, mut call) in (1..).zip(trace.calls) {
         call.arguments.resize(call.api().parameters().len(), Value::NULL);
         call.settle_outputs();

@@ -77,7 +77,8 @@ impl ImageDesc {
 
     pub fn to_numbers(self) -> [u64; 10] {
         let Self { image_type, width, height, depth, array_size, row_pitch, slice_pitch, .. } = self;
-        let (levels, samples) = (self.mip_levels.into(), self.samples.into());
+        let levels = self.mip_levels.into();
+        let samples = self.samples.into();
         [image_type.into(), width, height, depth, array_size, row_pitch, slice_pitch, levels, samples, self.memory.0]
     }
 

@@ -3,7 +3,8 @@
 /// Splits at white space outside quotes. Words keep their quotes, so joining them changes nothing
 /// that a driver's own parser would see.
 pub fn split(options: &[u8]) -> Vec<&[u8]> {
-    let (mut quote, mut escaped) = (None, false);
+    let mut quote = None;
+    let mut escaped = false;
     let is_separator = |&byte: &u8| {
         match byte {
             _ if escaped => escaped = false,

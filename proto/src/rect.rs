@@ -38,7 +38,8 @@ impl Rect {
     /// One side of a rectangular transfer or copy: `buffer`, `host`, `source` or `destination`.
     pub fn of_side(call: &Call, side: &str) -> Option<Self> {
         let get = |name| call.get(&format!("{side}_{name}"));
-        let (row_pitch, slice_pitch) = (get("row_pitch").number(), get("slice_pitch").number());
+        let row_pitch = get("row_pitch").number();
+        let slice_pitch = get("slice_pitch").number();
         Self::new(get("origin").triple(), call.get("region").triple(), row_pitch, slice_pitch)
     }
 

@@ -104,7 +104,8 @@ proptest! {
 
     #[test]
     fn a_changed_byte_gives_no_wrong_call_and_is_noticed(steps in steps(), flips in vec((any::<Index>(), 1..=255u8), 8)) {
-        let (bytes, written) = (write(&steps), as_written(&steps));
+        let bytes = write(&steps);
+        let written = as_written(&steps);
         for (place, bits) in flips {
             let mut changed = bytes.clone();
             *place.get_mut(&mut changed) ^= bits;

@@ -35,7 +35,8 @@ impl Worker {
         input: Stdio,
         variables: &[String],
     ) -> io::Result<Self> {
-        let (folder, root) = (tempfile::tempdir_in(scratch.path())?, scratch.path());
+        let folder = tempfile::tempdir_in(scratch.path())?;
+        let root = scratch.path();
         // The worker starts in another folder.
         let is_path = std::path::Path::new(&driver.library).components().count() > 1;
         let library = if is_path { std::path::absolute(&driver.library)?.into() } else { driver.library.clone() };
@@ -47,8 +48,8 @@ impl Worker {
             task,
         };
         job::post(&folder.path().join(job::FILE_NAME), &job)?;
-        let (presence, printed) =
-            (Presence::announce(folder.path())?, [tempfile::tempfile_in(root)?, tempfile::tempfile_in(root)?]);
+        let presence = Presence::announce(folder.path())?;
+        let printed = [tempfile::tempfile_in(root)?, tempfile::tempfile_in(root)?];
 
         let mut command = Command::new(std::env::current_exe()?);
         command.arg(WORKER_COMMAND).current_dir(folder.path()).stdin(input);

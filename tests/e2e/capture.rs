@@ -27,7 +27,8 @@ pub fn other_loaders() -> [PathBuf; 2] {
 
 #[test]
 fn a_linked_program_is_recorded_alike_under_three_loaders() {
-    let (desk, program) = (Desk::with("cases/ok-tree-reduction", "oclgrind"), sample("cases/ok-tree-reduction"));
+    let desk = Desk::with("cases/ok-tree-reduction", "oclgrind");
+    let program = sample("cases/ok-tree-reduction");
     let made =
         |trace| functions(&desk, trace).into_iter().filter(|name| !name.starts_with("clGet")).collect::<Vec<_>>();
     assert_eq!(count(&desk, "app.cltrace", "clEnqueueNDRangeKernel"), 3);
@@ -84,7 +85,8 @@ fn a_driver_whose_table_the_loader_builds_is_recorded() {
 
 #[test]
 fn a_wrapper_script_may_choose_the_driver_and_start_several_programs() {
-    let (desk, program) = (Desk::new(), sample("hazards/life"));
+    let desk = Desk::new();
+    let program = sample("hazards/life");
     let script = format!("export OCL_ICD_VENDORS={}; $0 compute; $0 execs", installed("icd/oclgrind").display());
     desk.capture("intel", "", "sh", &["-c", &script, program.to_str().unwrap()]).exits(0);
     for trace in ["app.cltrace", "app.2.cltrace", "app.3.cltrace"] {
@@ -103,7 +105,8 @@ fn a_forked_child_runs_on_unrecorded_and_says_so() {
 
 #[test]
 fn the_oclgrind_wrapper_may_be_inside_or_outside() {
-    let (desk, program) = (Desk::new(), sample("cases/out-of-bounds-write"));
+    let desk = Desk::new();
+    let program = sample("cases/out-of-bounds-write");
     let program = program.to_str().unwrap();
     desk.capture("intel", "-o in.cltrace", "oclgrind", &["--max-errors", "1", program]).exits(0).says("Invalid write");
     Ran::of(desk.command("intel", "oclgrind").args([CLTRACE, "capture", "-o", "out.cltrace", "--", program])).exits(0);
@@ -177,7 +180,8 @@ fn repeated_uploads_are_stored_once() {
 
 #[test]
 fn contents_can_be_left_out_and_a_size_limit_stops_cleanly() {
-    let (desk, bench) = (Desk::new(), build("tests/clbench.c", &[]));
+    let desk = Desk::new();
+    let bench = build("tests/clbench.c", &[]);
     let size = |options: &str| {
         desk.capture("intel", options, &bench, &["noise", "0.03"]).exits(0).prints("checksum");
         desk.path("app.cltrace").metadata().unwrap().len()

@@ -7,7 +7,8 @@ use crate::harness::{CLTRACE, Desk, Json, Ran, installed, repository, sample};
 
 /// `NAME` or `NAME MODE`, captured on that driver.
 fn captured(program: &str, driver: &str) -> Desk {
-    let (desk, words) = (Desk::new(), program.split(' ').collect::<Vec<_>>());
+    let desk = Desk::new();
+    let words = program.split(' ').collect::<Vec<_>>();
     desk.capture(driver, "", sample(words[0]), &words[1..]).says("wrote app.cltrace");
     desk
 }
@@ -161,7 +162,8 @@ fn note_kinds(desk: &Desk) -> Vec<String> {
 
 #[test]
 fn a_binary_from_another_driver_is_recognised() {
-    let (desk, program) = (Desk::new(), sample("cases/binary-from-other-driver"));
+    let desk = Desk::new();
+    let program = sample("cases/binary-from-other-driver");
     Ran::of(&mut desk.command("oclgrind", &program)).exits(0);
     desk.capture("oclgrind", "", &program, &[]).exits(0);
     assert_is(&check_on(&desk, "pocl").exits(1).first_finding(), "foreign-binary", "clCreateProgramWithBinary", "LLVM");
@@ -256,7 +258,8 @@ fn texts(path: &Path) -> Vec<String> {
 /// The kinds in the source: words in quotes where a finding is made, and any with a hyphen.
 fn kinds() -> BTreeSet<String> {
     let folders = ["analyze/src/check", "analyze/src/diff", "analyze/src/explain", "analyze/src/verdict", "cli/doctor"];
-    let (makers, mut kinds) = (["Finding::new(", ".finding(", ".about(", "kind:"], BTreeSet::new());
+    let makers = ["Finding::new(", ".finding(", ".about(", "kind:"];
+    let mut kinds = BTreeSet::new();
     for text in folders.iter().flat_map(|folder| texts(&repository(folder))) {
         let pieces: Vec<_> = text.split("#[cfg(test)]").next().unwrap().split('"').collect();
         for pair in pieces.windows(2) {
@@ -274,7 +277,8 @@ fn kinds() -> BTreeSet<String> {
 
 #[test]
 fn the_docs_list_every_kind_of_finding() {
-    let (mut kinds, page) = (kinds(), std::fs::read_to_string(repository("docs/findings.md")).unwrap());
+    let mut kinds = kinds();
+    let page = std::fs::read_to_string(repository("docs/findings.md")).unwrap();
     kinds.retain(|kind| !page.contains(&format!("\n| `{kind}` |")));
     assert!(kinds.is_empty(), "docs/findings.md lacks {kinds:?}");
 }

@@ -226,7 +226,8 @@ fn a_cut_trace_is_never_the_same() {
 
 #[test]
 fn long_captures_agree_up_to_the_call_at_which_one_goes_on() {
-    let (desk, program) = (Desk::new(), build("tests/clbench.c", &[]));
+    let desk = Desk::new();
+    let program = build("tests/clbench.c", &[]);
     for (name, scale) in [("a", "0.001"), ("b", "0.001"), ("c", "0.0015")] {
         desk.capture("oclgrind", &format!("-o {name}.cltrace"), &program, &["calls", scale]).exits(0);
     }

@@ -71,7 +71,8 @@ fn a_missing_dependency_is_named() {
 
 #[test]
 fn a_library_for_another_processor_is_not_called_missing() {
-    let (desk, mut bytes) = (Desk::new(), fs::read(broken("NO_DEVICES")).unwrap());
+    let desk = Desk::new();
+    let mut bytes = fs::read(broken("NO_DEVICES")).unwrap();
     const PROCESSOR_FIELD: usize = 18;
     const RISC_V: u8 = 243;
     bytes[PROCESSOR_FIELD] = RISC_V;

@@ -14,7 +14,8 @@ fn explain(desk: &Desk, options: &str) -> Ran {
 fn kernel(body: &str, driver: &str, [global, local]: [u32; 2], options: &str) -> Desk {
     let source =
         format!("kernel void k(global const int *in, global int *out) {{\nint i = get_global_id(0);\n{body}\n}}");
-    let (desk, sizes) = (Desk::new(), [global, local].map(|size| size.to_string()));
+    let desk = Desk::new();
+    let sizes = [global, local].map(|size| size.to_string());
     desk.capture(driver, "", sample("one_kernel"), &[&source, &sizes[0], &sizes[1], options]).says("wrote");
     desk
 }

@@ -102,7 +102,8 @@ fn a_signal_to_the_program_its_group_or_cltrace_leaves_the_wait_in_flight() {
     {
         let desk = Desk::new();
         let running = start(&desk, "intel", &[], "hazards/life", "waits_for_ever");
-        let (collector, folder) = (running.collector(), running.session_folder());
+        let collector = running.collector();
+        let folder = running.session_folder();
         eventually(|| last_call(&desk) == Some(Api::clWaitForEvents));
         kill(
             match whom {
@@ -129,7 +130,8 @@ fn kill_and_count(run: usize, moment: Duration) -> u64 {
     running.ended();
     eventually(|| is_gone(collector));
 
-    let (trace, mut recovered) = (Trace::open(&desk.path("app.cltrace")).unwrap(), [0; 4]);
+    let trace = Trace::open(&desk.path("app.cltrace")).unwrap();
+    let mut recovered = [0; 4];
     let mut returned = [0; 4];
     for call in trace.calls().filter(|call| call.api() == Api::clSetKernelArg && call.int("index") == 1) {
         let tagged = u32::from_le_bytes(call.get("value").bytes().try_into().unwrap());
@@ -188,7 +190,8 @@ fn the_program_outlives_a_killed_collector() {
 fn the_program_removes_the_shared_memory_when_launcher_and_collector_were_both_killed() {
     let desk = Desk::new();
     let mut running = start(&desk, "intel", &[], "hazards/life", "pauses");
-    let (folder, mut input) = (running.session_folder(), running.cltrace.stdin.take().unwrap());
+    let folder = running.session_folder();
+    let mut input = running.cltrace.stdin.take().unwrap();
     eventually(|| last_call(&desk) == Some(Api::clEnqueueReadBuffer));
     // Others may neither list nor change it.
     assert_eq!(std::fs::metadata(&folder).unwrap().mode() & 0o66, 0);
@@ -263,7 +266,8 @@ fn a_program_may_close_all_its_descriptors() {
 
 #[test]
 fn a_program_that_outlives_its_parent_is_still_recorded() {
-    let (desk, program) = (Desk::new(), sample("hazards/life"));
+    let desk = Desk::new();
+    let program = sample("hazards/life");
     let script = "(until [ -e go ]; do sleep 0.05; done; exec $0 compute) >late 2>&1 &";
     desk.capture("oclgrind", "", "sh", &["-c", script, program.to_str().unwrap()])
         .exits(0)

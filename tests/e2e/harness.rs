@@ -33,8 +33,8 @@ pub fn build(source: &str, flags: &[&str]) -> PathBuf {
     let compile = || {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(key);
         std::fs::create_dir_all(&folder).unwrap();
-        let (program, partial) =
-            (folder.join(Path::new(source).file_stem().unwrap()), folder.join(std::process::id().to_string()));
+        let program = folder.join(Path::new(source).file_stem().unwrap());
+        let partial = folder.join(std::process::id().to_string());
         let mut cc = Command::new(if source.ends_with(".cpp") { "c++" } else { "cc" });
         cc.args(["-O1", "-I"]).arg(repository("samples")).arg(repository(source)).args(flags).arg("-o").arg(&partial);
         Ran::of(cc.args(["-Wl,--as-needed", "-lOpenCL", "-lm", "-lpthread"])).exits(0);

@@ -146,7 +146,8 @@ fn spirv_is_a_finding_on_a_driver_without_it() {
 
 #[test]
 fn a_cached_binary_travels_where_its_source_was_seen_or_with_from_source() {
-    let (desk, program) = (Desk::new(), sample("hazards/programs"));
+    let desk = Desk::new();
+    let program = sample("hazards/programs");
     let run = |cache: &str, options: &[&str]| {
         let mut command = desk.command("intel", CLTRACE);
         command.env("XDG_CACHE_HOME", desk.path(cache)).args(["capture", "-o", "app.cltrace"]).args(options);

@@ -8,8 +8,8 @@ use crate::harness::*;
 #[test]
 fn info_counts_the_calls_that_dump_prints() {
     let desk = desk_with_scene("add 7");
-    let (info, lines) =
-        (desk.cltrace("info --json").exits(0).json(), desk.cltrace("dump --json").exits(0).json_lines());
+    let info = desk.cltrace("info --json").exits(0).json();
+    let lines = desk.cltrace("dump --json").exits(0).json_lines();
     assert_eq!((&info["calls"], &info["complete"]), (&lines.len().into(), &true.into()));
     assert_eq!(info["in_flight"], Json::Array(vec![]));
     assert!(lines.iter().zip(1..).all(|(line, number)| line["call"] == number && line["status"] == "CL_SUCCESS"));

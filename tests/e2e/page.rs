@@ -47,7 +47,8 @@ fn of_a_long_trace_the_page_has_the_calls_around_the_finding() {
 
 #[test]
 fn text_from_a_trace_stays_text() {
-    let (desk, program) = (desk_with_scene("add"), build("tests/programs/diverge.c", &[]));
+    let desk = desk_with_scene("add");
+    let program = build("tests/programs/diverge.c", &[]);
     let options = "OPTIONS=-DX=</script><img/src=x/onerror=document.title=1>`<b>`";
     desk.capture("oclgrind", "-o '<i>.cltrace'", "env", &[options, program.to_str().unwrap(), "add"]);
     desk.cltrace("diff '<i>.cltrace' app.cltrace --html page.html").exits(1);

@@ -40,7 +40,8 @@ fn a_large_constant_buffer_fails_on_oclgrind_until_it_is_global() {
 
 #[test]
 fn the_same_holds_for_java_through_jna() {
-    let (desk, source) = (Desk::new(), repository("samples/java/ConstantBuffer.java"));
+    let desk = Desk::new();
+    let source = repository("samples/java/ConstantBuffer.java");
     let words = ["-cp", "/usr/share/java/jna.jar", source.to_str().unwrap(), "fixed"];
     desk.capture("pocl", "", "java", &words[..3]).exits(0).prints("sum 999000");
     expect_constant_buffer_finding(&desk);

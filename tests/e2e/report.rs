@@ -89,7 +89,8 @@ fn redacted(mode: &str) -> (Desk, Ran) {
 }
 
 fn assert_private(desk: &Desk) {
-    let (text, own_folder) = (disclosed(desk), desk.path("").display().to_string());
+    let text = disclosed(desk);
+    let own_folder = desk.path("").display().to_string();
     for secret in ["SECRET", "kowalski", "nakamura", "project-x", "skunkworks", "payroll", "private_data", &own_folder]
     {
         assert!(!text.contains(secret), "the zip holds {secret}");
@@ -130,7 +131,9 @@ const HOSTILE: &str = "../../planted */ \"); puts(\"injected\"); /* ??/\n#error 
 /// Writes `forged.cltrace`: `app.cltrace` with that text wherever a driver does not mind.
 fn forge_text(desk: &Desk) {
     let trace = Trace::open(&desk.path("app.cltrace")).unwrap();
-    let (command, system, environment) = (HOSTILE.into(), HOSTILE.into(), vec![HOSTILE.into()]);
+    let command = HOSTILE.into();
+    let system = HOSTILE.into();
+    let environment = vec![HOSTILE.into()];
     let header = Header { command, system, environment, ..trace.header().clone() };
     let mut writer = Writer::new(fs::File::create(desk.path("forged.cltrace")).unwrap(), header, Effort::Quick);
     let mut devices = trace.devices().to_vec();
@@ -186,7 +189,8 @@ fn text_from_a_trace_stays_text_in_every_file_of_a_report() {
     assert!(names.lines().flat_map(|name| name.split('/')).all(is_plain), "{names}");
     unzip(&desk);
     let read = |name: &str| fs::read_to_string(desk.path("bug").join(name)).unwrap();
-    let (markdown, page) = (read("report.md"), read("report.html"));
+    let markdown = read("report.md");
+    let page = read("report.html");
     assert!(markdown.contains("<img") && !outside_code(&markdown).contains("injected"), "{markdown}");
     assert!(
         markdown

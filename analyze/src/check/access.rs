@@ -39,7 +39,8 @@ fn against_flags(s: &Subject, touch: &Touch) -> Option<Finding> {
 }
 
 fn while_mapped(s: &Subject, touch: &Touch) -> Option<Finding> {
-    let (state, access) = (s.state, &touch.access);
+    let state = s.state;
+    let access = &touch.access;
     let mem = state.mem(access.object).filter(|_| s.call.get("mapping").is_null() && s.call.get("flags").is_null())?;
     let root = state.mem(access.root).filter(|root| !root.is_shared())?;
     let is_used = touch.surely_reads || (access.argument.is_some() && (access.reads || access.writes));
@@ -52,8 +53,8 @@ fn while_mapped(s: &Subject, touch: &Touch) -> Option<Finding> {
         (overlaps || mapped.image.is_some()) && (touch.surely_writes || (is_used && mapping.is_writable()))
     };
     let id = *mem.mappings.iter().chain(&root.mappings).take(64).find(is_in_the_way)?;
-    let (call, purpose) =
-        (state.object(id)?.created_by, if state.mapping(id)?.is_writable() { "writing" } else { "reading" });
+    let call = state.object(id)?.created_by;
+    let purpose = if state.mapping(id)?.is_writable() { "writing" } else { "reading" };
     let message =
         format!("{} while it is still mapped for {purpose} by call {call}", describe(s, touch, touch.surely_writes));
     let hint = "unmap it before this command, and map it again after; a mapping may be a copy";
@@ -63,8 +64,11 @@ fn while_mapped(s: &Subject, touch: &Touch) -> Option<Finding> {
 /// Only where every work-item takes the element of its own number, with no condition.
 fn out_of_bounds(s: &Subject, touch: &Touch) -> Option<Finding> {
     let writes = [true, false].into_iter().find(|&w| touch.sure_use(w).is_some_and(|sure| sure.by_every_item))?;
-    let (parameter, index, items) = (touch.parameter?, touch.access.argument?, items(s)?);
-    let (layout, mem) = (parameter.layout?, s.state.mem(touch.access.object)?);
+    let parameter = touch.parameter?;
+    let index = touch.access.argument?;
+    let items = items(s)?;
+    let layout = parameter.layout?;
+    let mem = s.state.mem(touch.access.object)?;
     let room = mem.size.saturating_sub(argument_offset(s, index)).div_ceil(layout.size);
     let outside = items.end.checked_sub(room.max(items.start)).filter(|&count| count > 0)?;
     let message = format!(

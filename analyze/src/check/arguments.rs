@@ -17,7 +17,8 @@ fn parameter<'a>(s: &Subject<'a>) -> Option<(usize, &'a KernelParameter)> {
 }
 
 pub fn wrong_size(s: &Subject) -> Option<Finding> {
-    let ((index, declared), size) = (parameter(s)?, s.call.int("size"));
+    let (index, declared) = parameter(s)?;
+    let size = s.call.int("size");
     let layout = match s.signature() {
         Some(signature) => signature.parameters.get(index)?.layout,
         None => builtin(&declared.type_name),
@@ -48,13 +49,15 @@ pub fn wrong_size(s: &Subject) -> Option<Finding> {
 }
 
 pub fn invalid(s: &Subject) -> Option<Finding> {
-    let (info, value) = (&s.kernel?.info, s.call.get("value"));
+    let info = &s.kernel?.info;
+    let value = s.call.get("value");
     if info.kernel != 0 && s.call.int("index") >= info.parameter_count.into() {
         let has = text::count(info.parameter_count.into(), "parameter");
         let message = format!("argument {} is set, but {} has {has}", s.call.int("index"), s.actor());
         return Some(Finding::new("argument-invalid", message).hint("arguments count from 0"));
     }
-    let ((index, declared), mem) = (parameter(s)?, s.state.mem(value.object()));
+    let (index, declared) = parameter(s)?;
+    let mem = s.state.mem(value.object());
     let is_image = declared.type_name.starts_with("image") && declared.type_name.ends_with("_t");
     let (given, hint) = match (declared.address_qualifier, mem) {
         (CL_KERNEL_ARG_ADDRESS_LOCAL, _) if !value.is_null() => ("a value".into(), "pass its size and NULL"),
@@ -99,7 +102,9 @@ pub fn released(s: &Subject) -> Option<Finding> {
         Some(Kind::Sampler) => Some(Api::clReleaseSampler),
         _ => s.state.mem(id).filter(|mem| mem.made_with == Api::clSVMAlloc).map(|_| Api::clSVMFree),
     };
-    let (object, argument, launch) = (s.state.describe(id), s.argument(index), s.call.number);
+    let object = s.state.describe(id);
+    let argument = s.argument(index);
+    let launch = s.call.number;
     let message = format!(
         "{object} is released at call {release}, but is still {argument} of {} when call {launch} launches it",
         s.actor()

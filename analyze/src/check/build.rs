@@ -62,7 +62,8 @@ fn is_standard(option: &[u8]) -> bool {
 }
 
 pub fn option(s: &Subject) -> Option<Finding> {
-    let (given, log) = (options::parse(s.call.get("options").bytes()), text::block(s.log));
+    let given = options::parse(s.call.get("options").bytes());
+    let log = text::block(s.log);
     let vendor = s.device.text("CL_PLATFORM_VENDOR").to_lowercase();
     let is_refused =
         matches!(s.refusal, Some(CL_INVALID_BUILD_OPTIONS | CL_INVALID_COMPILER_OPTIONS | CL_INVALID_LINKER_OPTIONS));

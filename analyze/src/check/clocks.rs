@@ -58,7 +58,8 @@ pub fn queue_of(call: &Call, state: &State) -> Id {
 impl Clocks {
     /// Takes a successful call. For a command, returns its stamp and what is over before it starts.
     pub fn advance(&mut self, call: &Call, state: &State) -> Option<(Stamp, Clock)> {
-        let (api, name) = (call.api(), call.int("name") as u32);
+        let api = call.api();
+        let name = call.int("name") as u32;
         match api {
             _ if api.is_command() => return Some(self.command(call, state)),
             Api::clEnqueueBarrier | Api::clEnqueueWaitForEvents => _ = self.command(call, state),
@@ -80,8 +81,10 @@ impl Clocks {
     }
 
     fn command(&mut self, call: &Call, state: &State) -> (Stamp, Clock) {
-        let (id, api) = (queue_of(call, state), call.api());
-        let (queue, mut before) = (self.queues.entry(id).or_default(), self.host.clone());
+        let id = queue_of(call, state);
+        let api = call.api();
+        let queue = self.queues.entry(id).or_default();
+        let mut before = self.host.clone();
         let is_barrier =
             matches!(api, Api::clEnqueueBarrier | Api::clEnqueueBarrierWithWaitList | Api::clEnqueueWaitForEvents);
         let is_marker = matches!(api, Api::clEnqueueMarker | Api::clEnqueueMarkerWithWaitList);

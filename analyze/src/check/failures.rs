@@ -119,7 +119,8 @@ impl Failure {
     }
 
     fn is_tried_again(&self, s: &Subject) -> bool {
-        let (call, api) = (s.call, s.call.api());
+        let call = s.call;
+        let api = s.call.api();
         match self.made() {
             _ if self.api.is_launch() => api.is_launch() && s.kernel.map(|kernel| &kernel.name) == self.kernel.as_ref(),
             _ if self.api.is_build() => api.is_build(),
@@ -130,7 +131,8 @@ impl Failure {
     }
 
     fn is_relied_on(&self, s: &Subject, touches: &[Touch]) -> bool {
-        let (call, api) = (s.call, s.call.api());
+        let call = s.call;
+        let api = s.call.api();
         if let Some(kind) = self.made().filter(|_| call.number - self.call < NULL_REACH) {
             let is_refused = call.status == Some(kind.invalid_status());
             let lacks_handle =
@@ -162,7 +164,8 @@ impl Failure {
         let is_fatal = ended_badly || (is_accident && self.cause.is_some());
         // A program may try whether a device takes a command, but not one that no device takes.
         let is_misuse = self.api.is_command() && self.cause.as_ref().is_some_and(|cause| cause.device.is_none());
-        let (function, status) = (self.api.name(), status_name(self.status));
+        let function = self.api.name();
+        let status = status_name(self.status);
         let (kind, is_finding, sequel) = match self.outcome {
             Outcome::Ignored(call, api) => (
                 "ignored-error",

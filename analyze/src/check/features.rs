@@ -54,7 +54,8 @@ fn unsupported(s: &Subject, feature: &str, query: &str) -> Finding {
 
 pub fn optional(s: &Subject) -> Option<Finding> {
     const SVM: &str = "CL_DEVICE_SVM_CAPABILITIES";
-    let (flags, api) = (s.call.int("flags"), s.call.api());
+    let flags = s.call.int("flags");
+    let api = s.call.api();
     let (feature, query, bits) = match api {
         Api::clSVMAlloc if flags & CL_MEM_SVM_ATOMICS != 0 => ("SVM with atomics", SVM, CL_DEVICE_SVM_ATOMICS),
         Api::clSVMAlloc if flags & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0 => {
@@ -104,7 +105,8 @@ fn marks(feature: &str) -> &'static [&'static str] {
 
 /// What a source needs of the compiler. Where the build is known to fail, its log must agree.
 pub fn language(s: &Subject) -> Option<Finding> {
-    let (units, error) = (Unit::of_build(s.state, s.call), s.refusal.and_then(|_| BuildError::first_in(s.log)));
+    let units = Unit::of_build(s.state, s.call);
+    let error = s.refusal.and_then(|_| BuildError::first_in(s.log));
     let agrees = |feature| error.as_ref().is_none_or(|e| marks(feature).iter().any(|mark| e.message.contains(mark)));
     let needs = units.iter().zip(&s.source.built).flat_map(|(unit, parsed)| {
         let logged =

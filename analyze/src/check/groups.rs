@@ -21,7 +21,8 @@ pub fn empty(s: &Subject) -> Option<Finding> {
 }
 
 pub fn not_as_required(s: &Subject) -> Option<Finding> {
-    let (told, local) = (&s.kernel?.info.required_work_group_size, s.call.get("local_size").numbers());
+    let told = &s.kernel?.info.required_work_group_size;
+    let local = s.call.get("local_size").numbers();
     let told = <[u64; 3]>::try_from(&told[..]).ok().filter(|sides| !sides.contains(&0));
     let required = told.or(s.signature().filter(|signature| signature.is_certain)?.required_group);
     // Rusticl reports 1 × 1 × 1 of kernels that require nothing.
@@ -58,7 +59,8 @@ pub fn too_large(s: &Subject) -> Option<Finding> {
 }
 
 pub fn not_uniform(s: &Subject) -> Option<Finding> {
-    let (global, local) = (s.call.get("global_size").numbers(), s.call.get("local_size").numbers());
+    let global = s.call.get("global_size").numbers();
+    let local = s.call.get("local_size").numbers();
     let mut sides = global.iter().zip(local).enumerate();
     let (axis, (&global, &local)) = sides.find(|(_, (g, l))| g.checked_rem(**l).is_some_and(|rest| rest != 0))?;
     let is_uniform = |unit: &Unit| {

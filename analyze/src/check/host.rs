@@ -98,7 +98,8 @@ fn fed_by_unfinished_read(s: &Subject) -> Option<Finding> {
 fn stored_without_map(s: &Subject, id: Id, bytes: u64, touches: &[Touch]) -> Option<Finding> {
     let root = s.state.mem(id).filter(|_| id.is(Kind::Mem) && s.call.result == 0)?.root;
     let touch = touches.iter().find(|touch| touch.access.root == root && touch.access.reads)?;
-    let (object, bytes) = (s.state.describe(id), text::size(bytes));
+    let object = s.state.describe(id);
+    let bytes = text::size(bytes);
     let message = format!(
         "the host changed {bytes} behind {object} (CL_MEM_USE_HOST_PTR) without mapping it, before {} reads it",
         s.actor()

@@ -36,7 +36,8 @@ pub fn format(s: &Subject) -> Option<Finding> {
         return None;
     }
     let name = |constant: u32| Names::Constant.spell(constant.into());
-    let (order, channel_type) = (name(format.order), name(format.channel_type));
+    let order = name(format.order);
+    let channel_type = name(format.channel_type);
     let message = format!("an image has the format {order}, {channel_type}, {}", s.lacks());
     let fits = |order: &u32| (*order != CL_R || format.channels() == Some(1)) && *order != format.order;
     let other = [CL_R, CL_RGBA].into_iter().filter(fits).find(|&o| listed.contains(&&[o, format.channel_type][..]));

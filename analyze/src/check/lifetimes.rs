@@ -31,7 +31,8 @@ pub fn released(s: &Subject) -> Option<Finding> {
         _ => release_of(s.state, id),
     };
     let (id, release) = s.call.uses().filter(counts).find_map(|id| Some((id, release(id)?)))?;
-    let (object, function) = (s.state.describe(id), s.call.api().name());
+    let object = s.state.describe(id);
+    let function = s.call.api().name();
     let (message, hint) = match s.call.api().reference_change() {
         -1 => (
             format!("{object} is released again; call {release} gave up its last reference"),
@@ -74,14 +75,17 @@ pub fn crash_after_release(trace: &Trace, state: &State) -> Option<Finding> {
 
 /// What the program still holds at its end.
 pub fn leaks(state: &State) -> Option<Finding> {
-    let (mut counts, mut bytes, mut first) = (BTreeMap::<&str, u64>::new(), 0u64, None::<(u64, Id)>);
+    let mut counts = BTreeMap::<&str, u64>::new();
+    let mut bytes = 0u64;
+    let mut first = None::<(u64, Id)>;
     for (id, object) in state.objects().filter(|(_, object)| object.references > 0) {
         let mem = state.mem(id);
         *counts.entry(mem.map_or(id.kind()?.name(), |mem| mem.noun())).or_default() += 1;
         bytes = bytes.saturating_add(mem.filter(|mem| mem.root == id).map_or(0, |mem| mem.size));
         first = first.into_iter().chain([(object.created_by, id)]).min();
     }
-    let ((call, id), counts) = (first?, counts.into_iter().map(|(noun, n)| text::count(n, noun)).collect::<Vec<_>>());
+    let (call, id) = first?;
+    let counts = counts.into_iter().map(|(noun, n)| text::count(n, noun)).collect::<Vec<_>>();
     let memory = if bytes == 0 { String::new() } else { format!(", with {} of memory", text::size(bytes)) };
     let message = format!("the program ends without releasing {}{memory}", counts.join(", "));
     Some(Finding::new("leak", message).detail(format!("the first is {}, from call {call}", state.describe(id))))

@@ -26,12 +26,14 @@ pub fn constant_size(s: &Subject) -> Option<Finding> {
         };
         in_space(kernel, CL_KERNEL_ARG_ADDRESS_CONSTANT).filter_map(sized)
     };
-    let ((size, index, id), together) = (buffers().max()?, total(buffers().map(|buffer| buffer.0)));
+    let (size, index, id) = buffers().max()?;
+    let together = total(buffers().map(|buffer| buffer.0));
     // The limit is on each buffer, but some drivers hold all of a kernel's against it.
     let counted = if s.refusal == Some(CL_OUT_OF_RESOURCES) { together } else { size };
     let limit = s.exceeded("CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE", counted)?;
     let others = if size > limit { String::new() } else { format!(", {} with the others", text::size(together)) };
-    let (argument, allows) = (s.argument(index), s.allows(text::size(limit)));
+    let argument = s.argument(index);
+    let allows = s.allows(text::size(limit));
     let message = format!("{argument} of {} is {}{others}; {allows} of constant memory", s.actor(), s.sized(id));
     let declared = kernel.parameter(index)?.declaration().replace("__constant", "__global const");
     let hint = format!("declare it `{declared}`, or stay within CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE");
@@ -57,8 +59,8 @@ pub fn argument_bytes(s: &Subject) -> Option<Finding> {
 fn local_finding(s: &Subject, declared: u64, passed: u64) -> Option<Finding> {
     let needed = declared.saturating_add(passed);
     let limit = s.exceeded("CL_DEVICE_LOCAL_MEM_SIZE", needed)?;
-    let (allows, [needed, declared, passed]) =
-        (s.allows(text::size(limit)), [needed, declared, passed].map(text::size));
+    let allows = s.allows(text::size(limit));
+    let [needed, declared, passed] = [needed, declared, passed].map(text::size);
     let message = format!("{} needs {needed} of local memory; {allows}", s.actor());
     let found = Finding::new("local-memory-too-large", message);
     let hint = "use smaller tiles or work-groups; size them from CL_DEVICE_LOCAL_MEM_SIZE";
@@ -90,7 +92,8 @@ pub fn local_argument(s: &Subject) -> Option<Finding> {
 pub fn allocation(s: &Subject) -> Option<Finding> {
     let size = Image::of_call(s.call).map_or(s.call.int("size"), |image| image.packed_size());
     let limit = s.exceeded("CL_DEVICE_MAX_MEM_ALLOC_SIZE", size)?;
-    let (asked, allows) = (text::size(size), s.allows(text::size(limit)));
+    let asked = text::size(size);
+    let allows = s.allows(text::size(limit));
     let found = Finding::new("allocation-too-large", format!("{} asks for {asked} at once; {allows}", s.actor()));
     let all = s.device.limit("CL_DEVICE_GLOBAL_MEM_SIZE").filter(|&all| all > limit);
     let all = all.map(|all| format!("the device has {} in all, but not in one piece", text::size(all)));
@@ -114,7 +117,8 @@ pub fn alignment(s: &Subject) -> Option<Finding> {
     let [origin, ..] = s.call.get("region").triple();
     let needed = s.device.limit("CL_DEVICE_MEM_BASE_ADDR_ALIGN")? / 8;
     origin.checked_rem(needed).filter(|&rest| rest != 0)?;
-    let (parent, device) = (s.state.describe(s.call.id("mem")), s.device.label());
+    let parent = s.state.describe(s.call.id("mem"));
+    let device = s.device.label();
     let message = format!("a sub-buffer starts at byte {origin} of {parent}; {device} needs a multiple of {needed}");
     let hint = "round the origin to CL_DEVICE_MEM_BASE_ADDR_ALIGN, which is in bits, or pass the offset to the kernel";
     Some(Finding::new("sub-buffer-misaligned", message).hint(hint))

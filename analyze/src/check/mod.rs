@@ -40,7 +40,8 @@ const FORGET_EVERY: u64 = 1 << 16;
 /// The trace's faults on a device. Without one they are those on the recorded device, and what
 /// exceeds the specification's minimums is noted.
 pub fn check(trace: &Trace, device: Option<&Device>) -> Result<Findings> {
-    let (mut state, mut signatures) = (State::default(), Signatures::default());
+    let mut state = State::default();
+    let mut signatures = Signatures::default();
     let mut checker =
         Checker { target: device, minimum: device.is_none().then(profiles::minimum), ..Checker::default() };
     let unknown = Device::default();
@@ -67,7 +68,8 @@ pub fn check(trace: &Trace, device: Option<&Device>) -> Result<Findings> {
 pub fn why_refused(state: &State, call: &Call, status: i32, device: &Device, build_log: &[u8]) -> Option<Finding> {
     let source = Source::of(call, state, &mut Signatures::default());
     let subject = Subject::new(state, call, &source, device);
-    let (is_recorded, refusal) = (call.status == Some(status), Some(status).filter(|&status| status != 0));
+    let is_recorded = call.status == Some(status);
+    let refusal = Some(status).filter(|&status| status != 0);
     rules::cause(&Subject { is_recorded, refusal, log: build_log, ..subject })
 }
 

@@ -10,7 +10,8 @@ use crate::Finding;
 use crate::source::{Unit, functions};
 
 pub fn other_context(s: &Subject) -> Option<Finding> {
-    let (queue, state) = (s.call.id("queue"), s.state);
+    let queue = s.call.id("queue");
+    let state = s.state;
     let own = state.queue(queue)?.context;
     let context = |id: Id| match id.kind()? {
         Kind::Mem => Some(state.mem(id)?.context),
@@ -28,7 +29,8 @@ pub fn other_context(s: &Subject) -> Option<Finding> {
 }
 
 pub fn out_of_range(s: &Subject) -> Option<Finding> {
-    let (call, function) = (s.call, s.call.api().name());
+    let call = s.call;
+    let function = s.call.api().name();
     let found = |message, hint| Some(Finding::new("out-of-range", message).hint(hint));
     let is_empty = call.api().position("size").is_some() && call.int("size") == 0;
     if is_empty && matches!(s.refusal, Some(CL_INVALID_VALUE | CL_INVALID_BUFFER_SIZE)) {
@@ -38,13 +40,17 @@ pub fn out_of_range(s: &Subject) -> Option<Finding> {
         );
     }
     [("mem", ""), ("source", "source_"), ("destination", "destination_")].into_iter().find_map(|(name, side)| {
-        let (id, region) = (call.id(name), call.get("region").triple());
+        let id = call.id(name);
+        let region = call.get("region").triple();
         let mem = s.state.mem(id).filter(|_| !is_empty)?;
         if let Some(image) = mem.image {
-            let (origin, sides) = (call.get(&format!("{side}origin")).triple(), image.desc.region());
+            let origin = call.get(&format!("{side}origin")).triple();
+            let sides = image.desc.region();
             (0..3)
                 .find(|&axis| origin[axis].saturating_add(region[axis]) > sides[axis] && image.desc.mip_levels < 2)?;
-            let (region, image, sides) = (shape(&region), s.state.describe(id), shape(&sides));
+            let region = shape(&region);
+            let image = s.state.describe(id);
+            let sides = shape(&sides);
             let message = format!("{function} covers {region} pixels from {origin:?}, but {image} has {sides}");
             return found(message, "origin and region count pixels, and unused sides of the region are 1");
         }
@@ -67,7 +73,9 @@ pub fn copy_overlap(s: &Subject) -> Option<Finding> {
 }
 
 pub fn host_access(s: &Subject) -> Option<Finding> {
-    let (id, name, map_flags) = (s.call.id("mem"), s.call.api().name(), s.call.int("flags"));
+    let id = s.call.id("mem");
+    let name = s.call.api().name();
+    let map_flags = s.call.int("flags");
     let flags = s.state.mem(id)?.flags;
     let reads = name.starts_with("clEnqueueRead") || map_flags & CL_MAP_READ != 0;
     let writes = name.starts_with("clEnqueueWrite") || map_flags & !CL_MAP_READ != 0;
@@ -79,7 +87,8 @@ pub fn host_access(s: &Subject) -> Option<Finding> {
 }
 
 pub fn no_such_kernel(s: &Subject) -> Option<Finding> {
-    let (id, name) = (s.call.id("program"), text::line(s.call.get("name").bytes()));
+    let id = s.call.id("program");
+    let name = text::line(s.call.get("name").bytes());
     if s.refusal == Some(CL_INVALID_PROGRAM_EXECUTABLE) && s.state.program(id)?.build.is_none() {
         let message = format!("{} has no kernel `{name}`, because it was never built", s.state.describe(id));
         return Some(Finding::new("kernel-not-found", message).hint("call clBuildProgram first, for a binary too"));

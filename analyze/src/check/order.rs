@@ -45,7 +45,8 @@ pub struct Order {
 
 impl Order {
     pub fn call(&mut self, s: &Subject, touches: &[Touch], report: &mut Report) {
-        let (call, state) = (s.call, s.state);
+        let call = s.call;
+        let state = s.state;
         self.is_stuck |= call.in_flight() && call.blocks();
         let is_unset =
             |id: &Id| state.event(*id).is_some_and(|event| event.queue.is_null() && event.user_status.is_none());
@@ -155,7 +156,8 @@ fn unordered(s: &Subject, touch: &Touch, old: &Earlier, new: &Earlier, is_sure: 
             "or call clFinish on its queue first; clFlush does not order",
         ),
     };
-    let (what, call) = (describe(s, touch, new.writes), old.stamp.call);
+    let what = describe(s, touch, new.writes);
+    let call = old.stamp.call;
     let message = format!("{what}, which {other} at call {call} {does}; {queues}, and no event orders them");
     let hint = format!("put the event of call {call} in this call's wait list, {hint}");
     place(Finding::new("unordered-commands", message).hint(hint), s, touch, new.writes)

@@ -55,8 +55,8 @@ impl Report {
     fn insert(&mut self, rank: Rank, found: Finding, more: u64) {
         self.quoted += u64::from(found.source.is_some());
         let list = if rank >= Rank::Note { &mut self.notes } else { &mut self.findings };
-        let (key, is_full) =
-            ((found.kind, found.function.clone(), found.kernel.clone(), found.argument), list.len() >= MAX_KEPT);
+        let key = (found.kind, found.function.clone(), found.kernel.clone(), found.argument);
+        let is_full = list.len() >= MAX_KEPT;
         let key = if rank == Rank::Portability { (found.kind, None, None, None) } else { key };
         match list.get_mut(&key) {
             Some((_, first, repeats)) => *repeats += more + u64::from(first.call != found.call),

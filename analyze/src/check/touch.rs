@@ -34,7 +34,8 @@ impl Touch<'_> {
 
 /// The elements that a launch's work-items have in dimension 0.
 pub fn items(s: &Subject) -> Option<Range<u64>> {
-    let (start, sizes) = (s.call.get("global_offset").triple()[0], s.call.get("global_size").numbers());
+    let start = s.call.get("global_offset").triple()[0];
+    let sizes = s.call.get("global_size").numbers();
     Some(start..start.checked_add(*sizes.first().filter(|_| !sizes.contains(&0))?)?)
 }
 
@@ -63,7 +64,8 @@ pub fn touches<'a>(s: &Subject<'a>) -> Vec<Touch<'a>> {
 }
 
 fn of_parameter<'a>(s: &Subject, mut access: Access, index: usize, parameter: &'a Parameter) -> Touch<'a> {
-    let (usage, mut cover) = (&parameter.usage, Cover::Somewhere);
+    let usage = &parameter.usage;
+    let mut cover = Cover::Somewhere;
     let [read, write] = [usage.read, usage.write].map(|access| access.filter(|access| s.makes(access)));
     let is_image = !parameter.declared.type_name.ends_with('*');
     // A kernel that writes against the buffer's flags has written it all the same.

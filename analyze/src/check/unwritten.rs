@@ -71,8 +71,10 @@ impl Unwritten {
 
     /// The finding, and whether it is a fault.
     fn read(&self, s: &Subject, touch: &Touch, all: &[Touch]) -> Option<(Finding, bool)> {
-        let (access, range) = (&touch.access, &touch.access.range);
-        let (written, created) = (self.written.get(&access.root)?, s.state.object(access.root)?);
+        let access = &touch.access;
+        let range = &touch.access.range;
+        let written = self.written.get(&access.root)?;
+        let created = s.state.object(access.root)?;
         let is_twin = |other: &Touch| other.access.root == access.root && other.access.argument != access.argument;
         // Memory that is mapped has a finding of its own, and mapping fresh memory is how it gets filled.
         if touch.parameter.is_some_and(|parameter| !parameter.usage.reads_first)
@@ -86,7 +88,8 @@ impl Unwritten {
         }
         let known = written.end.min(range.end).saturating_sub(written.start.max(range.start));
         let fresh = Some(range.end - range.start - known).filter(|&fresh| fresh > 0)?;
-        let (what, created) = (describe(s, touch, false), created.created_by);
+        let what = describe(s, touch, false);
+        let created = created.created_by;
         let message = match known {
             0 => format!(
                 "{what}, but nothing has written there since call {created} created it: the memory is uninitialised"

@@ -131,7 +131,8 @@ impl Aligner<'_, '_> {
 
     /// Whether the call at `place` is in one run only. It is not, where the other run was cut off before it.
     fn is_extra(&mut self, side: usize, place: usize) -> bool {
-        let (own, other) = (&self.windows.sides[side], &self.windows.sides[1 - side]);
+        let own = &self.windows.sides[side];
+        let other = &self.windows.sides[1 - side];
         let entry = &own.entries[place];
         if entry.coarse.is_none() || entry.twin.is_some() {
             return false;
@@ -150,7 +151,8 @@ impl Aligner<'_, '_> {
         let entry = &mut own.entries[place];
         let twin = entry.twin.map(|twin| (other.entries[twin].call.clone(), other.entries[twin].fine == entry.fine));
         let mut call = std::mem::take(&mut entry.call);
-        let (name, number) = (call.api().name(), call.number);
+        let name = call.api().name();
+        let number = call.number;
         let message = match &twin {
             Some((twin, has_same_history)) => {
                 self.ids.extend(twin.creates().zip(call.creates()).filter(|(id, _)| token::is_telling(*id)));
@@ -194,7 +196,8 @@ impl Aligner<'_, '_> {
         let mut second = second.iter().copied().peekable();
         for &place in first {
             let entry = &self.windows.sides[0].entries[place];
-            let (twin, number) = (entry.twin, entry.number);
+            let twin = entry.twin;
+            let number = entry.number;
             while let Some(next) = second.next_if(|&next| twin.is_some_and(|twin| next < twin)) {
                 self.feed_second(next, Some(number));
             }
@@ -209,8 +212,10 @@ impl Aligner<'_, '_> {
 
 pub fn pair(walk: &mut Walk) {
     walk.is_separate = true;
-    let (windows, (state, ids, mut places)) = (Windows::new(walk.traces), Default::default());
-    let (mut aligner, mut sweep_at) = (Aligner { walk, windows, state, ids, cause: None, final_types: None }, 0);
+    let windows = Windows::new(walk.traces);
+    let (state, ids, mut places) = Default::default();
+    let mut aligner = Aligner { walk, windows, state, ids, cause: None, final_types: None };
+    let mut sweep_at = 0;
     while let Some(settled) = aligner.windows.advance(&places) {
         aligner.feed(&settled);
         places = settled;

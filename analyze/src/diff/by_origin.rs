@@ -91,7 +91,8 @@ pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
         if walk.is_skimming && walk.has_parted {
             return false;
         }
-        let (key_a, key_b) = (a.key(), b.key());
+        let key_a = a.key();
+        let key_b = b.key();
         // A call that was added for another may come before it; the walk is to see them in order.
         let is_paired = a.has_call && b.has_call && key_a == key_b && !a.is_added() && !b.is_added();
         if is_paired {

@@ -65,7 +65,9 @@ impl Walk<'_> {
     /// `[12]` or `[12].mass` in a buffer, `(3, 4)` in an image.
     fn position(&self, data: &Data, source: &Source, outcome: &Outcome, offset: u64) -> String {
         if let Some((image, [width, height, depth])) = self.pixels(data, source) {
-            let (pixel, width, height) = (offset / image.pixel_size.max(1), width.max(1), height.max(1));
+            let pixel = offset / image.pixel_size.max(1);
+            let width = width.max(1);
+            let height = height.max(1);
             let layer = if depth > 1 { format!(", {}", pixel / width / height) } else { String::new() };
             return format!("({}, {}{layer})", pixel % width, pixel / width % height);
         }
@@ -77,8 +79,10 @@ impl Walk<'_> {
     }
 
     pub fn data_finding(&self, data: &Data, source: &Source, outcome: &Outcome) -> Finding {
-        let (tally, [first, second]) = (&outcome.tally, self.sides());
-        let (object, writer) = (self.state.describe(Id(data.object)), source.provenance.writer.as_ref());
+        let tally = &outcome.tally;
+        let [first, second] = self.sides();
+        let object = self.state.describe(Id(data.object));
+        let writer = source.provenance.writer.as_ref();
         let is_snapshot = data.kind() == DataKind::Snapshot;
         let amount = match tally.differing {
             0 => format!("the hashes of {} differ", text::count(tally.hashed_chunks, "chunk")),
@@ -98,7 +102,8 @@ impl Walk<'_> {
                 let written =
                     if is_snapshot { String::new() } else { format!(", last written at call {}", writer.launch) };
                 details.push(format!("{argument}{declared} is {object}{written}"));
-                let (name, on) = (text::line(&writer.kernel.name), self.device_name(1));
+                let name = text::line(&writer.kernel.name);
+                let on = self.device_name(1);
                 match source.is_fed(data) {
                     true => format!("the results of kernel `{name}` are not the same on {on}: {amount}"),
                     false => format!("kernel `{name}` gives other results on {on}: {amount}"),
@@ -106,7 +111,8 @@ impl Walk<'_> {
             }
         };
         for sample in &tally.samples {
-            let ([a, b], at) = (&sample.values, self.position(data, source, outcome, sample.offset));
+            let [a, b] = &sample.values;
+            let at = self.position(data, source, outcome, sample.offset);
             details.push(format!("{at} {first} {a}, {second} {b}"));
         }
         let nans = [(tally.new_nans, "new NaN"), (tally.lost_nans, "lost NaN")];
@@ -164,7 +170,8 @@ impl Walk<'_> {
     }
 
     pub fn tolerance_note(&self) -> Option<Finding> {
-        let (note, results) = (self.results.largest.as_ref()?.1.clone(), text::count(self.results.tolerated, "result"));
+        let note = self.results.largest.as_ref()?.1.clone();
+        let results = text::count(self.results.tolerated, "result");
         let message = format!("floats differ within the tolerance in {results}: {}", note.message);
         let hint = self.options.ulp.is_none().then(|| "--exact or --ulp N is stricter".into());
         let mut note = Finding { message, hint, ..note };

@@ -87,7 +87,8 @@ impl Walk<'_> {
 
     fn failure_finding(&self, side: usize, ending: &Ending) -> (Finding, Option<Api>) {
         let Progress { latest, launch, in_flight } = &self.progress[side];
-        let (trace, place) = (self.traces[side], in_flight.as_ref().or(latest.as_ref()));
+        let trace = self.traces[side];
+        let place = in_flight.as_ref().or(latest.as_ref());
         let name = |place: &Place| place.kernel.as_ref().map(|kernel| text::line(&kernel.name));
         let kernel = in_flight.as_ref().and_then(name);
         let (kind, verb) = if ending.how() == How::Hung { ("hang", "hangs") } else { ("crash", "crashes") };
@@ -110,7 +111,8 @@ impl Walk<'_> {
             "hang" => "if the device is only slow, raise --timeout; otherwise `cltrace explain` looks for the cause",
             _ => "`cltrace explain` looks for the cause",
         };
-        let (call, function) = (place.map(|p| p.number).filter(|&n| n != 0), place.map(|p| p.api.name().into()));
+        let call = place.map(|p| p.number).filter(|&n| n != 0);
+        let function = place.map(|p| p.api.name().into());
         let device = trace.device().map(|device| device.label());
         let finding = Finding { call, function, kernel, details, device, ..Finding::new(kind, message) };
         (finding.hint(hint), place.map(|place| place.api))
@@ -118,10 +120,12 @@ impl Walk<'_> {
 
     /// Adds crashes and hangs, and returns why the traces could not be compared to the end.
     pub fn compare_endings(&mut self) -> Vec<String> {
-        let (sides, failures) = (self.sides(), self.traces.map(failure));
+        let sides = self.sides();
+        let failures = self.traces.map(failure);
         let mut incomplete = Vec::new();
         for side in [1, 0] {
-            let (trace, other) = (self.traces[side], self.traces[1 - side]);
+            let trace = self.traces[side];
+            let other = self.traces[1 - side];
             incomplete.extend(trace.shortfall().map(|shortfall| format!("{} run: {shortfall}", sides[side])));
             let lacking = trace.remarks().iter().filter(|remark| remark.incomplete).take(5);
             incomplete.extend(lacking.map(|remark| text::line(remark.text.as_bytes())));
@@ -168,7 +172,8 @@ impl Walk<'_> {
             return;
         }
         let only = |side: usize, sign: i64| {
-            let (lines, name) = (balance.iter().filter(move |entry| entry.1.signum() == sign), self.sides()[side]);
+            let lines = balance.iter().filter(move |entry| entry.1.signum() == sign);
+            let name = self.sides()[side];
             lines.take(3).map(move |(line, _)| format!("only {name}: {}", cut(line)))
         };
         let message = format!("the kernels print other text: {} in one run only", text::count(count, "line"));

@@ -128,7 +128,8 @@ impl Flow {
     /// not do the same in both runs.
     pub fn follow(&mut self, call: &Call, number: u64, state: &State, accesses: &[Access], cause: Option<Cause>) {
         let kernel = state.kernel_of(call);
-        let (mut source, mut taint) = (None, cause);
+        let mut source = None;
+        let mut taint = cause;
         self.launches.clear();
         for access in accesses.iter().filter(|access| access.reads) {
             let provenance = self.provenance(access.root, &access.range);
@@ -152,8 +153,9 @@ impl Flow {
             }
             let provenance = match (kernel, &source) {
                 (Some(kernel), _) if access.reads || access.argument.is_some() => {
-                    let (program, argument, [_, rows, layers]) =
-                        (kernel.program, access.argument, call.get("global_size").triple());
+                    let program = kernel.program;
+                    let argument = access.argument;
+                    let [_, rows, layers] = call.get("global_size").triple();
                     let rows = rows.saturating_mul(layers.max(1));
                     let writer =
                         Some(Writer { launch: number, rows, program, kernel: Arc::clone(&kernel.info), argument });

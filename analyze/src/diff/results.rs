@@ -78,7 +78,8 @@ pub struct Results {
 impl Waiting {
     /// About the bytes that it takes.
     fn weight(&self) -> usize {
-        let (data, payload) = (&self.held.data, self.held.data.payload());
+        let data = &self.held.data;
+        let payload = self.held.data.payload();
         size_of::<Self>() + 8 * (payload.hashes.len() + payload.runs.len() + data.spans.len())
     }
 }
@@ -176,7 +177,8 @@ impl Walk<'_> {
     }
 
     fn offer(&mut self, side: usize, holder: &Call, key: u64, index: usize, source: Option<Source>) {
-        let (data, place) = (&holder.data[index], self.results.places[side]);
+        let data = &holder.data[index];
+        let place = self.results.places[side];
         self.results.places[side] += 1;
         if data.kind() == DataKind::Snapshot && !self.traces[1 - side].header().snapshots {
             return;

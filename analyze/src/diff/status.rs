@@ -59,7 +59,8 @@ impl Walk<'_> {
                 self.note(note, |known| known.message == message);
             }
             if !facts.unreplayable.is_empty() {
-                let (number, reason) = (self.numbering.of(call), text::line(facts.unreplayable.as_bytes()));
+                let number = self.numbering.of(call);
+                let reason = text::line(facts.unreplayable.as_bytes());
                 self.left_out
                     .get_or_insert_with(|| (0, format!("call {number}, {}: {reason}", call.api().name())))
                     .0 += 1;
@@ -68,7 +69,8 @@ impl Walk<'_> {
                 let missing = Id(facts.missing);
                 cause = self.flow.why_broken(missing).map(|cause| self.causes.fold(cause));
                 if cause.is_none() && call.succeeded() && !call.api().is_query() && call.api().reference_change() == 0 {
-                    let (number, name) = (self.numbering.of(call), call.api().name());
+                    let number = self.numbering.of(call);
+                    let name = call.api().name();
                     self.left_out
                         .get_or_insert_with(|| (0, format!("call {number}, {name}: there is no {missing}")))
                         .0 += 1;
@@ -80,7 +82,8 @@ impl Walk<'_> {
     }
 
     fn other_status(&mut self, pair: [&Call; 2]) -> Option<Cause> {
-        let ([call, _], statuses) = (pair, [outcome(pair[0])?, outcome(pair[1])?]);
+        let [call, _] = pair;
+        let statuses = [outcome(pair[0])?, outcome(pair[1])?];
         if statuses[0] == statuses[1] {
             return None;
         }
@@ -115,10 +118,14 @@ impl Walk<'_> {
 
     /// Says that the device of `side` refused the call, and why if a rule knows.
     fn refusal(&self, pair: [&Call; 2], statuses: [i32; 2], side: usize, log: Vec<String>) -> Finding {
-        let (call, facts, device) = (pair[0], pair[side].facts(), self.traces[side].device());
+        let call = pair[0];
+        let facts = pair[side].facts();
+        let device = self.traces[side].device();
         let why =
             device.and_then(|device| check::why_refused(&self.state, call, statuses[side], device, &facts.build_log));
-        let (name, on, status) = (call.api().name(), self.device_name(side), status_name(statuses[side]));
+        let name = call.api().name();
+        let on = self.device_name(side);
+        let status = status_name(statuses[side]);
         let finding = why.unwrap_or_else(|| match self.state.kernel_of(call) {
             _ if facts.unavailable => Finding::new("status-differs", format!("the driver of {on} lacks {name}")),
             _ if call.api().is_build() => {

@@ -42,7 +42,8 @@ type Surplus = FxHashMap<u64, i64>;
 
 /// One thread can be any distance ahead of another, so what the traces have in common is counted first.
 fn surplus(traces: [&Trace; 2]) -> Option<Surplus> {
-    let (mut windows, mut surplus) = (traces.map(Window::new), Surplus::default());
+    let mut windows = traces.map(Window::new);
+    let mut surplus = Surplus::default();
     while windows.iter().any(|window| !window.is_at_end) {
         for (window, change) in windows.iter_mut().zip([1, -1]) {
             let Some(identity) = window.read().filter(|entry| entry.coarse.is_some()).map(|entry| entry.identity())

@@ -28,7 +28,8 @@ pub fn differs_alone(case: &Case, launch: &Launch, other: usize) -> Result<Optio
 /// Devices disagree on `first`, and no remedy has helped.
 pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
     let Some(disagreement) = &case.disagreement else { return Ok(()) };
-    let (other, poll) = (disagreement.other, &disagreement.poll);
+    let other = disagreement.other;
+    let poll = &disagreement.poll;
     let alone = differs_alone(case, first, other)?;
     let has_floats = words::mentions(&first.text, |word| {
         ["float", "double", "half", "imagef"].iter().any(|name| word.contains(name))
@@ -45,7 +46,8 @@ pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
         freedoms::conclude(case, finding, false);
         return Ok(());
     }
-    let (theirs, mut allies) = (witnesses::run(case, other, case.baseline())?, Vec::new());
+    let theirs = witnesses::run(case, other, case.baseline())?;
+    let mut allies = Vec::new();
     for &device in &poll.against {
         allies.extend(witnesses::agree(&theirs, &witnesses::run(case, device, case.baseline())?)?.then_some(device));
     }
@@ -124,9 +126,10 @@ fn driver_fault(case: &Case, launch: Option<&Launch>, device: usize, what: &str,
 /// The device crashes or hangs, and no fault of the program has been found.
 pub fn crash(case: &mut Case) -> Result<()> {
     let Some(symptom) = case.symptom.as_ref().filter(|symptom| symptom.is_fatal) else { return Ok(()) };
-    let (seen, witnesses) = (symptom.finding.clone(), witnesses::all(case));
-    let (launch, verb) =
-        (seen.call.and_then(|call| case.outline.launch(call)), if seen.kind == "hang" { "hangs" } else { "crashes" });
+    let seen = symptom.finding.clone();
+    let witnesses = witnesses::all(case);
+    let launch = seen.call.and_then(|call| case.outline.launch(call));
+    let verb = if seen.kind == "hang" { "hangs" } else { "crashes" };
     let hanging = launch.filter(|_| seen.kind == "hang");
     if let Some(finding) = hanging.map(|launch| group_size::ends_hang(case, launch)).transpose()?.flatten() {
         case.solve(finding);

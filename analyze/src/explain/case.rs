@@ -115,7 +115,8 @@ impl<'a> Case<'a> {
         if self.outline.peak_bytes > SMALL_BYTES {
             return Ok(());
         }
-        let (lab, trace) = (self.lab, self.trace);
+        let lab = self.lab;
+        let trace = self.trace;
         std::thread::scope(|scope| {
             let start = |(device, settings)| scope.spawn(move || lab.shared_run(trace, device, &settings));
             let threads: Vec<_> = runs.into_iter().map(start).collect();
@@ -138,7 +139,8 @@ impl<'a> Case<'a> {
     /// Whether two devices agree on a trace with these settings; `None` where one of them fails.
     pub fn agree_on(&self, trace: &Trace, devices: [usize; 2], settings: &Settings) -> Result<Option<bool>> {
         let run = |device| self.lab.run(trace, device, &witnesses::settings(self, device, settings.clone()));
-        let (ours, theirs) = (run(devices[0])?, run(devices[1])?);
+        let ours = run(devices[0])?;
+        let theirs = run(devices[1])?;
         let are_usable = results::is_usable(trace, &ours) && results::is_usable(trace, &theirs);
         are_usable.then(|| witnesses::agree(&theirs, &ours)).transpose()
     }

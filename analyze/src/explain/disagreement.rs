@@ -46,7 +46,8 @@ fn is_slight(data: &DataDifference) -> bool {
 }
 
 fn is_gross(data: &DataDifference) -> bool {
-    let (scalar, tally) = (data.element.scalar, &data.tally);
+    let scalar = data.element.scalar;
+    let tally = &data.tally;
     match scalar.is_float() {
         true => tally.largest_ulp > 1 << (3 * scalar.size() - 1) || tally.new_nans + tally.lost_nans > 0,
         false => tally.largest_error > 1.0 || (scalar.size() >= 4 && tally.differing * 100 > tally.elements),
@@ -63,14 +64,17 @@ pub fn locate<'a>(case: &mut Case<'a>) -> Result<Option<Disagreement<'a>>> {
     let ours = case.run(case.device, &case.baseline())?;
     let seen = witnesses::compare(&witnesses::run(case, other, case.baseline())?, &ours)?;
     let Some(index) = witnesses::first_in_data(&seen) else { return Ok(None) };
-    let (call, is_gross) = (seen.differences[index].call, seen.differences[index].data().is_some_and(is_gross));
+    let call = seen.differences[index].call;
+    let is_gross = seen.differences[index].data().is_some_and(is_gross);
 
     case.lab.begin("each kernel's results compared", &[case.device, other]);
     let upstream = case.outline.upstream(call);
     witnesses::prepare(case, &[case.device, other], &close_settings(case, call))?;
     let close = |device| witnesses::run(case, device, close_settings(case, call));
-    let (theirs, ours) = (close(other)?, close(case.device)?);
-    let (changes, comparison) = (results::changes(&theirs, &ours), witnesses::compare(&theirs, &ours)?);
+    let theirs = close(other)?;
+    let ours = close(case.device)?;
+    let changes = results::changes(&theirs, &ours);
+    let comparison = witnesses::compare(&theirs, &ours)?;
     let mut beyond = comparison
         .differences
         .iter()
@@ -98,10 +102,12 @@ pub fn locate<'a>(case: &mut Case<'a>) -> Result<Option<Disagreement<'a>>> {
 }
 
 fn evidence(case: &Case, other: usize, finding: &Finding, data: &DataDifference) -> Vec<String> {
-    let (tally, [theirs, ours]) = (&data.tally, [other, case.device].map(|device| case.lab.name(device)));
+    let tally = &data.tally;
+    let [theirs, ours] = [other, case.device].map(|device| case.lab.name(device));
     let launch = case.outline.launch(finding.call.unwrap_or(0));
     let place = launch.zip(data.argument).map(|(launch, index)| format!(" in {}", launch.argument(index)));
-    let (place, element) = (place.unwrap_or_default(), data.element.name());
+    let place = place.unwrap_or_default();
+    let element = data.element.name();
     let mut lines = vec![format!("{} of {} {element} values differ{place}", tally.differing, tally.elements)];
     let samples = finding.details.iter().filter(|line| line.contains("reference ") || line.starts_with("largest"));
     lines.extend(

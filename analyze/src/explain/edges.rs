@@ -29,7 +29,8 @@ pub struct Picture {
 
 impl Picture {
     fn of(versions: [(&Trace, &Payload); 2], element: Element, rows: u64) -> Option<Self> {
-        let (size, unit) = (versions[0].1.size, element.size());
+        let size = versions[0].1.size;
+        let unit = element.size();
         let row_bytes = rows.checked_mul(unit as u64).filter(|&all| all > 0 && size.is_multiple_of(all));
         let columns = usize::try_from(size / row_bytes.filter(|_| (1..=MAX_BYTES).contains(&size))?).ok()?;
         let [a, b] = versions.map(|(trace, payload)| trace.contents().read(payload).ok());
@@ -93,7 +94,8 @@ pub fn border(picture: &Picture) -> Option<Border> {
 impl fmt::Display for Border {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let name = |edge: &Edge| {
-            let (end, noun) = (if edge.is_last { "last" } else { "first" }, ["column", "row"][edge.dimension]);
+            let end = if edge.is_last { "last" } else { "first" };
+            let noun = ["column", "row"][edge.dimension];
             format!("the {end} {}", if edge.depth == 1 { noun.into() } else { text::count(edge.depth as u64, noun) })
         };
         write!(out, "in {}", words::list(self.0.iter().map(name).collect()))
@@ -108,7 +110,9 @@ pub fn code_for(case: &Case, launch: &Launch, border: &Border) -> Vec<String> {
         let is_for = |edge: &Edge| coordinates[edge.dimension].is_some_and(|name| tests_edge(&tokens, name, edge));
         !tokens.contains(&"return") && border.0.iter().any(is_for)
     };
-    let (state, mut told, mut conditions) = (State::before(case.trace, launch.call), Vec::new(), Vec::new());
+    let state = State::before(case.trace, launch.call);
+    let mut told = Vec::new();
+    let mut conditions = Vec::new();
     for line in launch.lines.iter().filter(tests).take(MAX_LINES) {
         let place = line.file.as_ref().map_or("line ".into(), |file| format!("{file}:"));
         told.push(format!("{place}{} tests for that border: {}", line.line, line.text));

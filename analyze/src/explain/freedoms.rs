@@ -105,11 +105,13 @@ fn difference_left(case: &Case, disagreement: &Disagreement, remedy: &Remedy) ->
     let settings = remedy.apply(close_settings(case, seen));
     witnesses::prepare(case, &[case.device, disagreement.other], &settings)?;
     let run = |device| witnesses::run(case, device, settings.clone());
-    let (ours, theirs) = (run(case.device)?, run(disagreement.other)?);
+    let ours = run(case.device)?;
+    let theirs = run(disagreement.other)?;
     if !case.is_usable(&ours) || !case.is_usable(&theirs) {
         return Ok(None);
     }
-    let (upstream, comparison) = (case.outline.upstream(seen), witnesses::compare(&theirs, &ours)?);
+    let upstream = case.outline.upstream(seen);
+    let comparison = witnesses::compare(&theirs, &ours)?;
     let calls = comparison
         .differences
         .iter()
@@ -172,7 +174,8 @@ fn against_recording(case: &mut Case) -> Result<()> {
     else {
         return Ok(());
     };
-    let (upstream, plain) = (case.outline.upstream(call), case.run(case.device, &case.baseline())?);
+    let upstream = case.outline.upstream(call);
+    let plain = case.run(case.device, &case.baseline())?;
     let mut possible = None;
     for remedy in remedies::applicable(case, &upstream) {
         case.lab.begin(remedy.change.clone(), &[case.device]);

@@ -42,7 +42,8 @@ pub fn look(case: &mut Case) -> Result<()> {
 
 fn stray_write(case: &Case, settings: &Settings) -> Result<Option<Finding>> {
     Ok(case.run(case.device, settings)?.calls().find_map(|call| {
-        let (stray, launch) = (call.facts().stray_writes.first()?, case.outline.launch(call.origin)?);
+        let stray = call.facts().stray_writes.first()?;
+        let launch = case.outline.launch(call.origin)?;
         let argument = stray.argument as usize;
         let side = if stray.first_offset < 0 { "before the start" } else { "past the end" };
         let finding =

@@ -77,7 +77,8 @@ impl<'a> Lab<'a> {
 
     /// Notes an experiment. It stays unfinished until [`Self::end`].
     pub fn begin(&self, experiment: impl Into<String>, devices: &[usize]) {
-        let (experiment, device) = (experiment.into(), self.names(devices));
+        let experiment = experiment.into();
+        let device = self.names(devices);
         self.runner.progress(&if device.is_empty() { experiment.clone() } else { format!("{device}: {experiment}") });
         let began_seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
         self.notebook().tried.push(Tried { experiment, device, outcome: "not finished".into(), began_seconds });

@@ -70,7 +70,8 @@ fn edits(case: &Case, pattern: u8) -> Vec<EditedSource> {
 
 /// `local`, and the macros that stand for it in code that is shared with CUDA.
 fn qualifiers(source: &Source) -> Vec<String> {
-    let (text, mut known) = (source.text(), vec!["local".to_owned(), "__local".to_owned()]);
+    let text = source.text();
+    let mut known = vec!["local".to_owned(), "__local".to_owned()];
     let given = options::definitions(&source.options).into_iter();
     let given = given.map(|(name, value)| String::from_utf8_lossy(&[name, value].join(&b' ')).into_owned());
     let defined =
@@ -142,9 +143,11 @@ fn fills(kernel: &str, qualifiers: &[String], arguments: &[(String, u64)], patte
 
 /// The variables of a declaration in local memory; none where it declares pointers to there.
 fn declared<'a>(statement: &[(usize, &'a str)]) -> Vec<&'a str> {
-    let (mut names, mut depth) = (Vec::new(), 0i64);
+    let mut names = Vec::new();
+    let mut depth = 0i64;
     for pair in statement.windows(2) {
-        let (token, next) = (pair[0].1, pair[1].1);
+        let token = pair[0].1;
+        let next = pair[1].1;
         depth += i64::from(matches!(token, "[" | "(")) - i64::from(matches!(token, "]" | ")"));
         if depth < 0 || (depth == 0 && matches!(token, "*" | "=" | "{")) || (token == "(" && next == "*") {
             return Vec::new();

@@ -61,7 +61,9 @@ pub struct Outline {
 
 impl Outline {
     pub fn of(trace: &Trace) -> Self {
-        let (mut outline, mut state, mut signatures) = (Self::default(), State::default(), Signatures::default());
+        let mut outline = Self::default();
+        let mut state = State::default();
+        let mut signatures = Signatures::default();
         let mut texts = FxHashMap::<(Id, String), (Arc<str>, Arc<[SourceLine]>)>::default();
         // Memory that was created empty, and whether anything may have written to it since.
         let mut fresh = FxHashMap::<Id, bool>::default();
@@ -193,7 +195,8 @@ fn total_size(state: &State, objects: impl Iterator<Item = Id>) -> u64 {
 
 impl Source {
     fn of(state: &State, program: Id) -> Self {
-        let (mut source, mut programs) = (Self::default(), vec![program]);
+        let mut source = Self::default();
+        let mut programs = vec![program];
         programs.extend(state.program(program).iter().flat_map(|program| &program.linked));
         let mut add = |text: &[u8], options: &[u8], includes: Option<&cltrace_proto::schema::Includes>| {
             let own = (!text.is_empty()).then(|| (String::new(), text.to_vec()));

@@ -40,7 +40,8 @@ pub fn vary_alone(case: &mut Case, launch: &Launch) -> Result<()> {
     let [zero, pattern] =
         starts(&oclgrind::as_witness(Settings { source_prefix, fill: Some(0), ..Settings::default() }));
     let run = |settings| case.lab.run(&trace, device, settings);
-    let (replays, mut count) = ([run(&zero)?, run(&pattern)?], 0);
+    let replays = [run(&zero)?, run(&pattern)?];
+    let mut count = 0;
     for change in results::changes(&replays[0], &replays[1]) {
         count += change.count(replays.each_ref(), padding(case))?;
     }

@@ -30,7 +30,8 @@ pub struct Change {
 
 /// A replay's results, in order.
 fn results(replay: &Trace) -> impl Iterator<Item = (Place, Payload)> {
-    let (mut watched, is_replay) = (FxHashMap::default(), replay.is_replay());
+    let mut watched = FxHashMap::default();
+    let is_replay = replay.is_replay();
     replay.calls().flat_map(move |call| {
         let own = if is_replay { call.origin } else { call.number };
         watched.extend(call.watched.then_some((call.number, own)));
@@ -62,7 +63,8 @@ pub fn changes(a: &Trace, b: &Trace) -> Vec<Change> {
 impl Change {
     /// Calls `visit` with the offset and both versions of each chunk that differs.
     pub fn for_each_chunk(&self, replays: [&Trace; 2], mut visit: impl FnMut(u64, &[u8], &[u8])) -> Result<()> {
-        let ([first, second], [mut a, mut b]) = (&self.payloads, replays.map(Trace::contents));
+        let [first, second] = &self.payloads;
+        let [mut a, mut b] = replays.map(Trace::contents);
         for (index, _) in (0..).zip(first.hashes.iter().zip(&second.hashes)).filter(|(_, (x, y))| x != y) {
             let range = index * CHUNK_BYTES as u64..(index + 1) * CHUNK_BYTES as u64;
             visit(range.start, &a.read_range(first, range.clone())?, &b.read_range(second, range)?);

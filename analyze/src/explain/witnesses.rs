@@ -11,7 +11,8 @@ use crate::{Finding, Result, Runner, check};
 
 /// The other devices, one of each model, those with the right results first.
 pub fn all(case: &Case) -> Vec<usize> {
-    let (devices, mut witnesses) = (case.lab.devices(), good::others(case.lab, Some(case.device)));
+    let devices = case.lab.devices();
+    let mut witnesses = good::others(case.lab, Some(case.device));
     witnesses.retain(|&index| {
         case.lab.find(&devices[index]) == Some(index) && !devices[index].is_same_as(&devices[case.device])
     });

@@ -30,8 +30,10 @@ pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
         final_types.learn(state, call, &state.accesses(call));
         Ok(())
     })?;
-    let (mut types, mut contents, mut regions, mut files) =
-        (Types::new(&[trace]), trace.contents(), FxHashMap::default(), 0);
+    let mut types = Types::new(&[trace]);
+    let mut contents = trace.contents();
+    let mut regions = FxHashMap::default();
+    let mut files = 0;
     let mut file_names = FxHashSet::default();
     let digits = trace.call_count().to_string().len();
     walk(trace, |state, call| {

@@ -53,7 +53,8 @@ pub fn file_name(trace: &Trace, launch: u64) -> String {
 
 /// `trace` is one that [`crate::reduce::extract`] gave. `path` is a `.sim` file, or a folder for one.
 pub fn write(trace: &Trace, path: &Path) -> Result<Simulation> {
-    let (mut inputs, mut written) = (FxHashMap::default(), None);
+    let mut inputs = FxHashMap::default();
+    let mut written = None;
     walk(trace, |state, call| {
         let given = call.data.iter().filter(|data| data.kind() == DataKind::Input);
         inputs.extend(given.map(|data| (Id(data.object), data.clone())));
@@ -213,7 +214,9 @@ fn values(out: &mut impl Write, bytes: &[u8], element: Option<Element>, flags: &
     if scalar.is_float() && !bytes.chunks(scalar.size()).all(|bytes| scalar.value(scalar.bits(bytes)).is_finite()) {
         scalar = Scalar::Uint;
     }
-    let (size, name, width) = (bytes.len(), scalar.name(), scalar.size());
+    let size = bytes.len();
+    let name = scalar.name();
+    let width = scalar.size();
     let spell = |bytes: &[u8]| scalar.format(scalar.bits(bytes));
     if bytes.len() > width && bytes.chunks(width).all(|value| value == &bytes[..width]) {
         return Ok(writeln!(out, "<size={size} {name} fill={}{flags}>", spell(bytes))?);

@@ -47,7 +47,8 @@ pub fn write(trace: &Trace, profiled: &Trace, out: impl Write) -> Result<u64> {
     let device = profiled.device().map_or("device".into(), |device| device.label());
     timeline.name("process_name", HOST, 0, format!("{} (recorded)", text::line(&trace.header().command)))?;
     timeline.name("process_name", DEVICE, 0, format!("{device} (replayed)"))?;
-    let (mut state, mut timed) = (State::default(), 0);
+    let mut state = State::default();
+    let mut timed = 0;
     for call in trace.calls() {
         timeline.host_call(trace, &state, &call)?;
         if let Some(times) = times.remove(&call.number) {
@@ -88,7 +89,8 @@ impl<W: Write> Timeline<W> {
 
     fn command(&mut self, state: &State, call: &Call, times: DeviceTimes) -> Result<()> {
         let queue = call.uses().find(|id| id.is(Kind::Queue)).unwrap_or_default();
-        let (wait, duration) = (times.started.saturating_sub(times.queued), times.ended.saturating_sub(times.started));
+        let wait = times.started.saturating_sub(times.queued);
+        let duration = times.ended.saturating_sub(times.started);
         // Some drivers leave the time of queueing at zero.
         let earliest = call.start.saturating_add(if times.queued == 0 { 0 } else { wait });
         let most = if state.queue(queue).is_none_or(|queue| queue.is_in_order()) { 1 } else { MAX_LANES };
@@ -100,7 +102,8 @@ impl<W: Write> Timeline<W> {
         }
         let lanes = self.lanes.entry(queue).or_default();
         let Some((track, end)) = lanes.iter_mut().min_by_key(|lane| lane.1.max(earliest)) else { return Ok(()) };
-        let (track, start) = (*track, earliest.max(*end));
+        let track = *track;
+        let start = earliest.max(*end);
         *end = start.saturating_add(duration);
 
         let mut details = json!({"call": call.number, "waited_ns": wait});

@@ -17,7 +17,8 @@ const INDEX: &str = "programs.txt";
 /// Calls `each` with the path and the recorded text of every file, and returns the index's text.
 /// Program 0 marks a file that a replay cannot replace.
 fn visit(trace: &Trace, mut each: impl FnMut(String, EditedSource) -> Result<()>) -> Result<String> {
-    let (mut state, mut index) = (State::default(), BTreeMap::<Id, Vec<String>>::new());
+    let mut state = State::default();
+    let mut index = BTreeMap::<Id, Vec<String>>::new();
     for call in trace.calls() {
         state.apply(&call);
         let id = Id(call.result).non_null().filter(|&id| state.program(id).is_some()).unwrap_or(call.id("program"));
@@ -34,7 +35,8 @@ fn visit(trace: &Trace, mut each: impl FnMut(String, EditedSource) -> Result<()>
                 each(path, EditedSource { program: owner.0, file, text: text.into() })
             })
         };
-        let (lines, facts) = (index.entry(id).or_default(), call.facts());
+        let lines = index.entry(id).or_default();
+        let facts = call.facts();
         match (call.api(), facts.recipe.as_ref().map(|recipe| &recipe.units[..])) {
             (Api::clCreateProgramWithSource, _) => unit(&id.to_string(), id, Some(&program.source), None)?,
             (api, _) if api.is_build() => {

@@ -37,19 +37,23 @@ fn marks(page: &Page, number: u64) -> Vec<String> {
 
 /// The rows, and the listings of the findings by their index. Both need the state at a call.
 pub fn around_findings(page: &Page) -> (Vec<Row>, BTreeMap<usize, Listing>) {
-    let (findings, count) = (&page.findings.findings, page.first.call_count());
+    let findings = &page.findings.findings;
+    let count = page.first.call_count();
     let launches = page.differences.iter().filter_map(|difference| difference.data()?.launch);
     let centres: Vec<_> = findings.iter().filter_map(|finding| finding.call).chain(launches).chain([1]).collect();
     let reach = if count <= MAX_CALLS { count } else { (MAX_CALLS / 2 / centres.len() as u64).clamp(5, 200) };
     let last = centres.iter().max().map_or(0, |centre| centre.saturating_add(reach));
-    let (mut rows, mut listings) = (Vec::<Row>::new(), BTreeMap::new());
-    let (mut calls, mut call, mut state) = (page.first.calls(), Call::default(), State::default());
+    let mut rows = Vec::<Row>::new();
+    let mut listings = BTreeMap::new();
+    let mut calls = page.first.calls();
+    let mut call = Call::default();
+    let mut state = State::default();
     let mut signatures = Signatures::default();
     while calls.read_into(&mut call) && call.number <= last {
         let number = call.number;
         if centres.iter().any(|centre| centre.abs_diff(number) <= reach) {
-            let (text, skipped) =
-                (show::call(page.first, &state, &call), number - 1 - rows.last().map_or(0, |row| row.number));
+            let text = show::call(page.first, &state, &call);
+            let skipped = number - 1 - rows.last().map_or(0, |row| row.number);
             rows.push(Row { number, text, skipped, failed: !call.succeeded(), marks: marks(page, number) });
             let here =
                 findings.iter().enumerate().take(MAX_ILLUSTRATED).filter(|(_, finding)| finding.call == Some(number));

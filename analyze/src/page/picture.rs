@@ -86,7 +86,8 @@ impl<'a> Grid<'a> {
 
     /// Marks the element at this byte, and takes its values from the chunk that holds it.
     fn put(&mut self, offset: u64, mark: Mark, chunks: Option<[&[u8]; 2]>) {
-        let (element, lanes) = (self.data.element, self.lanes());
+        let element = self.data.element;
+        let lanes = self.lanes();
         let index = offset / element.size() as u64;
         let place = index / self.size[0] / self.steps[1] * self.sides()[0] + index % self.size[0] / self.steps[0];
         let Some(cell) = self.cells.get_mut(place as usize) else { return };
@@ -101,14 +102,19 @@ impl<'a> Grid<'a> {
 
     fn fill(&mut self) {
         let data = self.data;
-        let (size, mut contents) = (data.element.size(), data.traces.each_ref().map(|trace| trace.contents()));
-        let (mut a, mut b, mut unwritten) = (Vec::new(), Vec::new(), ranges(&data.unwritten).peekable());
+        let size = data.element.size();
+        let mut contents = data.traces.each_ref().map(|trace| trace.contents());
+        let mut a = Vec::new();
+        let mut b = Vec::new();
+        let mut unwritten = ranges(&data.unwritten).peekable();
         for (index, (x, y)) in Chunk::all(&data.payloads[0]).zip(Chunk::all(&data.payloads[1])).enumerate() {
-            let (start, is_same) = ((index * CHUNK_BYTES) as u64, x.hash == y.hash);
+            let start = (index * CHUNK_BYTES) as u64;
+            let is_same = x.hash == y.hash;
             let is_read = x.read(&mut contents[0], &mut a) && (is_same || y.read(&mut contents[1], &mut b));
             let end = start + a.len() as u64;
             if is_same || !is_read {
-                let (mark, chunks) = (if is_same { Mark::Same } else { Mark::Differs }, is_read.then_some([&a[..]; 2]));
+                let mark = if is_same { Mark::Same } else { Mark::Differs };
+                let chunks = is_read.then_some([&a[..]; 2]);
                 let step = size * (self.steps[0] as usize / 2).max(1);
                 (start..end).step_by(step).for_each(|offset| self.put(offset, mark, chunks));
                 continue;
@@ -150,7 +156,8 @@ impl<'a> Grid<'a> {
     }
 
     fn png(&self, colour: impl Fn(&Cell) -> [u8; 4]) -> Option<String> {
-        let ([width, height], mut file) = (self.sides(), Vec::new());
+        let [width, height] = self.sides();
+        let mut file = Vec::new();
         let mut encoder = png::Encoder::new(&mut file, width as u32, height as u32);
         encoder.set_color(png::ColorType::Rgba);
         let mut writer = encoder.write_header().ok()?;
@@ -188,7 +195,8 @@ pub fn draw(data: &DataDifference) -> Option<Picture> {
         Mark::Differs => [229, 72, 77, 255],
     };
     let images = [grid.png(|cell| shade(cell, 0))?, grid.png(|cell| shade(cell, 1))?, grid.png(mark)?];
-    let ([width, height], name) = (grid.size, data.element.name());
+    let [width, height] = grid.size;
+    let name = data.element.name();
     let lane = if data.element.lanes > 1 && grid.lanes() == [0; 3] { " in the first component" } else { "" };
     let caption =
         format!("{} {name} values in rows of {width}; black is {low:?} and white {high:?}{lane}", element_count(data));

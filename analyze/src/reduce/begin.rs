@@ -48,7 +48,8 @@ pub fn with_test<'a>(
             "the test command fails on the whole trace; it must exit 0 for a trace to keep".into(),
         ));
     }
-    let (run_time, goal) = (start.elapsed(), Goal::Test(test));
+    let run_time = start.elapsed();
+    let goal = Goal::Test(test);
     let witness = reference.device.unwrap_or(device);
     let replay = runner.run(
         &reference.trace,
@@ -125,8 +126,8 @@ fn look<'a>(
     strict: bool,
 ) -> Result<std::result::Result<Beginning<'a>, Option<String>>> {
     runner.progress(&format!("running the trace on {}", runner.devices()[device].label()));
-    let (start, settings) =
-        (Instant::now(), Settings { strict, contents: Contents::Differences.into(), ..Settings::default() });
+    let start = Instant::now();
+    let settings = Settings { strict, contents: Contents::Differences.into(), ..Settings::default() };
     let full_ms = OnceLock::new();
     let replayed =
         verdict::replay(&runs::waiting_once(runner, &full_ms), trace, device, &settings, &diff::Options::default())?;
@@ -172,7 +173,8 @@ fn first_failure<'a>(
     options: &Options,
     reference: &Reference,
 ) -> Result<Beginning<'a>> {
-    let (start, mut tries) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut tries = 0;
     let doubt = loop {
         tries += 1;
         match look_fairly(runner, trace, device, options)? {
@@ -184,7 +186,8 @@ fn first_failure<'a>(
             Err(_) => {}
         }
     };
-    let (label, runs) = (runner.devices()[device].label(), cltrace_proto::text::count(tries.into(), "run"));
+    let label = runner.devices()[device].label();
+    let runs = cltrace_proto::text::count(tries.into(), "run");
     let good = reference.trace.device().map(|device| device.label()).unwrap_or_default();
     let why = match doubt.or_else(|| reference.remark.clone().filter(|_| !reference.is_good)) {
         Some(doubt) => format!("but {doubt}"),
@@ -204,7 +207,8 @@ fn foreseen<'a>(
     if !runner.devices()[device].is_oclgrind() || good::work_items(trace) < LONG_FOR_OCLGRIND {
         return Ok(None);
     }
-    let (everywhere, here) = (check::check(trace, None)?, check::check(trace, Some(&runner.devices()[device]))?);
+    let everywhere = check::check(trace, None)?;
+    let here = check::check(trace, Some(&runner.devices()[device]))?;
     let is_new = |finding: &&crate::Finding| {
         !everywhere.findings.iter().any(|old| (old.kind, old.call) == (finding.kind, finding.call))
     };

@@ -31,7 +31,8 @@ struct Memory {
 
 /// `part` is the part of its buffers that the launch is likely to use. Returns their sizes before.
 pub fn shrink(search: &mut Search, part: &Range<f64>) -> Result<FxHashMap<Id, u64>> {
-    let (all, judge) = (shrinkable(&search.trace())?, search.judge.clone());
+    let all = shrinkable(&search.trace())?;
+    let judge = search.judge.clone();
     let sizes = all.iter().map(|memory| (memory.id, memory.size)).collect();
     // Only a run on a good device shows that no access went to the bytes that are gone.
     let Some(witness) = judge.witness else { return Ok(sizes) };
@@ -59,7 +60,8 @@ pub fn shrink(search: &mut Search, part: &Range<f64>) -> Result<FxHashMap<Id, u6
 
 /// Those that only launches and plain transfers use, the largest first.
 fn shrinkable(trace: &Trace) -> Result<Vec<Memory>> {
-    let (mut used, mut fixed) = (FxHashMap::default(), FxHashSet::default());
+    let mut used = FxHashMap::default();
+    let mut fixed = FxHashSet::default();
     walk(trace, u64::MAX, |state, call| {
         // Sub-buffers, mappings, rectangles and stores without a call all have places of their own.
         let is_rectangle = !call.get("region").is_null() && !images::moves_whole(state, call);
@@ -88,7 +90,9 @@ fn cut_size(state: &State, call: &Call, id: Id, size: u64) -> Option<u64> {
 }
 
 fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
-    let (mut editor, mut contents, mut state) = (Editor::new(trace)?, trace.contents(), State::default());
+    let mut editor = Editor::new(trace)?;
+    let mut contents = trace.contents();
+    let mut state = State::default();
     for mut call in trace.calls() {
         let left = cut_size(&state, &call, id, size);
         let whole = call.clone();

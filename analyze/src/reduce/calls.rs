@@ -31,7 +31,8 @@ pub fn isolate(search: &mut Search) -> Result<()> {
 
 /// For a test command: the last call that it needs.
 fn shortest_beginning(search: &mut Search) -> Result<u64> {
-    let (mut too_few, mut enough) = (0, search.best.trace.call_count());
+    let mut too_few = 0;
+    let mut enough = search.best.trace.call_count();
     while enough - too_few > 1 {
         let middle = too_few + (enough - too_few) / 2;
         let beginning = |trace: &Trace| edit::rewrite(trace, |call| (call.number <= middle).then(|| call.clone()));
@@ -47,7 +48,8 @@ fn shortest_beginning(search: &mut Search) -> Result<u64> {
 }
 
 fn launch_alone(search: &mut Search, number: u64) -> Result<bool> {
-    let (judge, whole) = (search.judge.clone(), search.trace());
+    let judge = search.judge.clone();
+    let whole = search.trace();
     let found = match (judge.symptom(), judge.witness) {
         (Some(Symptom::WrongResult), None) => None,
         (Some(Symptom::WrongResult), Some(witness)) => {
@@ -66,7 +68,8 @@ fn launch_alone(search: &mut Search, number: u64) -> Result<bool> {
     };
     let Some((trace, launch)) = found else { return Ok(false) };
     if let (Goal::Failure(target), Some(Symptom::WrongResult)) = (&mut search.judge.goal, judge.symptom()) {
-        let (state, call) = (State::before(&trace, launch), trace.calls_from(launch).next().unwrap_or_default());
+        let state = State::before(&trace, launch);
+        let call = trace.calls_from(launch).next().unwrap_or_default();
         target.kernel = state.kernel_of(&call).map(|kernel| kernel.name.clone());
     }
     let alone = |_: &Trace| cut::launch_alone(judge.runner, &trace, judge.data_source(), launch);
@@ -79,7 +82,8 @@ fn launch_alone(search: &mut Search, number: u64) -> Result<bool> {
 
 /// Replaces as many of the first commands as the failure allows by the data that they leave.
 pub fn replace_earlier_work(search: &mut Search) -> Result<()> {
-    let (judge, whole) = (search.judge.clone(), search.trace());
+    let judge = search.judge.clone();
+    let whole = search.trace();
     let is_work = |call: &Call| call.api().is_launch() || (!call.get("destination").is_null() && call.data.is_empty());
     let mut starts: Vec<_> = whole.calls().filter(is_work).skip(1).map(|call| call.number).collect();
     starts.reverse();
@@ -104,12 +108,14 @@ pub fn drop_calls(search: &mut Search) -> Result<()> {
     let pinned = search.best.failure.as_ref().and_then(|failure| failure.finding.call);
     let is_idle =
         |call: &Call| call.api().is_query() || call.api().reference_change() != 0 || call.api() == Api::callback;
-    let (mut idle, mut units) = (Vec::new(), Vec::new());
+    let mut idle = Vec::new();
+    let mut units = Vec::new();
     for call in whole.calls().filter(|call| Some(call.number) != pinned && !needed.has(call.number)) {
         if is_idle(&call) { idle.push(call.number) } else { units.push(call.number) }
     }
     let attempt = |search: &mut Search, effect, seeds: &[u64]| {
-        let (selection, before) = (graph.closure(seeds.iter().copied().chain(pinned)), search.best.trace.call_count());
+        let selection = graph.closure(seeds.iter().copied().chain(pinned));
+        let before = search.best.trace.call_count();
         search.attempt("dropping calls", effect, |_| {
             let candidate = keep(&whole, |call| selection.has(call.number))?;
             let is_smaller = (1..before).contains(&candidate.call_count());
@@ -125,14 +131,16 @@ pub fn drop_calls(search: &mut Search) -> Result<()> {
 
 /// The calls that are wanted, and then a wait for each queue that is left with work.
 fn keep(trace: &Trace, is_wanted: impl Fn(&Call) -> bool) -> Result<Trace> {
-    let (mut editor, mut busy) = (Editor::new(trace)?, Vec::<Id>::new());
+    let mut editor = Editor::new(trace)?;
+    let mut busy = Vec::<Id>::new();
     for call in trace.calls() {
         if !is_wanted(&call) {
             editor.skip(&call)?;
             continue;
         }
         let queue = call.uses().find(|id| id.is(Kind::Queue)).unwrap_or_default();
-        let (starts, ends) = (call.api().is_command(), call.blocks());
+        let starts = call.api().is_command();
+        let ends = call.blocks();
         if editor.keep(call)?.is_some() && (starts || ends) {
             busy.retain(|&other| other != queue);
             busy.extend((!ends).then_some(queue));

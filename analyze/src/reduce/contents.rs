@@ -24,7 +24,8 @@ const WINDOW: u64 = 4096;
 
 /// The memory that is used before all of it was written, with its size.
 pub fn uninitialised(trace: &Trace) -> Result<FxHashMap<Id, u64>> {
-    let (mut fresh, mut used) = (FxHashMap::default(), FxHashMap::default());
+    let mut fresh = FxHashMap::default();
+    let mut used = FxHashMap::default();
     walk(trace, u64::MAX, |state, call| {
         for access in state.accesses(call) {
             let size = state.mem(access.root).filter(|mem| mem.noun() != "pipe").map(|mem| mem.size);
@@ -77,7 +78,8 @@ fn cleared(trace: &Trace, mut fresh: FxHashMap<Id, u64>) -> Result<Trace> {
 pub fn is_all_zeros(payload: &Payload) -> bool {
     static ZEROS: [u8; CHUNK_BYTES] = [0; CHUNK_BYTES];
     let zeros = |length: u64| payload::hash(&ZEROS[..length.min(CHUNK_BYTES as u64) as usize]) as u64;
-    let (whole, last) = (zeros(u64::MAX), zeros(payload.size.saturating_sub(1) % CHUNK_BYTES as u64 + 1));
+    let whole = zeros(u64::MAX);
+    let last = zeros(payload.size.saturating_sub(1) % CHUNK_BYTES as u64 + 1);
     payload.hashes.split_last().is_none_or(|(&end, rest)| end == last && rest.iter().all(|&hash| hash == whole))
 }
 
@@ -97,7 +99,8 @@ pub fn zero(search: &mut Search, part: &Range<f64>, sizes: &FxHashMap<Id, u64>) 
         let keep = |search: &mut Search, kept: Range<u64>| {
             let outside = |offset: u64, chunk: &mut [u8]| {
                 let inside = |place: u64| place.saturating_sub(offset).min(chunk.len() as u64) as usize;
-                let (start, end) = (inside(kept.start), inside(kept.end));
+                let start = inside(kept.start);
+                let end = inside(kept.end);
                 chunk[..start].fill(0);
                 chunk[end..].fill(0);
             };

@@ -40,7 +40,8 @@ pub fn cut_out(
         // A launch that fails on the named device should go on failing there, against the recorded one.
         None => recorded(trace).unwrap_or(device),
     };
-    let (alone, label) = (launch_alone(runner, trace, source, call)?, runner.devices()[source].label());
+    let alone = launch_alone(runner, trace, source, call)?;
+    let label = runner.devices()[source].label();
     let replay = runner.run(&alone, source, &Settings { fill: Some(0), ..Settings::default() })?;
     let (alone, remark) = match passes(&alone, &replay) && !alone.calls().any(|call| is_refused(&call)) {
         true => (with_results(&alone, &replay)?, format!("the inputs and the results are those of {label}")),
@@ -51,7 +52,8 @@ pub fn cut_out(
 
 /// The number of the first launch of the kernel with this name.
 pub fn find_launch(trace: &Trace, kernel: &str) -> Result<u64> {
-    let (mut found, mut names) = (None, std::collections::BTreeSet::new());
+    let mut found = None;
+    let mut names = std::collections::BTreeSet::new();
     walk(trace, u64::MAX, |state, call| {
         if let Some(launched) = state.kernel_of(call).filter(|_| call.api().is_launch() && found.is_none()) {
             found = (launched.name == kernel).then_some(call.number);
@@ -94,9 +96,11 @@ pub(super) fn cut(
 ) -> Result<Slice> {
     let selection = graph.closure(seeds.iter().copied());
     let mut inputs = Inputs::probe(runner, trace, device, graph, &graph.inputs(&selection))?;
-    let (mut slice, mut allocations) = (Slice::new(trace, Vec::new())?, Vec::new());
+    let mut slice = Slice::new(trace, Vec::new())?;
+    let mut allocations = Vec::new();
     slice.take(trace, &selection, |slice, mut call| {
-        let (id, mut own) = (Id(call.result), Vec::new());
+        let id = Id(call.result);
+        let mut own = Vec::new();
         slice::open_to_host(&mut call);
         call.data.retain(|data| data.kind() != DataKind::Snapshot);
         if let Some((replay, payload)) = inputs.replay.as_ref().zip(inputs.contents.remove(&id)) {

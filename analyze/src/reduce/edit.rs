@@ -171,7 +171,8 @@ impl Editor {
 
     fn put(&mut self, mut call: Call) -> Result<u64> {
         self.count += 1;
-        let (old, returned) = (call.number, call.returns_after());
+        let old = call.number;
+        let returned = call.returns_after();
         let renumbered = |number: u64| self.watched.get(&number).map(|watched| watched.number);
         call.data.retain_mut(|data| data.call == 0 || renumbered(data.call).map(|new| data.call = new).is_some());
         let follow = |pointer: Pointer| match renumbered(pointer.object.index()) {
@@ -237,7 +238,8 @@ pub(crate) fn copy(writer: &mut Writer, contents: &mut Contents, payload: &Paylo
 }
 
 fn make(writer: &mut Writer, size: u64, mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Payload> {
-    let (mut payload, mut chunk) = (Payload::default(), Vec::new());
+    let mut payload = Payload::default();
+    let mut chunk = Vec::new();
     for offset in (0..size).step_by(CHUNK_BYTES) {
         chunk.clear();
         chunk.resize((size - offset).min(CHUNK_BYTES as u64) as usize, 0);
@@ -294,7 +296,8 @@ pub(crate) fn change_chunks(
     mut pick: impl FnMut(u64, usize, &Data) -> bool,
     mut change: impl FnMut(ChunkPlace, &mut [u8]),
 ) -> Result<Trace> {
-    let (mut editor, mut contents) = (Editor::new(source)?, source.contents());
+    let mut editor = Editor::new(source)?;
+    let mut contents = source.contents();
     for mut call in source.calls() {
         let mut own = Vec::new();
         for (index, data) in std::mem::take(&mut call.data).into_iter().enumerate() {

@@ -30,7 +30,8 @@ impl Failure {
     pub fn first(comparison: &Comparison, replay: &Trace, results_count: bool) -> Option<Self> {
         let failure = |(finding, difference): (&Finding, &Difference)| {
             let position = difference.data().and_then(|data| {
-                let (offset, size) = (data.offset as f64, data.payloads[0].size as f64);
+                let offset = data.offset as f64;
+                let size = data.payloads[0].size as f64;
                 Some((offset + data.tally.first_offset? as f64) / (offset + size))
             });
             Self { symptom: Symptom::of(difference, replay), finding: finding.clone(), position }
@@ -75,7 +76,8 @@ pub struct Target {
 
 impl Target {
     pub fn of(failure: &Failure) -> Self {
-        let (symptom, kernel) = (failure.symptom.clone(), failure.finding.kernel.clone());
+        let symptom = failure.symptom.clone();
+        let kernel = failure.finding.kernel.clone();
         Self { symptom, seen_after: kernel.clone(), kernel }
     }
 

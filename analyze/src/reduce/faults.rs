@@ -57,7 +57,8 @@ impl Faults {
     }
 
     fn with_guards(judge: &Judge, trace: &Trace, witness: usize, guard_bytes: u32) -> Result<Self> {
-        let (fill, contents) = (Some(PATTERN), Contents::Differences.into());
+        let fill = Some(PATTERN);
+        let contents = Contents::Differences.into();
         let settings = Settings { guard_bytes, guard_fill: PATTERN, fill, contents, ..judge.settings() };
         let replay = judge.runner.run(trace, witness, &settings)?;
         let strays = replay.calls().flat_map(|call| call.facts().stray_writes.clone());

@@ -94,7 +94,8 @@ pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
 
 /// Those of them that can run this trace in the time that a user would wait.
 pub(super) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Trace) -> Vec<usize> {
-    let (mut devices, is_long) = (others(runner, failing), work_items(trace) > MAX_INTERPRETED_ITEMS);
+    let mut devices = others(runner, failing);
+    let is_long = work_items(trace) > MAX_INTERPRETED_ITEMS;
     devices.retain(|&device| !(is_long && runner.devices()[device].is_oclgrind()));
     devices
 }
@@ -115,7 +116,8 @@ pub(crate) fn is_refused(call: &Call) -> bool {
 
 pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: Option<usize>) -> Result<Reference> {
     let refusals = |trace: &Trace| trace.calls().filter(is_refused).count();
-    let (recorded_refusals, mut chosen) = (refusals(trace), None);
+    let recorded_refusals = refusals(trace);
+    let mut chosen = None;
     let mut lack = "no other device here runs it better".to_owned();
     for device in others_for(runner, failing, trace) {
         let replay = match run(runner, trace, device, true) {

@@ -52,7 +52,8 @@ impl Selection {
 
 /// Calls `each` with every call up to `last` and the state before it, with kernels' parameters known.
 pub fn walk(trace: &Trace, last: u64, mut each: impl FnMut(&State, &Call) -> Result<()>) -> Result<State> {
-    let (mut state, mut signatures) = (State::default(), Signatures::default());
+    let mut state = State::default();
+    let mut signatures = Signatures::default();
     for mut call in trace.calls().take_while(|call| call.number <= last) {
         signatures.complete(&state, &mut call);
         each(&state, &call)?;
@@ -73,7 +74,8 @@ impl Graph {
     }
 
     fn build(trace: &Trace, cut: u64, last: u64, with_work: bool) -> Result<Self> {
-        let (mut graph, mut needs) = (Self { cut, ..Self::default() }, Vec::new());
+        let mut graph = Self { cut, ..Self::default() };
+        let mut needs = Vec::new();
         walk(trace, last, |state, call| {
             if call.number == cut {
                 (graph.at_cut, graph.written_at_cut) = (state.clone(), graph.written.clone());
@@ -138,7 +140,8 @@ impl Graph {
         // The host's end of a transfer may lie in memory that the device shares.
         let shared = call.get("host").pointer().and_then(|pointer| Some((pointer.object, state.mem(pointer.object)?)));
         accesses.extend(shared.map(|(object, mem)| {
-            let (root, range) = (mem.root, 0..u64::MAX);
+            let root = mem.root;
+            let range = 0..u64::MAX;
             Access { object, root, range, reads: true, writes: true, exact: false, argument: None }
         }));
         for access in &accesses {

@@ -27,7 +27,9 @@ pub fn moves_whole(state: &State, call: &Call) -> bool {
 pub fn shorten(state: &State, call: &mut Call, id: Id, size: u64) -> Option<()> {
     let is_moved = call.id("mem") == id;
     let image = if is_moved { state.mem(id)?.image } else { Image::of_call(call).filter(|_| call.result == id.0) }?;
-    let (old, axis, length) = (image.desc, slowest(&image), size / granule(&image)?);
+    let old = image.desc;
+    let axis = slowest(&image);
+    let length = size / granule(&image)?;
     // Which field is which side depends on the image's type.
     let choices = [
         ImageDesc { width: length, ..old },

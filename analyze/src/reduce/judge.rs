@@ -71,7 +71,8 @@ impl Judge<'_> {
     /// The settings for a device that may be the failing one.
     pub fn settings_on(&self, device: usize, contents: Contents) -> Settings {
         let hang_ms = self.hang_ms.filter(|_| device == self.device);
-        let (timeout_ms, contents) = (hang_ms.unwrap_or(self.timeout_ms), contents.into());
+        let timeout_ms = hang_ms.unwrap_or(self.timeout_ms);
+        let contents = contents.into();
         // Waiting after each command, one run both shows a hang and names its kernel.
         Settings { timeout_ms, contents, synchronous: hang_ms.is_some() && self.is_placed(), ..self.settings() }
     }
@@ -139,7 +140,8 @@ impl Judge<'_> {
         };
         let settings = self.settings_on(self.device, Contents::Differences);
         let replay = replay.map_or_else(|| self.runner.run(trace, self.device, &settings), Ok)?;
-        let (options, is_result) = (diff::Options::default(), target.symptom == Symptom::WrongResult);
+        let options = diff::Options::default();
+        let is_result = target.symptom == Symptom::WrongResult;
         let mut failure = Failure::first(&diff::diff(trace, &replay, &options)?, &replay, is_result);
         // Bytes that nothing wrote differ too. Only further runs can tell those from a wrong result.
         if is_result && failure.is_some() && !contents::uninitialised(trace)?.is_empty() {

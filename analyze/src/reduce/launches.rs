@@ -40,7 +40,8 @@ pub fn shrink(search: &mut Search) -> Result<Range<f64>> {
 }
 
 fn axes(launch: &Call) -> Vec<Axis> {
-    let (offsets, locals) = (launch.get("global_offset").triple(), launch.get("local_size").triple());
+    let offsets = launch.get("global_offset").triple();
+    let locals = launch.get("local_size").triple();
     let axis = |(index, &size): (usize, &u64)| {
         let (group, is_chosen) =
             if locals[index] == 0 { (DRIVER_GROUP.min(size).max(1), false) } else { (locals[index], true) };

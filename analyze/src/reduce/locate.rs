@@ -20,12 +20,14 @@ const BYTES_A_ROUND: u64 = 128 << 20;
 
 /// A trace that has the launch, and the launch's number in it. `read` is the call with the wrong result.
 pub fn first_wrong_launch(judge: &Judge, witness: usize, trace: &Trace, read: u64) -> Result<Option<(Trace, u64)>> {
-    let (mut trace, mut seeds) = (trace.clone(), vec![read]);
+    let mut trace = trace.clone();
+    let mut seeds = vec![read];
     loop {
         let last = seeds.last().copied().unwrap_or(0);
         let selection = Graph::of(&trace, 0, last)?.closure(seeds);
         // Each launch, with the memory that it may write.
-        let (mut launches, mut volume) = (FxHashMap::<u64, Vec<Id>>::default(), 0u64);
+        let mut launches = FxHashMap::<u64, Vec<Id>>::default();
+        let mut volume = 0u64;
         walk(&trace, last, |state, call| {
             if call.api().is_launch() && selection.has(call.number) {
                 let written: Vec<_> = state.accesses(call).into_iter().filter(|access| access.writes).collect();
@@ -45,7 +47,9 @@ pub fn first_wrong_launch(judge: &Judge, witness: usize, trace: &Trace, read: u6
         judge.runner.progress(&format!("looking for the first wrong launch among {count}"));
         let stride = (volume.div_ceil(BYTES_A_ROUND) as usize).clamp(1, numbers.len().div_ceil(4));
         let stretches: Vec<_> = numbers.chunks(stride).collect();
-        let (mut probe, mut dirty, mut ends) = (Slice::new(&trace, Vec::new())?, Vec::new(), Vec::new());
+        let mut probe = Slice::new(&trace, Vec::new())?;
+        let mut dirty = Vec::new();
+        let mut ends = Vec::new();
         probe.take(&trace, &selection, |probe, mut call| {
             let number = call.number;
             slice::open_to_host(&mut call);

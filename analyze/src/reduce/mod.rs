@@ -112,7 +112,8 @@ pub fn reduce(
             "the trace was recorded with --contents none, so it cannot be run faithfully".into(),
         ));
     }
-    let (runs, mut deadline) = (AtomicU64::new(0), Deadline::after(options.budget));
+    let runs = AtomicU64::new(0);
+    let mut deadline = Deadline::after(options.budget);
     let runner = &runs::counted(runner, &runs);
     let mut remarks: Vec<_> = trace.shortfall().into_iter().collect();
     let Beginning { judge, failing, run_time } = match test {

@@ -32,7 +32,8 @@ pub fn with_results(trace: &Trace, replay: &Trace) -> Result<Trace> {
     let header = Header { contents: contents.into(), ..trace.header().clone() };
     let mut editor = Editor::with(trace, header, devices, Effort::Quick)?;
     let mut sources = [replay.contents(), trace.contents()];
-    let (mut replayed, mut origins) = (replay.calls().peekable(), FxHashMap::default());
+    let mut replayed = replay.calls().peekable();
+    let mut origins = FxHashMap::default();
     for mut call in trace.calls() {
         if replayed.peek().is_none() && !ran_to_end(replay) {
             break;

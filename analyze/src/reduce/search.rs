@@ -92,7 +92,8 @@ impl<'a> Search<'a> {
         if self.is_late() || self.judge.runner.is_interrupted() {
             return Err(Error::Interrupted);
         }
-        let (start, best) = (Instant::now(), &self.best.trace);
+        let start = Instant::now();
+        let best = &self.best.trace;
         self.judge.runner.progress(&format!(
             "{}, {}: {step}",
             text::count(best.call_count(), "call"),
@@ -102,13 +103,15 @@ impl<'a> Search<'a> {
             None | Some(Err(Error::Cannot(_))) => Outcome::Impossible,
             Some(candidate) => self.weigh(&candidate?, effect)?,
         };
-        let (calls, bytes) = (self.best.trace.call_count(), self.best.trace.size());
+        let calls = self.best.trace.call_count();
+        let bytes = self.best.trace.size();
         self.steps.push(Step { step, outcome, calls, bytes, milliseconds: start.elapsed().as_millis() as u64 });
         Ok(outcome == Outcome::Taken)
     }
 
     fn weigh(&mut self, candidate: &Trace, effect: Effect) -> Result<Outcome> {
-        let (judge, best) = (&self.judge, &self.best.trace);
+        let judge = &self.judge;
+        let best = &self.best.trace;
         let are_right = effect == Effect::None || (effect == Effect::Validity && judge.witness.is_none());
         let Some(failing) = judge.judge(candidate, are_right)? else { return Ok(Outcome::FailureLost) };
         let mut faults = None;

@@ -25,7 +25,8 @@ pub struct Slice {
 pub fn around(trace: &Trace, number: u64) -> Result<Trace> {
     let asking = trace.calls_from(number).next().filter(|call| !call.api().is_command());
     let events = asking.iter().flat_map(Call::uses).filter(|id| id.is(Kind::Event)).collect();
-    let (selection, mut slice) = (Graph::of(trace, 0, number)?.closure([number]), Slice::new(trace, events)?);
+    let selection = Graph::of(trace, 0, number)?.closure([number]);
+    let mut slice = Slice::new(trace, events)?;
     slice.take(trace, &selection, |slice, call| slice.keep(call, Vec::new()))?;
     slice.finish()
 }

@@ -50,7 +50,8 @@ pub fn shrink(search: &mut Search) -> Result<()> {
         search.attempt("building from source", Effect::Validity, |_| Ok(portable))?;
     }
     let whole = search.trace();
-    let (texts, kernels) = (texts(&whole), used_kernels(&whole)?);
+    let texts = texts(&whole);
+    let kernels = used_kernels(&whole)?;
     let defined = |(&text, bytes): (&(Id, usize), &Vec<u8>)| {
         let functions = source::functions(bytes).into_iter();
         functions.map(move |f| Definition { text, range: f.range, name: f.name, is_kernel: f.is_kernel })
@@ -139,7 +140,8 @@ fn reached(
 /// `gone` is in the order of the text.
 fn without(trace: &Trace, gone: &[&Definition], kernels: &FxHashMap<Id, Vec<u8>>) -> Result<Trace> {
     let cut = |key: (Id, usize), text: &[u8]| {
-        let (mut rest, mut from) = (Vec::new(), 0);
+        let mut rest = Vec::new();
+        let mut from = 0;
         for definition in gone.iter().filter(|definition| definition.text == key) {
             rest.extend(text.get(from..definition.range.start).unwrap_or_default());
             from = from.max(definition.range.end);

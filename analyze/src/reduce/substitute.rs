@@ -43,7 +43,9 @@ pub fn substitute(
     let Target { kernel, seen_after, .. } = &mut target;
     kernel.iter_mut().chain(seen_after).for_each(&mut rename);
     let is_flaky = reduced.rate.is_some_and(|rate| rate.failed < rate.runs);
-    let (witness, strict, goal) = (reduced.witness, reduced.strict, Goal::Failure(target));
+    let witness = reduced.witness;
+    let strict = reduced.strict;
+    let goal = Goal::Failure(target);
     let judge = Judge { runner, device, witness, strict, timeout_ms: 0, hang_ms: reduced.hang_ms, goal, is_flaky };
     let mut search = Search::new(judge, Failing { trace: edited.clone(), failure: None }, Deadline::NEVER);
     let has_data = edited.calls().any(|call| has_inputs(&call));

@@ -32,7 +32,8 @@ pub fn is_unused(judge: &Judge, witness: usize, trace: &Trace, id: Id, size: u64
 
 /// The trace, and then a read of all that its launches may write. `None` where some cannot be read.
 fn reading_all_at_end(trace: &Trace) -> Result<Option<Trace>> {
-    let (mut editor, mut written) = (Editor::new(trace)?, std::collections::BTreeSet::new());
+    let mut editor = Editor::new(trace)?;
+    let mut written = std::collections::BTreeSet::new();
     walk(trace, u64::MAX, |state, call| {
         let writes = state.accesses(call).into_iter().filter(|access| access.writes && !access.exact);
         written.extend(writes.map(|access| (access.object, call.id("queue"))));

@@ -52,7 +52,9 @@ pub fn tidy(trace: &Trace) -> Result<Trace> {
     let used = trace.devices().iter().enumerate().filter(|(index, device)| *index == 0 || device.usage > 0);
     let devices = used.map(|(_, device)| device.clone()).collect();
     let mut editor = Editor::with(trace, trace.header().clone(), devices, effort)?;
-    let (mut ids, mut threads, mut clock) = (Ids::default(), FxHashMap::default(), 0u64);
+    let mut ids = Ids::default();
+    let mut threads = FxHashMap::default();
+    let mut clock = 0u64;
     for mut call in trace.calls() {
         for (parameter, value) in call.api().parameters().iter().zip(&mut call.arguments) {
             ids.renumber_value(parameter.role, value);

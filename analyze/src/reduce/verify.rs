@@ -69,7 +69,8 @@ fn measure(judge: &Judge, target: &Target, trace: Trace, deadline: Deadline) -> 
         Ok(failure.filter(|failure| target.is(failure)))
     };
     let start = Instant::now();
-    let (mut failure, mut needs_strict) = (trial(false)?, false);
+    let mut failure = trial(false)?;
+    let mut needs_strict = false;
     let is_short = start.elapsed() < SHORT_RUN;
     if failure.is_none() && judge.strict && !judge.is_flaky {
         failure = trial(true)?;

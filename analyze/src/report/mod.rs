@@ -142,7 +142,8 @@ fn investigate(
 ) -> Result<(Findings, verdict::Replayed)> {
     runner.progress("explaining the result");
     // The reduction has proved a hang under the full timeout.
-    let (timeout_ms, contents) = (reduced.hang_ms.unwrap_or(0), Contents::All.into());
+    let timeout_ms = reduced.hang_ms.unwrap_or(0);
+    let contents = Contents::All.into();
     let synchronous = timeout_ms != 0 && reduced.finding.as_ref().is_some_and(|finding| finding.kernel.is_some());
     let settings = Settings { strict: reduced.needs_strict, synchronous, timeout_ms, contents, ..Settings::default() };
     let replay = || verdict::replay(runner, test, device, &settings, &diff::Options::default());

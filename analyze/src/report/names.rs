@@ -71,7 +71,8 @@ impl Scrubber {
     }
 
     fn scrub(&mut self, text: &[u8], is_code: bool) -> Vec<u8> {
-        let (mut clean, mut from) = (Vec::with_capacity(text.len()), 0);
+        let mut clean = Vec::with_capacity(text.len());
+        let mut from = 0;
         for path in paths::find(text, is_code) {
             self.copy_without_names(&text[from..path.start], &mut clean);
             let next = self.paths.len() + 1;

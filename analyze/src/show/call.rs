@@ -80,7 +80,8 @@ pub fn arguments(trace: &Trace, state: &State, call: &Call) -> Vec<(String, Stri
 }
 
 fn write_data(out: &mut String, data: &Data) -> fmt::Result {
-    let (size, object) = (text::size(data.payload().size), Id(data.object));
+    let size = text::size(data.payload().size);
+    let object = Id(data.object);
     match data.kind() {
         DataKind::Input => write!(out, " [in: {size}"),
         DataKind::Output => write!(out, " [out: {size} of {object}"),

@@ -54,7 +54,8 @@ impl Scalar {
 
     /// The little-endian value at the start of `bytes`; missing bytes are 0.
     pub fn bits(self, bytes: &[u8]) -> u64 {
-        let (mut word, length) = ([0; 8], self.size().min(bytes.len()));
+        let mut word = [0; 8];
+        let length = self.size().min(bytes.len());
         word[..length].copy_from_slice(&bytes[..length]);
         u64::from_le_bytes(word)
     }

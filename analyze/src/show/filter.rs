@@ -28,7 +28,8 @@ impl Filter {
     pub fn passes(&self, trace: &Trace, state: &State, call: &Call) -> bool {
         let is_function = |wanted: &String| {
             let unknown = (call.api() == Api::unknownFunction).then(|| trace.function_name(call.function));
-            let (name, wanted) = (unknown.as_deref().unwrap_or(call.api().name()).as_bytes(), wanted.as_bytes());
+            let name = unknown.as_deref().unwrap_or(call.api().name()).as_bytes();
+            let wanted = wanted.as_bytes();
             let has_part = name.windows(wanted.len().max(1)).any(|part| part.eq_ignore_ascii_case(wanted));
             has_part && (name.len() == wanted.len() || Api::from_name(wanted).is_none())
         };

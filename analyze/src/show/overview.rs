@@ -78,7 +78,9 @@ impl Overview {
     pub fn of(trace: &Trace, verify: bool) -> Self {
         let is_suspect = trace.known_damage().is_some() || trace.ending().is_none_or(|end| end.how() == How::Stopped);
         let shortfall = (verify || is_suspect).then(|| trace.shortfall()).flatten();
-        let (header, summary, line) = (trace.header(), trace.summary(), |text: &str| text::line(text.as_bytes()));
+        let header = trace.header();
+        let summary = trace.summary();
+        let line = |text: &str| text::line(text.as_bytes());
         let mut functions: Vec<_> = (summary.functions.iter())
             .map(|tally| FunctionCount {
                 function: trace.function_name(tally.function),

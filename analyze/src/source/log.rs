@@ -24,7 +24,8 @@ impl BuildError {
         let Some((line, at)) = errors().find(is_diagnostic) else {
             return errors().next().map(|(line, _)| Self { message: cut(line), place: None });
         };
-        let (before, after) = (line[..at].trim_end_matches("fatal "), line[at + 5..].trim_start_matches([' ', ':']));
+        let before = line[..at].trim_end_matches("fatal ");
+        let after = line[at + 5..].trim_start_matches([' ', ':']);
         let (place, message) = match (place(before), after.split_once(": ")) {
             (None, Some((first, rest))) if place(first).is_some() => (place(first), rest),
             (found, _) => (found, after),

@@ -58,7 +58,8 @@ impl<'a> Macros<'a> {
     /// Takes what follows `#define`.
     pub fn define(&mut self, tokens: &[Token<'a>], doubtful: bool) {
         let Some((name, mut body)) = tokens.split_first() else { return };
-        let (mut parameters, mut variadic) = (None, false);
+        let mut parameters = None;
+        let mut variadic = false;
         if body.first().is_some_and(|token| token.text == "(" && !token.after_space) {
             let Some(close) = body.iter().take(2 * MAX_PARAMETERS).position(|token| token.text == ")") else { return };
             let mut names: Vec<_> = body[..close].iter().filter(|t| t.is_word()).map(|t| t.text.clone()).collect();
@@ -100,9 +101,11 @@ impl<'a> Macros<'a> {
         depth: u32,
     ) -> Option<Vec<Token<'a>>> {
         let text_at = |index: usize| found.body.get(index).map_or("", |token| &token.text);
-        let (mut result, mut left_is_empty) = (Vec::<Token>::new(), true);
+        let mut result = Vec::<Token>::new();
+        let mut left_is_empty = true;
         for (index, token) in self.copy(&found.body)?.into_iter().enumerate() {
-            let (before, after) = (text_at(index.wrapping_sub(1)), text_at(index + 1));
+            let before = text_at(index.wrapping_sub(1));
+            let after = text_at(index + 1);
             let position = found.parameters.iter().flatten().position(|parameter| *parameter == token.text);
             let argument = position.map(|position| arguments.get(position).map_or(&[][..], Vec::as_slice));
             let after_space = if index == 0 { name.after_space } else { token.after_space };
@@ -118,7 +121,8 @@ impl<'a> Macros<'a> {
                     self.expand(argument, depth + 1)?
                 }
             };
-            let (pastes, is_empty) = (before == "##" && !left_is_empty, piece.is_empty());
+            let pastes = before == "##" && !left_is_empty;
+            let is_empty = piece.is_empty();
             match result.last_mut().filter(|_| pastes) {
                 Some(left) if left.text == "," && is_empty => drop(result.pop()),
                 Some(left) if left.text != "," && !is_empty => {
@@ -154,7 +158,9 @@ fn arguments<'a>(found: &Macro<'a>, pending: &mut Vec<Item<'a>>) -> Option<Vec<V
         pending.push(Item::Token(first));
         return None;
     }
-    let (mut arguments, mut current, mut depth) = (Vec::new(), Vec::new(), 0);
+    let mut arguments = Vec::new();
+    let mut current = Vec::new();
+    let mut depth = 0;
     while let Some(token) = next(pending).filter(|token| depth > 0 || token.text != ")") {
         depth += i32::from(token.text == "(") - i32::from(token.text == ")");
         if token.text == "," && depth == 0 && !(found.variadic && arguments.len() + 1 >= parameters.len()) {

@@ -27,7 +27,11 @@ pub enum Item {
 }
 
 pub fn items(code: &Code) -> Vec<Item> {
-    let (mut items, mut start, mut name, mut is_kernel, mut is_data) = (Vec::new(), 0, None, false, false);
+    let mut items = Vec::new();
+    let mut start = 0;
+    let mut name = None;
+    let mut is_kernel = false;
+    let mut is_data = false;
     for index in code.outer(0..code.tokens.len()) {
         match (code.at(index), name) {
             (";", _) => items.push(Item::Declaration(start..index)),
@@ -63,7 +67,8 @@ pub fn reached_from(code: &Code, kernel: &str) -> Vec<Range<usize>> {
     for found in definitions(code) {
         by_name.entry(code.at(found.name)).or_default().push(found.start..code.skip(found.body));
     }
-    let (mut reached, mut next) = (by_name.remove(kernel).unwrap_or_default(), 0);
+    let mut reached = by_name.remove(kernel).unwrap_or_default();
+    let mut next = 0;
     while let Some(range) = reached.get(next).cloned() {
         let called = range.filter(|&index| code.at(index + 1) == "(");
         reached.extend(called.filter_map(|index| by_name.remove(code.at(index))).flatten());
@@ -83,7 +88,8 @@ pub struct Function {
 
 /// The functions of a source in their order, whichever `#if` they are under.
 pub fn functions(text: &(impl AsRef<[u8]> + ?Sized)) -> Vec<Function> {
-    let (text, mut after_directive) = (text.as_ref(), FxHashSet::default());
+    let text = text.as_ref();
+    let mut after_directive = FxHashSet::default();
     let code = Code::new(without_directives(text, &mut after_directive));
     // Where a macro makes a function's head, only its expansion has the name.
     let unit = Unit::of_text(text, b"");
@@ -104,7 +110,9 @@ pub fn functions(text: &(impl AsRef<[u8]> + ?Sized)) -> Vec<Function> {
 
 /// Keeps every branch of an `#if`, unless the first leaves a bracket open: the others would again.
 fn without_directives<'a>(text: &'a [u8], after_directive: &mut FxHashSet<usize>) -> Vec<Token<'a>> {
-    let (mut kept, mut groups, mut depth) = (Vec::new(), Vec::<(i64, bool)>::new(), 0);
+    let mut kept = Vec::new();
+    let mut groups = Vec::<(i64, bool)>::new();
+    let mut depth = 0;
     let mut tokens = tokenize(text, 0).take(MAX_RAW_TOKENS).peekable();
     while let Some(token) = tokens.next() {
         let is_skipped = groups.last().is_some_and(|group| group.1);

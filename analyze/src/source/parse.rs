@@ -67,7 +67,8 @@ pub fn parse(unit: &Unit) -> Parsed {
                     let is_generic = of.is_pointer && of.space.is_none() && of.stored.is_some();
                     // Behind a type that is not understood there may be a pointer.
                     let is_opaque = !of.is_pointer && !of.name.contains("image");
-                    let (may_read, may_write) = (usage.may_read || is_opaque, usage.may_write || is_opaque);
+                    let may_read = usage.may_read || is_opaque;
+                    let may_write = usage.may_write || is_opaque;
                     Callee { is_generic, usage: Usage { may_read, may_write, ..usage } }
                 };
                 let all = parameters.iter().zip(usages(code, found.body, &parameters, &callees)).map(callee).collect();
@@ -122,7 +123,8 @@ pub fn kernel_shapes(unit: &Unit, devices: &[Device]) -> KernelShapes {
 }
 
 fn feature(code: &Code, index: usize, [halves, long_atomics]: [bool; 2]) -> Option<&'static str> {
-    let (word, is_called) = (code.at(index), code.at(index + 1) == "(");
+    let word = code.at(index);
+    let is_called = code.at(index + 1) == "(";
     let calls = |starts: &[&str]| is_called && starts.iter().any(|start| word.starts_with(start));
     if word.starts_with("double") && super::builtin(word).is_some() {
         Some("cl_khr_fp64")
@@ -168,7 +170,8 @@ fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut 
 }
 
 fn local_bytes(code: &Code, body: usize, types: &mut Types) -> u64 {
-    let (mut mentions, mut declared) = (FxHashMap::<&str, u32>::default(), Vec::new());
+    let mut mentions = FxHashMap::<&str, u32>::default();
+    let mut declared = Vec::new();
     code.inside(body).for_each(|index| *mentions.entry(code.at(index)).or_default() += 1);
     for statement in code.split(code.inside(body), ";") {
         let is_local = |&index: &usize| matches!(code.at(index), "local" | "__local");

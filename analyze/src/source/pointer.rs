@@ -44,7 +44,8 @@ fn is_unary(code: &Code, index: usize) -> bool {
 
 /// The effect of the pointer at `index`. `has_array`: a member of what it points to may be an array.
 pub fn effect<'c>(code: &'c Code, index: usize, has_array: bool) -> Effect<'c> {
-    let (mut span, mut is_plain) = (index..index + 1, true);
+    let mut span = index..index + 1;
+    let mut is_plain = true;
     if is_name(code.before(index)) {
         return Effect::Unknown;
     }
@@ -52,7 +53,8 @@ pub fn effect<'c>(code: &'c Code, index: usize, has_array: bool) -> Effect<'c> {
         return if matches!(code.at(span.end), "+=" | "-=") { Effect::None } else { Effect::Unknown };
     }
     for _ in 0..MAX_STEPS {
-        let (before, after) = (code.before(span.start), code.at(span.end));
+        let before = code.before(span.start);
+        let after = code.at(span.end);
         let is_indexed = matches!(after, "[" | "->");
         if is_indexed || (before == "*" && is_unary(code, span.start - 1)) {
             let index = (is_plain && after == "[").then(|| code.inside(span.end));
@@ -111,7 +113,8 @@ fn element(code: &Code, mut span: Range<usize>) -> Range<usize> {
 }
 
 fn access<'c>(code: &Code, span: Range<usize>, index: Option<Range<usize>>, has_array: bool) -> Effect<'c> {
-    let (before, after) = (code.before(span.start), code.at(span.end));
+    let before = code.before(span.start);
+    let after = code.at(span.end);
     let writes = is_assignment(after) || matches!(before, "++" | "--");
     if before == "sizeof" || (before == "(" && code.before(span.start - 1) == "sizeof") {
         Effect::None
@@ -124,7 +127,8 @@ fn access<'c>(code: &Code, span: Range<usize>, index: Option<Range<usize>>, has_
 
 /// Where a pointer's value goes.
 fn destination<'c>(code: &'c Code, span: Range<usize>) -> Effect<'c> {
-    let (before, after) = (code.before(span.start), code.at(span.end));
+    let before = code.before(span.start);
+    let after = code.at(span.end);
     if before == "=" && matches!(after, ";" | ",") {
         let name = span.start.wrapping_sub(2);
         let star = name.wrapping_sub(if matches!(code.before(name), "const" | "restrict") { 2 } else { 1 });

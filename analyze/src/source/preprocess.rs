@@ -100,7 +100,9 @@ impl<'a> Preprocessor<'a> {
     fn file(&mut self, number: u16, outer: Group, depth: u32) -> Option<()> {
         let text = self.unit.text(number).filter(|_| depth < MAX_INCLUDE_DEPTH)?;
         self.macros.spend(1 + text.len() / 32)?;
-        let (mut groups, mut run, mut tokens) = (Vec::new(), Vec::new(), tokenize(text, number).peekable());
+        let mut groups = Vec::new();
+        let mut run = Vec::new();
+        let mut tokens = tokenize(text, number).peekable();
         while let Some(token) = tokens.next() {
             let group = groups.last().copied().unwrap_or(outer);
             if token.starts_line && token.text == "#" {
@@ -164,7 +166,8 @@ impl<'a> Preprocessor<'a> {
 
     /// The value of a condition, and whether it is doubtful.
     fn test(&mut self, mut line: &[Token<'a>]) -> Option<(bool, bool)> {
-        let (mut plain, mut doubtful) = (Vec::new(), false);
+        let mut plain = Vec::new();
+        let mut doubtful = false;
         while let Some(token) = line.split_off_first() {
             let name = match line {
                 [open, name, _, ..] if token.text == "defined" && open.text == "(" => {

@@ -40,7 +40,8 @@ impl Signatures {
             let parsed = Unit::all(state, program).iter().map(|unit| self.parsed(unit)).collect();
             self.by_build.insert(key, parsed);
         }
-        let (name, units) = (str::from_utf8(&info.name).ok()?, self.by_build[&key].iter());
+        let name = str::from_utf8(&info.name).ok()?;
+        let units = self.by_build[&key].iter();
         let (unit, found) = units.enumerate().find_map(|(unit, parsed)| Some((unit, parsed.kernels.get(name)?)))?;
         (info.kernel == 0 || found.parameters.len() == info.parameter_count as usize).then(|| (unit, Arc::clone(found)))
     }

@@ -75,9 +75,11 @@ fn length(rest: &[u8]) -> usize {
 }
 
 pub fn tokenize(text: &[u8], file: u16) -> impl Iterator<Item = Token<'_>> {
-    let (mut at, mut line) = (0, 1u32);
+    let mut at = 0;
+    let mut line = 1u32;
     std::iter::from_fn(move || {
-        let (mut starts_line, start) = (at == 0, at);
+        let mut starts_line = at == 0;
+        let start = at;
         while let Some(skipped) = blank(&text[at..]).or((text.get(at) == Some(&b'\n')).then_some(1)) {
             starts_line |= text[at] == b'\n';
             line = line.saturating_add(text[at..at + skipped].iter().filter(|&&byte| byte == b'\n').count() as u32);
@@ -86,7 +88,8 @@ pub fn tokenize(text: &[u8], file: u16) -> impl Iterator<Item = Token<'_>> {
         let offset = Some(at).filter(|&at| at < text.len())?;
         at += length(&text[at..]);
         let text = String::from_utf8_lossy(&text[offset..at]);
-        let (place, after_space) = (Place { file, line }, offset > start);
+        let place = Place { file, line };
+        let after_space = offset > start;
         Some(Token { text, place, offset: offset as u32, starts_line, after_space, ..Token::default() })
     })
 }
@@ -100,7 +103,9 @@ pub struct Code<'a> {
 
 impl<'a> Code<'a> {
     pub fn new(tokens: Vec<Token<'a>>) -> Self {
-        let (mut partners, mut parents, mut open) = (Vec::new(), Vec::new(), Vec::new());
+        let mut partners = Vec::new();
+        let mut parents = Vec::new();
+        let mut open = Vec::new();
         for (index, token) in (0..).zip(&tokens) {
             let opener = matches!(&*token.text, ")" | "]" | "}").then(|| open.pop()).flatten();
             partners.push(opener.unwrap_or(index));

@@ -175,7 +175,10 @@ impl<'a> Types<'a> {
         attributes: &mut Attributes,
         depth: u32,
     ) -> (Type, usize) {
-        let (mut own, mut base, mut words, mut at) = (Type::default(), None, Vec::new(), range.start);
+        let mut own = Type::default();
+        let mut base = None;
+        let mut words = Vec::new();
+        let mut at = range.start;
         while at < range.end && is_word(code.at(at)) {
             let word = code.at(at);
             at += 1;
@@ -199,7 +202,8 @@ impl<'a> Types<'a> {
             let stored = if is_plain { Stored::builtin(&name) } else { None };
             Type { stored, name: name.into(), ..Type::default() }
         });
-        let (space, access) = (base.space.or(own.space), own.access.or(base.access));
+        let space = base.space.or(own.space);
+        let access = own.access.or(base.access);
         // Qualifiers before the name of a pointer type are those of the pointer.
         let qualifiers = base.qualifiers | if base.is_pointer { 0 } else { own.qualifiers };
         (Type { space, access, qualifiers, ..base }, at)

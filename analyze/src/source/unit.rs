@@ -28,7 +28,8 @@ impl<'a> Unit<'a> {
 
     /// The units of a program: its own, those that it was linked from, or those behind its binary.
     pub fn all(state: &'a State, program: Id) -> Vec<Self> {
-        let (mut units, mut programs) = (Vec::new(), vec![program]);
+        let mut units = Vec::new();
+        let mut programs = vec![program];
         for index in 0..MAX_UNITS {
             let Some(&id) = programs.get(index) else { break };
             let Some(program) = state.program(id) else { continue };
@@ -59,7 +60,8 @@ impl<'a> Unit<'a> {
         };
         let texts = call.get("headers").objects().map(|id| state.program(id).map_or(&[][..], |header| &header.source));
         let headers = call.get("header_names").strings().iter().map(Vec::as_slice).zip(texts).collect();
-        let (options, includes) = (call.get("options").bytes(), call.facts().includes.as_ref());
+        let options = call.get("options").bytes();
+        let includes = call.facts().includes.as_ref();
         vec![Self { program: id, source: &program.source, options, includes, headers }]
     }
 

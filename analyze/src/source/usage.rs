@@ -82,7 +82,8 @@ struct Walk<'c> {
 /// One for each parameter of the function whose opening brace is at `body`.
 pub fn usages(code: &Code, body: usize, parameters: &[Declared], callees: &Callees) -> Vec<Usage> {
     let names = parameters.iter().enumerate().map(|(index, parameter)| (&*parameter.name, index)).collect();
-    let (usages, ids) = (vec![Usage::default(); parameters.len()], id_variables(code, code.inside(body)));
+    let usages = vec![Usage::default(); parameters.len()];
+    let ids = id_variables(code, code.inside(body));
     let (varying, moved, jumps) = Default::default();
     let mut walk = Walk { code, parameters, callees, usages, names, varying, ids, moved, jumps };
     match walk.statement(body, code.skip(body), Guard::default(), 0) {
@@ -102,7 +103,8 @@ fn is_global_id(code: &Code, mut range: Range<usize>) -> bool {
 fn id_variables<'c>(code: &'c Code, body: Range<usize>) -> FxHashSet<&'c str> {
     let mut is_id = FxHashMap::<&str, bool>::default();
     for index in body.filter(|&index| is_word(code.at(index))) {
-        let (before, after) = (code.before(index), code.at(index + 1));
+        let before = code.before(index);
+        let after = code.at(index + 1);
         if is_assignment(after) || matches!(before, "&" | "++" | "--") {
             let is_declared = matches!(before, "int" | "uint" | "unsigned" | "long" | "ulong" | "size_t" | ",");
             let end = (index + 6..index + 10).find(|&end| matches!(code.at(end), "," | ";")).unwrap_or(index);
@@ -162,8 +164,10 @@ impl Walk<'_> {
     }
 
     fn expression(&mut self, range: Range<usize>, guard: Guard) {
-        let (code, varies) = (self.code, self.varies(range.clone()));
-        let (mut guard, mut written) = (guard.and(self.jumps), Vec::new());
+        let code = self.code;
+        let varies = self.varies(range.clone());
+        let mut guard = guard.and(self.jumps);
+        let mut written = Vec::new();
         for index in range {
             let word = code.at(index);
             if varies && is_assignment(code.at(index + 1)) && is_word(word) {
@@ -185,8 +189,10 @@ impl Walk<'_> {
 
     /// Returns whether it may write.
     fn mention(&mut self, index: usize, parameter: usize, guard: Guard) -> bool {
-        let (code, declared) = (self.code, &self.parameters[parameter]);
-        let (usage, place) = (&mut self.usages[parameter], code.place(index));
+        let code = self.code;
+        let declared = &self.parameters[parameter];
+        let usage = &mut self.usages[parameter];
+        let place = code.place(index);
         if is_assignment(code.at(index + 1)) || matches!(code.before(index), "++" | "--") {
             self.moved.insert(parameter);
         }

@@ -14,7 +14,9 @@ const MAX_LAUNCHES: u64 = 2000;
 const MAX_SNAPSHOT_BYTES: u64 = 256 << 20;
 
 fn are_snapshots_cheap(trace: &Trace) -> bool {
-    let (mut state, mut launches, mut bytes) = (State::default(), 0, 0u64);
+    let mut state = State::default();
+    let mut launches = 0;
+    let mut bytes = 0u64;
     trace.calls().all(|call| {
         if call.api().is_launch() {
             let written = state.accesses(&call).into_iter().filter(|access| access.writes);
@@ -54,7 +56,8 @@ pub fn name_first_kernel(
     };
     if let Some((difference, finding)) = found.find(leads_to_read) {
         let seen = &comparison.findings.findings[0];
-        let (call, function) = (seen.call.unwrap_or(0), seen.function.as_deref().unwrap_or(""));
+        let call = seen.call.unwrap_or(0);
+        let function = seen.function.as_deref().unwrap_or("");
         let how = format!("the program sees it at call {call}, {function}; two more runs with snapshots led here");
         (comparison.findings.findings[0], comparison.differences[0]) = (finding.detail(how), difference);
     }

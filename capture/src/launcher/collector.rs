@@ -97,7 +97,8 @@ pub fn serve() {
     }
     send(&mut io::stdout(), &done);
     while lingering {
-        let (since, mut nap) = (Instant::now(), SHORTEST_NAP);
+        let since = Instant::now();
+        let mut nap = SHORTEST_NAP;
         while since.elapsed() < Duration::from_millis(100) {
             std::thread::sleep(session.step(&mut nap));
         }
@@ -108,7 +109,8 @@ pub fn serve() {
 impl Session {
     /// Collects until the launcher has nothing more to say. False where it has said to stop.
     fn follow_program(&mut self, notices: &mpsc::Receiver<Notice>) -> bool {
-        let (mut nap, mut wait) = (SHORTEST_NAP, Duration::ZERO);
+        let mut nap = SHORTEST_NAP;
+        let mut wait = Duration::ZERO;
         loop {
             match notices.recv_timeout(wait) {
                 Ok(Notice::Started(id)) => {
@@ -139,7 +141,8 @@ impl Session {
         // In this order: a process that has gone by the first look has left its ring for the second.
         let is_known =
             system::any_process_has(self.folder.path().as_os_str().as_encoded_bytes(), self.started.elapsed());
-        let (since, mut nap) = (Instant::now(), SHORTEST_NAP);
+        let since = Instant::now();
+        let mut nap = SHORTEST_NAP;
         self.step(&mut nap);
         // A process that has just ended may still be letting go of its memory, and with it of its ring.
         while !is_known && self.is_recording() && since.elapsed() < Duration::from_secs(2) {
@@ -180,7 +183,8 @@ impl Session {
     /// Takes what has come, and returns how long to wait for more.
     fn step(&mut self, nap: &mut Duration) -> Duration {
         self.accept_rings();
-        let (mut taken, all) = (0, std::mem::take(&mut self.recordings));
+        let mut taken = 0;
+        let all = std::mem::take(&mut self.recordings);
         let ids: Vec<u32> = all.iter().map(|recording| recording.ring.process_id).collect();
         for (position, mut recording) in all.into_iter().enumerate() {
             // The kernel may drop a lock a moment after its process has been waited for.

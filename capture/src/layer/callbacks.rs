@@ -100,7 +100,8 @@ impl Passage<'_> {
     pub fn wrap_callback(&mut self) {
         let Some(index) = self.api.position("callback").filter(|&index| self.given[index] != 0) else { return };
         let Role::Callback(kind) = self.api.parameters()[index].role else { return };
-        let (function, user_data) = (self.given[index] as usize, self.given[index + 1] as usize);
+        let function = self.given[index] as usize;
+        let user_data = self.given[index + 1] as usize;
         let registration =
             Registration { function, user_data, api: self.api, call: self.number, linked: OnceLock::new() };
         let registration = Box::into_raw(Box::new(registration));

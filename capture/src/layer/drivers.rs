@@ -117,7 +117,8 @@ impl Adopted {
     #[cold]
     pub fn restore_slot_if_circular(&self, api: Api) {
         let Some(slot) = self.identity.get().and_then(|identity| identity.table?.slot(api)) else { return };
-        let (own, library) = (self.functions.address(api), |address| system::locate(address).map(|found| found.0));
+        let own = self.functions.address(api);
+        let library = |address| system::locate(address).map(|found| found.0);
         if own != 0 && library(own).is_some_and(|path| path.to_string_lossy().contains("libOpenCL")) {
             // SAFETY: the slot gets the value that it had.
             unsafe { system::overwrite(&[(slot, own)]) }.ok();

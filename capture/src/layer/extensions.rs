@@ -21,7 +21,8 @@ static UNTYPED: [OnceLock<Untyped>; 64] = [const { OnceLock::new() }; 64];
 
 /// The address to give the program for the one that the driver returned.
 pub fn wrap(passage: &Passage<'_>, name: &[u8]) -> u64 {
-    let (driver, address) = (passage.driver, passage.returned as usize);
+    let driver = passage.driver;
+    let address = passage.returned as usize;
     let known = Api::from_name(name).filter(|api| api.function().origin != Origin::Marker);
     if address == 0 || (known.is_none() && (name.starts_with(b"clGet") || name.starts_with(b"clIcd"))) {
         return passage.returned;

@@ -51,8 +51,8 @@ impl Passage<'_> {
             && self.api == Api::clCreateProgramWithBinary
             && call.facts().recipe.is_none();
         if refuses {
-            let (statuses, errcode) =
-                (self.word("binary_status") as *mut i32, self.words[self.api.parameters().len() - 1]);
+            let statuses = self.word("binary_status") as *mut i32;
+            let errcode = self.words[self.api.parameters().len() - 1];
             // SAFETY: both are the call's outputs; the layer has supplied the second where the program did not.
             unsafe {
                 (errcode as *mut i32).write_unaligned(CL_INVALID_BINARY);

@@ -27,7 +27,9 @@ pub fn gather(source: &[u8], build_options: &[u8]) -> Found {
     folders.push(".".into());
     let mut macros: HashMap<_, _> =
         options::definitions(build_options).iter().map(|(n, v)| (lossy(n), vec![lossy(v)])).collect();
-    let (mut found, mut paths, mut total) = (Found::default(), Vec::<PathBuf>::new(), 0);
+    let mut found = Found::default();
+    let mut paths = Vec::<PathBuf>::new();
+    let mut total = 0;
     let mut from = 0;
     while from <= found.includes.files.len() {
         let text = if from == 0 { source.to_vec() } else { found.includes.files[from - 1].text.clone() };

@@ -24,8 +24,9 @@ pub fn of_program(state: &State, id: Id) -> Option<Recipe> {
     match (program.made_with, &program.build) {
         (Api::clCreateProgramWithBinary, _) => program.recipe.as_deref().cloned(),
         (Api::clCreateProgramWithSource, Some(build)) if build.headers.is_empty() => {
-            let (source, options, includes) =
-                (program.source.to_vec(), build.options.clone(), Some(build.includes.clone()));
+            let source = program.source.to_vec();
+            let options = build.options.clone();
+            let includes = Some(build.includes.clone());
             Some(Recipe { units: vec![Unit { source, options, includes }], link_options: Vec::new() })
         }
         (Api::clLinkProgram, Some(build)) => {

@@ -65,7 +65,8 @@ pub unsafe fn intercept(driver: &'static Adopted, api: Api, given: &Words) -> u6
 /// As for [`intercept`].
 #[inline(never)]
 unsafe fn bare<const FUNCTION: u32>(driver: &'static Adopted, given: &Words) -> u64 {
-    let (api, thread) = (Api::from_id(FUNCTION), thread::current());
+    let api = Api::from_id(FUNCTION);
+    let thread = thread::current();
     let is_fit = |layer: &&Layer| !thread.is_inside() && !layer.settings.sync && layer.is_plain(api, given);
     // SAFETY: the caller's promise.
     let Some(layer) = Layer::active().filter(is_fit) else { return unsafe { in_full(driver, api, given) } };
@@ -99,7 +100,8 @@ unsafe fn in_full(driver: &'static Adopted, api: Api, given: &Words) -> u64 {
         return unsafe { driver.functions.call(api, given) };
     };
     let _inside = thread.set_inside(true);
-    let (words, private) = (*given, outputs::Private::default());
+    let words = *given;
+    let private = outputs::Private::default();
     let mut passage =
         Passage { layer, driver, api, given, words, number: 0, status: 0, returned: 0, private, early_result: None };
     let Some(mut detail) = layer.guarded(|| passage.enter(thread)) else {

@@ -155,11 +155,13 @@ fn wanted_drivers(ocl_icd: bool) -> Vec<(Entry, bool)> {
 /// Loads the drivers. The trace shows this as the `clGetPlatformIDs` that the loader answers itself.
 fn load_platforms(ocl_icd: bool) -> Vec<u64> {
     let _guard = ThreadGuard::begin();
-    let (layer, thread) = (Layer::start(), thread::current());
+    let layer = Layer::start();
+    let thread = thread::current();
     let _inside = thread.set_inside(true);
     STOOD_IN.store(true, Ordering::Relaxed);
     let call = layer.map(|layer| layer.enter_marker(thread, cltrace_proto::Call::new(Api::clGetPlatformIDs, [])));
-    let (mut seen, mut offered) = (Vec::new(), Vec::new());
+    let mut seen = Vec::new();
+    let mut offered = Vec::new();
     for (entry, is_ours) in wanted_drivers(ocl_icd) {
         // SAFETY: the loader would have loaded this library itself.
         let loaded = unsafe { Driver::load(&entry.library) }.and_then(|library| Ok((library, library.platforms()?)));

@@ -27,7 +27,9 @@ pub fn find_library(name: &OsStr) -> Option<PathBuf> {
 
 /// What a library is built for, such as "64-bit x86".
 pub fn architecture(library: &Path) -> Option<String> {
-    let (mut file, mut stub, mut header) = (std::fs::File::open(library).ok()?, [0; 64], [0; 6]);
+    let mut file = std::fs::File::open(library).ok()?;
+    let mut stub = [0; 64];
+    let mut header = [0; 6];
     file.read_exact(&mut stub).ok()?;
     file.seek(SeekFrom::Start(u32::from_le_bytes(*stub.last_chunk()?).into())).ok()?;
     file.read_exact(&mut header).ok()?;

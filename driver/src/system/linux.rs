@@ -80,7 +80,8 @@ fn protections(mut start: usize, end: usize) -> Option<Vec<i32>> {
         let line = String::from_utf8_lossy(&line);
         let (range, rest) = line.split_once(' ')?;
         let (low, high) = range.split_once('-')?;
-        let (low, high) = (usize::from_str_radix(low, 16).ok()?, usize::from_str_radix(high, 16).ok()?);
+        let low = usize::from_str_radix(low, 16).ok()?;
+        let high = usize::from_str_radix(high, 16).ok()?;
         if (low..high).contains(&start) && start < end {
             let flags = rest.bytes().zip([libc::PROT_READ, libc::PROT_WRITE, libc::PROT_EXEC]);
             found.push(flags.filter(|(letter, _)| *letter != b'-').map(|(_, flag)| flag).sum());

@@ -104,7 +104,8 @@ pub unsafe fn overwrite(words: &[(*mut usize, usize)]) -> io::Result<()> {
 
 /// The library that holds an address. Windows does not tell the symbol.
 pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
-    let (mut module, mut path) = (std::ptr::null_mut(), vec![0; 32768]);
+    let mut module = std::ptr::null_mut();
+    let mut path = vec![0; 32768];
     let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
     // SAFETY: with this flag the name is only taken as an address, and the path has the room that is named.
     let length = unsafe {

@@ -103,7 +103,8 @@ const FUNCTION_IDS: usize = 256;
 
 /// Every entry by its id, with the markers after the functions.
 static BY_ID: [(Api, &Function); FUNCTION_IDS + 2] = {
-    let (mut all, mut index) = ([(Api::unknownFunction, Api::unknownFunction.described()); FUNCTION_IDS + 2], 0);
+    let mut all = [(Api::unknownFunction, Api::unknownFunction.described()); FUNCTION_IDS + 2];
+    let mut index = 0;
     while index < Api::ALL.len() {
         let api = Api::ALL[index];
         all[place(api as u32)] = (api, api.described());

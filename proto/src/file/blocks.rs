@@ -20,9 +20,11 @@ fn is_all(unit: &[u8; UNIT], byte: u8) -> bool {
 }
 
 fn split<'a>(bytes: &'a [u8], mut each: impl FnMut(Block<'a>)) {
-    let (units, mut done) = (bytes.as_chunks::<UNIT>().0, 0);
+    let units = bytes.as_chunks::<UNIT>().0;
+    let mut done = 0;
     while let Some(skipped) = units[done..].iter().position(|unit| is_all(unit, unit[0])) {
-        let (start, byte) = (done + skipped, units[done + skipped][0]);
+        let start = done + skipped;
+        let byte = units[done + skipped][0];
         let length = units[start..].iter().take_while(|unit| is_all(unit, byte)).count();
         if skipped > 0 {
             each(Block::Raw(units[done..start].as_flattened()));

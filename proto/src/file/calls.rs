@@ -86,7 +86,8 @@ impl Calls {
     pub(super) fn new(trace: Trace, first: u64) -> Self {
         let frames = &trace.index().calls;
         let next_frame = frames.partition_point(|frame| frame.label.first + u64::from(frame.label.count) <= first);
-        let (buffers, plain) = (Buffers::default(), Vec::new());
+        let buffers = Buffers::default();
+        let plain = Vec::new();
         Self { trace, buffers, next_frame, plain, position: 0, left_in_frame: 0, number: 0, first, start: 0 }
     }
 
@@ -114,7 +115,8 @@ impl Calls {
         let mut rest = self.plain.get(self.position..).filter(|_| self.left_in_frame > 0)?;
         let mut message = expect_field(&mut rest, 4)?;
         let length = self.plain.len() - self.position - rest.len();
-        let (mut outline, mut succeeded) = (Outline { number: self.number, length, ..Outline::default() }, false);
+        let mut outline = Outline { number: self.number, length, ..Outline::default() };
+        let mut succeeded = false;
         while !message.is_empty() {
             match next_field(&mut message)? {
                 (1, Field::Number(function)) => outline.function = function as u32,

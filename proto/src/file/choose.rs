@@ -38,7 +38,8 @@ pub struct Chooser {
 
 impl Chooser {
     pub fn new(effort: Effort) -> Self {
-        let (compressor, care) = (Compressor::default(), (CAREFUL_BYTES, Instant::now()));
+        let compressor = Compressor::default();
+        let care = (CAREFUL_BYTES, Instant::now());
         Self { effort, compressor, choice: UNFILTERED, trusted_bytes: 0, last_length: 0, care }
     }
 

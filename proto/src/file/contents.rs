@@ -32,10 +32,13 @@ pub struct Contents {
 }
 
 fn list_chunks(plain: &[u8]) -> Option<Vec<(Recipe, Range<usize>)>> {
-    let (mut chunks, mut rest) = (Vec::new(), plain);
+    let mut chunks = Vec::new();
+    let mut rest = plain;
     while !rest.is_empty() {
         let (6, Field::Bytes(mut message)) = next_field(&mut rest)? else { return None };
-        let (mut filter, mut width, mut range) = (0, 0, 0..0);
+        let mut filter = 0;
+        let mut width = 0;
+        let mut range = 0..0;
         while !message.is_empty() {
             match next_field(&mut message)? {
                 (1, Field::Number(number)) => filter = number,
@@ -69,9 +72,11 @@ impl Contents {
         }
         let end = range.end.min(payload.size) as usize;
         let start = end.min(range.start as usize);
-        let (first, mut bytes) = (start / CHUNK_BYTES, Vec::new());
+        let first = start / CHUNK_BYTES;
+        let mut bytes = Vec::new();
         for (index, number) in payload.chunks().enumerate().take(end.div_ceil(CHUNK_BYTES)).skip(first) {
-            let (at, length) = (bytes.len(), CHUNK_BYTES.min(payload.size as usize - index * CHUNK_BYTES));
+            let at = bytes.len();
+            let length = CHUNK_BYTES.min(payload.size as usize - index * CHUNK_BYTES);
             bytes.try_reserve(length).map_err(std::io::Error::other)?;
             bytes.resize(at + length, 0);
             self.read_chunk(number, &mut bytes[at..])?;
@@ -89,7 +94,8 @@ impl Contents {
         let frames = &self.trace.index().chunks;
         let index = frames.partition_point(|frame| frame.label.first + u64::from(frame.label.count) <= number);
         let Some(&frame) = frames.get(index) else {
-            let (offset, after_call) = (self.trace.size(), self.trace.call_count());
+            let offset = self.trace.size();
+            let after_call = self.trace.call_count();
             Err(self.trace.report(Damage { offset, after_call, what: format!("chunk {number} is missing") }))?
         };
         let position = (number - frame.label.first) as usize;

@@ -15,10 +15,12 @@ macro_rules! for_width {
             #[inline(always)]
             pub fn apply(order: usize, plain: &[u8], out: &mut [u8]) {
                 let elements = plain.as_chunks::<WIDTH>().0;
-                let (mut block, mut before) = ([0; BLOCK + 1], [0; 2]);
+                let mut block = [0; BLOCK + 1];
+                let mut before = [0; 2];
                 let mut differences = [0; BLOCK + 1];
                 for (index, part) in elements.chunks(BLOCK).enumerate() {
-                    let (mut words, mut spare) = (&mut block, &mut differences);
+                    let mut words = &mut block;
+                    let mut spare = &mut differences;
                     words[1..].iter_mut().zip(part).for_each(|(word, bytes)| *word = <$word>::from_le_bytes(*bytes));
                     for last in &mut before[..order] {
                         words[0] = std::mem::replace(last, words[part.len()]);
@@ -37,7 +39,8 @@ macro_rules! for_width {
             #[inline(always)]
             pub fn undo(order: usize, filtered: &[u8], out: &mut [u8]) {
                 let elements = out.as_chunks_mut::<WIDTH>().0;
-                let (count, mut sums) = (elements.len(), [0 as $word; 2]);
+                let count = elements.len();
+                let mut sums = [0 as $word; 2];
                 for (index, part) in elements.chunks_mut(BLOCK).enumerate() {
                     let mut words = [0 as $word; BLOCK];
                     for plane in 0..WIDTH {
@@ -142,7 +145,8 @@ mod tests {
         for (filter, width) in (0..4).flat_map(|filter| [2, 4, 8].map(|width| (filter, width))) {
             for length in [0, 1, 7, 8, 4096, 8193, 20_000] {
                 let recipe = Recipe::new(filter, width).unwrap();
-                let (mut filtered, mut back) = (vec![0; length], vec![0; length]);
+                let mut filtered = vec![0; length];
+                let mut back = vec![0; length];
                 recipe.apply(&bytes[..length], &mut filtered);
                 recipe.undo(&filtered, &mut back);
                 assert_eq!(back, bytes[..length], "{recipe:?} at {length}");

@@ -86,13 +86,17 @@ impl Label {
         let kinds = [FrameKind::Meta, FrameKind::Calls, FrameKind::Chunks, FrameKind::Return];
         let kind = kinds.into_iter().find(|&kind| kind as u64 == field(14, 2));
         let kind = kind.ok_or(BadLabel::Damaged("a frame is of no known kind"))?;
-        let (stored_bytes, plain_bytes, count) = (field(16, 4), field(20, 4), field(32, 8));
+        let stored_bytes = field(16, 4);
+        let plain_bytes = field(20, 4);
+        let count = field(32, 8);
         let max = kind.max_bytes() as u64;
         let max_count = if kind == FrameKind::Chunks { MAX_CHUNKS.into() } else { plain_bytes };
         if plain_bytes > max || stored_bytes > max + max / 64 || count > max_count {
             return Err(BadLabel::Damaged("a frame is larger than the format's limit"));
         }
-        let (stored_bytes, plain_bytes, count) = (stored_bytes as u32, plain_bytes as u32, count as u32);
+        let stored_bytes = stored_bytes as u32;
+        let plain_bytes = plain_bytes as u32;
+        let count = count as u32;
         Ok(Self { kind, stored_bytes, plain_bytes, first: field(24, 8), count, checksum: field(40, 8) })
     }
 }

@@ -59,8 +59,12 @@ impl Plain {
     /// Fills in the label at the start of its stored form.
     fn label(&self, mut stored: Vec<u8>) -> Vec<u8> {
         let (label, body) = stored.split_at_mut(LABEL_BYTES);
-        let (stored_bytes, plain_bytes) = (body.len() as u32, self.plain_bytes() as u32);
-        let (kind, first, count, checksum) = (self.kind, self.first, self.count, frame::checksum(body));
+        let stored_bytes = body.len() as u32;
+        let plain_bytes = self.plain_bytes() as u32;
+        let kind = self.kind;
+        let first = self.first;
+        let count = self.count;
+        let checksum = frame::checksum(body);
         label.copy_from_slice(&Label { kind, stored_bytes, plain_bytes, first, count, checksum }.to_bytes());
         stored
     }
@@ -92,8 +96,10 @@ impl Pipeline {
         let max_compressors = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let (jobs, idle) = unbounded();
         let (orders, queue) = bounded(2 * max_compressors);
-        let (spare, written) = (bounded(4 * max_compressors + 4), Arc::new(AtomicU64::new(0)));
-        let (returned, counter) = (spare.0.clone(), Arc::clone(&written));
+        let spare = bounded(4 * max_compressors + 4);
+        let written = Arc::new(AtomicU64::new(0));
+        let returned = spare.0.clone();
+        let counter = Arc::clone(&written);
         let output = Some(std::thread::spawn(move || write_frames(file, &queue, &returned, &counter)));
         Self {
             jobs: Some(jobs),
@@ -126,7 +132,8 @@ impl Pipeline {
         } else if let Some(jobs) = &self.jobs {
             if self.compressors < self.max_compressors {
                 self.compressors += 1;
-                let (jobs, spare) = (self.idle.clone(), self.spare.clone());
+                let jobs = self.idle.clone();
+                let spare = self.spare.clone();
                 std::thread::spawn(move || compress_frames(&jobs, &spare));
             }
             jobs.send((plain, done)).ok();
@@ -139,7 +146,8 @@ impl Pipeline {
         if plain.count == 0 {
             return Ok(());
         }
-        let (first, bytes) = (plain.first + u64::from(plain.count), self.spare.1.try_recv().unwrap_or_default());
+        let first = plain.first + u64::from(plain.count);
+        let bytes = self.spare.1.try_recv().unwrap_or_default();
         let next = Plain { first, count: 0, bytes, block_ends: Vec::new(), in_blocks: None, ..*plain };
         self.submit(std::mem::replace(plain, next))
     }
@@ -198,7 +206,8 @@ fn compress(compressor: &mut Compressor, plain: &Plain, mut stored: Vec<u8>) -> 
     let context = compressor.context_mut();
     context.set_parameter(CParameter::CompressionLevel(plain.level)).map_err(failure)?;
     context.set_pledged_src_size(Some(plain.bytes.len() as u64)).map_err(failure)?;
-    let (mut output, mut start) = (OutBuffer::around_pos(&mut stored, LABEL_BYTES), 0);
+    let mut output = OutBuffer::around_pos(&mut stored, LABEL_BYTES);
+    let mut start = 0;
     let blocks = plain.block_ends.iter().map(|&end| (end, ZSTD_e_flush));
     for (end, directive) in blocks.chain([(plain.bytes.len(), ZSTD_e_end)]) {
         let mut input = InBuffer::around(&plain.bytes[std::mem::replace(&mut start, end)..end]);

@@ -65,7 +65,9 @@ impl Trace {
 
     /// Opens as much of the file as is whole. See [`Self::damage`] for the rest.
     pub fn from_file(file: File) -> Result<Self, Error> {
-        let (size, index, meta) = (file.metadata()?.len(), Index::default(), schema::Trace::default());
+        let size = file.metadata()?.len();
+        let index = Index::default();
+        let meta = schema::Trace::default();
         let mut inner = Inner { file, size, index, meta, damage: OnceLock::new(), verified: OnceLock::new() };
         match inner.scan() {
             Err(Error::Damaged(damage)) if !inner.meta.header.is_empty() => inner.damage = damage.into(),
@@ -145,7 +147,8 @@ impl Trace {
 
     /// The spans of data number `data` of call `call` that nothing wrote, as far as they are known.
     pub fn unwritten(&self, call: u64, data: usize) -> impl Iterator<Item = &[u64]> {
-        let (all, key) = (&self.0.meta.unwritten, (call, data as u32));
+        let all = &self.0.meta.unwritten;
+        let key = (call, data as u32);
         let from = all.partition_point(|entry| (entry.call, entry.data) < key);
         all[from..].iter().take_while(move |entry| (entry.call, entry.data) == key).map(|entry| &entry.spans[..])
     }
@@ -197,7 +200,8 @@ impl Trace {
         {
             return summary.clone();
         }
-        let (mut summary, mut tallies) = (Summary::default(), BTreeMap::<u32, Tally>::new());
+        let mut summary = Summary::default();
+        let mut tallies = BTreeMap::<u32, Tally>::new();
         for call in self.calls() {
             let function = call.function;
             let tally = tallies.entry(call.api() as u32).or_insert(Tally { function, calls: 0, failed: 0 });
@@ -269,7 +273,10 @@ pub(super) struct Buffers {
 impl Inner {
     /// Goes from label to label, and reads the meta frames.
     fn scan(&mut self) -> Result<(), Error> {
-        let (mut offset, mut meta_bytes, mut buffers, mut plain) = (0, 0, Buffers::default(), Vec::new());
+        let mut offset = 0;
+        let mut meta_bytes = 0;
+        let mut buffers = Buffers::default();
+        let mut plain = Vec::new();
         for count in 0.. {
             if offset == self.size {
                 break;

@@ -207,7 +207,9 @@ impl Collector {
         let mut bytes = self.spare_buffers.pop().unwrap_or_default();
         bytes.extend_from_slice(body);
         self.waiting_bytes += body.len() + size_of::<Entered>();
-        let (number, function, time) = (self.calls, head.function, head.time);
+        let number = self.calls;
+        let function = head.function;
+        let time = head.time;
         self.waiting.push_back(Entered { number, function, time, bytes, returned: None });
         if self.waiting_bytes > MAX_WAITING_BYTES { self.write_waiting(true) } else { Ok(()) }
     }

@@ -155,7 +155,8 @@ pub struct Times {
 impl Times {
     #[inline(always)]
     pub fn new(gap: i64, duration: u64, overlap: u64) -> Self {
-        let (mut bytes, mut length) = ([0; 3 * 11], 0);
+        let mut bytes = [0; 3 * 11];
+        let mut length = 0;
         for (field, mut number) in [(9, overlap), (7, (gap << 1 ^ gap >> 63) as u64), (8, duration)] {
             bytes[length] = varint(field);
             length += usize::from(number != 0);

@@ -48,7 +48,8 @@ impl State {
             if image.desc.mip_level(get("origin").numbers()) != 0 {
                 return None;
             }
-            let ([width, height, _], [x, y, z]) = (image.desc.region(), get("origin").triple());
+            let [width, height, _] = image.desc.region();
+            let [x, y, z] = get("origin").triple();
             let bytes = |pixels: u64| pixels.checked_mul(image.pixel_size);
             let pitch = bytes(width)?;
             return Rect::new(
@@ -82,7 +83,8 @@ impl State {
             .then(|| self.objects().filter(|(id, object)| id.is(Kind::Allocation) && object.is_alive()));
         let indirect = kernel.indirect.iter().copied().chain(all.into_iter().flatten().map(|(id, _)| id));
         let access = |(object, argument): (Id, Option<usize>)| {
-            let (flags, declared) = (self.mem(object)?.flags, argument.and_then(|index| kernel.parameter(index)));
+            let flags = self.mem(object)?.flags;
+            let declared = argument.and_then(|index| kernel.parameter(index));
             let writes = flags & CL_MEM_READ_ONLY == 0 && declared.is_none_or(|parameter| parameter.is_writable());
             let reads = declared.is_none_or(|parameter| parameter.access_qualifier != CL_KERNEL_ARG_ACCESS_WRITE_ONLY);
             Some(Access { reads, argument, ..self.access(object, None, writes)? })
@@ -137,8 +139,8 @@ impl State {
             }
             clEnqueueUnmapMemObject | clEnqueueSVMUnmap => self.unmap_access(call),
             _ => {
-                let (source, destination) =
-                    (side("source", "source_", false), side("destination", "destination_", true));
+                let source = side("source", "source_", false);
+                let destination = side("destination", "destination_", true);
                 return source.into_iter().chain(destination).collect();
             }
         };

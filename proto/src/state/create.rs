@@ -65,7 +65,9 @@ fn mem(state: &State, call: &Call, id: Id) -> Detail {
     let [origin, region_size, _] = call.get("region").triple();
     let pipe_size = call.int("packet_size").saturating_mul(call.int("packets"));
     let size = image.map_or(call.int("size").max(region_size).max(pipe_size), |image| image.packed_size());
-    let (context, made_with, flags) = (call.id("context"), call.api(), call.int("flags"));
+    let context = call.id("context");
+    let made_with = call.api();
+    let flags = call.int("flags");
     let mut mem = Mem { context, made_with, flags, size, image, root: id, root_offset: 0, mappings: Vec::new() };
     // The parent of a sub-buffer or image, or the allocation that a buffer uses as its storage.
     let storage = call.get("host").pointer().filter(|_| flags & CL_MEM_USE_HOST_PTR != 0).unwrap_or_default();
@@ -98,7 +100,8 @@ fn kernel(state: &State, call: &Call, id: Id) -> Kernel {
     }
     let told = call.facts().kernels.iter().find(|info| info.kernel == id.0).cloned();
     let info = told.unwrap_or_else(|| KernelInfo { name: call.get("name").bytes().into(), ..KernelInfo::default() });
-    let (program, name) = (call.id("program"), text::line(&info.name));
+    let program = call.id("program");
+    let name = text::line(&info.name);
     Kernel { program, name, info: Arc::new(info), arguments: Vec::new(), indirect: Vec::new(), reaches_all: false }
 }
 

@@ -100,7 +100,8 @@ impl State {
         }
         match api {
             Api::clSetKernelArg | Api::clSetKernelArgSVMPointer | Api::clSetKernelArgMemPointerINTEL => {
-                let (size, value) = (call.int("size"), call.get("value").clone());
+                let size = call.int("size");
+                let value = call.get("value").clone();
                 let argument = Argument { set_by: call.number, set_with: api, size, value };
                 self.set_argument(call.id("kernel"), call.int("index"), argument);
             }
@@ -173,7 +174,8 @@ impl State {
     }
 
     fn record_command(&mut self, call: &Call) {
-        let (id, kernel) = (call.id("commands"), self.kernel_of(call).cloned());
+        let id = call.id("commands");
+        let kernel = self.kernel_of(call).cloned();
         let arguments = kernel.iter().flat_map(Kernel::set_arguments).filter_map(|(_, argument)| argument.memory());
         let used: Vec<_> =
             call.uses().chain(arguments).filter(|used| *used != id && !used.is(Kind::Allocation)).collect();

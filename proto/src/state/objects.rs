@@ -187,7 +187,8 @@ impl KernelParameter {
             (CL_KERNEL_ARG_ADDRESS_GLOBAL, _) if is_pointer => "__global ",
             _ => "",
         };
-        let (base, star) = (self.type_name.trim_end_matches(['*', ' ']), if is_pointer { "*" } else { "" });
+        let base = self.type_name.trim_end_matches(['*', ' ']);
+        let star = if is_pointer { "*" } else { "" };
         crate::text::line(format!("{space}{base} {star}{}", self.name).as_bytes())
     }
 }

@@ -54,7 +54,8 @@ pub fn standard_input() -> io::Result<File> {
 
 /// Up to `limit` bytes from `offset` of what this process has printed on standard output or error.
 pub fn printed(error: bool, offset: u64, limit: usize) -> Vec<u8> {
-    let (stdout, stderr) = (io::stdout(), io::stderr());
+    let stdout = io::stdout();
+    let stderr = io::stderr();
     let read = |mut file: File| {
         let mut bytes = vec![0; limit];
         let length = file.seek_read(&mut bytes, offset)?;

@@ -216,7 +216,8 @@ impl Player {
 }
 
 fn add_profiling(call: &mut Call) {
-    let (key, properties) = (u64::from(CL_QUEUE_PROPERTIES), call.get("properties"));
+    let key = u64::from(CL_QUEUE_PROPERTIES);
+    let properties = call.get("properties");
     let flags = properties.property(key).unwrap_or(call.int("flags")) | CL_QUEUE_PROFILING_ENABLE;
     let others = properties.numbers().chunks_exact(2).filter(|pair| pair[0] != key).flatten().copied();
     call.set("properties", Value::of_numbers(others.chain([key, flags]).collect::<Vec<_>>()));

@@ -36,7 +36,8 @@ fn asks_for_binaries(call: &Call) -> bool {
 impl Player {
     pub fn admit(&mut self, step: &mut Step) -> Result<(), Skip> {
         use Api::*;
-        let (call, api) = (&step.call, step.call.api());
+        let call = &step.call;
+        let api = step.call.api();
         if let Some(reason) = api.function().unreplayable {
             let name = text::line(call.get("name").bytes());
             return refuse(&if api == unknownFunction && !name.is_empty() {

@@ -69,8 +69,8 @@ impl Block {
             Some((index, _)) => spare.remove(index),
             None => (MmapOptions::new().len(length + 4096).no_reserve_swap().map_anon()?, Held::default()),
         };
-        let (base, chunks) =
-            (map[start..].as_mut_ptr(), if held.start == start && prefers(&held) { held.chunks } else { Vec::new() });
+        let base = map[start..].as_mut_ptr();
+        let chunks = if held.start == start && prefers(&held) { held.chunks } else { Vec::new() };
         Ok(Self { memory: Memory::Large(map), base, length, held: Held { start, chunks }, is_changed: false.into() })
     }
 

@@ -26,7 +26,8 @@ fn enqueuer(api: Api) -> Api {
 
 impl Player {
     pub fn expand_command_buffer(&mut self, step: &mut Step) -> Result<(), Skip> {
-        let (call, origin) = (&step.call, step.call.number);
+        let call = &step.call;
+        let origin = step.call.number;
         let is_enqueue = call.api() == Api::clEnqueueCommandBufferKHR && !step.was_refused();
         let Some(commands) = self.state.commands(call.id("commands")).filter(|_| is_enqueue).cloned() else {
             if call.api().name().starts_with("clCommand") && call.succeeded() {
@@ -47,7 +48,8 @@ impl Player {
         self.add(first, origin);
         for (command, kernel) in &commands.recorded {
             // A launch has the arguments that its kernel had when it was recorded.
-            let (id, now) = (command.id("kernel"), self.state.kernel_of(command).cloned());
+            let id = command.id("kernel");
+            let now = self.state.kernel_of(command).cloned();
             self.set_arguments(id, kernel.as_ref(), origin);
             let status = self.add(on_queue(command, enqueuer(command.api())), origin);
             if status != 0 {

@@ -44,11 +44,14 @@ impl Player {
 
     /// Creates a buffer or image in the way that the settings ask. `None` leaves it to the plain call.
     pub fn create_for_experiment(&mut self, step: &mut Step) -> Option<u64> {
-        let (call, id) = (&step.call, Id(step.call.result));
+        let call = &step.call;
+        let id = Id(step.call.result);
         if !id.is(Kind::Mem) || (self.settings.fill.is_none() && self.settings.guard_bytes == 0) {
             return None;
         }
-        let (api, flags, mut words) = (call.api(), call.int("flags"), step.words);
+        let api = call.api();
+        let flags = call.int("flags");
+        let mut words = step.words;
         if api == Api::clCreateSubBuffer {
             let [origin, size, _] = call.get("region").triple();
             let fits = origin.checked_add(size)? <= self.state.mem(call.id("mem"))?.size;
@@ -61,7 +64,8 @@ impl Player {
                 size,
             );
         }
-        let (host, image) = (api.position("host")?, Image::of_call(call));
+        let host = api.position("host")?;
+        let image = Image::of_call(call);
         let guard = if image.is_none() { self.guard_bytes() } else { 0 };
         let size = image.map_or(call.int("size"), |image| image.packed_size());
         let has_layout = image.is_some_and(|image| {
@@ -196,7 +200,9 @@ impl Player {
     /// The first changed offset and how many bytes changed. The bands are then made whole again.
     fn inspect_guards(&self, queue: Object<'_>, id: Id) -> Option<(i64, u64)> {
         let (&outer, size) = self.experiments.guards.get(&id).zip(self.state.mem(id).map(|mem| mem.size))?;
-        let (guard, fill, mut changed) = (self.guard_bytes(), self.settings.guard_fill as u8, Vec::new());
+        let guard = self.guard_bytes();
+        let fill = self.settings.guard_fill as u8;
+        let mut changed = Vec::new();
         for start in [guard + size, 0] {
             let mut band = vec![fill; guard as usize];
             // SAFETY: blocking transfers between a band of the outer buffer and memory of its size.

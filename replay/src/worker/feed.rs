@@ -25,7 +25,9 @@ fn large_input(call: &Call) -> Option<&Payload> {
 
 impl Feed {
     pub fn start(trace: &Trace) -> Self {
-        let (mut calls, mut contents, (sender, receiver)) = (trace.calls(), trace.contents(), bounded(0));
+        let mut calls = trace.calls();
+        let mut contents = trace.contents();
+        let (sender, receiver) = bounded(0);
         let summary = trace.ending().and_then(|ending| ending.summary.as_ref());
         if summary.is_some_and(|summary| summary.chunk_bytes < *AHEAD_BYTES.start()) {
             return Self(receiver);

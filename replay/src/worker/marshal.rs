@@ -93,7 +93,8 @@ impl Player {
 
     pub fn marshal(&mut self, step: &mut Step) -> Result<(), Skip> {
         (self.arena.used, *self.arena.cells) = (0, [0; 3]);
-        let (api, call) = (step.call.api(), &mut step.call);
+        let api = step.call.api();
+        let call = &mut step.call;
         if api.is_query() && call.succeeded() && !call.get("value").is_null() {
             call.set("capacity", Value::of_number(ANSWER_BYTES));
         }

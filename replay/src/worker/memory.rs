@@ -176,7 +176,8 @@ impl Player {
         if let Some(facts) = &mut step.call.facts {
             facts.pixel_size = 0;
         }
-        let (call, flags) = (&step.call, step.call.int("flags"));
+        let call = &step.call;
+        let flags = step.call.int("flags");
         let rect = Image::of_call(call).map_or(Some(Rect::linear(0, call.int("size"))), |image| image.creation_rect());
         let Some(rect) = rect else { return refuse("the size of its image's contents is unknown") };
         if pointer.object.is(Kind::Allocation) && flags & CL_MEM_USE_HOST_PTR != 0 {

@@ -73,7 +73,8 @@ fn do_job() -> Result<(), Box<dyn Error>> {
         Task::StandBy => (Some(probe(&job, |stage| stage.profile.clone())?), Some(await_task())),
     };
     let Task::Replay { device, settings } = awaited.as_ref().unwrap_or(&job.task) else { return Ok(()) };
-    let (trace, settings) = (Trace::from_file(input)?, Settings::decode(&settings[..])?);
+    let trace = Trace::from_file(input)?;
+    let settings = Settings::decode(&settings[..])?;
     let spool = Spool::in_folder(&std::env::current_dir()?)?;
     let header = Header {
         snapshots: settings.snapshots || trace.header().snapshots,

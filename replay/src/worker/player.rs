@@ -141,7 +141,8 @@ impl Player {
     }
 
     pub fn play(mut self, feed: Feed) {
-        let (mut calls, mut step) = (self.trace.calls(), Step::default());
+        let mut calls = self.trace.calls();
+        let mut step = Step::default();
         let last = if self.settings.last_call == 0 { u64::MAX } else { self.settings.last_call };
         while calls.read_into(&mut step.call) && step.call.number <= last {
             step.input = feed.input_of(&step.call);
@@ -223,7 +224,8 @@ impl Player {
 
     /// From here on, a crash belongs to this call.
     fn write_entry(&mut self, step: &mut Step) {
-        let (call, encoder) = (&step.call, &mut self.encoder);
+        let call = &step.call;
+        let encoder = &mut self.encoder;
         encoder.begin_entry(call.api(), call.thread, 0);
         let parameters = call.api().parameters();
         for (index, value) in call.arguments.iter().enumerate() {
@@ -312,7 +314,8 @@ impl Player {
         }
         self.record_outputs(step);
         self.observe(step);
-        let (call, encoder) = (&step.call, &mut self.encoder);
+        let call = &step.call;
+        let encoder = &mut self.encoder;
         let status = call.status.unwrap_or(CL_SUCCESS);
         encoder.begin_return(status, Id(call.result));
         for (index, (parameter, value)) in call.parameters().enumerate() {

@@ -39,7 +39,8 @@ impl Programs {
 
 impl Player {
     pub fn adapt_program(&mut self, step: &mut Step) -> Result<(), Skip> {
-        let (api, made) = (step.call.api(), Id(step.call.result));
+        let api = step.call.api();
+        let made = Id(step.call.result);
         if let Some(recipe) = step.call.facts().recipe.clone().filter(|_| !made.is_null() && self.prefers_source(step))
         {
             step.call = step.call.through(Api::clCreateProgramWithSource);
@@ -78,7 +79,8 @@ impl Player {
     }
 
     fn prefers_source(&self, step: &Step) -> bool {
-        let (settings, here) = (&self.settings, &self.stage.profile);
+        let settings = &self.settings;
+        let here = &self.stage.profile;
         let recorded = step.call.get("devices").objects().find_map(|id| self.trace.device_by_id(id));
         let is_native = recorded.is_some_and(|made| {
             made.is_same_as(here) && made.get("CL_DRIVER_VERSION") == here.get("CL_DRIVER_VERSION")
@@ -89,7 +91,8 @@ impl Player {
     }
 
     fn adapt_build(&mut self, step: &mut Step) -> Result<(), Skip> {
-        let (program, call) = (step.call.id("program"), &mut step.call);
+        let program = step.call.id("program");
+        let call = &mut step.call;
         let stays_inside = |name: &Vec<u8>| {
             Path::new(&*String::from_utf8_lossy(name))
                 .components()
@@ -170,7 +173,8 @@ impl Player {
 
     /// Builds, compiles or links, and returns what the driver returned.
     pub fn build(&mut self, step: &mut Step) -> u64 {
-        let (api, id) = (step.call.api(), step.call.id("program"));
+        let api = step.call.api();
+        let id = step.call.id("program");
         let includes = step.call.facts().includes.clone().unwrap_or_default();
         let program =
             self.state.program(id).map(|program| (program.made_with, program.context, program.source.clone()));
@@ -209,7 +213,8 @@ impl Player {
     }
 
     fn create_program(&self, context: Id, source: &[u8]) -> u64 {
-        let (text, length) = ([source, &[0]].concat(), source.len());
+        let text = [source, &[0]].concat();
+        let length = source.len();
         let pieces = [text.as_ptr()];
         let words = [self.handle(context), 1, address(&pieces), address(&length)];
         // SAFETY: the program keeps its context alive, and the source has that length.
@@ -232,7 +237,8 @@ impl Player {
 
     /// Makes again a binary that was linked from several sources.
     fn compile_and_link(&mut self, step: &Step, context: Id, recipe: &Recipe) -> i32 {
-        let (id, mut objects) = (step.call.id("program"), Vec::new());
+        let id = step.call.id("program");
+        let mut objects = Vec::new();
         for (index, Unit { source, options, includes }) in recipe.units.iter().enumerate() {
             let includes = includes.clone().unwrap_or_default();
             let adapted = self.adapt_options(options, false, step.recorded_status).0.join(&b' ');
@@ -252,7 +258,8 @@ impl Player {
             }
             objects.push(object as usize);
         }
-        let (options, mut status) = ([&recipe.link_options[..], &[0]].concat(), 0i32);
+        let options = [&recipe.link_options[..], &[0]].concat();
+        let mut status = 0i32;
         let words = [
             self.handle(context),
             0,

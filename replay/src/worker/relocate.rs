@@ -17,7 +17,8 @@ pub struct Addresses {
 
 /// The bytes with their pointers moved; `None` where they hold none.
 fn translate(ranges: &Ranges, bytes: &[u8]) -> Option<Vec<u8>> {
-    let ((&low, _), (&last, &(size, _))) = (ranges.first_key_value()?, ranges.last_key_value()?);
+    let (&low, _) = ranges.first_key_value()?;
+    let (&last, &(size, _)) = ranges.last_key_value()?;
     let mut moved: Option<Vec<u8>> = None;
     for (index, word) in bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).enumerate() {
         let around =

@@ -91,7 +91,8 @@ impl Player {
             if !parameter.role.is_output() || step.call.arguments[index].is_null() {
                 continue;
             }
-            let (at, recorded) = (step.words[index], std::mem::replace(&mut step.call.arguments[index], Value::WANTED));
+            let at = step.words[index];
+            let recorded = std::mem::replace(&mut step.call.arguments[index], Value::WANTED);
             let capacity = parameter.length.map_or(1, |length| step.words[length]);
             let (listed, read) = (capacity.min(self.arena.cells[2]), |width, count| self.arena.read(at, width, count));
             let single = |width| read(width, 1).pop().unwrap_or(self.arena.cells[2]);
@@ -140,7 +141,8 @@ impl Player {
     }
 
     fn take_result(&mut self, step: &mut Step, returned: u64) {
-        let (api, recorded) = (step.call.api(), Id(step.call.result));
+        let api = step.call.api();
+        let recorded = Id(step.call.result);
         let (kind, handle) = match api.function().returns {
             Role::Handle(kind) => (kind, returned),
             _ if api == Api::clEnqueueSVMMap && step.call.succeeded() => (Kind::Mapping, step.words[3]),
@@ -151,7 +153,8 @@ impl Player {
         if id.is_null() {
             return;
         }
-        let (object, facts) = (self.object(kind, handle), step.call.facts_mut());
+        let object = self.object(kind, handle);
+        let facts = step.call.facts_mut();
         match kind {
             Kind::Context => {
                 step.rest.facts_mut().devices = step.call.get("devices").objects().map(|id| id.0).collect()
@@ -171,7 +174,8 @@ impl Player {
                 }
             }
             Kind::Allocation => {
-                let (address, size) = (facts.address, step.call.int("size"));
+                let address = facts.address;
+                let size = step.call.int("size");
                 self.addresses.insert(id, address, handle, size);
                 let is_fine = step.call.int("flags") & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
                 if is_fine || matches!(api, Api::clHostMemAllocINTEL | Api::clSharedMemAllocINTEL) {

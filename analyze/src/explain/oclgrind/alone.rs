@@ -116,7 +116,8 @@ fn run_cut(case: &Case, launch: &Launch, whole: &Trace, settings: Settings) -> R
     let Some(device) = device(case.lab) else { return Ok(None) };
     let mut last = None;
     for most in [FEW_WORK_ITEMS / if case.is_heavy.get() { 20 } else { 1 }, LAUNCH_COST] {
-        let (is_cut, mut settings) = (launch.work_items() > most, settings.clone());
+        let is_cut = launch.work_items() > most;
+        let mut settings = settings.clone();
         let (trace, prefix) = cut_to(whole, launch, most)?;
         settings.source_prefix.push_str(&prefix);
         let replay = run_briefly(case, &trace, device, settings)?;

@@ -13,7 +13,8 @@ use crate::{Finding, SourceLine, source};
 pub fn finding(state: &State, launch: &Launch, report: &Report, line: Option<&SourceLine>, item: &str) -> Finding {
     let (kind, verb) =
         if report.is_write() { ("out-of-bounds-write", "writes") } else { ("out-of-bounds-read", "reads") };
-    let (offset, size) = (report.offset().unwrap_or(0), report.size().unwrap_or(1));
+    let offset = report.offset().unwrap_or(0);
+    let size = report.size().unwrap_or(1);
     let space = text::line(report.space().unwrap_or("global").as_bytes());
     let access = format!("work-item {item} {verb} {} at offset {offset}", text::count(size, "byte"));
     let Some((index, length)) = overrun_argument(state, launch, report, line) else {
@@ -57,7 +58,9 @@ fn overrun_argument(
     report: &Report,
     line: Option<&SourceLine>,
 ) -> Option<(usize, u64)> {
-    let (offset, size, space) = (report.offset()?, report.size()?, report.space()?);
+    let offset = report.offset()?;
+    let size = report.size()?;
+    let space = report.space()?;
     let lengths = launch.kernel.set_arguments().filter_map(|(index, argument)| match (space, argument.memory()) {
         ("global" | "constant", Some(memory)) => Some((index, state.mem(memory)?.size)),
         ("local", None) if argument.value.is_null() => Some((index, argument.size)),
@@ -65,7 +68,8 @@ fn overrun_argument(
     });
     let short: Vec<_> =
         lengths.filter(|(_, length)| offset < 0 || (offset as u64).saturating_add(size) > *length).collect();
-    let (line, spot) = (line.map_or("", |line| launch.expanded(line)), spot(state, launch, report).unwrap_or_default());
+    let line = line.map_or("", |line| launch.expanded(line));
+    let spot = spot(state, launch, report).unwrap_or_default();
     let (target, value) = line.split_once('=').unwrap_or((line, line));
     let named_in = |text: &str, index: usize| {
         launch.kernel.parameter(index).is_some_and(|p| words::mentions(text, |word| word == p.name))

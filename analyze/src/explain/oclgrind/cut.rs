@@ -14,7 +14,8 @@ use crate::reduce::edit::Editor;
 pub fn ends(alone: &Trace, launch: &Launch, most: u64) -> Result<(Trace, String)> {
     let dimensions = launch.global_size.len().min(3);
     let group = |dimension: usize| launch.local_size.get(dimension).map_or(1, |&size| size.max(1));
-    let (mut editor, mut prefix) = (Editor::new(alone)?, String::new());
+    let mut editor = Editor::new(alone)?;
+    let mut prefix = String::new();
     for call in alone.calls() {
         if call.api() != Api::clEnqueueNDRangeKernel {
             editor.keep(call)?;
@@ -42,7 +43,8 @@ fn pieces(global_size: &[u64], group: impl Fn(usize) -> u64, most: u64) -> Vec<V
     let mut pieces = vec![global_size.iter().map(|&size| 0..size).collect::<Vec<_>>()];
     let mut total = global_size.iter().fold(1u64, |product, &size| product.saturating_mul(size));
     for (dimension, &size) in global_size.iter().enumerate().rev() {
-        let (group, layer) = (group(dimension), (total / size.max(1)).max(1));
+        let group = group(dimension);
+        let layer = (total / size.max(1)).max(1);
         // Two layers hold neighbours, which may race.
         let kept = (most / layer / 2).max(2).div_ceil(group).saturating_mul(group);
         if total <= most || kept.saturating_mul(2) >= size {

@@ -106,7 +106,8 @@ struct Printed {
 }
 
 fn printed(trace: &Trace, replay: &Trace) -> Vec<Printed> {
-    let (refusal, mut all) = (results::first_refusal(trace, replay), Vec::new());
+    let refusal = results::first_refusal(trace, replay);
+    let mut all = Vec::new();
     for call in replay
         .calls()
         .filter(|call| call.api().is_launch())

@@ -25,7 +25,8 @@ pub struct Place<'a> {
 
 /// A report is a line at the margin, and the indented lines after it.
 pub fn parse(printed: &str) -> Vec<Report<'_>> {
-    let (mut reports, mut previous) = (Vec::<Report>::new(), "");
+    let mut reports = Vec::<Report>::new();
+    let mut previous = "";
     for line in printed.lines().filter(|line| !line.trim().is_empty()) {
         match reports.last_mut().filter(|_| line.starts_with('\t')) {
             None => reports.push(Report { title: line, ..Report::default() }),

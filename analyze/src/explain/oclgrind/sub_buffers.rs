@@ -27,9 +27,12 @@ pub fn set_apart(alone: &Trace, launch: &Launch) -> Result<Trace> {
 
 fn copy_argument(editor: &Editor, launch: &Call, index: usize) -> Option<[Call; 4]> {
     let argument = editor.state().kernel_of(launch)?.arguments.get(index)?.as_ref()?;
-    let (part, copy, queue) = (argument.memory()?, Id::new(Kind::Mem, COPY_INDEX + index as u64), launch.id("queue"));
+    let part = argument.memory()?;
+    let copy = Id::new(Kind::Mem, COPY_INDEX + index as u64);
+    let queue = launch.id("queue");
     let mem = editor.state().mem(part)?;
-    let (object, number) = (Value::of_object, Value::of_number);
+    let object = Value::of_object;
+    let number = Value::of_number;
     let size = ("size", number(mem.size));
     let create = [("context", object(mem.context)), ("flags", number(CL_MEM_READ_WRITE)), size.clone()];
     let fill = [("queue", object(queue)), ("source", object(part)), ("destination", object(copy)), size];

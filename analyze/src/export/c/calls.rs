@@ -15,7 +15,8 @@ pub fn has_failed(call: &Call) -> bool {
 impl Exporter<'_> {
     pub(super) fn call(&mut self, call: &Call) -> Result<()> {
         use Api::*;
-        let (api, facts) = (call.api(), call.facts());
+        let api = call.api();
+        let facts = call.facts();
         if facts.missing != 0 || (has_failed(call) && !self.is_safe_to_refuse(call)) {
             self.code.comment(&format!(
                 "Call {} ({}) failed on a bad handle or pointer, and is left out.",
@@ -163,7 +164,8 @@ impl Exporter<'_> {
 
     /// Writes the call and the check of its status. `given` replaces arguments.
     pub(super) fn emit(&mut self, call: &Call, given: Vec<(&str, String)>) -> Result<()> {
-        let (api, name) = (call.api(), call.api().name());
+        let api = call.api();
+        let name = call.api().name();
         let arguments = self.arguments(call, &given)?;
         let invocation = self.invocation(api, arguments);
         let refusal = call.status.filter(|&status| status != 0);

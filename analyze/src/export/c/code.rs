@@ -117,8 +117,12 @@ impl Code {
 
 /// Breaks a long line after commas, but not inside a string or a comment.
 fn wrap(text: &str, first_indent: &str, indent: &str) -> String {
-    let (mut wrapped, mut line_start, mut from) = (first_indent.to_owned(), 0, 0);
-    let (mut in_string, mut escaped, mut in_comment) = (false, false, false);
+    let mut wrapped = first_indent.to_owned();
+    let mut line_start = 0;
+    let mut from = 0;
+    let mut in_string = false;
+    let mut escaped = false;
+    let mut in_comment = false;
     let bytes = text.as_bytes();
     for (at, &byte) in bytes.iter().enumerate() {
         in_comment |= !in_string && bytes[at..].starts_with(b"/*");

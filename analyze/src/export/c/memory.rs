@@ -135,7 +135,9 @@ impl Exporter<'_> {
     /// Any call that has no rule of its own.
     pub(super) fn command(&mut self, call: &Call) -> Result<()> {
         use Api::*;
-        let (mut call, mut given, mut pending) = (call.clone(), Given::new(), Pending::default());
+        let mut call = call.clone();
+        let mut given = Given::new();
+        let mut pending = Pending::default();
         if self.must_not_block(&call) {
             call.set("blocking", Value::of_number(0));
             call.watched = true;
@@ -172,7 +174,8 @@ impl Exporter<'_> {
     }
 
     fn track(&mut self, call: &Call, pending: Pending) -> Result<()> {
-        let (id, size) = (Id(call.result), call.int("size"));
+        let id = Id(call.result);
+        let size = call.int("size");
         if has_failed(call) {
             return Ok(());
         }
@@ -238,7 +241,8 @@ impl Exporter<'_> {
         }
         let owner = Id(call.result).non_null().filter(|_| is_storage);
         let variable = owner.map_or(format!("source{}", call.number), |id| format!("{}_host", self.survey.name(id)));
-        let (place, size) = (Place::new(self.code.variable("char *", variable), rect), padded_end(rect));
+        let place = Place::new(self.code.variable("char *", variable), rect);
+        let size = padded_end(rect);
         self.code.statement(match (is_storage, is_shared || outlives_call) {
             (true, _) => format!("{} = allocate_at({size}, {});", place.base, pointer.offset % 4096),
             (_, true) => format!("{} = allocate({size});", place.base),

@@ -44,7 +44,8 @@ impl Exporter<'_> {
     fn create_from_recipe(&mut self, call: &Call, name: &str, recipe: &Recipe) -> Result<()> {
         self.note("programs that were loaded as binaries are built from their sources".into());
         let is_built = self.survey.built.contains(&Id(call.result));
-        let (program, context) = (self.declare(Id(call.result))?, self.object(call.id("context"), Kind::Context)?);
+        let program = self.declare(Id(call.result))?;
+        let context = self.object(call.id("context"), Kind::Context)?;
         let mut parts = Vec::new();
         for (number, unit) in (1..).zip(&recipe.units) {
             let is_alone = recipe.units.len() == 1;
@@ -69,7 +70,9 @@ impl Exporter<'_> {
             parts.push(part);
         }
         if parts.len() > 1 {
-            let (options, count, parts) = (literal::string(&recipe.link_options), parts.len(), parts.join(", "));
+            let options = literal::string(&recipe.link_options);
+            let count = parts.len();
+            let parts = parts.join(", ");
             let inputs = format!("{count}, (cl_program[]){{{parts}}}");
             self.code.statement(format!(
                 "{program} = clLinkProgram({context}, 0, NULL, {options}, {inputs}, NULL, NULL, &status);"
@@ -82,8 +85,10 @@ impl Exporter<'_> {
     }
 
     pub(super) fn build(&mut self, call: &Call) -> Result<()> {
-        let (id, mut call) = (call.id("program"), call.clone());
-        let (name, program) = (self.survey.name(id), self.state.program(id).cloned());
+        let id = call.id("program");
+        let mut call = call.clone();
+        let name = self.survey.name(id);
+        let program = self.state.program(id).cloned();
         if self.recipe(program.as_ref().and_then(|program| program.recipe.as_deref())).is_some() {
             return Ok(());
         }

@@ -71,7 +71,8 @@ impl Exporter<'_> {
     /// The calls that a callback made follow its record. They may count on its event being over.
     pub(super) fn callback(&mut self, call: &Call) -> Result<()> {
         let registration = if call.api() == Api::callback { call.int("registered_by") } else { call.number };
-        let (held, status) = (format!("callback{registration}"), call.int("execution_status") as i32);
+        let held = format!("callback{registration}");
+        let status = call.int("execution_status") as i32;
         if call.api() == Api::clSetEventCallback && call.succeeded() && status == CL_COMPLETE {
             let held = self.code.variable("cl_event", held);
             self.code.statement(format!("{held} = hold({});", self.object(call.id("event"), Kind::Event)?));
@@ -142,7 +143,8 @@ impl Exporter<'_> {
         }
         let pending = self.pending.remove(&due.command).unwrap_or_default();
         for (data, unwritten) in &due.results {
-            let (object, size) = (Id(data.object), data.payload().size);
+            let object = Id(data.object);
+            let size = data.payload().size;
             let own = pending.place.clone().filter(|place| place.rect.packed_size() == size);
             // A command that writes shared memory leaves all of it as a result.
             let shared = self
@@ -165,11 +167,13 @@ impl Exporter<'_> {
     }
 
     fn compare_snapshot(&mut self, call: &Call, index: usize, data: &Data) -> Result<()> {
-        let (id, size) = (Id(data.object), data.payload().size);
+        let id = Id(data.object);
+        let size = data.payload().size;
         let Some(mem) = self.state.mem(id).filter(|mem| mem.size == size).cloned() else {
             return cannot("its snapshot does not fit the memory that it is of");
         };
-        let (queue, name) = (self.object(call.id("queue"), Kind::Queue)?, self.survey.name(id));
+        let queue = self.object(call.id("queue"), Kind::Queue)?;
+        let name = self.survey.name(id);
         let actual = if id.is(Kind::Mem) {
             let region = mem.image.map_or("NULL".into(), |image| literal::sizes(&image.desc.region()));
             format!("CONTENTS({queue}, {name}, {size}, {region})")
@@ -190,9 +194,10 @@ impl Exporter<'_> {
         } else if !data.payload().is_kept() {
             return cannot("the trace does not hold the bytes of its result; --good DEVICE makes them again");
         }
-        let (id, size) = (Id(data.object), data.payload().size);
-        let (bytes, element) =
-            (self.contents.read(data.payload())?, self.types.element_of(&self.state, id, data.offset, size));
+        let id = Id(data.object);
+        let size = data.payload().size;
+        let bytes = self.contents.read(data.payload())?;
+        let element = self.types.element_of(&self.state, id, data.offset, size);
         let mut skipped: Vec<_> = ranges(unwritten).map(|range| range.start.min(size)..range.end.min(size)).collect();
         // Addresses differ from run to run.
         skipped.extend(self.stored_pointers(&bytes).map(|(at, ..)| at..at + 8));

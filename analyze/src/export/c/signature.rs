@@ -54,7 +54,8 @@ impl Exporter<'_> {
         if !(Api::clCommandBarrierWithWaitListKHR..=Api::clCommandSVMMemFillKHR).contains(&api) {
             return whole;
         }
-        let (early, properties) = (format!("{name}_early"), api.position("properties"));
+        let early = format!("{name}_early");
+        let properties = api.position("properties");
         self.find(api, &early, properties);
         let fewer = arguments.into_iter().enumerate().filter(|(index, _)| Some(*index) != properties);
         format!(

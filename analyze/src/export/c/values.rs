@@ -60,7 +60,8 @@ impl Exporter<'_> {
         if !data.payload().is_kept() {
             return cannot("the trace was captured without the contents of its buffers");
         }
-        let (id, bytes) = (Id(data.object), self.contents.read(data.payload())?);
+        let id = Id(data.object);
+        let bytes = self.contents.read(data.payload())?;
         let id = self.state.mapping(id).map_or(id, |mapping| mapping.mem);
         // The kernel that tells the type is often yet to come.
         let element = [&self.types, &self.survey.types]
@@ -89,10 +90,12 @@ impl Exporter<'_> {
             return Ok(expression);
         }
         self.note("words that hold the recorded address of an allocation are taken for pointers".into());
-        let (copy, size) = (self.code.variable("char *", "pointers".into()), bytes.len());
+        let copy = self.code.variable("char *", "pointers".into());
+        let size = bytes.len();
         self.code.statement(format!("{copy} = copy_of({expression}, {size});"));
         for (address, id) in targets {
-            let (extent, name) = (self.state.mem(id).map_or(0, |mem| mem.size), self.survey.name(id));
+            let extent = self.state.mem(id).map_or(0, |mem| mem.size);
+            let name = self.survey.name(id);
             self.code
                 .statement(format!("relocate({copy}, {size}, {address:#x}, {}, {name});", literal::number(extent)));
         }
@@ -134,7 +137,8 @@ impl Exporter<'_> {
         } else if bytes.len() > 128 {
             return self.constant_data(bytes, None, &format!("call{}_{}", call.number, parameter.name));
         }
-        let (mem, size) = (call.id("mem"), bytes.len() as u64);
+        let mem = call.id("mem");
+        let size = bytes.len() as u64;
         let element = self.survey.types.element_of(&self.state, mem, 0, size).filter(|_| parameter.name == "pattern");
         let (c_type, values) = typed(bytes, element);
         Ok(format!("({c_type}[]){{{values}}}"))

@@ -95,7 +95,8 @@ impl Layer {
         }
         let listed: Vec<_> =
             lock(&self.memory).pending.iter().map(|p| (p.call, p.in_order_queue, Arc::clone(&p.event))).collect();
-        let (mut over, mut stalled) = (Vec::new(), Vec::new());
+        let mut over = Vec::new();
+        let mut stalled = Vec::new();
         for (call, queue, event) in &listed {
             let status = match told {
                 Some((handle, status)) if handle == event.0.handle() => status,

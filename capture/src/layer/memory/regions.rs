@@ -86,7 +86,8 @@ impl Memory {
     /// The region that holds all of `rows`, unless it is an image's, whose layout varies by driver.
     pub(super) fn linear_region_around(&self, rows: &HostRows) -> Option<Pointer> {
         let holds = |region: &&Region| {
-            let (own, extent) = (region.side.rows, region.side.rows.extent());
+            let own = region.side.rows;
+            let extent = region.side.rows.extent();
             let is_linear = own.rect.rows * own.rect.slices == 1;
             is_linear && !region.is_device_memory && extent.start <= rows.base && rows.extent().end <= extent.end
         };
@@ -121,7 +122,8 @@ impl Passage<'_> {
         if !self.api.is_command() && !is_free && self.api != Api::clReleaseMemObject {
             return;
         }
-        let (mut memory, mut objects) = (lock(&self.layer.memory), lock(&self.layer.objects));
+        let mut memory = lock(&self.layer.memory);
+        let mut objects = lock(&self.layer.objects);
         if is_free || self.api == Api::clReleaseMemObject {
             let is_last =
                 |id: &Id| objects.state.mem(*id).and(objects.state.object(*id)).is_some_and(|o| o.references == 1);
@@ -180,7 +182,8 @@ impl Passage<'_> {
 
     /// Nested maps return equal pointers: the latest one of this object and pointer ends.
     fn plan_unmap(&self, call: &mut Call, memory: &mut Memory, objects: &mut Objects) {
-        let (address, mem) = (self.word("mapping"), call.id("mem"));
+        let address = self.word("mapping");
+        let mem = call.id("mem");
         let is_it = |region: &Region| {
             let of_object =
                 if mem.is_null() { region.side.object.is(Kind::Allocation) } else { region.side.object == mem };
@@ -213,7 +216,9 @@ impl Passage<'_> {
             call.data.extend(stores);
         }
         (region.opening, region.shadow) = (true, Shadow::Unknown);
-        let (id, root, rows) = (region.id, region.root, region.side.rows);
+        let id = region.id;
+        let root = region.root;
+        let rows = region.side.rows;
         for pending in &mut memory.pending {
             pending.work.retain(|work| !matches!(work, Work::Map(mapping) if *mapping == id));
         }
@@ -224,12 +229,14 @@ impl Passage<'_> {
 
     /// Starts and ends regions with the objects that a call has made and unmade.
     pub(super) fn follow_objects(&self, call: &Call, plan: &Plan, rest: &mut Call, work: &mut Vec<Work>) {
-        let (id, unmapped) = (Id(call.result), call.get("mapping").pointer().map(|pointer| pointer.object));
+        let id = Id(call.result);
+        let unmapped = call.get("mapping").pointer().map(|pointer| pointer.object);
         let is_memory = matches!(id.kind(), Some(Kind::Mem | Kind::Allocation | Kind::Mapping));
         if !is_memory && unmapped.is_none() && plan.released.is_empty() {
             return;
         }
-        let (mut memory, mut objects) = (lock(&self.layer.memory), lock(&self.layer.objects));
+        let mut memory = lock(&self.layer.memory);
+        let mut objects = lock(&self.layer.objects);
         plan.released.iter().for_each(|&id| objects.forget(id));
         match unmapped {
             Some(id) if call.succeeded() => memory.regions.retain(|region| region.id != id),

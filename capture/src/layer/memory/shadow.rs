@@ -100,7 +100,8 @@ mod tests {
     #[test]
     fn small_regions_change_by_the_word_and_large_ones_by_the_page() {
         for (size, expected) in [(3 * PAGE, [4104, 8]), (MAX_COPY_BYTES + PAGE, [4096, 4096])] {
-            let (mut bytes, mut shadow) = (vec![7; size], Shadow::wanted());
+            let mut bytes = vec![7; size];
+            let mut shadow = Shadow::wanted();
             shadow.update(&bytes);
             bytes[PAGE + 9] = 1;
             assert_eq!(shadow.changes(&bytes, false, true), expected);

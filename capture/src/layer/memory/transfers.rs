@@ -83,7 +83,8 @@ impl Passage<'_> {
             call.set(name, Value::of_pointers([Pointer { object: Id::NULL, offset: side.rows.base % 4096 }]));
             return Some(side);
         };
-        let (has, wanted) = (rows.extent(), side.rows.extent());
+        let has = rows.extent();
+        let wanted = side.rows.extent();
         if rows.base <= side.rows.base && has.start <= wanted.start && wanted.end <= has.end {
             let pointer = Pointer { object: Id::new(Kind::Transfer, feeder), offset: side.rows.base - rows.base };
             call.set(name, Value::of_pointers([pointer]));
