@@ -11,7 +11,7 @@ use cltrace_analyze::source::Signatures;
 use cltrace_proto::api::status_name;
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, text};
+use cltrace_proto::{Api, Call, Id, Param, text};
 use serde::Serialize;
 
 use crate::input;
@@ -88,7 +88,7 @@ struct Line<'a> {
 
 /// The source that a call gives a program, and the log of the build that it makes.
 fn texts(call: &Call) -> [Option<String>; 2] {
-    let source = (call.api() == Api::clCreateProgramWithSource).then(|| call.get("sources").strings().concat());
+    let source = (call.api() == Api::clCreateProgramWithSource).then(|| call.get(Param::sources).strings().concat());
     let log = Some(call.facts().build_log.trim_ascii()).filter(|log| !log.is_empty());
     [source.as_deref().map(text::block), log.map(text::block)]
 }

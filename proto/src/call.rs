@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use crate::api::{Api, Parameter, Role};
+use crate::api::{Api, Parameter, ParameterName, Role};
 use crate::schema::data::Kind as DataKind;
 use crate::schema::{Facts, Payload};
-use crate::{Call, Data, Id, Value};
+use crate::{Call, Data, Id, Param, Value};
 
 static NULL: Value = Value::NULL;
 static NO_FACTS: LazyLock<Facts> = LazyLock::new(Facts::default);
@@ -14,7 +14,7 @@ static NO_PAYLOAD: LazyLock<Payload> = LazyLock::new(Payload::default);
 
 impl Call {
     /// A successful call. Parameters that are not named are NULL or 0.
-    pub fn new<'a>(api: Api, arguments: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+    pub fn with(api: Api, arguments: impl IntoIterator<Item = (impl ParameterName, Value)>) -> Self {
         let blank = |p: &Parameter| if p.role.is_number() { Value::of_number(0) } else { Value::NULL };
         let mut call = Self {
             function: api as u32,
@@ -26,6 +26,11 @@ impl Call {
             call.set(name, value);
         }
         call
+    }
+
+    /// [`Self::with`], for names that are text.
+    pub fn new<'a>(api: Api, arguments: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        Self::with(api, arguments)
     }
 
     /// The same call made through another function: parameters of the same name keep their values.
@@ -46,12 +51,12 @@ impl Call {
 
     /// The argument or output of that name; NULL where the function has none.
     #[inline]
-    pub fn get(&self, name: &str) -> &Value {
+    pub fn get(&self, name: impl ParameterName) -> &Value {
         self.api().position(name).and_then(|index| self.arguments.get(index)).unwrap_or(&NULL)
     }
 
     /// Replaces the argument of that name, where the function has one.
-    pub fn set(&mut self, name: &str, value: Value) {
+    pub fn set(&mut self, name: impl ParameterName, value: Value) {
         if let Some(slot) = self.api().position(name).and_then(|i| self.arguments.get_mut(i)) {
             *slot = value;
         }
@@ -59,13 +64,13 @@ impl Call {
 
     /// Shorthand for `get(name).number()`.
     #[inline]
-    pub fn int(&self, name: &str) -> u64 {
+    pub fn int(&self, name: impl ParameterName) -> u64 {
         self.get(name).number()
     }
 
     /// Shorthand for `get(name).object()`.
     #[inline]
-    pub fn id(&self, name: &str) -> Id {
+    pub fn id(&self, name: impl ParameterName) -> Id {
         self.get(name).object()
     }
 
@@ -81,12 +86,12 @@ impl Call {
     /// Whether the call returns only when its command, or the work that it waits for, is over.
     #[inline]
     pub fn blocks(&self) -> bool {
-        matches!(self.api(), Api::clFinish | Api::clWaitForEvents) || self.int("blocking") != 0
+        matches!(self.api(), Api::clFinish | Api::clWaitForEvents) || self.int(Param::blocking) != 0
     }
 
     /// Whether it is a `clEnqueueSVMFree` that frees nothing itself, but leaves that to the program's callback.
     pub fn leaves_freeing_to_callback(&self) -> bool {
-        self.api() == Api::clEnqueueSVMFree && !self.get("callback").is_null()
+        self.api() == Api::clEnqueueSVMFree && !self.get(Param::callback).is_null()
     }
 
     /// The number of the last call that was entered before this one returned.

@@ -3,7 +3,7 @@
 use opencl_sys::*;
 
 use crate::rect::Rect;
-use crate::{Api, Call, Id};
+use crate::{Api, Call, Id, Param};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ImageFormat {
@@ -147,22 +147,22 @@ impl Image {
     pub fn of_call(call: &Call) -> Option<Self> {
         let sized = |image_type| ImageDesc {
             image_type,
-            width: call.int("width"),
-            height: call.int("height"),
-            depth: call.int("depth"),
-            row_pitch: call.int("row_pitch"),
-            slice_pitch: call.int("slice_pitch"),
+            width: call.int(Param::width),
+            height: call.int(Param::height),
+            depth: call.int(Param::depth),
+            row_pitch: call.int(Param::row_pitch),
+            slice_pitch: call.int(Param::slice_pitch),
             ..ImageDesc::default()
         };
         let desc = match call.api() {
             Api::clCreateImage | Api::clCreateImageWithProperties => {
-                ImageDesc::from_numbers(call.get("desc").numbers())
+                ImageDesc::from_numbers(call.get(Param::desc).numbers())
             }
             Api::clCreateImage2D => sized(CL_MEM_OBJECT_IMAGE2D),
             Api::clCreateImage3D => sized(CL_MEM_OBJECT_IMAGE3D),
             _ => return None,
         };
-        let [order, channel_type, _] = call.get("format").triple().map(|number| number as u32);
+        let [order, channel_type, _] = call.get(Param::format).triple().map(|number| number as u32);
         let format = ImageFormat { order, channel_type };
         let told = u64::from(call.facts().pixel_size);
         Some(Self { format, desc, pixel_size: if told == 0 { format.pixel_size().unwrap_or(0) } else { told } })

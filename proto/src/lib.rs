@@ -25,7 +25,7 @@ pub mod schema {
     include!(concat!(env!("OUT_DIR"), "/cltrace.rs"));
 }
 
-pub use api::Api;
+pub use api::{Api, Param};
 pub use device::Version;
 pub use id::{Id, Kind};
 /// OpenCL's constants.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Call;
+use crate::{Call, Param};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rect {
@@ -40,7 +40,7 @@ impl Rect {
         let get = |name| call.get(&format!("{side}_{name}"));
         let row_pitch = get("row_pitch").number();
         let slice_pitch = get("slice_pitch").number();
-        Self::new(get("origin").triple(), call.get("region").triple(), row_pitch, slice_pitch)
+        Self::new(get("origin").triple(), call.get(Param::region).triple(), row_pitch, slice_pitch)
     }
 
     /// The bytes in all rows.

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use cltrace_proto::Api;
 use cltrace_proto::file::Trace;
+use cltrace_proto::{Api, Param};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -133,8 +133,8 @@ fn kill_and_count(run: usize, moment: Duration) -> u64 {
     let trace = Trace::open(&desk.path("app.cltrace")).unwrap();
     let mut recovered = [0; 4];
     let mut returned = [0; 4];
-    for call in trace.calls().filter(|call| call.api() == Api::clSetKernelArg && call.int("index") == 1) {
-        let tagged = u32::from_le_bytes(call.get("value").bytes().try_into().unwrap());
+    for call in trace.calls().filter(|call| call.api() == Api::clSetKernelArg && call.int(Param::index) == 1) {
+        let tagged = u32::from_le_bytes(call.get(Param::value).bytes().try_into().unwrap());
         let thread = tagged as usize % 4;
         recovered[thread] += 1;
         returned[thread] += u64::from(!call.in_flight());

@@ -2,6 +2,7 @@
 //! finding on the recorded driver and on others.
 
 use crate::harness::*;
+use cltrace_proto::Param;
 
 fn capture(program: &str, scene: &str, driver: &str, options: &str) -> (Desk, Ran) {
     let desk = Desk::new();
@@ -207,7 +208,7 @@ fn fill_values_are_inputs_and_are_left_out_with_all_other_contents() {
         let trace = cltrace_proto::file::Trace::open(&desk.path("app.cltrace")).unwrap();
         let has_value = |call: &cltrace_proto::Call| {
             let mut texts = call.arguments.iter().map(|value| value.bytes());
-            texts.any(|text| text.starts_with(b"SECRET")) || call.int("byte") == u64::from(b'S')
+            texts.any(|text| text.starts_with(b"SECRET")) || call.int(Param::byte) == u64::from(b'S')
         };
         assert_eq!(trace.calls().filter(has_value).count(), expected, "{contents}");
 
@@ -224,8 +225,8 @@ fn a_replay_does_not_ask_for_binaries() {
     let binary_size = |name: &str| {
         let trace = cltrace_proto::file::Trace::open(&desk.path(name)).unwrap();
         let query =
-            trace.calls().find(|call| call.int("name") == u64::from(cltrace_proto::cl::CL_PROGRAM_BINARY_SIZES));
-        query.unwrap().get("value").clone()
+            trace.calls().find(|call| call.int(Param::name) == u64::from(cltrace_proto::cl::CL_PROGRAM_BINARY_SIZES));
+        query.unwrap().get(Param::value).clone()
     };
     // PoCL's own answer would be another.
     assert_eq!(binary_size("replay.cltrace"), binary_size("app.cltrace"));

@@ -8,7 +8,7 @@ use cltrace_analyze::report::{self, Identity};
 use cltrace_analyze::{Error, Findings, Runner, reduce};
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
-use cltrace_proto::{Api, Device};
+use cltrace_proto::{Api, Device, Param};
 
 use crate::harness::*;
 use crate::report::{disclosed, unzip};
@@ -29,7 +29,9 @@ fn assert_no_secret(desk: &Desk) {
         assert!(!text.contains(secret), "the zip holds {secret}");
     }
     let trace = Trace::open(&desk.path("bug/trace.cltrace")).unwrap();
-    assert!(trace.calls().all(|call| call.api() != Api::clEnqueueMemsetINTEL || call.int("byte") != u64::from(b'S')));
+    assert!(
+        trace.calls().all(|call| call.api() != Api::clEnqueueMemsetINTEL || call.int(Param::byte) != u64::from(b'S'))
+    );
     assert!(!fs::read_to_string(desk.path("bug/disclosure.txt")).unwrap().contains("paths:"));
 }
 

@@ -2,9 +2,9 @@
 //!
 //! Each search gets a budget of an hour, so that a busy machine changes no outcome.
 
-use cltrace_proto::Api;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::{Api, Param};
 
 use crate::harness::*;
 
@@ -113,10 +113,11 @@ fn random_programs_replay_and_reduce_to_valid_traces() {
         on_pocl("reduce app.cltrace --kernel finale -o alone.cltrace").exits(0);
         desk.capture("pocl", "--snapshots -o watched.cltrace", sample("random_program"), &[seed]).exits(0);
         let watched = open(&desk, "watched.cltrace");
-        let finale =
-            watched.calls().find(|call| call.api() == Api::clCreateKernel && call.get("name").bytes() == b"finale");
+        let finale = watched
+            .calls()
+            .find(|call| call.api() == Api::clCreateKernel && call.get(Param::name).bytes() == b"finale");
         let kernel = finale.unwrap().result;
-        let launch = watched.calls().find(|call| call.api().is_launch() && call.id("kernel").0 == kernel).unwrap();
+        let launch = watched.calls().find(|call| call.api().is_launch() && call.id(Param::kernel).0 == kernel).unwrap();
         let snapshot = launch.data.iter().find(|data| data.kind() == DataKind::Snapshot).unwrap();
         let read = open(&desk, "alone.cltrace").calls().last().unwrap();
         assert_eq!(read.data[0].payload().hashes, snapshot.payload().hashes, "seed {seed}");

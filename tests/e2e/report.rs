@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cltrace_proto::file::{Effort, Trace, Writer};
 use cltrace_proto::schema::{self, Header, IncludeFile, IncludeLink, Includes, KernelParameter};
-use cltrace_proto::{Api, Value};
+use cltrace_proto::{Api, Param, Value};
 
 use crate::harness::*;
 use crate::reduce::fault;
@@ -154,8 +154,8 @@ fn forge_text(desk: &Desk) {
         }
         if call.api() == Api::clCreateProgramWithSource {
             let start = format!("#include \"x\"\n/* {} */\n", HOSTILE.replace("*/", "").replace("/*", ""));
-            let source = [start.into_bytes(), call.get("sources").strings().concat()].concat();
-            call.set("sources", Value::of_strings(vec![source]));
+            let source = [start.into_bytes(), call.get(Param::sources).strings().concat()].concat();
+            call.set(Param::sources, Value::of_strings(vec![source]));
         } else if call.api() == Api::clBuildProgram {
             let files = vec![IncludeFile { name: HOSTILE.into(), text: b"\n".into() }];
             let links = vec![IncludeLink { from: 0, operand: b"\"x\"".into(), to: 1 }];

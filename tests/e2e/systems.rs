@@ -5,7 +5,7 @@ use std::process::Command;
 
 use cltrace_proto::file::{Effort, Trace, Writer};
 use cltrace_proto::schema::{self, Header};
-use cltrace_proto::{Api, Id, Value};
+use cltrace_proto::{Api, Id, Param, Value};
 
 use crate::harness::*;
 
@@ -73,8 +73,8 @@ fn a_trace_of_a_32_bit_process_replays_and_exports() {
     let mut writer = Writer::new(std::fs::File::create(desk.path("32.cltrace")).unwrap(), header, Effort::Quick);
     writer.meta(schema::Trace { devices: trace.devices().into(), ..Default::default() }).unwrap();
     for mut call in trace.calls() {
-        if call.api() == Api::clSetKernelArg && call.id("value") != Id::NULL {
-            call.set("size", Value::of_number(4));
+        if call.api() == Api::clSetKernelArg && call.id(Param::value) != Id::NULL {
+            call.set(Param::size, Value::of_number(4));
         }
         for data in &mut call.data {
             data.payload = Some(writer.payload(&trace.contents().read(data.payload()).unwrap()).unwrap());

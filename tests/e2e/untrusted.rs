@@ -4,7 +4,7 @@ use std::fs::File;
 
 use cltrace_proto::file::{Effort, Trace, Writer};
 use cltrace_proto::schema::{self, IncludeFile, IncludeLink, Includes};
-use cltrace_proto::{Api, Call, Id, Kind, Pointer, Value};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Pointer, Value};
 
 use crate::harness::*;
 
@@ -89,7 +89,7 @@ fn a_build_cannot_read_the_users_files_unless_the_sandbox_is_off() {
     let desk = scene("life", "compute");
     std::fs::write(desk.path("private.h"), "#error a secret of the maintainer\n").unwrap();
     let source = format!("#include \"{}\"\n", desk.path("private.h").display());
-    forge(&desk, |call| call.set("sources", Value::of_strings(vec![source.clone().into()])));
+    forge(&desk, |call| call.set(Param::sources, Value::of_strings(vec![source.clone().into()])));
     for driver in DRIVERS {
         let ran = desk.cltrace(&format!("replay forged.cltrace --device {driver}")).exits(1);
         assert!(!ran.stdout.contains("secret of"), "{driver}: {}", ran.stdout);
@@ -141,8 +141,8 @@ fn no_escape_code_reaches_the_terminal() {
     let desk = scene("life", "compute");
     let escape = "\u{1b}]0;title\u{7}\u{1b}[2J\u{9b}";
     forge(&desk, |call| {
-        call.set("options", Value::of_bytes(format!("-D{escape} -{escape}")));
-        call.set("sources", Value::of_strings(vec![format!("#error {escape}").into()]));
+        call.set(Param::options, Value::of_bytes(format!("-D{escape} -{escape}")));
+        call.set(Param::sources, Value::of_strings(vec![format!("#error {escape}").into()]));
         call.facts_mut().build_log = escape.into();
         call.facts_mut().kernels.iter_mut().for_each(|kernel| kernel.name = escape.into());
         call.facts_mut().unreplayable = if call.api() == Api::clCreateBuffer { escape.into() } else { String::new() };

@@ -2,7 +2,7 @@
 
 use cltrace_proto::api::Names;
 use cltrace_proto::cl::*;
-use cltrace_proto::{Id, text};
+use cltrace_proto::{Id, Param, text};
 
 use super::subject::Subject;
 use super::touch::{Touch, argument_offset, items};
@@ -41,7 +41,9 @@ fn against_flags(s: &Subject, touch: &Touch) -> Option<Finding> {
 fn while_mapped(s: &Subject, touch: &Touch) -> Option<Finding> {
     let state = s.state;
     let access = &touch.access;
-    let mem = state.mem(access.object).filter(|_| s.call.get("mapping").is_null() && s.call.get("flags").is_null())?;
+    let mem = state
+        .mem(access.object)
+        .filter(|_| s.call.get(Param::mapping).is_null() && s.call.get(Param::flags).is_null())?;
     let root = state.mem(access.root).filter(|root| !root.is_shared())?;
     let is_used = touch.surely_reads || (access.argument.is_some() && (access.reads || access.writes));
     let is_in_the_way = |id: &&Id| {

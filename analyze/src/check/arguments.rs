@@ -2,7 +2,7 @@
 
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::KernelParameter;
-use cltrace_proto::{Api, Kind, Version, text};
+use cltrace_proto::{Api, Kind, Param, Version, text};
 
 use super::lifetimes::release_of;
 use super::subject::Subject;
@@ -11,14 +11,14 @@ use crate::source::builtin;
 
 /// The parameter that a `clSetKernelArg` is for, unless its declaration depends on the device.
 fn parameter<'a>(s: &Subject<'a>) -> Option<(usize, &'a KernelParameter)> {
-    let index = usize::try_from(s.call.int("index")).ok()?;
+    let index = usize::try_from(s.call.int(Param::index)).ok()?;
     let is_certain = s.refusal.is_some() || s.signature().is_none_or(|signature| signature.is_certain);
     Some((index, s.kernel?.parameter(index).filter(|_| is_certain)?))
 }
 
 pub fn wrong_size(s: &Subject) -> Option<Finding> {
     let (index, declared) = parameter(s)?;
-    let size = s.call.int("size");
+    let size = s.call.int(Param::size);
     let layout = match s.signature() {
         Some(signature) => signature.parameters.get(index)?.layout,
         None => builtin(&declared.type_name),
@@ -50,10 +50,10 @@ pub fn wrong_size(s: &Subject) -> Option<Finding> {
 
 pub fn invalid(s: &Subject) -> Option<Finding> {
     let info = &s.kernel?.info;
-    let value = s.call.get("value");
-    if info.kernel != 0 && s.call.int("index") >= info.parameter_count.into() {
+    let value = s.call.get(Param::value);
+    if info.kernel != 0 && s.call.int(Param::index) >= info.parameter_count.into() {
         let has = text::count(info.parameter_count.into(), "parameter");
-        let message = format!("argument {} is set, but {} has {has}", s.call.int("index"), s.actor());
+        let message = format!("argument {} is set, but {} has {has}", s.call.int(Param::index), s.actor());
         return Some(Finding::new("argument-invalid", message).hint("arguments count from 0"));
     }
     let (index, declared) = parameter(s)?;
@@ -71,7 +71,10 @@ pub fn invalid(s: &Subject) -> Option<Finding> {
             (s.state.describe(value.object()), "pass a buffer for a pointer, and an image for an image")
         }
         (_, None)
-            if s.call.int("size") == 8 && !s.call.succeeded() && value.object().index() == 0 && !value.is_null() =>
+            if s.call.int(Param::size) == 8
+                && !s.call.succeeded()
+                && value.object().index() == 0
+                && !value.is_null() =>
         {
             ("a value that is no memory object".into(), "pass the address of a cl_mem that is alive")
         }

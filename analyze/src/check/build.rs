@@ -1,7 +1,7 @@
 //! Rules on binaries, build options and failed builds.
 
 use cltrace_proto::cl::*;
-use cltrace_proto::{Api, Version, options, text};
+use cltrace_proto::{Api, Param, Version, options, text};
 
 use super::subject::Subject;
 use crate::Finding;
@@ -21,7 +21,7 @@ fn maker(binary: &[u8]) -> Option<(&'static str, Option<&'static str>)> {
 }
 
 pub fn foreign_binary(s: &Subject, verdict: &str) -> Finding {
-    let binary = s.call.get("binaries").strings().first();
+    let binary = s.call.get(Param::binaries).strings().first();
     let what = match binary.map(|binary| (text::size(binary.len() as u64), maker(binary))) {
         Some((size, Some((format, _)))) => format!("a program binary of {size} ({format})"),
         Some((size, None)) => format!("a program binary of {size}"),
@@ -33,9 +33,9 @@ pub fn foreign_binary(s: &Subject, verdict: &str) -> Finding {
 }
 
 pub fn binary(s: &Subject) -> Option<Finding> {
-    let program = s.state.program(s.call.id("program"));
+    let program = s.state.program(s.call.id(Param::program));
     let builds_one = program.is_some_and(|program| program.made_with == Api::clCreateProgramWithBinary);
-    let platform = s.call.get("binaries").strings().first().and_then(|binary| maker(binary)?.1);
+    let platform = s.call.get(Param::binaries).strings().first().and_then(|binary| maker(binary)?.1);
     let is_loading = s.call.api() == Api::clCreateProgramWithBinary;
     let verdict = match s.refusal {
         Some(CL_INVALID_BUILD_OPTIONS | CL_INVALID_OPERATION | CL_INVALID_DEVICE | CL_INVALID_CONTEXT) => return None,
@@ -62,7 +62,7 @@ fn is_standard(option: &[u8]) -> bool {
 }
 
 pub fn option(s: &Subject) -> Option<Finding> {
-    let given = options::parse(s.call.get("options").bytes());
+    let given = options::parse(s.call.get(Param::options).bytes());
     let log = text::block(s.log);
     let vendor = s.device.text("CL_PLATFORM_VENDOR").to_lowercase();
     let is_refused =
@@ -94,7 +94,7 @@ pub fn option(s: &Subject) -> Option<Finding> {
 }
 
 pub fn standard(s: &Subject) -> Option<Finding> {
-    let asked = Unit::of_text(b"", s.call.get("options").bytes()).standard()?;
+    let asked = Unit::of_text(b"", s.call.get(Param::options).bytes()).standard()?;
     let language = Version::find(&s.device.text("CL_DEVICE_OPENCL_C_VERSION")).unwrap_or(s.device.version());
     // An OpenCL 3.0 device need not have OpenCL C 2.0, but many compilers take the option.
     let is_blamed = s.refusal == Some(CL_INVALID_BUILD_OPTIONS) || text::block(s.log).contains("-cl-std");

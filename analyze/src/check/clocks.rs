@@ -6,7 +6,7 @@
 
 use cltrace_proto::cl::*;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id};
+use cltrace_proto::{Api, Call, Id, Param};
 use rustc_hash::FxHashMap;
 
 /// Past this many, a command is taken to follow the oldest lane: order is invented, never a race.
@@ -51,29 +51,32 @@ pub struct Clocks {
 }
 
 pub fn queue_of(call: &Call, state: &State) -> Id {
-    let listed = call.id("queue").non_null().or(call.get("queues").objects().next());
-    listed.or_else(|| Some(state.commands(call.id("commands"))?.queue)).unwrap_or_default()
+    let listed = call.id(Param::queue).non_null().or(call.get(Param::queues).objects().next());
+    listed.or_else(|| Some(state.commands(call.id(Param::commands))?.queue)).unwrap_or_default()
 }
 
 impl Clocks {
     /// Takes a successful call. For a command, returns its stamp and what is over before it starts.
     pub fn advance(&mut self, call: &Call, state: &State) -> Option<(Stamp, Clock)> {
         let api = call.api();
-        let name = call.int("name") as u32;
+        let name = call.int(Param::name) as u32;
         match api {
             _ if api.is_command() => return Some(self.command(call, state)),
             Api::clEnqueueBarrier | Api::clEnqueueWaitForEvents => _ = self.command(call, state),
-            Api::clFinish => self.host.join(self.queues.get(&call.id("queue")).map(|queue| &queue.all)),
+            Api::clFinish => self.host.join(self.queues.get(&call.id(Param::queue)).map(|queue| &queue.all)),
             Api::clWaitForEvents => call.uses().for_each(|id| self.host.join(self.events.get(&id))),
             Api::clGetEventInfo if name != CL_EVENT_COMMAND_EXECUTION_STATUS => {}
-            Api::clGetEventInfo if matches!(call.get("value").bytes(), [1..=3, 0, 0, 0]) => {}
-            Api::clGetEventInfo | Api::clGetEventProfilingInfo => self.host.join(self.events.get(&call.id("event"))),
+            Api::clGetEventInfo if matches!(call.get(Param::value).bytes(), [1..=3, 0, 0, 0]) => {}
+            Api::clGetEventInfo | Api::clGetEventProfilingInfo => {
+                self.host.join(self.events.get(&call.id(Param::event)))
+            }
             Api::clSetEventCallback => {
                 // The event may be released before its callback runs, so the registration stands for it.
-                let clock = self.events.get(&call.id("event")).filter(|_| call.int("execution_status") == 0).cloned();
+                let clock =
+                    self.events.get(&call.id(Param::event)).filter(|_| call.int(Param::execution_status) == 0).cloned();
                 self.events.extend(clock.map(|clock| (registration(call.number), clock)));
             }
-            Api::callback => self.host.join(self.events.remove(&registration(call.int("registered_by"))).as_ref()),
+            Api::callback => self.host.join(self.events.remove(&registration(call.int(Param::registered_by))).as_ref()),
             Api::clMemBlockingFreeINTEL => self.lanes.iter().for_each(|lane| self.host.join(Some(&lane.1))),
             _ => {}
         }
@@ -88,12 +91,12 @@ impl Clocks {
         let is_barrier =
             matches!(api, Api::clEnqueueBarrier | Api::clEnqueueBarrierWithWaitList | Api::clEnqueueWaitForEvents);
         let is_marker = matches!(api, Api::clEnqueueMarker | Api::clEnqueueMarkerWithWaitList);
-        before.join(Some(if (is_barrier || is_marker) && call.int("wait_count") == 0 {
+        before.join(Some(if (is_barrier || is_marker) && call.int(Param::wait_count) == 0 {
             &queue.all
         } else {
             &queue.barrier
         }));
-        call.get("wait_list").objects().for_each(|event| before.join(self.events.get(&event)));
+        call.get(Param::wait_list).objects().for_each(|event| before.join(self.events.get(&event)));
         let followed = (0..self.lanes.len()).find(|&lane| before.has(Stamp { lane, call: self.lanes[lane].0 }));
         let oldest =
             || (0..self.lanes.len()).min_by_key(|&lane| self.lanes[lane].0).filter(|_| self.lanes.len() == MAX_LANES);
@@ -108,7 +111,7 @@ impl Clocks {
             queue.barrier.join(Some(&after));
         }
         self.host.join(call.blocks().then_some(&after));
-        self.events.extend(call.id("event").non_null().map(|event| (event, after.clone())));
+        self.events.extend(call.id(Param::event).non_null().map(|event| (event, after.clone())));
         self.lanes[lane] = (call.number, after);
         (Stamp { lane, call: call.number }, before)
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use cltrace_proto::api::{Role, status_name};
 use cltrace_proto::cl::*;
-use cltrace_proto::{Api, Id, Kind};
+use cltrace_proto::{Api, Id, Kind, Param};
 
 use super::report::Report;
 use super::subject::Subject;
@@ -51,7 +51,7 @@ pub struct Failures {
 fn target(s: &Subject) -> (Id, u64) {
     (
         ["kernel", "program", "mem"].iter().find_map(|name| s.call.id(name).non_null()).unwrap_or_default(),
-        s.call.int("index"),
+        s.call.int(Param::index),
     )
 }
 
@@ -76,7 +76,7 @@ impl Failures {
                 failure.unwritten.retain(|&id| !touches.iter().any(|t| t.access.root == id && t.access.writes));
                 if failure.is_tried_again(s) || (had_output && failure.unwritten.is_empty()) {
                     failure.outcome = Outcome::Handled;
-                } else if s.call.api().is_launch() || touches.iter().any(|_| s.call.get("mapping").is_null()) {
+                } else if s.call.api().is_launch() || touches.iter().any(|_| s.call.get(Param::mapping).is_null()) {
                     failure.outcome = Outcome::WentOn;
                 }
             }
@@ -137,11 +137,12 @@ impl Failure {
             let is_refused = call.status == Some(kind.invalid_status());
             let lacks_handle =
                 is_refused && call.parameters().any(|(p, value)| p.role == Role::Handle(kind) && value.is_null());
-            let declared = s.kernel.and_then(|kernel| kernel.parameter(call.int("index") as usize));
+            let declared = s.kernel.and_then(|kernel| kernel.parameter(call.int(Param::index) as usize));
             let takes_memory = declared.is_some_and(|p| {
                 matches!(p.address_qualifier, CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT)
             });
-            let is_null = call.id("value").is_null() && call.get("value").bytes().iter().all(|&byte| byte == 0);
+            let is_null =
+                call.id(Param::value).is_null() && call.get(Param::value).bytes().iter().all(|&byte| byte == 0);
             return lacks_handle || (kind == Kind::Mem && api == Api::clSetKernelArg && takes_memory && is_null);
         }
         match self.api {
@@ -151,10 +152,10 @@ impl Failure {
                     s.state.program(self.target.0).and_then(|p| p.build.as_ref()).is_some_and(|b| b.call == self.call)
                 };
                 matches!(api, Api::clCreateKernel | Api::clCreateKernelsInProgram)
-                    && call.id("program") == self.target.0
+                    && call.id(Param::program) == self.target.0
                     && is_broken()
             }
-            Api::clSetKernelArg => api.is_launch() && call.id("kernel") == self.target.0,
+            Api::clSetKernelArg => api.is_launch() && call.id(Param::kernel) == self.target.0,
             _ if self.is_tried_again(s) || !call.succeeded() => false,
             _ => touches.iter().any(|touch| touch.access.reads && self.unwritten.contains(&touch.access.root)),
         }

@@ -3,7 +3,7 @@
 use cltrace_proto::api::Origin;
 use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
-use cltrace_proto::{Api, Device, Value, Version};
+use cltrace_proto::{Api, Device, Param, Value, Version};
 
 use super::subject::Subject;
 use crate::source::{BuildError, Unit};
@@ -54,7 +54,7 @@ fn unsupported(s: &Subject, feature: &str, query: &str) -> Finding {
 
 pub fn optional(s: &Subject) -> Option<Finding> {
     const SVM: &str = "CL_DEVICE_SVM_CAPABILITIES";
-    let flags = s.call.int("flags");
+    let flags = s.call.int(Param::flags);
     let api = s.call.api();
     let (feature, query, bits) = match api {
         Api::clSVMAlloc if flags & CL_MEM_SVM_ATOMICS != 0 => ("SVM with atomics", SVM, CL_DEVICE_SVM_ATOMICS),
@@ -74,7 +74,7 @@ pub fn optional(s: &Subject) -> Option<Finding> {
 
 pub fn queue(s: &Subject) -> Option<Finding> {
     const QUERY: &str = "CL_DEVICE_QUEUE_PROPERTIES";
-    let flags = s.call.get("properties").property(CL_QUEUE_PROPERTIES.into()).unwrap_or(s.call.int("flags"));
+    let flags = s.call.get(Param::properties).property(CL_QUEUE_PROPERTIES.into()).unwrap_or(s.call.int(Param::flags));
     let lacking = flags & !s.device.limit(QUERY)? & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
     (lacking != 0 && flags & CL_QUEUE_ON_DEVICE == 0).then(|| unsupported(s, "out-of-order queues", QUERY))
 }

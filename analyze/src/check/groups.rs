@@ -1,7 +1,7 @@
 //! Rules on a launch's global and local sizes.
 
 use cltrace_proto::cl::*;
-use cltrace_proto::{Value, Version, options};
+use cltrace_proto::{Param, Value, Version, options};
 
 use super::features;
 use super::subject::{Subject, shape};
@@ -11,8 +11,8 @@ use crate::source::Unit;
 /// A launch of no work-items is legal from OpenCL 2.1 on, and many older drivers take it too.
 pub fn empty(s: &Subject) -> Option<Finding> {
     s.refusal.filter(|status| matches!(*status, CL_INVALID_GLOBAL_WORK_SIZE | CL_INVALID_WORK_DIMENSION))?;
-    let global = s.call.get("global_size").numbers();
-    let message = match s.call.int("dimensions") {
+    let global = s.call.get(Param::global_size).numbers();
+    let message = match s.call.int(Param::dimensions) {
         1..=3 if global.contains(&0) => format!("{} is launched with a global size of {}", s.actor(), shape(global)),
         1..=3 => return None,
         dimensions => format!("{} is launched with {dimensions} dimensions", s.actor()),
@@ -22,7 +22,7 @@ pub fn empty(s: &Subject) -> Option<Finding> {
 
 pub fn not_as_required(s: &Subject) -> Option<Finding> {
     let told = &s.kernel?.info.required_work_group_size;
-    let local = s.call.get("local_size").numbers();
+    let local = s.call.get(Param::local_size).numbers();
     let told = <[u64; 3]>::try_from(&told[..]).ok().filter(|sides| !sides.contains(&0));
     let required = told.or(s.signature().filter(|signature| signature.is_certain)?.required_group);
     // Rusticl reports 1 × 1 × 1 of kernels that require nothing.
@@ -39,7 +39,7 @@ pub fn not_as_required(s: &Subject) -> Option<Finding> {
 }
 
 pub fn too_large(s: &Subject) -> Option<Finding> {
-    let local = s.call.get("local_size").numbers();
+    let local = s.call.get(Param::local_size).numbers();
     let items = local.iter().copied().reduce(u64::saturating_mul)?;
     let sides = s.device.get("CL_DEVICE_MAX_WORK_ITEM_SIZES").map_or(&[][..], Value::numbers);
     let of_kernel = s.kernel.map(|kernel| kernel.info.work_group_size).filter(|&limit| limit != 0 && items > limit);
@@ -59,8 +59,8 @@ pub fn too_large(s: &Subject) -> Option<Finding> {
 }
 
 pub fn not_uniform(s: &Subject) -> Option<Finding> {
-    let global = s.call.get("global_size").numbers();
-    let local = s.call.get("local_size").numbers();
+    let global = s.call.get(Param::global_size).numbers();
+    let local = s.call.get(Param::local_size).numbers();
     let mut sides = global.iter().zip(local).enumerate();
     let (axis, (&global, &local)) = sides.find(|(_, (g, l))| g.checked_rem(**l).is_some_and(|rest| rest != 0))?;
     let is_uniform = |unit: &Unit| {

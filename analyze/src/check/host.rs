@@ -3,7 +3,7 @@
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, Kind, text};
+use cltrace_proto::{Api, Call, Id, Kind, Param, text};
 use rustc_hash::FxHashMap;
 
 use super::report::Report;
@@ -62,7 +62,7 @@ impl HostMemory {
 
     /// Takes a call that has been applied.
     pub fn follow_objects(&mut self, call: &Call, state: &State, report: &mut Report) {
-        let id = call.id("mem");
+        let id = call.id(Param::mem);
         if call.result != 0 || !state.is_alive(id) {
             let left =
                 self.unsynchronised.remove(&state.mem(id).map_or(id, |mem| mem.root)).filter(|_| call.result == 0);

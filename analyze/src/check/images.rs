@@ -1,5 +1,6 @@
 //! Rules on the sizes and formats of images.
 
+use cltrace_proto::Param;
 use cltrace_proto::api::Names;
 use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
@@ -27,7 +28,7 @@ pub fn size(s: &Subject) -> Option<Finding> {
 
 pub fn format(s: &Subject) -> Option<Finding> {
     let Image { format, desc, .. } = Image::of_call(s.call)?;
-    let access = s.call.int("flags") & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
+    let access = s.call.int(Param::flags) & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
     let of_type = s.device.image_formats.iter().filter(|list| list.image_type == desc.image_type);
     let lists = of_type.filter(|list| list.flags == CL_MEM_READ_WRITE || list.flags == access);
     let listed: Vec<_> = lists.flat_map(|list| list.formats.chunks_exact(2)).collect();

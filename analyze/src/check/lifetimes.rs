@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Id, Kind, text};
+use cltrace_proto::{Api, Id, Kind, Param, text};
 
 use super::subject::Subject;
 use crate::Finding;
@@ -22,7 +22,8 @@ pub fn release_of(state: &State, id: Id) -> Option<u64> {
 
 pub fn released(s: &Subject) -> Option<Finding> {
     // A driver keeps an object until its callbacks have run, and a guessed handle may be a number.
-    let is_guess = |id| s.call.id("value") == id && !s.call.get("value").bytes().is_empty() && s.call.succeeded();
+    let is_guess =
+        |id| s.call.id(Param::value) == id && !s.call.get(Param::value).bytes().is_empty() && s.call.succeeded();
     let counts =
         |id: &Id| !(s.call.parent != 0 && id.is(Kind::Event) || s.call.api() == Api::callback || is_guess(*id));
     // What another object keeps alive may still be used, but a release would take that one's reference.

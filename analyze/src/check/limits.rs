@@ -3,7 +3,7 @@
 use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::state::{Argument, Kernel};
-use cltrace_proto::{Api, text};
+use cltrace_proto::{Api, Param, text};
 
 use super::subject::Subject;
 use crate::Finding;
@@ -85,12 +85,12 @@ pub fn local_memory(s: &Subject) -> Option<Finding> {
 
 /// Some drivers refuse the argument rather than the launch.
 pub fn local_argument(s: &Subject) -> Option<Finding> {
-    s.refusal.filter(|_| s.call.get("value").is_null())?;
-    Some(local_finding(s, 0, s.call.int("size"))?.of_argument(s.call.int("index") as usize))
+    s.refusal.filter(|_| s.call.get(Param::value).is_null())?;
+    Some(local_finding(s, 0, s.call.int(Param::size))?.of_argument(s.call.int(Param::index) as usize))
 }
 
 pub fn allocation(s: &Subject) -> Option<Finding> {
-    let size = Image::of_call(s.call).map_or(s.call.int("size"), |image| image.packed_size());
+    let size = Image::of_call(s.call).map_or(s.call.int(Param::size), |image| image.packed_size());
     let limit = s.exceeded("CL_DEVICE_MAX_MEM_ALLOC_SIZE", size)?;
     let asked = text::size(size);
     let allows = s.allows(text::size(limit));
@@ -106,7 +106,7 @@ pub fn device_memory(s: &Subject) -> Option<Finding> {
     s.refusal.filter(|status| (CL_OUT_OF_HOST_MEMORY..=CL_MEM_OBJECT_ALLOCATION_FAILURE).contains(status))?;
     let alive = s.state.objects().filter(|(_, object)| object.is_alive());
     let owned = alive.filter_map(|(id, _)| Some(s.state.mem(id).filter(|mem| mem.root == id)?.size));
-    let held = total(owned.chain((!s.call.api().is_command()).then(|| s.call.int("size"))));
+    let held = total(owned.chain((!s.call.api().is_command()).then(|| s.call.int(Param::size))));
     let limit = s.exceeded("CL_DEVICE_GLOBAL_MEM_SIZE", held)?;
     let message =
         format!("the program's buffers and images take {}; {}", text::size(held), s.allows(text::size(limit)));
@@ -114,10 +114,10 @@ pub fn device_memory(s: &Subject) -> Option<Finding> {
 }
 
 pub fn alignment(s: &Subject) -> Option<Finding> {
-    let [origin, ..] = s.call.get("region").triple();
+    let [origin, ..] = s.call.get(Param::region).triple();
     let needed = s.device.limit("CL_DEVICE_MEM_BASE_ADDR_ALIGN")? / 8;
     origin.checked_rem(needed).filter(|&rest| rest != 0)?;
-    let parent = s.state.describe(s.call.id("mem"));
+    let parent = s.state.describe(s.call.id(Param::mem));
     let device = s.device.label();
     let message = format!("a sub-buffer starts at byte {origin} of {parent}; {device} needs a multiple of {needed}");
     let hint = "round the origin to CL_DEVICE_MEM_BASE_ADDR_ALIGN, which is in bits, or pass the offset to the kernel";

@@ -26,7 +26,7 @@ mod unwritten;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::state::{Detail, State};
-use cltrace_proto::{Api, Call, Device, text};
+use cltrace_proto::{Api, Call, Device, Param, text};
 
 use crate::source::Signatures;
 use crate::{Finding, Findings, Result};
@@ -76,14 +76,16 @@ pub fn why_refused(state: &State, call: &Call, status: i32, device: &Device, bui
 /// The device that a call went to: its queue's, or the first of its program or context.
 fn device_of<'t>(trace: &'t Trace, state: &State, call: &Call) -> Option<&'t Device> {
     let find = || {
-        let program = state.program(state.kernel_of(call).map_or(call.id("program"), |kernel| kernel.program));
-        let context =
-            program.map(|p| p.context).or(state.mem(call.id("mem")).map(|m| m.context)).unwrap_or(call.id("context"));
+        let program = state.program(state.kernel_of(call).map_or(call.id(Param::program), |kernel| kernel.program));
+        let context = program
+            .map(|p| p.context)
+            .or(state.mem(call.id(Param::mem)).map(|m| m.context))
+            .unwrap_or(call.id(Param::context));
         let first = state
             .object(context)
             .and_then(|object| if let Detail::Context(all) = &object.detail { all.first().copied() } else { None });
-        let named = call.id("device").non_null().or(call.get("devices").objects().next());
-        trace.device_by_id(state.queue(call.id("queue")).map(|queue| queue.device).or(named).or(first)?)
+        let named = call.id(Param::device).non_null().or(call.get(Param::devices).objects().next());
+        trace.device_by_id(state.queue(call.id(Param::queue)).map(|queue| queue.device).or(named).or(first)?)
     };
     (trace.devices().len() > 1).then(find).flatten().or(trace.device())
 }

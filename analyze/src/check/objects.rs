@@ -3,14 +3,14 @@
 use cltrace_proto::api::Names;
 use cltrace_proto::cl::*;
 use cltrace_proto::rect::Rect;
-use cltrace_proto::{Api, Id, Kind, text};
+use cltrace_proto::{Api, Id, Kind, Param, text};
 
 use super::subject::{Subject, shape};
 use crate::Finding;
 use crate::source::{Unit, functions};
 
 pub fn other_context(s: &Subject) -> Option<Finding> {
-    let queue = s.call.id("queue");
+    let queue = s.call.id(Param::queue);
     let state = s.state;
     let own = state.queue(queue)?.context;
     let context = |id: Id| match id.kind()? {
@@ -32,7 +32,7 @@ pub fn out_of_range(s: &Subject) -> Option<Finding> {
     let call = s.call;
     let function = s.call.api().name();
     let found = |message, hint| Some(Finding::new("out-of-range", message).hint(hint));
-    let is_empty = call.api().position("size").is_some() && call.int("size") == 0;
+    let is_empty = call.api().position(Param::size).is_some() && call.int(Param::size) == 0;
     if is_empty && matches!(s.refusal, Some(CL_INVALID_VALUE | CL_INVALID_BUFFER_SIZE)) {
         return found(
             format!("{function} is given a size of 0, which {} refuses", s.device.label()),
@@ -41,7 +41,7 @@ pub fn out_of_range(s: &Subject) -> Option<Finding> {
     }
     [("mem", ""), ("source", "source_"), ("destination", "destination_")].into_iter().find_map(|(name, side)| {
         let id = call.id(name);
-        let region = call.get("region").triple();
+        let region = call.get(Param::region).triple();
         let mem = s.state.mem(id).filter(|_| !is_empty)?;
         if let Some(image) = mem.image {
             let origin = call.get(&format!("{side}origin")).triple();
@@ -73,9 +73,9 @@ pub fn copy_overlap(s: &Subject) -> Option<Finding> {
 }
 
 pub fn host_access(s: &Subject) -> Option<Finding> {
-    let id = s.call.id("mem");
+    let id = s.call.id(Param::mem);
     let name = s.call.api().name();
-    let map_flags = s.call.int("flags");
+    let map_flags = s.call.int(Param::flags);
     let flags = s.state.mem(id)?.flags;
     let reads = name.starts_with("clEnqueueRead") || map_flags & CL_MAP_READ != 0;
     let writes = name.starts_with("clEnqueueWrite") || map_flags & !CL_MAP_READ != 0;
@@ -87,8 +87,8 @@ pub fn host_access(s: &Subject) -> Option<Finding> {
 }
 
 pub fn no_such_kernel(s: &Subject) -> Option<Finding> {
-    let id = s.call.id("program");
-    let name = text::line(s.call.get("name").bytes());
+    let id = s.call.id(Param::program);
+    let name = text::line(s.call.get(Param::name).bytes());
     if s.refusal == Some(CL_INVALID_PROGRAM_EXECUTABLE) && s.state.program(id)?.build.is_none() {
         let message = format!("{} has no kernel `{name}`, because it was never built", s.state.describe(id));
         return Some(Finding::new("kernel-not-found", message).hint("call clBuildProgram first, for a binary too"));
@@ -106,7 +106,7 @@ pub fn no_such_kernel(s: &Subject) -> Option<Finding> {
 
 pub fn not_profiled(s: &Subject) -> Option<Finding> {
     s.refusal.filter(|&status| status == CL_PROFILING_INFO_NOT_AVAILABLE)?;
-    let (event, queue) = (s.state.describe(s.call.id("event")), s.state.event(s.call.id("event"))?.queue);
+    let (event, queue) = (s.state.describe(s.call.id(Param::event)), s.state.event(s.call.id(Param::event))?.queue);
     let (reason, hint) = match s.state.queue(queue)?.flags & CL_QUEUE_PROFILING_ENABLE {
         0 => {
             (format!("{} does not profile", s.state.describe(queue)), "create the queue with CL_QUEUE_PROFILING_ENABLE")

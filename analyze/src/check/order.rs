@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Id};
+use cltrace_proto::{Api, Id, Param};
 use rustc_hash::FxHashMap;
 
 use super::access::{describe, place};
@@ -50,15 +50,16 @@ impl Order {
         self.is_stuck |= call.in_flight() && call.blocks();
         let is_unset =
             |id: &Id| state.event(*id).is_some_and(|event| event.queue.is_null() && event.user_status.is_none());
-        for gate in call.get("wait_list").objects().filter(is_unset).filter(|_| call.status.is_none_or(|s| s == 0)) {
+        for gate in call.get(Param::wait_list).objects().filter(is_unset).filter(|_| call.status.is_none_or(|s| s == 0))
+        {
             self.gates.entry(gate).or_insert((call.number, call.api()));
         }
         if call.api() == Api::clSetUserEventStatus {
-            self.gates.remove(&call.id("event"));
+            self.gates.remove(&call.id(Param::event));
         }
         if let Some((stamp, before)) = call.succeeded().then(|| self.clocks.advance(call, state)).flatten() {
             if call.api().name().starts_with("clEnqueueRead") && !call.blocks() {
-                self.reads.insert(stamp.lane, (call.number, call.api(), call.id("mem")));
+                self.reads.insert(stamp.lane, (call.number, call.api(), call.id(Param::mem)));
             }
             // Memory that host and device share may be made for use from several sides at once.
             for touch in touches.iter().filter(|touch| state.mem(touch.access.root).is_some_and(|m| !m.is_shared())) {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use cltrace_proto::Param;
 use cltrace_proto::state::Access;
 
 use super::subject::Subject;
@@ -34,8 +35,8 @@ impl Touch<'_> {
 
 /// The elements that a launch's work-items have in dimension 0.
 pub fn items(s: &Subject) -> Option<Range<u64>> {
-    let start = s.call.get("global_offset").triple()[0];
-    let sizes = s.call.get("global_size").numbers();
+    let start = s.call.get(Param::global_offset).triple()[0];
+    let sizes = s.call.get(Param::global_size).numbers();
     Some(start..start.checked_add(*sizes.first().filter(|_| !sizes.contains(&0))?)?)
 }
 
@@ -46,10 +47,10 @@ pub fn argument_offset(s: &Subject, index: usize) -> u64 {
 }
 
 pub fn touches<'a>(s: &Subject<'a>) -> Vec<Touch<'a>> {
-    if s.call.get("global_size").numbers().contains(&0) {
+    if s.call.get(Param::global_size).numbers().contains(&0) {
         return Vec::new();
     }
-    let is_transfer = s.kernel.is_none() && s.call.id("commands").is_null();
+    let is_transfer = s.kernel.is_none() && s.call.id(Param::commands).is_null();
     let touch = |access: Access| match access.argument.and_then(|i| Some((i, s.signature()?.parameters.get(i)?))) {
         Some((index, parameter)) => of_parameter(s, access, index, parameter),
         None => Touch {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cltrace_proto::cl::*;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, text};
+use cltrace_proto::{Api, Call, Id, Param, text};
 use rustc_hash::FxHashMap;
 
 use super::access::{describe, place};
@@ -26,7 +26,7 @@ impl Unwritten {
     /// Takes a call that has been applied.
     pub fn follow_objects(&mut self, call: &Call, state: &State) {
         let id = Id(call.result);
-        let has_contents = call.int("flags") & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0;
+        let has_contents = call.int(Param::flags) & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0;
         if call.api().function().unreplayable.is_some() {
             self.written.clear();
         } else if state.mem(id).is_some_and(|mem| mem.root == id && !mem.is_shared()) && !has_contents {
@@ -105,7 +105,7 @@ impl Unwritten {
         let hint = "new memory is not zero on every driver; clear it with clEnqueueFillBuffer, or write it first";
         let found = place(Finding::new("uninitialised-read", message).hint(hint), s, touch, false);
         // Padding may be worked on, and a copy moved about, without any result depending on it.
-        let is_used = s.kernel.is_some() || (written.is_empty() && !s.call.get("host").is_null());
+        let is_used = s.kernel.is_some() || (written.is_empty() && !s.call.get(Param::host).is_null());
         Some((found, known == 0 && is_used))
     }
 }

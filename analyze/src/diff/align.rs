@@ -2,7 +2,7 @@
 
 use cltrace_proto::cl::CL_MEM_WRITE_ONLY;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, text};
+use cltrace_proto::{Api, Call, Id, Param, text};
 use rustc_hash::FxHashMap;
 
 use super::causes::{Cause, Root};
@@ -30,7 +30,7 @@ struct Aligner<'w, 'a> {
 /// The source of the program that a call creates, also where it comes as a binary from a cache.
 fn source_of(call: &Call) -> Option<Vec<u8>> {
     match call.api() {
-        Api::clCreateProgramWithSource => Some(call.get("sources").strings().concat()),
+        Api::clCreateProgramWithSource => Some(call.get(Param::sources).strings().concat()),
         _ => Some(call.facts().recipe.as_ref()?.units.first()?.source.clone()),
     }
 }
@@ -87,7 +87,7 @@ impl Aligner<'_, '_> {
             return (is_same == Some(false)).then(|| "another source".into());
         }
         let is_binary =
-            |state: &State, call: &Call| state.program(call.id("program")).is_some_and(|p| p.source.is_empty());
+            |state: &State, call: &Call| state.program(call.id(Param::program)).is_some_and(|p| p.source.is_empty());
         if a.api() == Api::clBuildProgram && is_binary(&self.walk.state, a) != is_binary(&self.state, b) {
             return None;
         }
@@ -99,7 +99,7 @@ impl Aligner<'_, '_> {
             }
         }
         // What an output's memory held at first does not matter.
-        let is_output = a.result != 0 && !a.api().is_command() && a.int("flags") & CL_MEM_WRITE_ONLY != 0;
+        let is_output = a.result != 0 && !a.api().is_command() && a.int(Param::flags) & CL_MEM_WRITE_ONLY != 0;
         (!is_output && self.inputs_differ(a, b)).then(|| "other data from the host".into())
     }
 
@@ -176,7 +176,7 @@ impl Aligner<'_, '_> {
             let message = format!("only the second run calls {}, at its call {}", call.api().name(), call.number);
             let cause = self.report(message, [None, Some(&call)], next);
             if let Some(&kernel) =
-                self.ids.get(&call.id("kernel")).filter(|_| call.api().name().starts_with("clSetKernel"))
+                self.ids.get(&call.id(Param::kernel)).filter(|_| call.api().name().starts_with("clSetKernel"))
             {
                 self.walk.flow.break_object(kernel, cause);
             }

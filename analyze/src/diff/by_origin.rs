@@ -1,7 +1,7 @@
 //! Pairs a replay's calls with those that they stand for.
 
 use cltrace_proto::file::{Calls, Outline};
-use cltrace_proto::{Api, Call};
+use cltrace_proto::{Api, Call, Param};
 
 use super::walk::Walk;
 
@@ -47,7 +47,9 @@ fn contradict(a: &Call, b: &Call) -> bool {
         return false;
     }
     let other_input = || a.input().zip(b.input()).is_some_and(|(a, b)| a.payload().size != b.payload().size);
-    let other_value = || a.get("value").object().is_null() && a.int("size") < 8 && a.get("value") != b.get("value");
+    let other_value = || {
+        a.get(Param::value).object().is_null() && a.int(Param::size) < 8 && a.get(Param::value) != b.get(Param::value)
+    };
     a.function != b.function
         || ["kernel", "index", "global_size"].iter().any(|name| a.get(name) != b.get(name))
         || other_input()

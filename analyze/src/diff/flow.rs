@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cltrace_proto::schema::KernelInfo;
 use cltrace_proto::state::{Access, Kernel, State};
-use cltrace_proto::{Api, Call, Id, Kind};
+use cltrace_proto::{Api, Call, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use super::causes::Cause;
@@ -155,7 +155,7 @@ impl Flow {
                 (Some(kernel), _) if access.reads || access.argument.is_some() => {
                     let program = kernel.program;
                     let argument = access.argument;
-                    let [_, rows, layers] = call.get("global_size").triple();
+                    let [_, rows, layers] = call.get(Param::global_size).triple();
                     let rows = rows.saturating_mul(layers.max(1));
                     let writer =
                         Some(Writer { launch: number, rows, program, kernel: Arc::clone(&kernel.info), argument });
@@ -175,7 +175,7 @@ impl Flow {
         let id = Id(call.result);
         // The host reaches other allocations with no call, so no call shows whether they have contents.
         let is_coarse_svm = call.api() == Api::clSVMAlloc && state.mem(id).is_some_and(|mem| !mem.is_shared());
-        let is_fresh_object = id.is(Kind::Mem) && call.get("host").is_null();
+        let is_fresh_object = id.is(Kind::Mem) && call.get(Param::host).is_null();
         if (is_fresh_object || is_coarse_svm) && state.mem(id).is_some_and(|mem| mem.root == id) {
             self.memory
                 .insert(id, Memory { writes: Vec::new(), is_untouched: call.api().function().unreplayable.is_none() });

@@ -1,7 +1,7 @@
 //! What drivers and sources tell of kernels, so that data is typed and put down to the right one.
 
 use cltrace_proto::state::{Access, State};
-use cltrace_proto::{Call, Id};
+use cltrace_proto::{Call, Id, Param};
 use rustc_hash::FxHashMap;
 
 use super::flow::Writer;
@@ -43,7 +43,7 @@ impl Kernels {
             if self.uses.len() == MAX_KERNELS {
                 self.uses.clear();
             }
-            let uses = self.uses.entry(call.id("kernel")).or_insert_with(|| {
+            let uses = self.uses.entry(call.id(Param::kernel)).or_insert_with(|| {
                 let found =
                     self.signatures.find(state, kernel.program, &kernel.info).filter(|found| found.1.is_certain);
                 found

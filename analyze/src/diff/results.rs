@@ -6,7 +6,7 @@ use std::ops::Range;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::state::Access;
-use cltrace_proto::{Api, Call, Data, Id, text};
+use cltrace_proto::{Api, Call, Data, Id, Param, text};
 
 use super::flow::Provenance;
 use super::payloads::Held;
@@ -132,7 +132,7 @@ impl Walk<'_> {
         Source {
             number: self.numbering.of(call),
             api: call.api(),
-            region: call.get("region").triple(),
+            region: call.get(Param::region).triple(),
             root,
             provenance: self.flow.provenance(root, &range),
             types: self.types.of(&self.state, object, in_object),

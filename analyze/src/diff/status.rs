@@ -2,7 +2,7 @@
 
 use cltrace_proto::api::status_name;
 use cltrace_proto::cl::*;
-use cltrace_proto::{Api, Call, Id, text};
+use cltrace_proto::{Api, Call, Id, Param, text};
 
 use super::What;
 use super::causes::{Cause, Root};
@@ -101,7 +101,7 @@ impl Walk<'_> {
         // Logs start with the name of a temporary file.
         let log = log_excerpt(&pair[side].facts().build_log);
         let error = log.first().and_then(|line| line.rsplit(": ").next()).unwrap_or("");
-        let identity = format!("{} {statuses:?} {kernel} {} {error}", call.function, call.int("index"));
+        let identity = format!("{} {statuses:?} {kernel} {} {error}", call.function, call.int(Param::index));
         // After a fault in a kernel, some drivers refuse every later call with the same status.
         let is_sticky =
             matches!(statuses[side], CL_OUT_OF_RESOURCES | CL_INVALID_COMMAND_QUEUE) && !call.api().is_launch();
@@ -129,7 +129,7 @@ impl Walk<'_> {
         let finding = why.unwrap_or_else(|| match self.state.kernel_of(call) {
             _ if facts.unavailable => Finding::new("status-differs", format!("the driver of {on} lacks {name}")),
             _ if call.api().is_build() => {
-                let program = self.state.describe(call.id("program").non_null().unwrap_or(Id(call.result)));
+                let program = self.state.describe(call.id(Param::program).non_null().unwrap_or(Id(call.result)));
                 let message = format!("{name} of {program} fails with {status} on {on}");
                 Finding { details: log, ..Finding::new("build-failed", message) }
             }

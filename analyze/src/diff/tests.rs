@@ -4,7 +4,7 @@ use cltrace_proto::file::{Effort, Trace, Writer};
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Ending, Header, KernelInfo};
-use cltrace_proto::{Api, Call, Data, Id, Kind, Value};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Value};
 use half::f16;
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
@@ -153,7 +153,7 @@ fn capture(type_source: &str, offset: usize, result: &[u8]) -> Trace {
     let info = KernelInfo { kernel: kernel.0, name: b"k".into(), parameter_count: 1, ..KernelInfo::default() };
     calls[1].facts_mut().kernels.push(info);
     calls[2].result = mem.0;
-    calls[5].set("mem", Value::of_object(mem));
+    calls[5].set(Param::mem, Value::of_object(mem));
     calls[5].data.push(Data::new(DataKind::Output, mem, offset as u64, writer.payload(result).unwrap()));
     for call in &calls {
         writer.call(call).unwrap();

@@ -6,7 +6,7 @@ use cltrace_proto::api::{Parameter, Role};
 use cltrace_proto::image::ImageDesc;
 use cltrace_proto::schema::value::Kind as ValueKind;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, Kind, Value, options};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value, options};
 use rustc_hash::{FxHashMap, FxHasher};
 
 fn hash(value: impl Hash) -> u64 {
@@ -57,9 +57,9 @@ pub fn makes_program(call: &Call) -> bool {
 
 /// The same for calls that play the same part, whatever their values: the function, its kernel and argument.
 pub fn coarse(call: &Call, state: &State) -> u64 {
-    let name = state.kernel(call.id("kernel")).map_or(call.get("name").bytes(), |kernel| &kernel.info.name);
+    let name = state.kernel(call.id(Param::kernel)).map_or(call.get(Param::name).bytes(), |kernel| &kernel.info.name);
     let function = if makes_program(call) { Api::clCreateProgramWithSource as u32 } else { call.function };
-    hash((function, name, call.int("index")))
+    hash((function, name, call.int(Param::index)))
 }
 
 /// Names each object by all that went into it. Threads interleave differently in each run, but calls

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Device, Kind, Value, text};
+use cltrace_proto::{Api, Call, Device, Kind, Param, Value, text};
 
 use super::causes::{Cause, Causes};
 use super::describe::ResultPlace;
@@ -156,7 +156,7 @@ impl<'a> Walk<'a> {
         }
         if self.is_skimming {
             // The state would never learn of the event's release.
-            call.set("event", Value::NULL);
+            call.set(Param::event, Value::NULL);
         }
         self.state.apply(call);
         if call.result != 0 || cause.is_some() {

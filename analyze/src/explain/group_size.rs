@@ -1,7 +1,7 @@
 //! Gives the launches that leave the work-group size to the driver the same size on every device.
 
 use cltrace_proto::file::Trace;
-use cltrace_proto::{Api, Call, Value};
+use cltrace_proto::{Api, Call, Param, Value};
 
 use super::case::Case;
 use super::outline::Launch;
@@ -12,8 +12,8 @@ use crate::{Finding, Result, Runner, reduce};
 fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
     reduce::edit::rewrite(trace, |call: &Call| {
         let mut call = call.clone();
-        if call.api() == Api::clEnqueueNDRangeKernel && call.get("local_size").is_null() {
-            call.set("local_size", Value::of_numbers(dividing(call.get("global_size").numbers(), most)));
+        if call.api() == Api::clEnqueueNDRangeKernel && call.get(Param::local_size).is_null() {
+            call.set(Param::local_size, Value::of_numbers(dividing(call.get(Param::global_size).numbers(), most)));
         }
         Some(call)
     })

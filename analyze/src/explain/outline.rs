@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::{Access, Kernel, State};
-use cltrace_proto::{Api, Id, Kind};
+use cltrace_proto::{Api, Id, Kind, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::source::{self, Signatures};
@@ -96,8 +96,8 @@ impl Outline {
                     call: call.number,
                     function: call.api(),
                     kernel: kernel.clone(),
-                    global_size: call.get("global_size").numbers().into(),
-                    local_size: call.get("local_size").numbers().into(),
+                    global_size: call.get(Param::global_size).numbers().into(),
+                    local_size: call.get(Param::local_size).numbers().into(),
                     bytes: total_size(&state, accesses.iter().map(|access| access.root)),
                     text: Arc::clone(text),
                     lines: Arc::clone(lines),

@@ -2,7 +2,7 @@
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
-use cltrace_proto::{Api, Value};
+use cltrace_proto::{Api, Param, Value};
 
 use super::case::Case;
 use super::{oclgrind, other_path};
@@ -148,7 +148,9 @@ fn is_foreign_binary(case: &Case, difference: &Difference) -> bool {
     };
     let from_binary = || {
         let state = cltrace_proto::state::State::before(case.trace, call.number);
-        state.program(call.id("program")).is_some_and(|program| program.made_with == Api::clCreateProgramWithBinary)
+        state
+            .program(call.id(Param::program))
+            .is_some_and(|program| program.made_with == Api::clCreateProgramWithBinary)
     };
     call.api() == Api::clCreateProgramWithBinary || from_binary()
 }

@@ -1,7 +1,7 @@
 //! Names for objects that say what they are: a buffer is called after the parameter that it is passed as.
 
 use cltrace_proto::state::State;
-use cltrace_proto::{Call, Id, Kind};
+use cltrace_proto::{Call, Id, Kind, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Each name is distinct, and good as a C variable and as a file's name.
@@ -34,8 +34,8 @@ impl Names {
         if name.starts_with("clCreateImage") {
             self.images.insert(Id(call.result));
         } else if name.starts_with("clSetKernelArg") {
-            let parameter = state.kernel_of(call).and_then(|kernel| kernel.parameter(call.int("index") as usize));
-            for (parameter, id) in parameter.into_iter().zip(call.get("value").objects()) {
+            let parameter = state.kernel_of(call).and_then(|kernel| kernel.parameter(call.int(Param::index) as usize));
+            for (parameter, id) in parameter.into_iter().zip(call.get(Param::value).objects()) {
                 if let Some(mem) = state.mem(id) {
                     self.offer(id, parameter.name.as_bytes(), mem.noun());
                 }

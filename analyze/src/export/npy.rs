@@ -9,7 +9,7 @@ use cltrace_proto::file::{Contents, Trace};
 use cltrace_proto::image::Image;
 use cltrace_proto::payload::CHUNK_BYTES;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Data, Id};
+use cltrace_proto::{Data, Id, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::array_names::ArrayNames;
@@ -39,8 +39,8 @@ pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
     walk(trace, |state, call| {
         types.learn(state, call, &state.accesses(call));
         // The data of a transfer may come with a later call, and that of a mapping with its unmap.
-        if !call.get("origin").is_null() && (call.watched || call.result != 0) {
-            regions.insert(call.number, call.get("region").triple());
+        if !call.get(Param::origin).is_null() && (call.watched || call.result != 0) {
+            regions.insert(call.number, call.get(Param::region).triple());
         }
         for (index, data) in call.data.iter().enumerate() {
             if data.payload().size == 0 || !data.payload().is_kept() {
@@ -55,8 +55,8 @@ pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
             let command = mapping.map_or(data.source(call), |(_, object)| object.created_by);
             let image = state.mem(id).and_then(|mem| mem.image).or(Image::of_call(call));
             let image = image.and_then(|image| {
-                let own =
-                    (command == call.number && !call.get("origin").is_null()).then(|| call.get("region").triple());
+                let own = (command == call.number && !call.get(Param::origin).is_null())
+                    .then(|| call.get(Param::region).triple());
                 let region = own.or(regions.get(&command).copied()).unwrap_or(image.desc.region());
                 let size = region.iter().try_fold(image.pixel_size, |size, &side| size.checked_mul(side));
                 Some((image, region)).filter(|_| size == Some(data.payload().size))

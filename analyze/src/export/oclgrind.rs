@@ -10,7 +10,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Includes;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::state::{Kernel, State};
-use cltrace_proto::{Api, Call, Data, Id, options, text};
+use cltrace_proto::{Api, Call, Data, Id, Param, options, text};
 use rustc_hash::FxHashMap;
 
 use super::walk;
@@ -137,14 +137,14 @@ impl Launch<'_> {
 
     /// Where the program left the local size to the driver, it is the one that Oclgrind would choose.
     fn sizes(&self) -> Result<[String; 2]> {
-        if self.call.get("global_offset").numbers().iter().any(|&offset| offset != 0) {
+        if self.call.get(Param::global_offset).numbers().iter().any(|&offset| offset != 0) {
             return cannot("a launch with a global offset");
         }
-        let local = self.call.get("local_size").numbers();
+        let local = self.call.get(Param::local_size).numbers();
         let local = if local.is_empty() { &self.kernel.info.required_work_group_size[..] } else { local };
         let three =
             |sizes: &[u64]| [0, 1, 2].map(|i| sizes.get(i).map_or(1, |&size| size.max(1)).to_string()).join(" ");
-        Ok([three(self.call.get("global_size").numbers()), three(local)])
+        Ok([three(self.call.get(Param::global_size).numbers()), three(local)])
     }
 
     fn check_arguments(&self) -> Result<()> {

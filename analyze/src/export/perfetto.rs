@@ -10,7 +10,7 @@ use cltrace_proto::api::status_name;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::DeviceTimes;
 use cltrace_proto::state::State;
-use cltrace_proto::{Call, Id, Kind, text};
+use cltrace_proto::{Call, Id, Kind, Param, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value as Json, json};
 
@@ -110,8 +110,8 @@ impl<W: Write> Timeline<W> {
         for name in ["global_size", "local_size", "region"].into_iter().filter(|name| !call.get(name).is_null()) {
             details[name] = json!(format!("{:?}", call.get(name).numbers()));
         }
-        if !call.get("size").is_null() {
-            details["bytes"] = json!(call.int("size"));
+        if !call.get(Param::size).is_null() {
+            details["bytes"] = json!(call.int(Param::size));
         }
         let name =
             state.kernel_of(call).map_or(call.api().name().trim_start_matches("clEnqueue"), |kernel| &kernel.name);

@@ -7,7 +7,7 @@ use std::path::Path;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{EditedSource, Includes};
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Id, text};
+use cltrace_proto::{Api, Id, Param, text};
 
 use crate::{Error, Result};
 
@@ -21,7 +21,8 @@ fn visit(trace: &Trace, mut each: impl FnMut(String, EditedSource) -> Result<()>
     let mut index = BTreeMap::<Id, Vec<String>>::new();
     for call in trace.calls() {
         state.apply(&call);
-        let id = Id(call.result).non_null().filter(|&id| state.program(id).is_some()).unwrap_or(call.id("program"));
+        let id =
+            Id(call.result).non_null().filter(|&id| state.program(id).is_some()).unwrap_or(call.id(Param::program));
         let Some(program) = state.program(id).filter(|_| !call.api().is_query()) else { continue };
         let mut unit = |stem: &str, owner: Id, source: Option<&[u8]>, includes: Option<&Includes>| {
             let own = source.map(|text| (format!("{stem}.cl"), String::new(), text));
@@ -40,7 +41,7 @@ fn visit(trace: &Trace, mut each: impl FnMut(String, EditedSource) -> Result<()>
         match (call.api(), facts.recipe.as_ref().map(|recipe| &recipe.units[..])) {
             (Api::clCreateProgramWithSource, _) => unit(&id.to_string(), id, Some(&program.source), None)?,
             (api, _) if api.is_build() => {
-                lines.push(format!("{}: {}", api.name(), text::line(call.get("options").bytes())));
+                lines.push(format!("{}: {}", api.name(), text::line(call.get(Param::options).bytes())));
                 unit(&id.to_string(), id, None, facts.includes.as_ref())?;
             }
             (_, Some(parts)) => {

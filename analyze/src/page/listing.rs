@@ -1,7 +1,7 @@
 //! The source that a finding is about, with its line marked.
 
 use cltrace_proto::state::{Kernel, State};
-use cltrace_proto::{Call, Id, text};
+use cltrace_proto::{Call, Id, Param, text};
 use serde::Serialize;
 
 use crate::Finding;
@@ -32,7 +32,7 @@ pub fn of_finding(finding: &Finding, call: &Call, state: &State) -> Option<Listi
     let head = || source::kernel_lines(state, kernel_named(state, call, finding.kernel.as_ref()?)?).into_iter().next();
     let (program, file, marked) = match finding.source.clone().or_else(head) {
         Some(place) => (Id(place.program), place.file, place.line),
-        None => (call.id("program").non_null()?, None, 0),
+        None => (call.id(Param::program).non_null()?, None, 0),
     };
     let units = Unit::all(state, program);
     let bytes = match &file {

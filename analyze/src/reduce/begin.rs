@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
-use cltrace_proto::{Api, Call};
+use cltrace_proto::{Api, Call, Param};
 
 use super::failure::{Failure, Symptom, Target};
 use super::good::{self, Reference};
@@ -159,7 +159,7 @@ fn look_fairly<'a>(
     let Some(call) = call.and_then(|number| trace.calls_from(number).next()) else { return Ok(seen) };
     let state = cltrace_proto::state::State::before(trace, call.number);
     let made_with =
-        state.program(call.id("program")).filter(|_| call.api().is_build()).map(|program| program.made_with);
+        state.program(call.id(Param::program)).filter(|_| call.api().is_build()).map(|program| program.made_with);
     if made_with.unwrap_or(call.api()) != Api::clCreateProgramWithBinary {
         return Ok(seen);
     }

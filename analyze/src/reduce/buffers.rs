@@ -5,7 +5,7 @@ use std::ops::Range;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Payload;
 use cltrace_proto::state::State;
-use cltrace_proto::{Call, Data, Id, Value};
+use cltrace_proto::{Call, Data, Id, Param, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::edit::Editor;
@@ -64,7 +64,7 @@ fn shrinkable(trace: &Trace) -> Result<Vec<Memory>> {
     let mut fixed = FxHashSet::default();
     walk(trace, u64::MAX, |state, call| {
         // Sub-buffers, mappings, rectangles and stores without a call all have places of their own.
-        let is_rectangle = !call.get("region").is_null() && !images::moves_whole(state, call);
+        let is_rectangle = !call.get(Param::region).is_null() && !images::moves_whole(state, call);
         if call.result != 0 || is_rectangle || call.api().name().starts_with("clCommand") {
             fixed.extend(call.uses().filter_map(|id| Some(state.mem(id)?.root)));
         }
@@ -86,7 +86,7 @@ fn shrinkable(trace: &Trace) -> Result<Vec<Memory>> {
 fn cut_size(state: &State, call: &Call, id: Id, size: u64) -> Option<u64> {
     let starts = state.accesses(call).into_iter().filter(|access| access.root == id && access.exact);
     let start = starts.map(|access| access.range.start).max().or((call.result == id.0).then_some(0))?;
-    Some(size.saturating_sub(start)).filter(|&left| left < call.int("size"))
+    Some(size.saturating_sub(start)).filter(|&left| left < call.int(Param::size))
 }
 
 fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
@@ -103,7 +103,7 @@ fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
                 editor.skip(&call)?;
                 continue;
             }
-            Some(left) => call.set("size", Value::of_number(left)),
+            Some(left) => call.set(Param::size, Value::of_number(left)),
             None => {}
         }
         let is_cut = |data: &mut Data| data.object == id.0 && data.offset.saturating_add(data.payload().size) > size;

@@ -2,7 +2,7 @@
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, Kind};
+use cltrace_proto::{Api, Call, Id, Kind, Param};
 
 use super::edit::{self, Editor};
 use super::failure::Symptom;
@@ -84,7 +84,8 @@ fn launch_alone(search: &mut Search, number: u64) -> Result<bool> {
 pub fn replace_earlier_work(search: &mut Search) -> Result<()> {
     let judge = search.judge.clone();
     let whole = search.trace();
-    let is_work = |call: &Call| call.api().is_launch() || (!call.get("destination").is_null() && call.data.is_empty());
+    let is_work =
+        |call: &Call| call.api().is_launch() || (!call.get(Param::destination).is_null() && call.data.is_empty());
     let mut starts: Vec<_> = whole.calls().filter(is_work).skip(1).map(|call| call.number).collect();
     starts.reverse();
     let last = search.best.failure.as_ref().and_then(|failure| failure.finding.call).unwrap_or(whole.call_count());

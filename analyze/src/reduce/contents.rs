@@ -6,7 +6,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::payload::{self, CHUNK_BYTES};
 use cltrace_proto::schema::Payload;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Data, Id, Kind};
+use cltrace_proto::{Data, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use super::cut::start_from_host;
@@ -57,11 +57,12 @@ fn cleared(trace: &Trace, mut fresh: FxHashMap<Id, u64>) -> Result<Trace> {
     let mut editor = Editor::new(trace)?;
     walk(trace, u64::MAX, |state, call| {
         // An allocation cannot be made with contents, so it is written just before its first use.
-        let mapped = call.get("pointer").pointer().map(|pointer| pointer.object).filter(|_| call.api().is_command());
+        let mapped =
+            call.get(Param::pointer).pointer().map(|pointer| pointer.object).filter(|_| call.api().is_command());
         for id in state.accesses(call).iter().map(|access| access.root).chain(mapped) {
             if let Some(size) = id.is(Kind::Allocation).then(|| fresh.remove(&id)).flatten() {
                 let zeros = editor.make(size, |_, _| Ok(()))?;
-                let write = slice::transfer(editor.state(), id, call.id("queue").non_null(), Some(zeros));
+                let write = slice::transfer(editor.state(), id, call.id(Param::queue).non_null(), Some(zeros));
                 write.map(|write| editor.add(write)).transpose()?;
             }
         }

@@ -5,7 +5,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::image::ImageDesc;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{Contents, Payload, Settings};
-use cltrace_proto::{Call, Data, Id, Kind, Value, text};
+use cltrace_proto::{Call, Data, Id, Kind, Param, Value, text};
 use rustc_hash::FxHashMap;
 
 use super::good::{Good, is_refused};
@@ -127,14 +127,14 @@ pub(super) fn cut(
 /// Makes a call that creates a buffer or image take packed contents from the host.
 pub(super) fn start_from_host(call: &mut Call) {
     call.data.clear();
-    if call.int("flags") & CL_MEM_USE_HOST_PTR == 0 {
-        call.set("flags", Value::of_number(call.int("flags") | CL_MEM_COPY_HOST_PTR));
-        call.set("host", slice::host_memory());
+    if call.int(Param::flags) & CL_MEM_USE_HOST_PTR == 0 {
+        call.set(Param::flags, Value::of_number(call.int(Param::flags) | CL_MEM_COPY_HOST_PTR));
+        call.set(Param::host, slice::host_memory());
     }
-    let desc = ImageDesc { row_pitch: 0, slice_pitch: 0, ..ImageDesc::from_numbers(call.get("desc").numbers()) };
-    call.set("desc", Value::of_numbers(desc.to_numbers()));
-    call.set("row_pitch", Value::of_number(0));
-    call.set("slice_pitch", Value::of_number(0));
+    let desc = ImageDesc { row_pitch: 0, slice_pitch: 0, ..ImageDesc::from_numbers(call.get(Param::desc).numbers()) };
+    call.set(Param::desc, Value::of_numbers(desc.to_numbers()));
+    call.set(Param::row_pitch, Value::of_number(0));
+    call.set(Param::slice_pitch, Value::of_number(0));
 }
 
 /// What some memory objects hold at the cut.

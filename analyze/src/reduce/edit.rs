@@ -11,7 +11,7 @@ use cltrace_proto::payload::CHUNK_BYTES;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{self, Ending, Header, Payload};
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Data, Device, Id, Kind, Pointer, Value};
+use cltrace_proto::{Api, Call, Data, Device, Id, Kind, Param, Pointer, Value};
 use rustc_hash::FxHashMap;
 
 use crate::Result;
@@ -101,13 +101,13 @@ impl Editor {
 
     /// The same, with further data whose payloads this editor has made.
     pub fn keep_with(&mut self, mut call: Call, own: Vec<Data>) -> Result<Option<u64>> {
-        if call.get("wait_list").objects().any(|event| !self.has(event)) {
-            let events: Vec<_> = call.get("wait_list").objects().filter(|&event| self.has(event)).collect();
+        if call.get(Param::wait_list).objects().any(|event| !self.has(event)) {
+            let events: Vec<_> = call.get(Param::wait_list).objects().filter(|&event| self.has(event)).collect();
             if events.is_empty() && !call.api().is_command() {
                 return self.skip(&call).map(|()| None);
             }
-            call.set("wait_count", Value::of_number(events.len() as u64));
-            call.set("wait_list", if events.is_empty() { Value::NULL } else { Value::of_objects(events) });
+            call.set(Param::wait_count, Value::of_number(events.len() as u64));
+            call.set(Param::wait_list, if events.is_empty() { Value::NULL } else { Value::of_objects(events) });
         }
         // A callback's record says only when the program learnt that a command was over.
         if call.api() == Api::callback || !call.uses().all(|id| self.has(id)) {
@@ -187,7 +187,7 @@ impl Editor {
             }
         }
         if call.blocks() {
-            let queue = call.id("queue");
+            let queue = call.id(Param::queue);
             let on_queue = |number: &mut u64| self.watched.get(number).is_none_or(|watched| watched.queue == queue);
             call.completed.extend(self.finished.extract_if(.., on_queue).collect::<Vec<_>>());
         }

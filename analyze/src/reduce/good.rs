@@ -3,7 +3,7 @@
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Contents, Settings};
-use cltrace_proto::{Call, Device};
+use cltrace_proto::{Call, Device, Param};
 
 use super::results::{ran_to_end, with_results};
 use crate::{Error, Result, Runner, diff};
@@ -103,8 +103,11 @@ pub(super) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Tr
 /// Of all launches together.
 pub(super) fn work_items(trace: &Trace) -> u64 {
     let items = |call: Call| {
-        let is_launch = call.api().is_launch() || !call.get("global_size").is_null();
-        call.get("global_size").numbers().iter().fold(is_launch.into(), |items: u64, &size| items.saturating_mul(size))
+        let is_launch = call.api().is_launch() || !call.get(Param::global_size).is_null();
+        call.get(Param::global_size)
+            .numbers()
+            .iter()
+            .fold(is_launch.into(), |items: u64, &size| items.saturating_mul(size))
     };
     trace.calls().map(items).fold(0, u64::saturating_add)
 }

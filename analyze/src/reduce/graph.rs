@@ -7,7 +7,7 @@ use std::ops::Range;
 use cltrace_proto::api::Role;
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::{Access, State};
-use cltrace_proto::{Api, Call, Id, Kind};
+use cltrace_proto::{Api, Call, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use crate::source::Signatures;
@@ -103,7 +103,7 @@ impl Graph {
             needs.extend(id.is(Kind::Transfer).then_some(id.index()));
         }
         let takes_arguments = api.is_launch() || matches!(api, Api::clCloneKernel | Api::clCommandNDRangeKernelKHR);
-        if let Some(kernel) = state.kernel(call.id("kernel")).filter(|_| takes_arguments) {
+        if let Some(kernel) = state.kernel(call.id(Param::kernel)).filter(|_| takes_arguments) {
             needs.extend(kernel.set_arguments().map(|(_, argument)| argument.set_by));
         }
         let listed = call.parameters().filter(|(parameter, _)| matches!(parameter.role, Role::OutHandles(_)));
@@ -111,15 +111,17 @@ impl Graph {
             self.changed.entry(id).or_insert(call.number);
         }
         let changed = match api {
-            Api::clBuildProgram | Api::clCompileProgram | Api::clSetProgramSpecializationConstant => call.id("program"),
-            Api::clSetKernelExecInfo => call.id("kernel"),
-            Api::clSetCommandQueueProperty => call.id("queue"),
-            Api::clSetUserEventStatus => call.id("event"),
-            Api::clSetDefaultDeviceCommandQueue => call.id("context"),
-            Api::clFinalizeCommandBufferKHR => call.id("commands"),
-            _ if api.name().starts_with("clCommand") => call.id("commands"),
+            Api::clBuildProgram | Api::clCompileProgram | Api::clSetProgramSpecializationConstant => {
+                call.id(Param::program)
+            }
+            Api::clSetKernelExecInfo => call.id(Param::kernel),
+            Api::clSetCommandQueueProperty => call.id(Param::queue),
+            Api::clSetUserEventStatus => call.id(Param::event),
+            Api::clSetDefaultDeviceCommandQueue => call.id(Param::context),
+            Api::clFinalizeCommandBufferKHR => call.id(Param::commands),
+            _ if api.name().starts_with("clCommand") => call.id(Param::commands),
             Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => {
-                self.changed.remove(&call.get("mapping").pointer().unwrap_or_default().object);
+                self.changed.remove(&call.get(Param::mapping).pointer().unwrap_or_default().object);
                 Id::NULL
             }
             // A read into a mapping.
@@ -138,7 +140,8 @@ impl Graph {
         }
         let mut accesses = state.accesses(call);
         // The host's end of a transfer may lie in memory that the device shares.
-        let shared = call.get("host").pointer().and_then(|pointer| Some((pointer.object, state.mem(pointer.object)?)));
+        let shared =
+            call.get(Param::host).pointer().and_then(|pointer| Some((pointer.object, state.mem(pointer.object)?)));
         accesses.extend(shared.map(|(object, mem)| {
             let root = mem.root;
             let range = 0..u64::MAX;

@@ -4,7 +4,7 @@
 
 use cltrace_proto::image::{Image, ImageDesc};
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, Value};
+use cltrace_proto::{Api, Call, Id, Param, Value};
 
 fn slowest(image: &Image) -> usize {
     image.desc.region().iter().rposition(|&side| side > 1).unwrap_or(0)
@@ -18,14 +18,14 @@ pub fn granule(image: &Image) -> Option<u64> {
 
 /// Whether the call reads or writes all of an image.
 pub fn moves_whole(state: &State, call: &Call) -> bool {
-    let image = state.mem(call.id("mem")).and_then(|mem| mem.image);
+    let image = state.mem(call.id(Param::mem)).and_then(|mem| mem.image);
     matches!(call.api(), Api::clEnqueueReadImage | Api::clEnqueueWriteImage)
-        && image.is_some_and(|image| image.desc.region() == call.get("region").triple())
+        && image.is_some_and(|image| image.desc.region() == call.get(Param::region).triple())
 }
 
 /// Where the call creates or moves the image `id`, makes it do so for `size` bytes of pixels.
 pub fn shorten(state: &State, call: &mut Call, id: Id, size: u64) -> Option<()> {
-    let is_moved = call.id("mem") == id;
+    let is_moved = call.id(Param::mem) == id;
     let image = if is_moved { state.mem(id)?.image } else { Image::of_call(call).filter(|_| call.result == id.0) }?;
     let old = image.desc;
     let axis = slowest(&image);
@@ -38,8 +38,8 @@ pub fn shorten(state: &State, call: &mut Call, id: Id, size: u64) -> Option<()> 
         ImageDesc { array_size: length, ..old },
     ];
     let new = choices.into_iter().find(|choice| choice.region()[axis] == length)?;
-    call.set("region", Value::of_numbers(new.region()));
-    call.set("desc", Value::of_numbers(new.to_numbers()));
+    call.set(Param::region, Value::of_numbers(new.region()));
+    call.set(Param::desc, Value::of_numbers(new.to_numbers()));
     for (name, side) in [("width", new.width), ("height", new.height), ("depth", new.depth)] {
         call.set(name, Value::of_number(side));
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cltrace_proto::{Api, Call, Value};
+use cltrace_proto::{Api, Call, Param, Value};
 
 use super::edit;
 use super::search::{Effect, Search, doublings};
@@ -40,8 +40,8 @@ pub fn shrink(search: &mut Search) -> Result<Range<f64>> {
 }
 
 fn axes(launch: &Call) -> Vec<Axis> {
-    let offsets = launch.get("global_offset").triple();
-    let locals = launch.get("local_size").triple();
+    let offsets = launch.get(Param::global_offset).triple();
+    let locals = launch.get(Param::local_size).triple();
     let axis = |(index, &size): (usize, &u64)| {
         let (group, is_chosen) =
             if locals[index] == 0 { (DRIVER_GROUP.min(size).max(1), false) } else { (locals[index], true) };
@@ -54,7 +54,7 @@ fn axes(launch: &Call) -> Vec<Axis> {
             kept: 0..groups,
         }
     };
-    launch.get("global_size").numbers().iter().take(3).enumerate().map(axis).collect()
+    launch.get(Param::global_size).numbers().iter().take(3).enumerate().map(axis).collect()
 }
 
 fn shrink_one(search: &mut Search, launch: &Call) -> Result<Vec<Axis>> {
@@ -90,7 +90,7 @@ fn shrink_one(search: &mut Search, launch: &Call) -> Result<Vec<Axis>> {
 }
 
 fn attempt(search: &mut Search, launch: &Call, axes: &[Axis]) -> Result<bool> {
-    let whole = launch.get("global_size").triple();
+    let whole = launch.get(Param::global_size).triple();
     let size = |(axis, whole): (&Axis, u64)| match axis.kept.end - axis.kept.start {
         kept if kept == axis.groups => whole,
         kept => kept * axis.group + axis.rest,
@@ -100,9 +100,9 @@ fn attempt(search: &mut Search, launch: &Call, axes: &[Axis]) -> Result<bool> {
     let change = |call: &Call| {
         let mut call = call.clone();
         if call.number == launch.number {
-            call.set("global_size", Value::of_numbers(sizes.clone()));
+            call.set(Param::global_size, Value::of_numbers(sizes.clone()));
             if offsets.iter().any(|&offset| offset != 0) {
-                call.set("global_offset", Value::of_numbers(offsets.clone()));
+                call.set(Param::global_offset, Value::of_numbers(offsets.clone()));
             }
         }
         Some(call)

@@ -5,7 +5,7 @@ use cltrace_proto::file::{Contents, Effort, Trace};
 use cltrace_proto::payload::CHUNK_BYTES;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{self, Header, Payload};
-use cltrace_proto::{Call, Data, Device, Id, Value};
+use cltrace_proto::{Call, Data, Device, Id, Param, Value};
 use rustc_hash::FxHashMap;
 
 use super::edit::{self, Editor};
@@ -104,8 +104,8 @@ pub fn succeed(call: &mut Call) {
     if let (Role::Handle(kind), 0) = (call.api().function().returns, call.result) {
         call.result = Id::new(kind, FRESH_INDEX + call.number).0;
     }
-    if call.api().is_command() && call.id("event").is_null() {
-        call.set("event", Value::NULL);
+    if call.api().is_command() && call.id(Param::event).is_null() {
+        call.set(Param::event, Value::NULL);
     }
 }
 

@@ -5,7 +5,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Payload;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Data, Id, Kind, Pointer, Value};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
 
 use super::edit::{self, Editor};
 use super::graph::{Graph, Selection};
@@ -66,10 +66,10 @@ impl Slice {
     pub fn keep(&mut self, mut call: Call, own: Vec<Data>) -> Result<()> {
         let queue = call.uses().find(|id| id.is(Kind::Queue)).filter(|_| call.api().is_command());
         if let Some(queue) = queue {
-            call.set("wait_count", Value::of_number(0));
-            call.set("wait_list", Value::NULL);
-            if !self.events.contains(&call.id("event")) {
-                call.set("event", Value::NULL);
+            call.set(Param::wait_count, Value::of_number(0));
+            call.set(Param::wait_list, Value::NULL);
+            if !self.events.contains(&call.id(Param::event)) {
+                call.set(Param::event, Value::NULL);
             }
             self.make_way(queue)?;
         }
@@ -93,7 +93,7 @@ impl Slice {
     /// Adds a [`transfer`]. Returns its number, or `None` where no call can do that.
     pub fn transfer(&mut self, object: Id, contents: Option<Payload>) -> Result<Option<u64>> {
         let Some(call) = transfer(self.editor.state(), object, self.busy, contents) else { return Ok(None) };
-        self.make_way(call.id("queue"))?;
+        self.make_way(call.id(Param::queue))?;
         self.busy = None;
         self.editor.add(call).map(Some)
     }
@@ -116,7 +116,7 @@ pub fn queue_for(state: &State, object: Id, preferred: Option<Id>) -> Option<Id>
 /// Lets the host read the memory object that the call creates.
 pub fn open_to_host(call: &mut Call) {
     if Id(call.result).is(Kind::Mem) {
-        call.set("flags", Value::of_number(call.int("flags") & !HOST_ACCESS_FLAGS));
+        call.set(Param::flags, Value::of_number(call.int(Param::flags) & !HOST_ACCESS_FLAGS));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cltrace_proto::file::Trace;
-use cltrace_proto::{Api, Call, Id, Value};
+use cltrace_proto::{Api, Call, Id, Param, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::edit::{self, Editor};
@@ -30,8 +30,8 @@ pub fn from_source(trace: &Trace) -> Result<Option<Trace>> {
         if let Some(unit) = units.get(&call.result) {
             call = Call { facts: None, ..call.through(Api::clCreateProgramWithSource) };
             set_source(&mut call, unit.source.clone());
-        } else if let Some(unit) = units.get(&call.id("program").0).filter(|_| call.api() == Api::clBuildProgram) {
-            call.set("options", Value::of_bytes(unit.options.clone()));
+        } else if let Some(unit) = units.get(&call.id(Param::program).0).filter(|_| call.api() == Api::clBuildProgram) {
+            call.set(Param::options, Value::of_bytes(unit.options.clone()));
             call.facts_mut().includes = unit.includes.clone();
         }
         Some(call)
@@ -40,9 +40,9 @@ pub fn from_source(trace: &Trace) -> Result<Option<Trace>> {
 }
 
 pub fn set_source(call: &mut Call, source: Vec<u8>) {
-    call.set("count", Value::of_number(1));
-    call.set("lengths", Value::NULL);
-    call.set("sources", Value::of_strings(vec![source]));
+    call.set(Param::count, Value::of_number(1));
+    call.set(Param::lengths, Value::NULL);
+    call.set(Param::sources, Value::of_strings(vec![source]));
 }
 
 pub fn shrink(search: &mut Search) -> Result<()> {
@@ -81,10 +81,10 @@ fn texts(trace: &Trace) -> FxHashMap<(Id, usize), Vec<u8>> {
     let mut texts = FxHashMap::default();
     for call in trace.calls() {
         if call.api() == Api::clCreateProgramWithSource {
-            texts.insert((Id(call.result), 0), call.get("sources").strings().concat());
+            texts.insert((Id(call.result), 0), call.get(Param::sources).strings().concat());
         }
         for (file, included) in (1..).zip(call.facts().includes.iter().flat_map(|includes| &includes.files)) {
-            texts.entry((call.id("program"), file)).or_insert_with(|| included.text.clone());
+            texts.entry((call.id(Param::program), file)).or_insert_with(|| included.text.clone());
         }
     }
     texts
@@ -95,9 +95,9 @@ fn used_kernels(trace: &Trace) -> Result<FxHashMap<Id, Vec<u8>>> {
     let mut used = FxHashMap::default();
     walk(trace, u64::MAX, |state, call| {
         if call.api() == Api::clCreateKernel {
-            used.insert(Id(call.result), call.get("name").bytes().to_vec());
-        } else if let Some(kernel) = state.kernel(call.id("kernel")) {
-            used.entry(call.id("kernel")).or_insert_with(|| kernel.info.name.clone());
+            used.insert(Id(call.result), call.get(Param::name).bytes().to_vec());
+        } else if let Some(kernel) = state.kernel(call.id(Param::kernel)) {
+            used.entry(call.id(Param::kernel)).or_insert_with(|| kernel.info.name.clone());
         }
         Ok(())
     })?;
@@ -115,7 +115,7 @@ fn reached(
     trace: &Trace,
     kernels: &FxHashSet<&[u8]>,
 ) -> Vec<Definition> {
-    let options: Vec<u8> = trace.calls().flat_map(|call| [call.get("options").bytes(), b" "].concat()).collect();
+    let options: Vec<u8> = trace.calls().flat_map(|call| [call.get(Param::options).bytes(), b" "].concat()).collect();
     let mut pending: Vec<&[u8]> = kernels.iter().copied().chain(words(&options)).collect();
     for text in texts.values() {
         let mut continues = false;
@@ -153,10 +153,10 @@ fn without(trace: &Trace, gone: &[&Definition], kernels: &FxHashMap<Id, Vec<u8>>
     };
     let mut editor = Editor::new(trace)?;
     for mut call in trace.calls() {
-        let program = call.id("program");
+        let program = call.id(Param::program);
         match call.api() {
             Api::clCreateProgramWithSource => {
-                let source = cut((Id(call.result), 0), &call.get("sources").strings().concat());
+                let source = cut((Id(call.result), 0), &call.get(Param::sources).strings().concat());
                 set_source(&mut call, source);
             }
             // The program will have fewer kernels than this call made.

@@ -1,7 +1,7 @@
 //! Puts made-up data in place of a reduced trace's own, and looks whether the failure remains.
 
 use cltrace_proto::file::Trace;
-use cltrace_proto::{Api, Call, Value};
+use cltrace_proto::{Api, Call, Param, Value};
 
 use super::failure::Target;
 use super::judge::{Failing, Goal, Judge};
@@ -70,8 +70,8 @@ pub fn substitute(
 /// The pattern, colour or byte that the call fills memory with, unless it is all zeros.
 pub(crate) fn fill_of(call: &Call) -> Option<Vec<u8>> {
     let bytes = match call.api() {
-        Api::clEnqueueMemsetINTEL => vec![call.int("byte") as u8],
-        _ => [call.get("pattern").bytes(), call.get("color").bytes()].concat(),
+        Api::clEnqueueMemsetINTEL => vec![call.int(Param::byte) as u8],
+        _ => [call.get(Param::pattern).bytes(), call.get(Param::color).bytes()].concat(),
     };
     if bytes.iter().all(|&byte| byte == 0) { None } else { Some(bytes) }
 }
@@ -109,11 +109,11 @@ fn with_fill(call: &Call, pattern: Pattern) -> Call {
     let Some(mut bytes) = fill_of(&call) else { return call };
     write_pattern(pattern, 0, &mut bytes);
     if call.api() == Api::clEnqueueMemsetINTEL {
-        call.set("byte", Value::of_number(bytes[0].into()));
-    } else if call.get("color").is_null() {
-        call.set("pattern", Value::of_bytes(bytes));
+        call.set(Param::byte, Value::of_number(bytes[0].into()));
+    } else if call.get(Param::color).is_null() {
+        call.set(Param::pattern, Value::of_bytes(bytes));
     } else {
-        call.set("color", Value::of_bytes(bytes));
+        call.set(Param::color, Value::of_bytes(bytes));
     }
     call
 }

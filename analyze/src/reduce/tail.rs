@@ -2,7 +2,7 @@
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Contents;
-use cltrace_proto::{Data, Id};
+use cltrace_proto::{Data, Id, Param};
 
 use super::edit::{self, Editor};
 use super::graph::walk;
@@ -36,7 +36,7 @@ fn reading_all_at_end(trace: &Trace) -> Result<Option<Trace>> {
     let mut written = std::collections::BTreeSet::new();
     walk(trace, u64::MAX, |state, call| {
         let writes = state.accesses(call).into_iter().filter(|access| access.writes && !access.exact);
-        written.extend(writes.map(|access| (access.object, call.id("queue"))));
+        written.extend(writes.map(|access| (access.object, call.id(Param::queue))));
         let mut call = call.clone();
         slice::open_to_host(&mut call);
         editor.keep(call).map(drop)

@@ -11,7 +11,7 @@ use cltrace_proto::payload::CHUNK_BYTES;
 use cltrace_proto::schema::Payload;
 use cltrace_proto::schema::value::Kind as ValueKind;
 use cltrace_proto::text::{self, count, size};
-use cltrace_proto::{Api, Call, Device};
+use cltrace_proto::{Api, Call, Device, Param};
 use zip::ZipArchive;
 
 use super::{archive, paths};
@@ -87,7 +87,7 @@ impl Tally {
         for call in trace.calls() {
             self.add_programs(&call);
             self.add_data(&call, &mut contents)?;
-            let is_by_value = matches!(call.get("value").kind, Some(ValueKind::Bytes(_)));
+            let is_by_value = matches!(call.get(Param::value).kind, Some(ValueKind::Bytes(_)));
             if is_by_value && matches!(call.api(), Api::clSetKernelArg | Api::clSetProgramSpecializationConstant) {
                 self.values += 1;
             }
@@ -104,7 +104,7 @@ impl Tally {
 
     fn add_programs(&mut self, call: &Call) {
         let facts = call.facts();
-        self.add_source(&call.get("sources").strings().concat());
+        self.add_source(&call.get(Param::sources).strings().concat());
         let mut all_includes = Vec::from_iter(&facts.includes);
         for unit in facts.recipe.iter().flat_map(|recipe| &recipe.units) {
             self.add_source(&unit.source);
@@ -115,14 +115,14 @@ impl Tally {
             self.includes.insert(text::line(&file.name));
             self.add_source(&file.text);
         }
-        self.add_options(call.get("options").bytes());
+        self.add_options(call.get(Param::options).bytes());
         if !facts.build_log.trim_ascii().is_empty() {
             self.logs += 1;
             self.add_paths(&facts.build_log, false);
         }
         self.kernels.extend(facts.kernels.iter().map(|kernel| text::line(&kernel.name)));
-        let binary_bytes: usize = call.get("binaries").strings().iter().map(Vec::len).sum();
-        self.binary_bytes += (binary_bytes + call.get("il").bytes().len()) as u64;
+        let binary_bytes: usize = call.get(Param::binaries).strings().iter().map(Vec::len).sum();
+        self.binary_bytes += (binary_bytes + call.get(Param::il).bytes().len()) as u64;
     }
 
     fn add_source(&mut self, source: &[u8]) {

@@ -2,7 +2,7 @@
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::text::{self, count, size};
-use cltrace_proto::{Api, Device};
+use cltrace_proto::{Api, Device, Param};
 
 use super::archive;
 use crate::Findings;
@@ -76,7 +76,7 @@ impl Issue<'_> {
         parts
             .extend(["With cltrace:".into(), block("sh", &format!("cltrace replay {name} --device {driver}{strict}"))]);
         let source: Vec<_> = self.test.calls().filter(|call| call.api() == Api::clCreateProgramWithSource).collect();
-        let source: Vec<_> = source.iter().flat_map(|call| call.get("sources").strings().concat()).collect();
+        let source: Vec<_> = source.iter().flat_map(|call| call.get(Param::sources).strings().concat()).collect();
         if (1..=MAX_SOURCE_BYTES).contains(&source.len()) {
             parts.extend(["### Source".into(), block("c", &text::block(&source))]);
         }

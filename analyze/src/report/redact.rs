@@ -3,7 +3,7 @@
 use cltrace_proto::api::Role;
 use cltrace_proto::file::{Effort, Trace, Writer};
 use cltrace_proto::schema::{self, Ending, Header, Includes, Unwritten};
-use cltrace_proto::{Api, Call, Value, options};
+use cltrace_proto::{Api, Call, Param, Value, options};
 
 use super::names::Scrubber;
 use crate::reduce::{self, Reduced, edit, sources};
@@ -76,11 +76,11 @@ fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
     let mut writer = Writer::new(file.try_clone()?, header, Effort::Quick);
     // The files that a build included, by program: its source must name them as the build does.
     let includes: Vec<_> =
-        trace.calls().filter_map(|call| Some((call.id("program").0, call.facts().includes.clone()?))).collect();
+        trace.calls().filter_map(|call| Some((call.id(Param::program).0, call.facts().includes.clone()?))).collect();
     for mut call in trace.calls() {
         if call.api() == Api::clCreateProgramWithSource {
             let own = includes.iter().find(|(program, _)| *program == call.result).map(|(_, includes)| includes);
-            let source = scrub_source(&call.get("sources").strings().concat(), own, scrubber);
+            let source = scrub_source(&call.get(Param::sources).strings().concat(), own, scrubber);
             sources::set_source(&mut call, source);
         }
         scrub_arguments(&mut call, scrubber);

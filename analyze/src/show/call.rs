@@ -10,7 +10,7 @@ use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::value::Kind as ValueKind;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Data, Id, Kind, Value, text};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Value, text};
 
 use super::Element;
 
@@ -206,7 +206,7 @@ impl Shown<'_> {
 
     fn bytes(&mut self, role: Role, bytes: &[u8]) -> fmt::Result {
         let declared = || {
-            let parameter = self.state.kernel_of(self.call)?.parameter(self.call.int("index") as usize)?;
+            let parameter = self.state.kernel_of(self.call)?.parameter(self.call.int(Param::index) as usize)?;
             Element::of_parameter(parameter).filter(|element| element.size() == bytes.len())
         };
         if let Some(element) = (role == Role::KernelArgument).then(declared).flatten() {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call};
+use cltrace_proto::{Api, Call, Param};
 
 /// A call passes when it meets every condition that is given, and one entry of each list.
 pub struct Filter {
@@ -33,7 +33,7 @@ impl Filter {
             let has_part = name.windows(wanted.len().max(1)).any(|part| part.eq_ignore_ascii_case(wanted));
             has_part && (name.len() == wanted.len() || Api::from_name(wanted).is_none())
         };
-        let is_kernel = |wanted: &String| match state.kernel(call.id("kernel")) {
+        let is_kernel = |wanted: &String| match state.kernel(call.id(Param::kernel)) {
             Some(kernel) => kernel.name == *wanted,
             None => call.facts().kernels.iter().any(|info| info.name == wanted.as_bytes()),
         };

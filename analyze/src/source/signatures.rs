@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cltrace_proto::schema::{KernelInfo, KernelParameter};
 use cltrace_proto::state::State;
-use cltrace_proto::{Call, Id};
+use cltrace_proto::{Call, Id, Param};
 use rustc_hash::FxHashMap;
 
 use super::parse::{Parsed, Signature, parse};
@@ -71,7 +71,7 @@ impl Signatures {
         if call.facts().kernels.is_empty() {
             return;
         }
-        let program = call.id("program");
+        let program = call.id(Param::program);
         for info in &mut call.facts_mut().kernels {
             info.parameters = self.parameters(state, program, info);
         }

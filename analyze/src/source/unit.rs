@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cltrace_proto::schema::Includes;
 use cltrace_proto::state::State;
-use cltrace_proto::{Call, Id, Version, options, text};
+use cltrace_proto::{Call, Id, Param, Version, options, text};
 
 use super::token::Place;
 use crate::SourceLine;
@@ -54,13 +54,14 @@ impl<'a> Unit<'a> {
 
     /// The units that a build or compile call is about to work on.
     pub fn of_build(state: &'a State, call: &'a Call) -> Vec<Self> {
-        let id = call.id("program");
+        let id = call.id(Param::program);
         let Some(program) = state.program(id).filter(|program| !program.source.is_empty()) else {
             return Self::all(state, id);
         };
-        let texts = call.get("headers").objects().map(|id| state.program(id).map_or(&[][..], |header| &header.source));
-        let headers = call.get("header_names").strings().iter().map(Vec::as_slice).zip(texts).collect();
-        let options = call.get("options").bytes();
+        let texts =
+            call.get(Param::headers).objects().map(|id| state.program(id).map_or(&[][..], |header| &header.source));
+        let headers = call.get(Param::header_names).strings().iter().map(Vec::as_slice).zip(texts).collect();
+        let options = call.get(Param::options).bytes();
         let includes = call.facts().includes.as_ref();
         vec![Self { program: id, source: &program.source, options, includes, headers }]
     }

@@ -13,7 +13,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::image::Image;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::state::{Access, Kernel, State};
-use cltrace_proto::{Api, Call, Data, Device, Id, text};
+use cltrace_proto::{Api, Call, Data, Device, Id, Param, text};
 use rustc_hash::FxHashMap;
 
 pub use map::{Type, TypeMap, Value};
@@ -66,7 +66,7 @@ impl Types {
             return;
         }
         if call.api() == Api::clEnqueueCommandBufferKHR {
-            let Some(commands) = state.commands(call.id("commands")) else { return };
+            let Some(commands) = state.commands(call.id(Param::commands)) else { return };
             for (command, kernel) in &commands.recorded {
                 match kernel {
                     Some(kernel) => self.learn_launch(state, kernel, &state.kernel_accesses(kernel)),
@@ -124,9 +124,9 @@ impl Types {
         }
         if data.call == 0
             && let Some(rect) = rectangle(state, call)
-            && Id(data.object) == call.id("mem")
+            && Id(data.object) == call.id(Param::mem)
         {
-            return self.of(state, call.id("mem"), 0..rect.end()).rows(rect);
+            return self.of(state, call.id(Param::mem), 0..rect.end()).rows(rect);
         }
         let (object, start) = match state.mapping(Id(data.object)) {
             Some(mapping) => (mapping.mem, mapping.offset),
@@ -257,7 +257,7 @@ fn pixels(image: Image, size: u64) -> TypeMap {
 /// The rows of its buffer that a rectangular read or write moves.
 pub fn rectangle(state: &State, call: &Call) -> Option<Rect> {
     match call.api() {
-        Api::clEnqueueReadBufferRect | Api::clEnqueueWriteBufferRect => state.extent(call, call.id("mem"), ""),
+        Api::clEnqueueReadBufferRect | Api::clEnqueueWriteBufferRect => state.extent(call, call.id(Param::mem), ""),
         _ => None,
     }
 }
@@ -265,7 +265,7 @@ pub fn rectangle(state: &State, call: &Call) -> Option<Rect> {
 /// The object and the bytes of a copy's `source` or `destination`.
 fn side_of_copy(state: &State, call: &Call, name: &str) -> Option<(Id, Rect)> {
     let (object, rect) = match call.get(name).pointer() {
-        Some(pointer) => (pointer.object, Rect::linear(pointer.offset, call.int("size"))),
+        Some(pointer) => (pointer.object, Rect::linear(pointer.offset, call.int(Param::size))),
         None => (call.id(name), state.extent(call, call.id(name), &format!("{name}_"))?),
     };
     if rect.end() > state.mem(object)?.size || rect.end() == u64::MAX {

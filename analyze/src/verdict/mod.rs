@@ -6,7 +6,7 @@ mod upstream;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
-use cltrace_proto::{Call, Id, Kind};
+use cltrace_proto::{Call, Id, Kind, Param};
 
 use crate::diff::further_runs::FurtherRuns;
 use crate::diff::{Comparison, Key, Options, What, diff_replay};
@@ -38,7 +38,7 @@ fn has_unplaced_failure(comparison: &Comparison) -> Option<bool> {
 
 pub(crate) fn has_fresh_memory(trace: &Trace) -> bool {
     let is_fresh = |call: Call| {
-        (Id(call.result).is(Kind::Mem) || Id(call.result).is(Kind::Allocation)) && call.get("host").is_null()
+        (Id(call.result).is(Kind::Mem) || Id(call.result).is(Kind::Allocation)) && call.get(Param::host).is_null()
     };
     trace.calls().any(is_fresh)
 }

@@ -13,7 +13,7 @@ use cltrace_proto::image::ImageDesc;
 use cltrace_proto::schema::{Guess, value};
 use cltrace_proto::spool::CallEncoder;
 use cltrace_proto::state::Argument;
-use cltrace_proto::{Api, Id, Kind, MAX_RECORD_BYTES, Value};
+use cltrace_proto::{Api, Id, Kind, MAX_RECORD_BYTES, Param, Value};
 
 use super::objects::Objects;
 
@@ -67,8 +67,8 @@ pub struct Arguments<'a> {
 impl Arguments<'_> {
     /// The argument of that name; 0 where there is none.
     #[inline]
-    pub fn word(self, name: &str) -> u64 {
-        self.api.position(name).map_or(0, |index| self.given[index])
+    pub fn word(self, param: Param) -> u64 {
+        self.api.position(param).map_or(0, |index| self.given[index])
     }
 
     #[inline(always)]
@@ -169,13 +169,13 @@ impl Arguments<'_> {
             Role::BufferRegion => Value::of_numbers(words(address, 2)?),
             Role::ImageDesc => Value::of_numbers(read_image_desc(address, objects)?.to_numbers()),
             Role::FillColor => {
-                let image = objects.state.mem(objects.id(Kind::Mem, self.word("mem"))).and_then(|mem| mem.image);
+                let image = objects.state.mem(objects.id(Kind::Mem, self.word(Param::mem))).and_then(|mem| mem.image);
                 Value::of_bytes(bytes(
                     address,
                     if image.is_some_and(|image| image.format.order == CL_DEPTH) { 4 } else { 16 },
                 )?)
             }
-            Role::ExecInfo => match self.word("name") as u32 {
+            Role::ExecInfo => match self.word(Param::name) as u32 {
                 CL_KERNEL_EXEC_INFO_SVM_PTRS | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => {
                     pointers(length / size_of::<usize>() as u64)?
                 }
@@ -189,7 +189,11 @@ impl Arguments<'_> {
 
     /// An origin has three items, and a fourth where that is the place of its image's mip level.
     fn origin_length(self, name: &str, objects: &Objects) -> u64 {
-        let owner = name.strip_suffix("_origin").unwrap_or("mem");
+        let owner = match name {
+            "source_origin" => Param::source,
+            "destination_origin" => Param::destination,
+            _ => Param::mem,
+        };
         let image = objects.state.mem(objects.id(Kind::Mem, self.word(owner))).and_then(|mem| mem.image);
         match image {
             Some(image) if image.desc.mip_level_index() == Some(3) => 4,
@@ -199,7 +203,7 @@ impl Arguments<'_> {
 
     /// A source piece with a length needs no terminator; one with length 0 has one.
     fn read_texts(self, address: u64, count: u64) -> Option<Vec<Vec<u8>>> {
-        let lengths = words(self.word("lengths"), count).unwrap_or_default();
+        let lengths = words(self.word(Param::lengths), count).unwrap_or_default();
         let piece = |(index, piece): (usize, u64)| match lengths.get(index).copied().unwrap_or(0) {
             0 if self.api == Api::clCreateProgramWithBinary => Some(Vec::new()),
             0 => text(piece),
@@ -260,7 +264,7 @@ mod tests {
         Arguments { api: Api::clEnqueueCopyImage, given: &given }.encode(&mut encoder, &mut objects);
 
         let call = Call::decode(encoder.as_bytes()).unwrap();
-        assert_eq!(call.get("source_origin").numbers(), [1, 0, 1, 2]);
-        assert_eq!(call.get("destination_origin").numbers(), [1, 0, 1]);
+        assert_eq!(call.get(Param::source_origin).numbers(), [1, 0, 1, 2]);
+        assert_eq!(call.get(Param::destination_origin).numbers(), [1, 0, 1]);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use cltrace_proto::api::{Callback, Role};
 use cltrace_proto::system::ThreadGuard;
-use cltrace_proto::{Api, Call, Id, Kind, Message, Value};
+use cltrace_proto::{Api, Call, Id, Kind, Message, Param, Value};
 
 use super::objects::Objects;
 use super::record::Passage;
@@ -98,7 +98,7 @@ unsafe extern "system-unwind" fn on_other(first: usize, second: usize, third: us
 impl Passage<'_> {
     /// Replaces the call's callback and the user data after it, if it has one.
     pub fn wrap_callback(&mut self) {
-        let Some(index) = self.api.position("callback").filter(|&index| self.given[index] != 0) else { return };
+        let Some(index) = self.api.position(Param::callback).filter(|&index| self.given[index] != 0) else { return };
         let Role::Callback(kind) = self.api.parameters()[index].role else { return };
         let function = self.given[index] as usize;
         let user_data = self.given[index + 1] as usize;

@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use cltrace_driver::Functions;
 use cltrace_proto::api::Origin;
-use cltrace_proto::{Api, Call, Value, text};
+use cltrace_proto::{Api, Call, Param, Value, text};
 
 use super::drivers::Adopted;
 use super::record::Passage;
@@ -33,7 +33,7 @@ pub fn wrap(passage: &Passage<'_>, name: &[u8]) -> u64 {
             driver.functions.set(api, address);
         }
         if name.starts_with(b"clCommand") {
-            let given = Some(passage.word("platform")).filter(|&platform| platform != 0);
+            let given = Some(passage.word(Param::platform)).filter(|&platform| platform != 0);
             if let Some(platform) = given.or_else(|| driver.functions.platforms().ok()?.first().copied()) {
                 // SAFETY: the driver has just answered for this platform.
                 unsafe { driver.functions.learn_command_buffer_revision(platform) };

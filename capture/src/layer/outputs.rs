@@ -4,7 +4,7 @@ use cltrace_driver::out;
 use cltrace_proto::api::{Parameter, Role};
 use cltrace_proto::cl::*;
 use cltrace_proto::spool::CallEncoder;
-use cltrace_proto::{Api, Id, Kind, Value};
+use cltrace_proto::{Api, Id, Kind, Param, Value};
 
 use super::arguments::{bytes, numbers, words};
 use super::lock;
@@ -59,7 +59,7 @@ impl Passage<'_> {
 
     /// The event of a successful command, whether the program or the layer asked for it.
     pub fn event(&self) -> Option<u64> {
-        words(self.words[self.api.position("event")?], 1)?.pop().filter(|&event| event != 0)
+        words(self.words[self.api.position(Param::event)?], 1)?.pop().filter(|&event| event != 0)
     }
 
     #[inline]
@@ -108,7 +108,7 @@ impl Passage<'_> {
             Role::OutFormats => Value::of_numbers(numbers(address, 2 * listed()?, 4)?),
             Role::OutInfo => {
                 let size = capacity.min(self.last_output(size_of::<usize>())?);
-                match (self.word("name") as u32, size) {
+                match (self.word(Param::name) as u32, size) {
                     (CL_PROGRAM_BINARIES | CL_MEM_HOST_PTR | CL_PROGRAM_SOURCE, _) | (_, MAX_ANSWER_BYTES..) => {
                         Value::OPAQUE
                     }

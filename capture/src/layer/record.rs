@@ -9,7 +9,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::schema::Contents;
 use cltrace_proto::spool::CallEncoder;
 use cltrace_proto::system::ThreadGuard;
-use cltrace_proto::{Api, Call, Kind, MAX_RECORD_BYTES, Message, Value, Version};
+use cltrace_proto::{Api, Call, Kind, MAX_RECORD_BYTES, Message, Param, Value, Version};
 
 use super::arguments::Arguments;
 use super::drivers::Adopted;
@@ -151,8 +151,8 @@ fn leave_out_fill_value(call: &mut Call) {
 
 impl Passage<'_> {
     /// The argument of that name, as the program passed it; 0 where there is none.
-    pub fn word(&self, name: &str) -> u64 {
-        Arguments { api: self.api, given: self.given }.word(name)
+    pub fn word(&self, param: Param) -> u64 {
+        Arguments { api: self.api, given: self.given }.word(param)
     }
 
     pub fn functions(&self) -> &'static Functions {
@@ -202,7 +202,9 @@ impl Passage<'_> {
         self.number = self.layer.spool.enter(self.api, call.thread, &call.encode_to_vec());
         call.number = self.number;
         self.wrap_callback();
-        if let Some(index) = self.api.position("event").filter(|&index| memory.needs_event && self.given[index] == 0) {
+        if let Some(index) =
+            self.api.position(Param::event).filter(|&index| memory.needs_event && self.given[index] == 0)
+        {
             self.words[index] = out(&mut self.private.event);
         }
         Box::new(Detail { call, rest: Call::default(), memory })
@@ -229,14 +231,14 @@ impl Passage<'_> {
             detail.call.facts_mut().merge(&facts.encode_to_vec()[..]).ok();
         }
         // Events are released on the plain path, which the state never sees.
-        detail.call.set("event", Value::NULL);
+        detail.call.set(Param::event, Value::NULL);
         if !cltrace_proto::Id(detail.call.result).is(Kind::Event) {
             lock(&self.layer.objects).state.apply(&detail.call);
         }
         self.follow_memory(detail);
         encoder.merge(&detail.rest);
         if self.api.function().returns == Role::Address {
-            self.returned = extensions::wrap(self, detail.call.get("name").bytes());
+            self.returned = extensions::wrap(self, detail.call.get(Param::name).bytes());
         }
         let reasons = [
             self.api.function().unreplayable,

@@ -3,7 +3,7 @@
 use cltrace_driver::{Object, Target};
 use cltrace_proto::api::status_name;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Call, Data, Kind};
+use cltrace_proto::{Call, Data, Kind, Param};
 
 use super::lock;
 use super::record::Passage;
@@ -26,7 +26,7 @@ impl Passage<'_> {
         }
         for (object, argument, target) in targets {
             // SAFETY: the program holds the object, and the launch on this queue has just used it.
-            match unsafe { self.object(Kind::Queue, self.word("queue")).snapshot(&target) } {
+            match unsafe { self.object(Kind::Queue, self.word(Param::queue)).snapshot(&target) } {
                 Ok(bytes) => {
                     let data = Data::new(DataKind::Snapshot, object, 0, self.layer.payload([&bytes[..]], true));
                     rest.data.push(Data { argument: argument as u32, ..data });

@@ -16,7 +16,7 @@ use cltrace_driver::{Driver, Functions, Object, Table, system};
 use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
 use cltrace_proto::system::ThreadGuard;
-use cltrace_proto::{Api, Id, Kind, Value};
+use cltrace_proto::{Api, Id, Kind, Param, Value};
 
 use super::drivers::{self, Adopted, Identity};
 use super::{Layer, lock, shims, thread, warn};
@@ -54,7 +54,8 @@ pub unsafe fn exported<const N: usize>(api: Api, arguments: [u64; N]) -> u64 {
         Some(driver) => unsafe { shims::pass(driver.index, api, arguments) },
         None => {
             let status = if api == Api::clGetPlatformIDs { CL_PLATFORM_NOT_FOUND_KHR } else { CL_INVALID_OPERATION };
-            if let Some(&place) = api.position("errcode").and_then(|at| arguments.get(at)).filter(|&&place| place != 0)
+            if let Some(&place) =
+                api.position(Param::errcode).and_then(|at| arguments.get(at)).filter(|&&place| place != 0)
             {
                 // SAFETY: the program passed this as the place for a status.
                 unsafe { (place as *mut i32).write_unaligned(status) };

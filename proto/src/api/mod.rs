@@ -3,10 +3,12 @@
 
 mod constants;
 mod names;
+mod param;
 pub mod roles;
 mod table;
 
 pub use names::{Names, status_name};
+pub use param::{Param, ParameterName};
 pub use roles::{Callback, Role};
 
 use crate::Version;
@@ -70,6 +72,14 @@ macro_rules! describe {
 
         impl Api {
             pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The names of its parameters, in order.
+            #[inline]
+            pub const fn params(self) -> &'static [Param] {
+                match self {
+                    $(Self::$name => &[$(Param::$parameter),*],)*
+                }
+            }
 
             const fn described(self) -> &'static Function {
                 match self {
@@ -144,8 +154,8 @@ impl Api {
     }
 
     #[inline]
-    pub fn position(self, parameter: &str) -> Option<usize> {
-        self.parameters().iter().position(|candidate| candidate.name == parameter)
+    pub fn position(self, parameter: impl ParameterName) -> Option<usize> {
+        parameter.position_in(self)
     }
 
     /// Its place in a driver's dispatch table.

@@ -6,7 +6,7 @@ use super::frame::{Field, next_field};
 use super::reader::{Buffers, Frame};
 use super::{Damage, Trace, weigh};
 use crate::api::MAX_PARAMETERS;
-use crate::{Api, Call, Id, Value};
+use crate::{Api, Call, Id, Param, Value};
 
 /// The most memory that one decoded call may take.
 const MAX_CALL_WEIGHT: u64 = 96 << 20;
@@ -142,8 +142,8 @@ impl Calls {
     fn fit_handle_size(&self, call: &mut Call) {
         let other = if usize::BITS == 64 { 4 } else { 8 };
         let is_foreign = self.trace.header().word_size == other && call.api() == crate::Api::clSetKernelArg;
-        if is_foreign && call.int("size") == u64::from(other) && !call.id("value").is_null() {
-            call.set("size", crate::Value::of_number(size_of::<usize>() as u64));
+        if is_foreign && call.int(Param::size) == u64::from(other) && !call.id(Param::value).is_null() {
+            call.set(Param::size, crate::Value::of_number(size_of::<usize>() as u64));
         }
     }
 

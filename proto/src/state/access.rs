@@ -7,7 +7,7 @@ use opencl_sys::*;
 use super::{Kernel, State};
 use crate::rect::Rect;
 use crate::schema::data::Kind as DataKind;
-use crate::{Api, Call, Id, Kind};
+use crate::{Api, Call, Id, Kind, Param};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
@@ -43,7 +43,7 @@ impl State {
     /// An image's count as if its pixels were packed, and have no known place above mip level 0.
     pub fn extent(&self, call: &Call, object: Id, side: &str) -> Option<Rect> {
         let get = |name: &str| if side.is_empty() { call.get(name) } else { call.get(&format!("{side}{name}")) };
-        let region = call.get("region").triple();
+        let region = call.get(Param::region).triple();
         if let Some(image) = self.mem(object)?.image {
             if image.desc.mip_level(get("origin").numbers()) != 0 {
                 return None;
@@ -61,17 +61,23 @@ impl State {
         }
         match call.uses().find_map(|other| self.mem(other)?.image) {
             Some(image) => Some(Rect::linear(get("offset").number(), image.host_rect(region, 0, 0)?.packed_size())),
-            None if call.get("region").is_null() => Some(Rect::linear(get("offset").number(), call.int("size"))),
+            None if call.get(Param::region).is_null() => {
+                Some(Rect::linear(get("offset").number(), call.int(Param::size)))
+            }
             None => Rect::of_side(call, side.strip_suffix('_').unwrap_or("buffer")),
         }
     }
 
     /// The rows of host memory that a read or a write names, counted from its pointer.
     pub fn host_rect(&self, call: &Call) -> Option<Rect> {
-        match self.mem(call.id("mem")).and_then(|mem| mem.image) {
-            _ if call.get("region").is_null() => Some(Rect::linear(0, call.int("size"))),
-            _ if call.api().position("host_origin").is_some() => Rect::of_side(call, "host"),
-            image => image?.host_rect(call.get("region").triple(), call.int("row_pitch"), call.int("slice_pitch")),
+        match self.mem(call.id(Param::mem)).and_then(|mem| mem.image) {
+            _ if call.get(Param::region).is_null() => Some(Rect::linear(0, call.int(Param::size))),
+            _ if call.api().position(Param::host_origin).is_some() => Rect::of_side(call, "host"),
+            image => image?.host_rect(
+                call.get(Param::region).triple(),
+                call.int(Param::row_pitch),
+                call.int(Param::slice_pitch),
+            ),
         }
     }
 
@@ -112,7 +118,9 @@ impl State {
     fn command_accesses(&self, call: &Call, kernel: Option<&Kernel>) -> Vec<Access> {
         use Api::*;
         let side = |name: &str, side: &str, writes: bool| match call.get(name).pointer() {
-            Some(pointer) => self.access(pointer.object, Some(Rect::linear(pointer.offset, call.int("size"))), writes),
+            Some(pointer) => {
+                self.access(pointer.object, Some(Rect::linear(pointer.offset, call.int(Param::size))), writes)
+            }
             None => self.access(call.id(name), self.extent(call, call.id(name), side), writes),
         };
         if let Some(kernel) = kernel {
@@ -120,7 +128,8 @@ impl State {
         }
         let single = match call.api() {
             clEnqueueCommandBufferKHR => {
-                let recorded = self.commands(call.id("commands")).into_iter().flat_map(|commands| &commands.recorded);
+                let recorded =
+                    self.commands(call.id(Param::commands)).into_iter().flat_map(|commands| &commands.recorded);
                 return recorded.flat_map(|(call, kernel)| self.command_accesses(call, kernel.as_ref())).collect();
             }
             clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage => side("mem", "", false),
@@ -134,7 +143,7 @@ impl State {
             clEnqueueSVMMemFill | clEnqueueMemFillINTEL | clEnqueueMemsetINTEL | clCommandSVMMemFillKHR => {
                 side("pointer", "", true)
             }
-            clEnqueueMapBuffer | clEnqueueMapImage | clEnqueueSVMMap if call.int("flags") & CL_MAP_READ != 0 => {
+            clEnqueueMapBuffer | clEnqueueMapImage | clEnqueueSVMMap if call.int(Param::flags) & CL_MAP_READ != 0 => {
                 side("mem", "", false).or_else(|| side("pointer", "", false))
             }
             clEnqueueUnmapMemObject | clEnqueueSVMUnmap => self.unmap_access(call),
@@ -148,7 +157,8 @@ impl State {
     }
 
     fn unmap_access(&self, call: &Call) -> Option<Access> {
-        let mapping = self.mapping(call.get("mapping").pointer()?.object).filter(|mapping| mapping.is_writable())?;
+        let mapping =
+            self.mapping(call.get(Param::mapping).pointer()?.object).filter(|mapping| mapping.is_writable())?;
         let mem = self.mem(mapping.mem)?;
         let rect =
             (mem.image.is_none() || mapping.size == mem.size).then(|| Rect::linear(mapping.offset, mapping.size));

@@ -7,7 +7,7 @@ use opencl_sys::*;
 use super::{Commands, Detail, Event, Kernel, Mapping, Mem, Program, Queue, State};
 use crate::image::Image;
 use crate::schema::KernelInfo;
-use crate::{Call, Id, Kind, text};
+use crate::{Call, Id, Kind, Param, text};
 
 const ACCESS_FLAGS: u64 = CL_MEM_READ_WRITE | CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY;
 const HOST_ACCESS_FLAGS: u64 = CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY;
@@ -23,10 +23,11 @@ pub fn objects(state: &mut State, call: &Call) {
                 (parents("devices"), Detail::Context(call.facts().devices.iter().map(|&id| Id(id)).collect()))
             }
             Some(Kind::Queue) => {
-                let flags = call.get("properties").property(CL_QUEUE_PROPERTIES.into()).unwrap_or(call.int("flags"));
+                let flags =
+                    call.get(Param::properties).property(CL_QUEUE_PROPERTIES.into()).unwrap_or(call.int(Param::flags));
                 (
                     parents("context"),
-                    Detail::Queue(Queue { context: call.id("context"), device: call.id("device"), flags }),
+                    Detail::Queue(Queue { context: call.id(Param::context), device: call.id(Param::device), flags }),
                 )
             }
             Some(Kind::Mem | Kind::Allocation) => {
@@ -40,7 +41,7 @@ pub fn objects(state: &mut State, call: &Call) {
             Some(Kind::Event) => {
                 let queue = call.uses().find(|id| id.is(Kind::Queue)).unwrap_or_default();
                 (
-                    vec![queue.non_null().unwrap_or(call.id("context"))],
+                    vec![queue.non_null().unwrap_or(call.id(Param::context))],
                     Detail::Event(Event { queue, user_status: None }),
                 )
             }
@@ -62,15 +63,15 @@ pub fn objects(state: &mut State, call: &Call) {
 
 fn mem(state: &State, call: &Call, id: Id) -> Detail {
     let image = Image::of_call(call);
-    let [origin, region_size, _] = call.get("region").triple();
-    let pipe_size = call.int("packet_size").saturating_mul(call.int("packets"));
-    let size = image.map_or(call.int("size").max(region_size).max(pipe_size), |image| image.packed_size());
-    let context = call.id("context");
+    let [origin, region_size, _] = call.get(Param::region).triple();
+    let pipe_size = call.int(Param::packet_size).saturating_mul(call.int(Param::packets));
+    let size = image.map_or(call.int(Param::size).max(region_size).max(pipe_size), |image| image.packed_size());
+    let context = call.id(Param::context);
     let made_with = call.api();
-    let flags = call.int("flags");
+    let flags = call.int(Param::flags);
     let mut mem = Mem { context, made_with, flags, size, image, root: id, root_offset: 0, mappings: Vec::new() };
     // The parent of a sub-buffer or image, or the allocation that a buffer uses as its storage.
-    let storage = call.get("host").pointer().filter(|_| flags & CL_MEM_USE_HOST_PTR != 0).unwrap_or_default();
+    let storage = call.get(Param::host).pointer().filter(|_| flags & CL_MEM_USE_HOST_PTR != 0).unwrap_or_default();
     let parent = call.uses().find(|id| id.is(Kind::Mem) && *id != storage.object);
     if let Some(parent) = parent.and_then(|parent| state.mem(parent)) {
         let overridden = [ACCESS_FLAGS, HOST_ACCESS_FLAGS].into_iter().filter(|group| flags & group != 0).sum::<u64>();
@@ -85,32 +86,33 @@ fn mem(state: &State, call: &Call, id: Id) -> Detail {
 
 fn program(call: &Call) -> Detail {
     Detail::Program(Box::new(Program {
-        context: call.id("context"),
+        context: call.id(Param::context),
         made_with: call.api(),
-        source: call.get("sources").strings().concat().into(),
+        source: call.get(Param::sources).strings().concat().into(),
         recipe: call.facts().recipe.clone().map(Arc::new),
-        linked: call.get("programs").objects().collect(),
+        linked: call.get(Param::programs).objects().collect(),
         build: None,
     }))
 }
 
 fn kernel(state: &State, call: &Call, id: Id) -> Kernel {
-    if let Some(original) = state.kernel(call.id("kernel")) {
+    if let Some(original) = state.kernel(call.id(Param::kernel)) {
         return original.clone();
     }
     let told = call.facts().kernels.iter().find(|info| info.kernel == id.0).cloned();
-    let info = told.unwrap_or_else(|| KernelInfo { name: call.get("name").bytes().into(), ..KernelInfo::default() });
-    let program = call.id("program");
+    let info =
+        told.unwrap_or_else(|| KernelInfo { name: call.get(Param::name).bytes().into(), ..KernelInfo::default() });
+    let program = call.id(Param::program);
     let name = text::line(&info.name);
     Kernel { program, name, info: Arc::new(info), arguments: Vec::new(), indirect: Vec::new(), reaches_all: false }
 }
 
 fn mapping(state: &State, call: &Call) -> Mapping {
-    let pointer = call.get("pointer").pointer().unwrap_or_default();
-    let mem = call.id("mem").non_null().unwrap_or(pointer.object);
+    let pointer = call.get(Param::pointer).pointer().unwrap_or_default();
+    let mem = call.id(Param::mem).non_null().unwrap_or(pointer.object);
     let size = match state.mem(mem).and_then(|mem| mem.image) {
-        Some(image) => image.host_rect(call.get("region").triple(), 0, 0).map_or(0, |rect| rect.packed_size()),
-        None => call.int("size"),
+        Some(image) => image.host_rect(call.get(Param::region).triple(), 0, 0).map_or(0, |rect| rect.packed_size()),
+        None => call.int(Param::size),
     };
-    Mapping { mem, flags: call.int("flags"), offset: call.int("offset").max(pointer.offset), size }
+    Mapping { mem, flags: call.int(Param::flags), offset: call.int(Param::offset).max(pointer.offset), size }
 }

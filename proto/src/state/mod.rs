@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 pub use access::Access;
 pub use objects::*;
 
-use crate::{Api, Call, Id, Kind};
+use crate::{Api, Call, Id, Kind, Param};
 
 /// How many dead events are remembered, and how many dead objects of other kinds.
 const REMEMBERED_DEAD: usize = 4096;
@@ -77,7 +77,7 @@ impl State {
 
     /// The kernel that a call names or creates.
     pub fn kernel_of(&self, call: &Call) -> Option<&Kernel> {
-        self.kernel(call.id("kernel")).or_else(|| self.kernel(Id(call.result)))
+        self.kernel(call.id(Param::kernel)).or_else(|| self.kernel(Id(call.result)))
     }
 
     /// `buffer 2`, `image 5`, `queue 1`.
@@ -100,21 +100,21 @@ impl State {
         }
         match api {
             Api::clSetKernelArg | Api::clSetKernelArgSVMPointer | Api::clSetKernelArgMemPointerINTEL => {
-                let size = call.int("size");
-                let value = call.get("value").clone();
+                let size = call.int(Param::size);
+                let value = call.get(Param::value).clone();
                 let argument = Argument { set_by: call.number, set_with: api, size, value };
-                self.set_argument(call.id("kernel"), call.int("index"), argument);
+                self.set_argument(call.id(Param::kernel), call.int(Param::index), argument);
             }
             Api::clSetKernelExecInfo => self.set_exec_info(call),
             Api::clSetUserEventStatus => {
-                if let Some(event) = self.event_mut(call.id("event")) {
-                    event.user_status = Some(call.int("execution_status") as i32);
+                if let Some(event) = self.event_mut(call.id(Param::event)) {
+                    event.user_status = Some(call.int(Param::execution_status) as i32);
                 }
             }
             Api::clSetCommandQueueProperty => {
-                if let Some(queue) = self.queue_mut(call.id("queue")) {
-                    let flags = call.int("flags");
-                    queue.flags = if call.int("enable") != 0 { queue.flags | flags } else { queue.flags & !flags };
+                if let Some(queue) = self.queue_mut(call.id(Param::queue)) {
+                    let flags = call.int(Param::flags);
+                    queue.flags = if call.int(Param::enable) != 0 { queue.flags | flags } else { queue.flags & !flags };
                 }
             }
             Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => self.unmap(call),
@@ -139,9 +139,9 @@ impl State {
     }
 
     fn set_exec_info(&mut self, call: &Call) {
-        let Some(kernel) = self.kernel_mut(call.id("kernel")) else { return };
-        let value = call.get("value");
-        match call.int("name") as u32 {
+        let Some(kernel) = self.kernel_mut(call.id(Param::kernel)) else { return };
+        let value = call.get(Param::value);
+        match call.int(Param::name) as u32 {
             CL_KERNEL_EXEC_INFO_SVM_PTRS | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => {
                 kernel.indirect = value.objects().collect()
             }
@@ -150,22 +150,23 @@ impl State {
     }
 
     fn built(&mut self, call: &Call) {
-        let sources = call.get("headers").objects().map(|id| self.program(id).map(|header| Arc::clone(&header.source)));
-        let names = call.get("header_names").strings().iter().cloned();
+        let sources =
+            call.get(Param::headers).objects().map(|id| self.program(id).map(|header| Arc::clone(&header.source)));
+        let names = call.get(Param::header_names).strings().iter().cloned();
         let build = Build {
             call: call.number,
             succeeded: call.succeeded(),
-            options: call.get("options").bytes().into(),
+            options: call.get(Param::options).bytes().into(),
             includes: call.facts().includes.clone().unwrap_or_default(),
             headers: names.zip(sources.map(Option::unwrap_or_default)).collect(),
         };
-        if let Some(program) = self.program_mut(Id(call.result).non_null().unwrap_or(call.id("program"))) {
+        if let Some(program) = self.program_mut(Id(call.result).non_null().unwrap_or(call.id(Param::program))) {
             program.build = Some(Arc::new(build));
         }
     }
 
     fn unmap(&mut self, call: &Call) {
-        let id = call.get("mapping").pointer().unwrap_or_default().object;
+        let id = call.get(Param::mapping).pointer().unwrap_or_default().object;
         let Some(mem) = self.mapping(id).map(|mapping| mapping.mem) else { return };
         if let Some(mem) = self.mem_mut(mem) {
             mem.mappings.retain(|&mapping| mapping != id);
@@ -174,7 +175,7 @@ impl State {
     }
 
     fn record_command(&mut self, call: &Call) {
-        let id = call.id("commands");
+        let id = call.id(Param::commands);
         let kernel = self.kernel_of(call).cloned();
         let arguments = kernel.iter().flat_map(Kernel::set_arguments).filter_map(|(_, argument)| argument.memory());
         let used: Vec<_> =

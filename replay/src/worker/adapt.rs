@@ -4,7 +4,7 @@
 use cltrace_proto::api::{Names, Origin};
 use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
-use cltrace_proto::{Api, Call, Id, Kind, Value};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
 
 use super::admit::Skip;
 use super::player::{Player, Step};
@@ -33,7 +33,7 @@ fn twin(call: &Call) -> Option<Call> {
         twin
     };
     let property =
-        |key: u32, default: u32| number(call.get("properties").property(key.into()).unwrap_or(default.into()));
+        |key: u32, default: u32| number(call.get(Param::properties).property(key.into()).unwrap_or(default.into()));
     Some(match call.api() {
         clCreateCommandQueueWithPropertiesKHR => with(clCreateCommandQueueWithProperties, &[]),
         clCreateCommandQueueWithProperties => {
@@ -78,7 +78,7 @@ fn twin(call: &Call) -> Option<Call> {
         clEnqueueMemFillINTEL => with(clEnqueueSVMMemFill, &[]),
         clEnqueueMemsetINTEL => with(
             clEnqueueSVMMemFill,
-            &[("pattern", Value::of_bytes([call.int("byte") as u8])), ("pattern_size", number(1u32))],
+            &[("pattern", Value::of_bytes([call.int(Param::byte) as u8])), ("pattern_size", number(1u32))],
         ),
         _ => return None,
     })
@@ -97,8 +97,8 @@ impl Player {
             add_profiling(&mut step.call);
         }
         if api == Api::clSetKernelExecInfo && !self.has(Api::clSetKernelArgMemPointerINTEL) && !self.settings.strict {
-            match step.call.int("name") as u32 {
-                CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => step.call.set("name", number(CL_KERNEL_EXEC_INFO_SVM_PTRS)),
+            match step.call.int(Param::name) as u32 {
+                CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => step.call.set(Param::name, number(CL_KERNEL_EXEC_INFO_SVM_PTRS)),
                 CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL..=CL_KERNEL_EXEC_INFO_INDIRECT_SHARED_ACCESS_INTEL => {
                     return Err(Skip::Done);
                 }
@@ -127,10 +127,10 @@ impl Player {
             return self.expand_command_buffer(step);
         }
         let clone_as_new = || {
-            let kernel = self.state.kernel(step.call.id("kernel")).filter(|_| api == Api::clCloneKernel)?;
+            let kernel = self.state.kernel(step.call.id(Param::kernel)).filter(|_| api == Api::clCloneKernel)?;
             let mut twin = step.call.through(Api::clCreateKernel);
-            twin.set("program", Value::of_object(kernel.program));
-            twin.set("name", Value::of_bytes(&kernel.info.name[..]));
+            twin.set(Param::program, Value::of_object(kernel.program));
+            twin.set(Param::name, Value::of_bytes(&kernel.info.name[..]));
             Some((twin, kernel.clone()))
         };
         if let Some((twin, original)) = clone_as_new() {
@@ -167,14 +167,17 @@ impl Player {
         if call.api() == Api::clCreateContextFromType {
             let device = call.facts().devices.first().map_or(Id::new(Kind::Device, 1), |&id| Id(id));
             *call = call.through(Api::clCreateContext);
-            call.set("devices", Value::of_objects([device]));
-            call.set("device_count", number(1u32));
+            call.set(Param::devices, Value::of_objects([device]));
+            call.set(Param::device_count, number(1u32));
         }
-        let Some(first) = call.get("devices").objects().next().filter(|_| call.int("device_count") > 1) else { return };
-        call.set("devices", Value::of_objects([first]));
-        call.set("device_count", number(1u32));
-        if let Some(binary) = call.get("binaries").strings().first() {
-            call.set("binaries", Value::of_strings(vec![binary.clone()]));
+        let Some(first) = call.get(Param::devices).objects().next().filter(|_| call.int(Param::device_count) > 1)
+        else {
+            return;
+        };
+        call.set(Param::devices, Value::of_objects([first]));
+        call.set(Param::device_count, number(1u32));
+        if let Some(binary) = call.get(Param::binaries).strings().first() {
+            call.set(Param::binaries, Value::of_strings(vec![binary.clone()]));
         }
         if call.api() == Api::clCreateContext {
             step.note("a context of several devices is replayed on one");
@@ -184,11 +187,11 @@ impl Player {
     fn adapt_properties(&mut self, step: &mut Step) -> Result<(), Skip> {
         let made = Id(step.call.result);
         // The refusal of a platform that is none cannot be repeated with the one here.
-        let platform = step.call.get("properties").property(CL_CONTEXT_PLATFORM as u64).map(Id);
+        let platform = step.call.get(Param::properties).property(CL_CONTEXT_PLATFORM as u64).map(Id);
         if step.was_refused() && platform.is_some_and(|id| !id.is(Kind::Platform) || id.index() == 0) {
             return Err(Skip::Done);
         }
-        let properties = step.call.get("properties").numbers();
+        let properties = step.call.get(Param::properties).numbers();
         let is_checked = matches!(step.call.api().function().returns, cltrace_proto::api::Role::Handle(kind) if kind != Kind::Sampler && kind != Kind::CommandBuffer);
         let is_plain = |pair: &&[u64]| PLAIN_PROPERTIES.iter().any(|&key| u64::from(key) == pair[0]);
         let (mut kept, dropped): (Vec<&[u64]>, Vec<&[u64]>) = properties.chunks_exact(2).partition(is_plain);
@@ -204,7 +207,7 @@ impl Player {
             kept.push(&platform);
         }
         let names: Vec<_> = dropped.iter().map(|pair| Names::Constant.spell(pair[0])).collect();
-        step.call.set("properties", Value::of_numbers(kept.concat()));
+        step.call.set(Param::properties, Value::of_numbers(kept.concat()));
         if !names.is_empty() {
             step.note(format!(
                 "properties that belong to the recorded process or vendor are left out: {}",
@@ -217,9 +220,9 @@ impl Player {
 
 fn add_profiling(call: &mut Call) {
     let key = u64::from(CL_QUEUE_PROPERTIES);
-    let properties = call.get("properties");
-    let flags = properties.property(key).unwrap_or(call.int("flags")) | CL_QUEUE_PROFILING_ENABLE;
+    let properties = call.get(Param::properties);
+    let flags = properties.property(key).unwrap_or(call.int(Param::flags)) | CL_QUEUE_PROFILING_ENABLE;
     let others = properties.numbers().chunks_exact(2).filter(|pair| pair[0] != key).flatten().copied();
-    call.set("properties", Value::of_numbers(others.chain([key, flags]).collect::<Vec<_>>()));
-    call.set("flags", number(flags));
+    call.set(Param::properties, Value::of_numbers(others.chain([key, flags]).collect::<Vec<_>>()));
+    call.set(Param::flags, number(flags));
 }

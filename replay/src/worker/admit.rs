@@ -4,7 +4,7 @@
 use cltrace_driver::{address, out};
 use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
-use cltrace_proto::{Api, Call, Id, Kind, text};
+use cltrace_proto::{Api, Call, Id, Kind, Param, text};
 
 use super::player::{Player, Step};
 
@@ -26,11 +26,11 @@ pub fn refuse<T>(reason: &str) -> Result<T, Skip> {
 /// Whether a poll saw its event over.
 fn saw_completion(call: &Call) -> bool {
     call.succeeded()
-        && call.get("value").bytes().first_chunk().is_some_and(|status| i32::from_le_bytes(*status) <= CL_COMPLETE)
+        && call.get(Param::value).bytes().first_chunk().is_some_and(|status| i32::from_le_bytes(*status) <= CL_COMPLETE)
 }
 
 fn asks_for_binaries(call: &Call) -> bool {
-    matches!(call.int("name") as u32, CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES)
+    matches!(call.int(Param::name) as u32, CL_PROGRAM_BINARY_SIZES | CL_PROGRAM_BINARIES)
 }
 
 impl Player {
@@ -39,7 +39,7 @@ impl Player {
         let call = &step.call;
         let api = step.call.api();
         if let Some(reason) = api.function().unreplayable {
-            let name = text::line(call.get("name").bytes());
+            let name = text::line(call.get(Param::name).bytes());
             return refuse(&if api == unknownFunction && !name.is_empty() {
                 format!("{reason}, {name}")
             } else {
@@ -65,7 +65,7 @@ impl Player {
                 return Err(Skip::Done);
             }
             callback => {
-                if let Some(event) = self.awaited.remove(&call.int("registered_by")) {
+                if let Some(event) = self.awaited.remove(&call.int(Param::registered_by)) {
                     step.waits.push(event);
                 }
                 return Err(Skip::Done);
@@ -80,15 +80,15 @@ impl Player {
         if call.succeeded() && api.is_command() && !api.is_launch() {
             self.check_ranges(call)?;
         }
-        let is_poll = api == clGetEventInfo && call.int("name") as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS;
+        let is_poll = api == clGetEventInfo && call.int(Param::name) as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS;
         if is_poll && !saw_completion(call) {
             return Err(Skip::Done);
         }
         if let Some(&event) =
-            (is_poll || api == clGetEventProfilingInfo).then(|| self.handles.get(&call.id("event"))).flatten()
+            (is_poll || api == clGetEventProfilingInfo).then(|| self.handles.get(&call.id(Param::event))).flatten()
         {
             // A user event needs no wait, and one that is unset would never end it.
-            if self.state.event(call.id("event")).is_some_and(|event| !event.queue.is_null()) {
+            if self.state.event(call.id(Param::event)).is_some_and(|event| !event.queue.is_null()) {
                 self.object(Kind::Event, event).wait().ok();
             }
         }
@@ -139,7 +139,7 @@ impl Player {
             let is_inside = match mem.image {
                 // Drivers disagree on these limits, which is a finding; but cltrace itself touches a mapping.
                 Some(_) if call.api() != Api::clEnqueueMapImage => true,
-                Some(image) => image.desc.contains(call.get("origin").numbers(), call.get("region").triple()),
+                Some(image) => image.desc.contains(call.get(Param::origin).numbers(), call.get(Param::region).triple()),
                 None => self.state.extent(call, call.id(name), side).is_some_and(|rect| rect.end() <= mem.size),
             };
             if !is_inside {
@@ -158,7 +158,7 @@ impl Player {
         // Oclgrind runs a queue when it is flushed or released, and spins there until the event is set.
         let runs_queue = matches!(call.api(), Api::clFlush | Api::clReleaseCommandQueue);
         if runs_queue && self.stage.profile.is_oclgrind() {
-            self.deferred.extend(self.handles.get(&call.id("queue")).map(|&queue| (call.api(), queue)));
+            self.deferred.extend(self.handles.get(&call.id(Param::queue)).map(|&queue| (call.api(), queue)));
             return Err(Skip::Done);
         }
         Ok(())

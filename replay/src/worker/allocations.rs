@@ -3,7 +3,7 @@
 use cltrace_driver::address;
 use cltrace_proto::api::status_name;
 use cltrace_proto::cl::*;
-use cltrace_proto::{Api, Call, Data, Id};
+use cltrace_proto::{Api, Call, Data, Id, Param};
 
 use super::player::Player;
 
@@ -14,8 +14,9 @@ impl Player {
         let fill = if call.api() == Api::clSVMAlloc { Api::clEnqueueSVMMemFill } else { Api::clEnqueueMemFillINTEL };
         let functions = self.stage.functions;
         // SAFETY: the command fills the allocation that was just made, to its size.
-        let enqueue = |queue| unsafe { functions.try_call(fill, &[queue, at, address(&byte), 1, call.int("size")]) };
-        self.on_own_queue(call.id("context"), enqueue).ok();
+        let enqueue =
+            |queue| unsafe { functions.try_call(fill, &[queue, at, address(&byte), 1, call.int(Param::size)]) };
+        self.on_own_queue(call.id(Param::context), enqueue).ok();
     }
 
     /// Repeats stores that the host made straight into device memory, which only a CPU driver allows.

@@ -2,7 +2,7 @@
 //! enqueueing of the buffer enqueues them one by one.
 
 use cltrace_proto::state::Kernel;
-use cltrace_proto::{Api, Call, Id, Value};
+use cltrace_proto::{Api, Call, Id, Param, Value};
 
 use super::admit::Skip;
 use super::player::{Player, Step};
@@ -29,16 +29,16 @@ impl Player {
         let call = &step.call;
         let origin = step.call.number;
         let is_enqueue = call.api() == Api::clEnqueueCommandBufferKHR && !step.was_refused();
-        let Some(commands) = self.state.commands(call.id("commands")).filter(|_| is_enqueue).cloned() else {
+        let Some(commands) = self.state.commands(call.id(Param::commands)).filter(|_| is_enqueue).cloned() else {
             if call.api().name().starts_with("clCommand") && call.succeeded() {
                 self.keep_alive(call);
             }
             return Err(Skip::Done);
         };
-        let queue = Value::of_object(call.get("queues").objects().next().unwrap_or(commands.queue));
+        let queue = Value::of_object(call.get(Param::queues).objects().next().unwrap_or(commands.queue));
         let on_queue = |call: &Call, api: Api| {
             let mut twin = call.through(api);
-            twin.set("queue", queue.clone());
+            twin.set(Param::queue, queue.clone());
             twin
         };
         let barrier = Call::new(Api::clEnqueueBarrierWithWaitList, [("queue", queue.clone())]);
@@ -48,7 +48,7 @@ impl Player {
         self.add(first, origin);
         for (command, kernel) in &commands.recorded {
             // A launch has the arguments that its kernel had when it was recorded.
-            let id = command.id("kernel");
+            let id = command.id(Param::kernel);
             let now = self.state.kernel_of(command).cloned();
             self.set_arguments(id, kernel.as_ref(), origin);
             let status = self.add(on_queue(command, enqueuer(command.api())), origin);

@@ -8,7 +8,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{DeviceTimes, Payload, StrayWrite};
-use cltrace_proto::{Api, Data, Id, Kind};
+use cltrace_proto::{Api, Data, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use super::block::Block;
@@ -50,13 +50,13 @@ impl Player {
             return None;
         }
         let api = call.api();
-        let flags = call.int("flags");
+        let flags = call.int(Param::flags);
         let mut words = step.words;
         if api == Api::clCreateSubBuffer {
-            let [origin, size, _] = call.get("region").triple();
-            let fits = origin.checked_add(size)? <= self.state.mem(call.id("mem"))?.size;
-            let inherited = self.state.mem(call.id("mem"))?.flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
-            let outer = *self.experiments.guards.get(&call.id("mem")).filter(|_| fits)?;
+            let [origin, size, _] = call.get(Param::region).triple();
+            let fits = origin.checked_add(size)? <= self.state.mem(call.id(Param::mem))?.size;
+            let inherited = self.state.mem(call.id(Param::mem))?.flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
+            let outer = *self.experiments.guards.get(&call.id(Param::mem)).filter(|_| fits)?;
             return self.sub_buffer(
                 outer,
                 if flags == 0 { inherited } else { flags },
@@ -64,10 +64,10 @@ impl Player {
                 size,
             );
         }
-        let host = api.position("host")?;
+        let host = api.position(Param::host)?;
         let image = Image::of_call(call);
         let guard = if image.is_none() { self.guard_bytes() } else { 0 };
-        let size = image.map_or(call.int("size"), |image| image.packed_size());
+        let size = image.map_or(call.int(Param::size), |image| image.packed_size());
         let has_layout = image.is_some_and(|image| {
             !image.desc.memory.is_null()
                 || image.desc.row_pitch != 0
@@ -87,9 +87,9 @@ impl Player {
             None => middle.fill(self.settings.fill.unwrap_or(0) as u8),
         }
         words[host] = block.rows().base;
-        words[api.position("flags")?] = CL_MEM_COPY_HOST_PTR | if guard == 0 { flags } else { CL_MEM_READ_WRITE };
+        words[api.position(Param::flags)?] = CL_MEM_COPY_HOST_PTR | if guard == 0 { flags } else { CL_MEM_READ_WRITE };
         if guard > 0 {
-            words[api.position("size")?] = size + 2 * guard;
+            words[api.position(Param::size)?] = size + 2 * guard;
         }
         // SAFETY: the marshalled call, with a block of the size that it now states.
         let made = Some(unsafe { self.stage.functions.call(api, &words) }).filter(|&made| made != 0)?;

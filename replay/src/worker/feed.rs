@@ -1,9 +1,9 @@
 //! Decompresses large inputs on another thread, ahead of the player. Calls and small inputs are
 //! quicker to read where they are used than to hand from one core to another.
 
-use cltrace_proto::Call;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Payload;
+use cltrace_proto::{Call, Param};
 use crossbeam_channel::{Receiver, bounded};
 
 use super::block::Block;
@@ -15,7 +15,7 @@ pub struct Feed(Receiver<Option<Block>>);
 
 /// The address modulo 4096 that the program's memory had.
 pub fn misalignment(call: &Call) -> u64 {
-    call.get("host").pointer().or(call.get("source").pointer()).map_or(0, |pointer| pointer.offset)
+    call.get(Param::host).pointer().or(call.get(Param::source).pointer()).map_or(0, |pointer| pointer.offset)
 }
 
 #[inline]

@@ -7,7 +7,7 @@ use cltrace_driver::{address, out};
 use cltrace_proto::api::{Parameter, Role};
 use cltrace_proto::cl::*;
 use cltrace_proto::image::ImageDesc;
-use cltrace_proto::{Api, Call, Id, Kind, MAX_RECORD_BYTES, Value};
+use cltrace_proto::{Api, Call, Id, Kind, MAX_RECORD_BYTES, Param, Value};
 
 use super::admit::{Skip, refuse};
 use super::player::{Player, Step};
@@ -95,8 +95,8 @@ impl Player {
         (self.arena.used, *self.arena.cells) = (0, [0; 3]);
         let api = step.call.api();
         let call = &mut step.call;
-        if api.is_query() && call.succeeded() && !call.get("value").is_null() {
-            call.set("capacity", Value::of_number(ANSWER_BYTES));
+        if api.is_query() && call.succeeded() && !call.get(Param::value).is_null() {
+            call.set(Param::capacity, Value::of_number(ANSWER_BYTES));
         }
         let mut moves_memory = false;
         for (index, parameter) in api.parameters().iter().enumerate() {
@@ -108,12 +108,12 @@ impl Player {
         }
         if api.is_command() {
             if step.is_split {
-                step.words[api.position("blocking").unwrap_or(0)] = 0;
+                step.words[api.position(Param::blocking).unwrap_or(0)] = 0;
             }
-            let outlives_call = !step.call.blocks() && api.position("blocking").is_some();
+            let outlives_call = !step.call.blocks() && api.position(Param::blocking).is_some();
             let is_awaited = step.call.leaves_freeing_to_callback();
             if outlives_call || is_awaited || step.is_split || step.call.watched || self.observes_commands() {
-                step.words[api.position("event").unwrap_or(0)] = out(&mut self.arena.cells[1]);
+                step.words[api.position(Param::event).unwrap_or(0)] = out(&mut self.arena.cells[1]);
             }
         }
         Ok(())
@@ -129,7 +129,7 @@ impl Player {
             Role::Enum(_) => Ok(value.number()),
             Role::OutStatus => Ok(out(&mut self.arena.cells[0])),
             Role::Lengths => self.lengths(call, count),
-            Role::OutSize if parameter.name == "size_ret" && !call.get("value").is_null() => {
+            Role::OutSize if parameter.name == "size_ret" && !call.get(Param::value).is_null() => {
                 Ok(out(&mut self.arena.cells[2]))
             }
             Role::OutUint if parameter.name == "count_ret" && !call.arguments[index - 1].is_null() => {
@@ -151,7 +151,7 @@ impl Player {
             }
             Role::Sizes => self.arena.array(numbers(), WORD, count),
             Role::Uints => {
-                let commands = call.id("commands");
+                let commands = call.id(Param::commands);
                 let points: Vec<_> =
                     numbers().map(|point| self.sync_points.get(&(commands, point)).copied().unwrap_or(point)).collect();
                 self.arena.array(points, 4, count)
@@ -210,10 +210,10 @@ impl Player {
 
     /// The true lengths of the sources or binaries, not those that the trace claims.
     fn lengths(&mut self, call: &Call, count: u64) -> Result<u64, Skip> {
-        if call.api() == Api::clCreateProgramWithBinary && call.get("lengths").is_null() {
+        if call.api() == Api::clCreateProgramWithBinary && call.get(Param::lengths).is_null() {
             return Ok(0);
         }
-        let texts = call.get("sources").strings().iter().chain(call.get("binaries").strings());
+        let texts = call.get(Param::sources).strings().iter().chain(call.get(Param::binaries).strings());
         self.arena.array(texts.map(|text| text.len() as u64), WORD, count)
     }
 
@@ -243,14 +243,14 @@ impl Player {
             return Err(Skip::Done);
         }
         self.arena.answer.resize(ANSWER_BYTES as usize / 8, 0);
-        if call.api() == Api::clGetProgramInfo && call.int("name") as u32 == CL_PROGRAM_BINARIES {
+        if call.api() == Api::clGetProgramInfo && call.int(Param::name) as u32 == CL_PROGRAM_BINARIES {
             // The recorded build succeeded where this one may not have, and rusticl then aborts.
-            let build = self.state.program(call.id("program")).and_then(|program| program.build.as_ref());
+            let build = self.state.program(call.id(Param::program)).and_then(|program| program.build.as_ref());
             if build.is_some_and(|build| !build.succeeded) {
                 return Err(Skip::Done);
             }
             // This answer is an array of places for the driver to fill.
-            let sizes = self.object(Kind::Program, self.handle(call.id("program"))).sizes(CL_PROGRAM_BINARY_SIZES);
+            let sizes = self.object(Kind::Program, self.handle(call.id(Param::program))).sizes(CL_PROGRAM_BINARY_SIZES);
             let places: Result<Vec<_>, _> = sizes.iter().map(|&size| self.arena.bytes(&[], size)).collect();
             return self.arena.array(places.map_err(|_| Skip::Done)?, WORD, capacity / WORD as u64);
         }

@@ -8,7 +8,7 @@ use cltrace_proto::image::Image;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{Contents, Payload};
-use cltrace_proto::{Api, Call, Data, Id, Kind, Pointer};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer};
 
 use super::admit::{Skip, refuse};
 use super::block::Block;
@@ -57,7 +57,7 @@ impl Player {
             else {
                 continue;
             };
-            let size = step.call.int("size");
+            let size = step.call.int(Param::size);
             step.words[index] = match (api, parameter.name) {
                 (_, "mapping") => {
                     match self.regions.get(&pointer.object).filter(|_| pointer.object.is(Kind::Mapping)) {
@@ -83,7 +83,7 @@ impl Player {
     /// The rows of a transfer's host side, by what this replay knows of the object.
     fn host_rect(&self, call: &Call) -> Result<Rect, Skip> {
         let rect = self.state.host_rect(call);
-        let overflows = call.int("offset").checked_add(call.int("size")).is_none();
+        let overflows = call.int(Param::offset).checked_add(call.int(Param::size)).is_none();
         rect.filter(|_| !overflows).map_or_else(|| refuse("its sizes and pitches describe no possible memory"), Ok)
     }
 
@@ -177,8 +177,9 @@ impl Player {
             facts.pixel_size = 0;
         }
         let call = &step.call;
-        let flags = step.call.int("flags");
-        let rect = Image::of_call(call).map_or(Some(Rect::linear(0, call.int("size"))), |image| image.creation_rect());
+        let flags = step.call.int(Param::flags);
+        let rect =
+            Image::of_call(call).map_or(Some(Rect::linear(0, call.int(Param::size))), |image| image.creation_rect());
         let Some(rect) = rect else { return refuse("the size of its image's contents is unknown") };
         if pointer.object.is(Kind::Allocation) && flags & CL_MEM_USE_HOST_PTR != 0 {
             return self.allocation_address(pointer, rect.end());

@@ -8,7 +8,7 @@ use cltrace_driver::{address, out};
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::{Includes, Recipe, Unit};
 use cltrace_proto::state::Kernel;
-use cltrace_proto::{Api, Id, Kind, Value, options, text};
+use cltrace_proto::{Api, Id, Kind, Param, Value, options, text};
 use rustc_hash::FxHashMap;
 
 use super::admit::{Skip, refuse};
@@ -46,18 +46,18 @@ impl Player {
             step.call = step.call.through(Api::clCreateProgramWithSource);
             step.call.facts = None;
             let source = recipe.units.first().map(|unit| unit.source.clone()).unwrap_or_default();
-            step.call.set("sources", Value::of_strings(vec![source]));
-            step.call.set("count", Value::of_number(1));
+            step.call.set(Param::sources, Value::of_strings(vec![source]));
+            step.call.set(Param::count, Value::of_number(1));
             step.note("a program binary is replaced by the source that it was built from");
             self.programs.from_recipe.insert(made, recipe);
         }
         if step.call.api() == Api::clCreateProgramWithSource && !made.is_null() {
             let edited = self.edit_of(made, "");
             if edited.is_some() || !self.settings.source_prefix.is_empty() {
-                let source = edited.unwrap_or_else(|| step.call.get("sources").strings().concat());
-                step.call.set("sources", Value::of_strings(vec![self.prefixed(&source)]));
-                step.call.set("count", Value::of_number(1));
-                step.call.set("lengths", Value::NULL);
+                let source = edited.unwrap_or_else(|| step.call.get(Param::sources).strings().concat());
+                step.call.set(Param::sources, Value::of_strings(vec![self.prefixed(&source)]));
+                step.call.set(Param::count, Value::of_number(1));
+                step.call.set(Param::lengths, Value::NULL);
             }
         }
         if api.is_build() { self.adapt_build(step) } else { Ok(()) }
@@ -81,7 +81,7 @@ impl Player {
     fn prefers_source(&self, step: &Step) -> bool {
         let settings = &self.settings;
         let here = &self.stage.profile;
-        let recorded = step.call.get("devices").objects().find_map(|id| self.trace.device_by_id(id));
+        let recorded = step.call.get(Param::devices).objects().find_map(|id| self.trace.device_by_id(id));
         let is_native = recorded.is_some_and(|made| {
             made.is_same_as(here) && made.get("CL_DRIVER_VERSION") == here.get("CL_DRIVER_VERSION")
         });
@@ -91,18 +91,18 @@ impl Player {
     }
 
     fn adapt_build(&mut self, step: &mut Step) -> Result<(), Skip> {
-        let program = step.call.id("program");
+        let program = step.call.id(Param::program);
         let call = &mut step.call;
         let stays_inside = |name: &Vec<u8>| {
             Path::new(&*String::from_utf8_lossy(name))
                 .components()
                 .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
         };
-        if !call.get("header_names").strings().iter().all(stays_inside) {
+        if !call.get(Param::header_names).strings().iter().all(stays_inside) {
             return refuse("a header's name leads out of its folder");
         }
         // A program that is built for one device after another is built once for the one here.
-        let now = (call.get("devices").clone(), call.get("options").clone());
+        let now = (call.get(Param::devices).clone(), call.get(Param::options).clone());
         let before = self.programs.built_for.insert(program, now.clone());
         let is_built =
             self.state.program(program).and_then(|program| program.build.as_ref()).is_some_and(|build| build.succeeded);
@@ -113,7 +113,7 @@ impl Player {
             return Err(Skip::Done);
         }
         if let Some(unit) = self.programs.from_recipe.get(&program).and_then(|recipe| recipe.units.first()) {
-            call.set("options", Value::of_bytes(&unit.options[..]));
+            call.set(Param::options, Value::of_bytes(&unit.options[..]));
             call.facts_mut().includes = unit.includes.clone().filter(|includes| !includes.files.is_empty());
         }
         if let Some(includes) = call.facts.as_mut().and_then(|facts| facts.includes.as_mut()) {
@@ -123,10 +123,10 @@ impl Player {
                 }
             }
         }
-        let given = call.get("options").bytes().to_vec();
+        let given = call.get(Param::options).bytes().to_vec();
         let (options, dropped) = self.adapt_options(&given, call.api() == Api::clLinkProgram, step.recorded_status);
         if options != options::parse(&given) {
-            call.set("options", Value::of_bytes(options.join(&b' ')));
+            call.set(Param::options, Value::of_bytes(options.join(&b' ')));
         }
         for option in dropped {
             let what = match options::vendor_of(&option) {
@@ -174,7 +174,7 @@ impl Player {
     /// Builds, compiles or links, and returns what the driver returned.
     pub fn build(&mut self, step: &mut Step) -> u64 {
         let api = step.call.api();
-        let id = step.call.id("program");
+        let id = step.call.id(Param::program);
         let includes = step.call.facts().includes.clone().unwrap_or_default();
         let program =
             self.state.program(id).map(|program| (program.made_with, program.context, program.source.clone()));
@@ -184,7 +184,7 @@ impl Player {
                 // Its directives could not be redirected when it was created: the build brings the files.
                 step.words[0] = self.replace_program(id, self.create_program(*context, &includes.redirect(0, source)));
             }
-            options = self.driver_options(step.call.get("options").bytes(), &includes);
+            options = self.driver_options(step.call.get(Param::options).bytes(), &includes);
             step.words[3] = address(options.as_ptr());
         }
         let recipe = self.programs.from_recipe.get(&id).filter(|recipe| recipe.units.len() > 1).cloned();
@@ -203,7 +203,7 @@ impl Player {
         let built = if api == Api::clLinkProgram { returned } else { self.handle(id) };
         if built != 0 {
             let program = self.object(Kind::Program, built);
-            while !step.call.get("callback").is_null() && program.is_building() {
+            while !step.call.get(Param::callback).is_null() && program.is_building() {
                 std::thread::sleep(Duration::from_millis(1));
             }
             step.rest.facts_mut().build_log = program.build_log();
@@ -237,7 +237,7 @@ impl Player {
 
     /// Makes again a binary that was linked from several sources.
     fn compile_and_link(&mut self, step: &Step, context: Id, recipe: &Recipe) -> i32 {
-        let id = step.call.id("program");
+        let id = step.call.id(Param::program);
         let mut objects = Vec::new();
         for (index, Unit { source, options, includes }) in recipe.units.iter().enumerate() {
             let includes = includes.clone().unwrap_or_default();

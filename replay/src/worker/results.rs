@@ -9,7 +9,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{Contents, Payload};
-use cltrace_proto::{Api, Call, Data, Id, Kind, Value};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Value};
 
 use super::block::Block;
 use super::player::{Memory, Pending, Player, Step};
@@ -45,13 +45,13 @@ impl Player {
         }
         match api {
             Api::clCreateUserEvent => self.unset_user_events.extend(Id(step.call.result).non_null()),
-            Api::clSetUserEventStatus => self.user_event_set(step.call.id("event")),
-            Api::clSetEventCallback if step.call.int("execution_status") == 0 => {
+            Api::clSetUserEventStatus => self.user_event_set(step.call.id(Param::event)),
+            Api::clSetEventCallback if step.call.int(Param::execution_status) == 0 => {
                 let event = self.object(Kind::Event, step.words[0]);
                 self.awaited.extend(event.retain().ok().map(|()| (step.call.number, event)));
             }
             Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => {
-                self.regions.remove(&step.call.get("mapping").pointer().unwrap_or_default().object);
+                self.regions.remove(&step.call.get(Param::mapping).pointer().unwrap_or_default().object);
             }
             Api::clCreateKernel => {
                 let original = self.programs.cloned.take();
@@ -108,7 +108,7 @@ impl Player {
                 Role::NewHandles(_) => self.bind_kernels(step, read(WORD, listed)),
                 Role::OutUint if parameter.name == "sync_point" => {
                     let point = single(4);
-                    self.sync_points.insert((step.call.id("commands"), recorded.number()), point);
+                    self.sync_points.insert((step.call.id(Param::commands), recorded.number()), point);
                     recorded
                 }
                 Role::OutUint => Value::of_number(single(4)),
@@ -157,27 +157,28 @@ impl Player {
         let facts = step.call.facts_mut();
         match kind {
             Kind::Context => {
-                step.rest.facts_mut().devices = step.call.get("devices").objects().map(|id| id.0).collect()
+                step.rest.facts_mut().devices = step.call.get(Param::devices).objects().map(|id| id.0).collect()
             }
             Kind::Kernel => {
                 facts.kernels = vec![object.kernel_info(id)];
                 step.rest.facts_mut().kernels.clone_from(&facts.kernels);
             }
             Kind::Mem => {
-                if !step.call.get("format").is_null() {
+                if !step.call.get(Param::format).is_null() {
                     step.call.facts_mut().pixel_size = object.number(CL_IMAGE_ELEMENT_SIZE).unwrap_or(0) as u32;
                     step.rest.facts_mut().pixel_size = step.call.facts().pixel_size;
                 }
-                if let Some(storage) = step.source.take().filter(|_| step.call.int("flags") & CL_MEM_USE_HOST_PTR != 0)
+                if let Some(storage) =
+                    step.source.take().filter(|_| step.call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0)
                 {
                     self.keep_storage(id, handle, storage);
                 }
             }
             Kind::Allocation => {
                 let address = facts.address;
-                let size = step.call.int("size");
+                let size = step.call.int(Param::size);
                 self.addresses.insert(id, address, handle, size);
-                let is_fine = step.call.int("flags") & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
+                let is_fine = step.call.int(Param::flags) & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
                 if is_fine || matches!(api, Api::clHostMemAllocINTEL | Api::clSharedMemAllocINTEL) {
                     self.regions
                         .insert(id, Memory { rows: HostRows::linear(handle, size), block: None, region: Some(id) });
@@ -271,10 +272,12 @@ impl Player {
 
     /// A read that gave the recording nothing, because it failed or never returned there.
     fn unrecorded_output(&self, call: &Call) -> Option<Data> {
-        let is_read = call.api().position("flags").is_none() || call.int("flags") & CL_MAP_READ != 0;
-        let pointer = call.get("source").pointer().or(call.get("pointer").pointer()).unwrap_or_default();
-        let (object, offset) =
-            call.id("mem").non_null().map_or((pointer.object, pointer.offset), |mem| (mem, call.int("offset")));
+        let is_read = call.api().position(Param::flags).is_none() || call.int(Param::flags) & CL_MAP_READ != 0;
+        let pointer = call.get(Param::source).pointer().or(call.get(Param::pointer).pointer()).unwrap_or_default();
+        let (object, offset) = call
+            .id(Param::mem)
+            .non_null()
+            .map_or((pointer.object, pointer.offset), |mem| (mem, call.int(Param::offset)));
         let data = Data { payload: None, ..Data::new(DataKind::Output, object, offset, Payload::default()) };
         (is_read && self.state.mem(object).is_some_and(|mem| !mem.is_shared())).then_some(data)
     }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use cltrace_proto::file::Trace;
-use cltrace_proto::{Api, Value};
+use cltrace_proto::{Api, Param, Value};
 
 use crate::Result;
 use crate::explain::outline::Launch;
@@ -21,17 +21,17 @@ pub fn ends(alone: &Trace, launch: &Launch, most: u64) -> Result<(Trace, String)
             editor.keep(call)?;
             continue;
         }
-        let offset = call.get("global_offset").triple();
-        prefix = whole_launch(call.get("global_size").triple(), offset);
+        let offset = call.get(Param::global_offset).triple();
+        prefix = whole_launch(call.get(Param::global_size).triple(), offset);
         for piece in pieces(&launch.global_size[..dimensions], group, most) {
             let mut call = call.clone();
             let starts = piece.iter().zip(offset).map(|(range, offset)| offset.saturating_add(range.start));
-            call.set("global_offset", Value::of_numbers(starts.collect::<Vec<_>>()));
+            call.set(Param::global_offset, Value::of_numbers(starts.collect::<Vec<_>>()));
             call.set(
-                "global_size",
+                Param::global_size,
                 Value::of_numbers(piece.iter().map(|range| range.end - range.start).collect::<Vec<_>>()),
             );
-            call.set("event", Value::NULL);
+            call.set(Param::event, Value::NULL);
             editor.keep(call)?;
         }
     }

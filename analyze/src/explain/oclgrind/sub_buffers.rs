@@ -2,7 +2,7 @@
 
 use cltrace_proto::cl::CL_MEM_READ_WRITE;
 use cltrace_proto::file::Trace;
-use cltrace_proto::{Api, Call, Id, Kind, Value};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
 
 use crate::Result;
 use crate::explain::outline::Launch;
@@ -29,7 +29,7 @@ fn copy_argument(editor: &Editor, launch: &Call, index: usize) -> Option<[Call; 
     let argument = editor.state().kernel_of(launch)?.arguments.get(index)?.as_ref()?;
     let part = argument.memory()?;
     let copy = Id::new(Kind::Mem, COPY_INDEX + index as u64);
-    let queue = launch.id("queue");
+    let queue = launch.id(Param::queue);
     let mem = editor.state().mem(part)?;
     let object = Value::of_object;
     let number = Value::of_number;
@@ -37,7 +37,7 @@ fn copy_argument(editor: &Editor, launch: &Call, index: usize) -> Option<[Call; 
     let create = [("context", object(mem.context)), ("flags", number(CL_MEM_READ_WRITE)), size.clone()];
     let fill = [("queue", object(queue)), ("source", object(part)), ("destination", object(copy)), size];
     let set = [
-        ("kernel", launch.get("kernel").clone()),
+        ("kernel", launch.get(Param::kernel).clone()),
         ("index", number(index as u64)),
         ("size", number(argument.size)),
         ("value", object(copy)),

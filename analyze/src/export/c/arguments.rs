@@ -3,7 +3,7 @@
 use cltrace_proto::api::{Names, Parameter, Role};
 use cltrace_proto::cl::*;
 use cltrace_proto::image::ImageDesc;
-use cltrace_proto::{Call, Id, Kind, Value};
+use cltrace_proto::{Call, Id, Kind, Param, Value};
 
 use super::{Exporter, cannot, literal};
 use crate::Result;
@@ -123,9 +123,9 @@ impl Exporter<'_> {
             Role::OutUlong => "&(cl_ulong){0}".into(),
             Role::OutSizes => "(size_t[3]){0}".into(),
             Role::OutStatuses => "NULL".into(),
-            Role::OutInfo => format!("temporary({})", literal::number(call.int("capacity"))),
+            Role::OutInfo => format!("temporary({})", literal::number(call.int(Param::capacity))),
             Role::OutFormats | Role::NewHandles(_) | Role::OutHandles(_) => {
-                format!("(void *)temporary({} * sizeof(cl_ulong))", call.int("capacity") as u32)
+                format!("(void *)temporary({} * sizeof(cl_ulong))", call.int(Param::capacity) as u32)
             }
             Role::KernelArgument | Role::Status | Role::Void | Role::Address => {
                 return cannot(format!("its `{}` has no spelling", parameter.name));
@@ -138,12 +138,12 @@ impl Exporter<'_> {
         let whole =
             sized.into_iter().find(|&id| self.state.mem(id).map_or(id.0 == call.result, |mem| mem.size == value));
         Ok(match (name, whole) {
-            ("device_count", _) if !call.get("devices").is_null() => {
-                self.objects(call.get("devices"), Kind::Device)?.len().to_string()
+            ("device_count", _) if !call.get(Param::devices).is_null() => {
+                self.objects(call.get(Param::devices), Kind::Device)?.len().to_string()
             }
             ("size", Some(id)) => self.size_of(id, value),
-            ("size", None) if call.int("name") != 0 && call.get("value").pointer().is_some() => {
-                format!("{} * sizeof(void *)", call.get("value").pointers().count())
+            ("size", None) if call.int(Param::name) != 0 && call.get(Param::value).pointer().is_some() => {
+                format!("{} * sizeof(void *)", call.get(Param::value).pointers().count())
             }
             _ => literal::number(value),
         })
@@ -156,7 +156,7 @@ impl Exporter<'_> {
 
     /// Each driver numbers its sync points in its own way.
     fn sync_point(&mut self, call: &Call, recorded: u64) -> String {
-        self.code.variable("cl_uint", format!("{}_point{recorded}", call.id("commands")))
+        self.code.variable("cl_uint", format!("{}_point{recorded}", call.id(Param::commands)))
     }
 
     fn image_desc(&self, desc: ImageDesc) -> Result<String> {

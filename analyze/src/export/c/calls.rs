@@ -3,7 +3,7 @@
 use cltrace_proto::api::{Role, status_name};
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::value;
-use cltrace_proto::{Api, Call, Id, Kind, Value, Version, text};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value, Version, text};
 
 use super::{Exporter, cannot, literal};
 use crate::Result;
@@ -34,7 +34,7 @@ impl Exporter<'_> {
             return cannot("the driver of the good run lacks the function");
         }
         match api {
-            clRetainDevice | clReleaseDevice if self.state.object(call.id("device")).is_none() => Ok(()),
+            clRetainDevice | clReleaseDevice if self.state.object(call.id(Param::device)).is_none() => Ok(()),
             clSetContextDestructorCallback | clSetMemObjectDestructorCallback | clSetProgramReleaseCallback => Ok(()),
             clSetEventCallback | callback => self.callback(call),
             // On Oclgrind a flush runs the commands, and waits for their user events.
@@ -47,8 +47,8 @@ impl Exporter<'_> {
             {
                 let mut older = call.through(clCreateCommandQueue);
                 older.set(
-                    "flags",
-                    Value::of_number(call.get("properties").property(CL_QUEUE_PROPERTIES.into()).unwrap_or(0)),
+                    Param::flags,
+                    Value::of_number(call.get(Param::properties).property(CL_QUEUE_PROPERTIES.into()).unwrap_or(0)),
                 );
                 self.emit(&older, Vec::new())
             }
@@ -58,7 +58,7 @@ impl Exporter<'_> {
             clCreateProgramWithSource | clCreateProgramWithBinary => self.create_program(call),
             clBuildProgram | clCompileProgram | clLinkProgram => self.build(call),
             clReleaseCommandQueue => {
-                self.finish_queue(call.id("queue"))?;
+                self.finish_queue(call.id(Param::queue))?;
                 self.emit(call, Vec::new())
             }
             // The calls of the program's callback follow, and free the memory once the queue has come this far.
@@ -77,7 +77,7 @@ impl Exporter<'_> {
         let is_foreign = |(parameter, value): (&cltrace_proto::api::Parameter, &Value)| {
             parameter.name != "host" && value.pointers().any(|pointer| pointer.object.is_null())
         };
-        let depends_on_callback = !call.get("user_data").is_null() && call.get("callback").is_null();
+        let depends_on_callback = !call.get(Param::user_data).is_null() && call.get(Param::callback).is_null();
         call.facts().unavailable
             || (!is_unreadable
                 && !depends_on_callback
@@ -87,20 +87,22 @@ impl Exporter<'_> {
 
     /// Answers change nothing that the test does. A query is made only where it may be the point of the trace.
     fn query(&mut self, call: &Call) -> Result<()> {
-        let answer = call.get("value");
-        if call.int("name") as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS && answer.bytes() == CL_COMPLETE.to_le_bytes() {
-            let wait = [("wait_count", Value::of_number(1)), ("wait_list", Value::of_objects([call.id("event")]))];
+        let answer = call.get(Param::value);
+        if call.int(Param::name) as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS
+            && answer.bytes() == CL_COMPLETE.to_le_bytes()
+        {
+            let wait = [("wait_count", Value::of_number(1)), ("wait_list", Value::of_objects([call.id(Param::event)]))];
             return self.emit(&Call::new(Api::clWaitForEvents, wait), Vec::new());
         }
         let is_the_point = !self.survey.has_commands || call.in_flight();
-        let is_portable = call.api().position("value").is_some() && !answer.is_opaque();
-        if !is_the_point || !is_portable || call.int("name") as u32 == CL_PROGRAM_BINARIES {
+        let is_portable = call.api().position(Param::value).is_some() && !answer.is_opaque();
+        if !is_the_point || !is_portable || call.int(Param::name) as u32 == CL_PROGRAM_BINARIES {
             return Ok(());
         }
         // Another device's answer may be longer.
-        let capacity = if call.succeeded() && !answer.is_null() { 1 << 20 } else { call.int("capacity") };
+        let capacity = if call.succeeded() && !answer.is_null() { 1 << 20 } else { call.int(Param::capacity) };
         let mut call = call.clone();
-        call.set("capacity", Value::of_number(capacity.min(1 << 20)));
+        call.set(Param::capacity, Value::of_number(capacity.min(1 << 20)));
         self.emit(&call, Vec::new())
     }
 
@@ -111,13 +113,13 @@ impl Exporter<'_> {
                 return Ok(());
             }
             call = call.through(Api::clCreateContext);
-            call.set("devices", Value::of_objects([Id::new(Kind::Device, 1)]));
+            call.set(Param::devices, Value::of_objects([Id::new(Kind::Device, 1)]));
         }
         self.emit(&call, vec![("properties", "NULL".into())])
     }
 
     fn create_sub_devices(&mut self, call: &Call) -> Result<()> {
-        if call.get("devices").is_null() {
+        if call.get(Param::devices).is_null() {
             return self.emit(call, Vec::new());
         }
         let list = format!("sub_devices{}", call.number);
@@ -133,15 +135,16 @@ impl Exporter<'_> {
     /// Drivers list a program's kernels in different orders.
     fn create_kernels(&mut self, call: &Call) -> Result<()> {
         call.facts().kernels.iter().try_for_each(|kernel| {
-            let arguments = [("program", call.get("program").clone()), ("name", Value::of_bytes(&kernel.name[..]))];
+            let arguments =
+                [("program", call.get(Param::program).clone()), ("name", Value::of_bytes(&kernel.name[..]))];
             self.emit(&Call { result: kernel.kernel, ..Call::new(Api::clCreateKernel, arguments) }, Vec::new())
         })
     }
 
     fn set_argument(&mut self, call: &Call) -> Result<()> {
         let declared =
-            self.state.kernel_of(call).and_then(|kernel| kernel.parameter(call.int("index") as usize)).cloned();
-        let (value, id) = (call.get("value"), call.id("value"));
+            self.state.kernel_of(call).and_then(|kernel| kernel.parameter(call.int(Param::index) as usize)).cloned();
+        let (value, id) = (call.get(Param::value), call.id(Param::value));
         let is_private = declared.as_ref().map(|p| {
             p.address_qualifier == CL_KERNEL_ARG_ADDRESS_PRIVATE && p.access_qualifier == CL_KERNEL_ARG_ACCESS_NONE
         });
@@ -154,9 +157,11 @@ impl Exporter<'_> {
                 let name = self.object(id, kind)?;
                 (format!("sizeof {name}"), format!("&{name}"))
             }
-            None if value.is_null() => (literal::number(call.int("size")), "NULL".into()),
+            None if value.is_null() => (literal::number(call.int(Param::size)), "NULL".into()),
             None if is_null_buffer => ("sizeof(cl_mem)".into(), "&(cl_mem){NULL}".into()),
-            None if value.bytes().len() as u64 != call.int("size") => return cannot("its value could not be recorded"),
+            None if value.bytes().len() as u64 != call.int(Param::size) => {
+                return cannot("its value could not be recorded");
+            }
             None => self.by_value(value.bytes(), declared.as_ref())?,
         };
         self.emit(call, vec![("size", size), ("value", pointer)])
@@ -175,7 +180,7 @@ impl Exporter<'_> {
         let (statement, check) = match (api.function().returns, refusal.map(literal::status)) {
             (Role::Status, Some(status)) => (format!("EXPECT({status}, {invocation})"), None),
             (Role::Status, None) if api.is_build() => {
-                (format!("CHECK_BUILD({}, {invocation})", self.object(call.id("program"), Kind::Program)?), None)
+                (format!("CHECK_BUILD({}, {invocation})", self.object(call.id(Param::program), Kind::Program)?), None)
             }
             (Role::Status, None) => (format!("CHECK({invocation})"), None),
             (Role::Handle(_), status) => {
@@ -205,7 +210,7 @@ impl Exporter<'_> {
 
     fn remark(&self, call: &Call) -> Option<String> {
         if call.api().name().starts_with("clSetKernelArg") {
-            return Some(self.state.kernel_of(call)?.parameter(call.int("index") as usize)?.declaration());
+            return Some(self.state.kernel_of(call)?.parameter(call.int(Param::index) as usize)?.declaration());
         }
         (call.api().is_launch() || has_failed(call)).then(|| format!("call {}", call.number))
     }

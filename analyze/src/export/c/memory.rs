@@ -5,7 +5,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Api, Call, Data, Id, Kind, Pointer, Value};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
 
 use super::calls::has_failed;
 use super::results::Pending;
@@ -84,7 +84,7 @@ impl Exporter<'_> {
     /// Only a CPU driver lets the host reach device memory, so the stores go through a copy of it.
     fn store_into_device_memory(&mut self, call: &Call, data: &Data) -> Result<()> {
         let id = Id(data.object);
-        let queue = self.object(call.id("queue"), Kind::Queue)?;
+        let queue = self.object(call.id(Param::queue), Kind::Queue)?;
         let allocation = self.object(id, Kind::Allocation)?;
         let size = self.state.mem(id).map_or(0, |mem| mem.size);
         let staging = self.code.variable("char *", "staging".into());
@@ -122,12 +122,14 @@ impl Exporter<'_> {
 
     /// The rows that a call's host pointer leads to.
     fn host_rect(&self, call: &Call) -> Option<Rect> {
-        match (Image::of_call(call), self.state.mem(call.id("mem")).and_then(|mem| mem.image)) {
+        match (Image::of_call(call), self.state.mem(call.id(Param::mem)).and_then(|mem| mem.image)) {
             (Some(image), _) => image.creation_rect(),
-            (_, Some(image)) => {
-                image.host_rect(call.get("region").triple(), call.int("row_pitch"), call.int("slice_pitch"))
-            }
-            _ if call.get("region").is_null() => Some(Rect::linear(0, call.int("size"))),
+            (_, Some(image)) => image.host_rect(
+                call.get(Param::region).triple(),
+                call.int(Param::row_pitch),
+                call.int(Param::slice_pitch),
+            ),
+            _ if call.get(Param::region).is_null() => Some(Rect::linear(0, call.int(Param::size))),
             _ => Rect::of_side(call, "host"),
         }
     }
@@ -139,13 +141,13 @@ impl Exporter<'_> {
         let mut given = Given::new();
         let mut pending = Pending::default();
         if self.must_not_block(&call) {
-            call.set("blocking", Value::of_number(0));
+            call.set(Param::blocking, Value::of_number(0));
             call.watched = true;
         }
         let (source, destination) = match call.api() {
             clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage => (None, Some("host")),
             clEnqueueSVMMemcpy | clEnqueueMemcpyINTEL => (Some("source"), Some("destination")),
-            api => (api.position("host").map(|_| "host"), None),
+            api => (api.position(Param::host).map(|_| "host"), None),
         };
         if let Some(name) = source.filter(|name| !call.get(name).is_null()) {
             given.push((name, self.source(&call, name)?));
@@ -164,7 +166,7 @@ impl Exporter<'_> {
         if call.watched && is_awaited && (mapped.is_some() || !self.survey.finished_by_queue.contains(&call.number)) {
             pending.event = Some(self.code.variable("cl_event", format!("done{}", call.number)));
         }
-        let own_event = call.id("event").non_null();
+        let own_event = call.id(Param::event).non_null();
         given.extend(pending.event.iter().filter(|_| own_event.is_none()).map(|done| ("event", format!("&{done}"))));
         self.emit(&call, given)?;
         if let Some((done, event)) = pending.event.as_ref().zip(own_event) {
@@ -175,7 +177,7 @@ impl Exporter<'_> {
 
     fn track(&mut self, call: &Call, pending: Pending) -> Result<()> {
         let id = Id(call.result);
-        let size = call.int("size");
+        let size = call.int(Param::size);
         if has_failed(call) {
             return Ok(());
         }
@@ -187,22 +189,23 @@ impl Exporter<'_> {
         }
         if call.api().is_command() {
             let queue = call.uses().find(|id| id.is(Kind::Queue));
-            let queue = queue.or_else(|| Some(self.state.commands(call.id("commands"))?.queue)).unwrap_or_default();
+            let queue =
+                queue.or_else(|| Some(self.state.commands(call.id(Param::commands))?.queue)).unwrap_or_default();
             let drains = call.blocks() && self.state.queue(queue).is_some_and(|queue| queue.is_in_order());
             _ = if drains { self.busy_queues.remove(&queue) } else { self.busy_queues.insert(queue) };
         }
         match call.api() {
-            Api::clFinish => _ = self.busy_queues.remove(&call.id("queue")),
+            Api::clFinish => _ = self.busy_queues.remove(&call.id(Param::queue)),
             Api::clCreateUserEvent if !id.is_null() => _ = self.unset_events.insert(id),
-            Api::clSetUserEventStatus => _ = self.unset_events.remove(&call.id("event")),
+            Api::clSetUserEventStatus => _ = self.unset_events.remove(&call.id(Param::event)),
             api if id.is(Kind::Allocation) => {
                 let name = self.survey.name(id);
-                let is_fine = call.int("flags") & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
+                let is_fine = call.int(Param::flags) & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
                 if is_fine || matches!(api, Api::clHostMemAllocINTEL | Api::clSharedMemAllocINTEL) {
                     // Capture does not record that the host stored zeros into fresh memory.
                     let size = self.size_of(id, size);
                     self.code.statement(format!("memset({name}, 0, {size});"));
-                    self.regions.insert(id, Place::new(name, Rect::linear(0, call.int("size"))));
+                    self.regions.insert(id, Place::new(name, Rect::linear(0, call.int(Param::size))));
                 }
                 self.addresses.extend(Some((call.facts().address, id)).filter(|entry| entry.0 != 0));
             }
@@ -223,7 +226,7 @@ impl Exporter<'_> {
             let is_unread = !call.succeeded() || rect_is_empty(self.host_rect(call));
             return if is_unread && pointer.object.is_null() { Ok(self.stand_in(call)) } else { self.pointer(pointer) };
         };
-        let is_storage = call.int("flags") & CL_MEM_USE_HOST_PTR != 0;
+        let is_storage = call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0;
         let is_shared = self.survey.shared_transfers.contains(&call.number);
         let outlives_call = call.api().is_command() && !call.blocks();
         if rect == Rect::linear(0, data.payload().size) || (rect.offset == 0 && rect.is_contiguous()) {
@@ -274,16 +277,16 @@ impl Exporter<'_> {
     }
 
     fn mapping(&mut self, call: &Call, id: Id, given: &mut Given) -> Result<Place> {
-        let mut place = Place::new(self.declare(id)?, Rect::linear(0, call.int("size")));
-        if let Some(image) = self.state.mem(call.id("mem")).and_then(|mem| mem.image) {
-            let Some(rect) = image.host_rect(call.get("region").triple(), 0, 0) else {
+        let mut place = Place::new(self.declare(id)?, Rect::linear(0, call.int(Param::size)));
+        if let Some(image) = self.state.mem(call.id(Param::mem)).and_then(|mem| mem.image) {
+            let Some(rect) = image.host_rect(call.get(Param::region).triple(), 0, 0) else {
                 return cannot("the layout of the mapped image is unknown");
             };
             let pitches =
                 ["row_pitch", "slice_pitch"].map(|name| (name, self.code.variable("size_t", format!("{id}_{name}"))));
             (place.rect, place.pitches) = (rect, Some(format!("{}, {}", pitches[0].1, pitches[1].1)));
             given.extend(pitches.map(|(name, variable)| (name, format!("&{variable}"))));
-        } else if let Some(pointer) = call.get("pointer").pointer() {
+        } else if let Some(pointer) = call.get(Param::pointer).pointer() {
             self.code.statement(format!("{} = {};", place.base, self.pointer(pointer)?));
         }
         self.regions.insert(id, place.clone());

@@ -3,7 +3,7 @@
 use std::fs;
 
 use cltrace_proto::schema::{Includes, Recipe};
-use cltrace_proto::{Api, Call, Id, Kind, Value, options};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value, options};
 
 use super::{Exporter, cannot, literal};
 use crate::Result;
@@ -13,7 +13,7 @@ impl Exporter<'_> {
         let id = Id(call.result);
         let name = if id.is_null() { format!("refused{}", call.number) } else { self.survey.name(id) };
         let one = || vec![("device_count", "1".into()), ("devices", "&device".into())];
-        match (call.get("binaries").strings().first(), self.recipe(call.facts().recipe.as_ref())) {
+        match (call.get(Param::binaries).strings().first(), self.recipe(call.facts().recipe.as_ref())) {
             (Some(_), Some(recipe)) if !id.is_null() => self.create_from_recipe(call, &name, &recipe),
             (Some(binary), _) => {
                 fs::write(self.folder.join(format!("{name}.bin")), binary)?;
@@ -22,9 +22,9 @@ impl Exporter<'_> {
                 let given = [("lengths", literal::sizes(&[binary.len() as u64])), ("binaries", binaries)];
                 self.emit(call, [one(), given.into()].concat())
             }
-            (None, _) if call.get("sources").strings().is_empty() => self.emit(call, Vec::new()),
+            (None, _) if call.get(Param::sources).strings().is_empty() => self.emit(call, Vec::new()),
             (None, _) => {
-                self.write_source(&name, &call.get("sources").strings().concat(), &Includes::default())?;
+                self.write_source(&name, &call.get(Param::sources).strings().concat(), &Includes::default())?;
                 self.create_from_source(call, &name)
             }
         }
@@ -45,7 +45,7 @@ impl Exporter<'_> {
         self.note("programs that were loaded as binaries are built from their sources".into());
         let is_built = self.survey.built.contains(&Id(call.result));
         let program = self.declare(Id(call.result))?;
-        let context = self.object(call.id("context"), Kind::Context)?;
+        let context = self.object(call.id(Param::context), Kind::Context)?;
         let mut parts = Vec::new();
         for (number, unit) in (1..).zip(&recipe.units) {
             let is_alone = recipe.units.len() == 1;
@@ -85,7 +85,7 @@ impl Exporter<'_> {
     }
 
     pub(super) fn build(&mut self, call: &Call) -> Result<()> {
-        let id = call.id("program");
+        let id = call.id(Param::program);
         let mut call = call.clone();
         let name = self.survey.name(id);
         let program = self.state.program(id).cloned();
@@ -99,11 +99,11 @@ impl Exporter<'_> {
             }
             self.write_source(&name, &program.source, &includes)?;
         }
-        if call.get("options").is_null() && includes.files.is_empty() {
+        if call.get(Param::options).is_null() && includes.files.is_empty() {
             return self.emit(&call, Vec::new());
         }
-        let options = build_options(&name, call.get("options").bytes(), &includes);
-        call.set("options", Value::NULL);
+        let options = build_options(&name, call.get(Param::options).bytes(), &includes);
+        call.set(Param::options, Value::NULL);
         self.emit(&call, vec![("options", options)])
     }
 

@@ -4,7 +4,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::payload::ranges;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Api, Call, Data, Id, Kind, Value};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Value};
 
 use super::memory::Place;
 use super::{Exporter, cannot, comparing, literal};
@@ -39,7 +39,7 @@ impl Exporter<'_> {
     /// A marker stands for the wait, and is waited for when the other threads' calls are made.
     pub(super) fn postpone_wait(&mut self, call: &Call) -> Result<()> {
         let done = self.code.variable("cl_event", format!("done{}", call.number));
-        let events: Vec<_> = call.get("wait_list").objects().collect();
+        let events: Vec<_> = call.get(Param::wait_list).objects().collect();
         if call.api() == Api::clFinish {
             self.emit(&call.through(Api::clEnqueueMarkerWithWaitList), vec![("event", format!("&{done}"))])?;
         } else if let [event] = events[..] {
@@ -48,7 +48,7 @@ impl Exporter<'_> {
             let mut marker = call.through(Api::clEnqueueMarkerWithWaitList);
             let mut queues = events.iter().filter_map(|&event| self.state.event(event)?.queue.non_null());
             let Some(queue) = queues.next() else { return cannot("it waits for several user events of other threads") };
-            marker.set("queue", Value::of_object(queue));
+            marker.set(Param::queue, Value::of_object(queue));
             self.emit(&marker, vec![("event", format!("&{done}"))])?;
         }
         self.pending.insert(call.number, Pending { event: Some(done), ..Pending::default() });
@@ -59,23 +59,23 @@ impl Exporter<'_> {
     pub(super) fn await_freeing_callback(&mut self, call: &Call) -> Result<()> {
         let mut marker = call.through(Api::clEnqueueMarkerWithWaitList);
         let held = self.code.variable("cl_event", format!("callback{}", call.number));
-        if call.id("event").is_null() {
-            marker.set("event", Value::NULL);
+        if call.id(Param::event).is_null() {
+            marker.set(Param::event, Value::NULL);
             return self.emit(&marker, vec![("event", format!("&{held}"))]);
         }
         self.emit(&marker, Vec::new())?;
-        self.code.statement(format!("{held} = hold({});", self.survey.name(call.id("event"))));
+        self.code.statement(format!("{held} = hold({});", self.survey.name(call.id(Param::event))));
         Ok(())
     }
 
     /// The calls that a callback made follow its record. They may count on its event being over.
     pub(super) fn callback(&mut self, call: &Call) -> Result<()> {
-        let registration = if call.api() == Api::callback { call.int("registered_by") } else { call.number };
+        let registration = if call.api() == Api::callback { call.int(Param::registered_by) } else { call.number };
         let held = format!("callback{registration}");
-        let status = call.int("execution_status") as i32;
+        let status = call.int(Param::execution_status) as i32;
         if call.api() == Api::clSetEventCallback && call.succeeded() && status == CL_COMPLETE {
             let held = self.code.variable("cl_event", held);
-            self.code.statement(format!("{held} = hold({});", self.object(call.id("event"), Kind::Event)?));
+            self.code.statement(format!("{held} = hold({});", self.object(call.id(Param::event), Kind::Event)?));
         } else if call.api() == Api::callback && self.code.is_declared(&held) {
             self.code.statement(format!("{}({held});", if status == CL_COMPLETE { "WAIT" } else { "WAIT_UNCHECKED" }));
         }
@@ -91,11 +91,11 @@ impl Exporter<'_> {
 
     /// Looks at what the call saw finish. The state is that after the call.
     pub(super) fn settle(&mut self, call: &Call) -> Result<()> {
-        if call.api() == Api::clSetUserEventStatus && (call.int("execution_status") as i32) < 0 {
+        if call.api() == Api::clSetUserEventStatus && (call.int(Param::execution_status) as i32) < 0 {
             self.has_failed_event = true;
         }
         if let Some(rows) = types::rectangle(&self.state, call).filter(|_| call.api() == Api::clEnqueueReadBufferRect) {
-            let of_rows = self.types.of(&self.state, call.id("mem"), 0..rows.end()).rows(rows);
+            let of_rows = self.types.of(&self.state, call.id(Param::mem), 0..rows.end()).rows(rows);
             self.rectangles.insert(call.number, of_rows);
         }
         let own = (!call.watched && self.pending.contains_key(&call.number)).then_some(call.number);
@@ -130,7 +130,7 @@ impl Exporter<'_> {
         }
         let mut snapshots = call.data.iter().enumerate().filter(|(_, data)| data.kind() == DataKind::Snapshot);
         snapshots.try_for_each(|(index, data)| self.compare_snapshot(call, index, data))?;
-        if let Some(mapping) = call.get("mapping").pointer().filter(|_| call.succeeded()) {
+        if let Some(mapping) = call.get(Param::mapping).pointer().filter(|_| call.succeeded()) {
             self.regions.remove(&mapping.object);
         }
         Ok(())
@@ -172,7 +172,7 @@ impl Exporter<'_> {
         let Some(mem) = self.state.mem(id).filter(|mem| mem.size == size).cloned() else {
             return cannot("its snapshot does not fit the memory that it is of");
         };
-        let queue = self.object(call.id("queue"), Kind::Queue)?;
+        let queue = self.object(call.id(Param::queue), Kind::Queue)?;
         let name = self.survey.name(id);
         let actual = if id.is(Kind::Mem) {
             let region = mem.image.map_or("NULL".into(), |image| literal::sizes(&image.desc.region()));

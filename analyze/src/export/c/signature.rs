@@ -1,7 +1,7 @@
 //! Makes a function callable: a newer core function is guarded, and one of an extension is looked up.
 
 use cltrace_proto::api::Origin;
-use cltrace_proto::{Api, Version};
+use cltrace_proto::{Api, Param, Version};
 
 use super::{Exporter, literal};
 
@@ -55,7 +55,7 @@ impl Exporter<'_> {
             return whole;
         }
         let early = format!("{name}_early");
-        let properties = api.position("properties");
+        let properties = api.position(Param::properties);
         self.find(api, &early, properties);
         let fewer = arguments.into_iter().enumerate().filter(|(index, _)| Some(*index) != properties);
         format!(

@@ -3,7 +3,7 @@
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, Kind};
+use cltrace_proto::{Api, Call, Id, Kind, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Result;
@@ -36,7 +36,7 @@ impl Survey {
             survey.names.learn(state, call);
             survey.types.learn(state, call, &state.accesses(call));
             survey.note_transfers(state, call, &mut watched);
-            survey.built.extend(call.api().is_build().then(|| call.id("program")));
+            survey.built.extend(call.api().is_build().then(|| call.id(Param::program)));
             survey.has_commands |= call.api().is_command();
             survey.launches |= call.api().is_launch() || call.api() == Api::clCommandNDRangeKernelKHR;
             Ok(())
@@ -45,7 +45,7 @@ impl Survey {
     }
 
     fn note_transfers(&mut self, state: &State, call: &Call, watched: &mut FxHashMap<u64, Id>) {
-        let queue = call.id("queue");
+        let queue = call.id(Param::queue);
         let waits_for_queue = call.api() == Api::clFinish || state.queue(queue).is_some_and(|q| q.is_in_order());
         let sources = call.data.iter().filter(|data| data.is_result() && data.call != 0).map(|data| data.call);
         self.holders.extend(sources.clone().map(|source| (source, call.number)));

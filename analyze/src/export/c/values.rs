@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use cltrace_proto::api::Parameter;
 use cltrace_proto::schema::KernelParameter;
-use cltrace_proto::{Call, Data, Id, payload};
+use cltrace_proto::{Call, Data, Id, Param, payload};
 
 use super::{Exporter, cannot, literal};
 use crate::Result;
@@ -137,7 +137,7 @@ impl Exporter<'_> {
         } else if bytes.len() > 128 {
             return self.constant_data(bytes, None, &format!("call{}_{}", call.number, parameter.name));
         }
-        let mem = call.id("mem");
+        let mem = call.id(Param::mem);
         let size = bytes.len() as u64;
         let element = self.survey.types.element_of(&self.state, mem, 0, size).filter(|_| parameter.name == "pattern");
         let (c_type, values) = typed(bytes, element);

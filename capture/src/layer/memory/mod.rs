@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cltrace_driver::host::HostRows;
 use cltrace_proto::cl::*;
-use cltrace_proto::{Api, Call, Id, Kind};
+use cltrace_proto::{Api, Call, Id, Kind, Param};
 
 use super::lock;
 use super::record::{Detail, Passage};
@@ -115,13 +115,13 @@ impl Passage<'_> {
     fn tells_of_completion(&self, call: &Call) -> bool {
         call.blocks()
             || matches!(self.api, Api::clMemBlockingFreeINTEL | Api::clReleaseCommandQueue)
-            || (self.api == Api::clGetEventInfo && call.int("name") as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS)
+            || (self.api == Api::clGetEventInfo && call.int(Param::name) as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS)
     }
 
     /// Returns how many commands are pending now.
     fn watch(&self, call: &Call, event: pending::Event, work: Vec<Work>) -> usize {
         let mut memory = lock(&self.layer.memory);
-        let queue = call.id("queue");
+        let queue = call.id(Param::queue);
         let in_order = lock(&self.layer.objects).state.queue(queue).is_some_and(|queue| queue.is_in_order());
         memory.pending.push(Pending {
             call: self.number,

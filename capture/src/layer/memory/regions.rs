@@ -11,7 +11,7 @@ use cltrace_driver::host::HostRows;
 use cltrace_proto::cl::*;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Api, Call, Data, Id, Kind, Pointer, Value};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
 
 use super::pending::Work;
 use super::shadow::Shadow;
@@ -142,8 +142,8 @@ impl Passage<'_> {
     fn plan_command(&self, call: &mut Call, plan: &mut Plan, memory: &mut Memory, objects: &mut Objects) {
         let accesses = objects.state.accesses(call);
         for access in accesses.iter().filter(|access| access.writes) {
-            let is_copy = !call.get("source").object().is_null()
-                || call.get("source").pointer().is_some_and(|p| !p.object.is_null());
+            let is_copy = !call.get(Param::source).object().is_null()
+                || call.get(Param::source).pointer().is_some_and(|p| !p.object.is_null());
             if is_copy || !access.exact {
                 objects.device_written.insert(access.root);
             } else if objects.state.mem(access.root).is_some_and(|root| access.range == (0..root.size)) {
@@ -164,7 +164,7 @@ impl Passage<'_> {
             let is_mapped =
                 region.id.is(Kind::Mem) && objects.state.mem(region.id).is_some_and(|mem| !mem.mappings.is_empty());
             // A second map does not make the stores into the first one due.
-            if !is_used || is_mapped || (region.id.is(Kind::Mapping) && !call.get("flags").is_null()) {
+            if !is_used || is_mapped || (region.id.is(Kind::Mapping) && !call.get(Param::flags).is_null()) {
                 continue;
             }
             let size = region.side.rows.rect.packed_size();
@@ -182,20 +182,22 @@ impl Passage<'_> {
 
     /// Nested maps return equal pointers: the latest one of this object and pointer ends.
     fn plan_unmap(&self, call: &mut Call, memory: &mut Memory, objects: &mut Objects) {
-        let address = self.word("mapping");
-        let mem = call.id("mem");
+        let address = self.word(Param::mapping);
+        let mem = call.id(Param::mem);
         let is_it = |region: &Region| {
             let of_object =
                 if mem.is_null() { region.side.object.is(Kind::Allocation) } else { region.side.object == mem };
             region.id.is(Kind::Mapping) && region.side.rows.base == address && of_object
         };
         let Some(index) = memory.regions.iter().rposition(is_it) else {
-            return call
-                .set("mapping", if address == 0 { Value::NULL } else { Value::of_pointers([Pointer::default()]) });
+            return call.set(
+                Param::mapping,
+                if address == 0 { Value::NULL } else { Value::of_pointers([Pointer::default()]) },
+            );
         };
         // It stays until the driver has accepted the call, but the memory may be gone from then on.
         let region = &mut memory.regions[index];
-        call.set("mapping", Value::of_pointers([Pointer { object: region.id, offset: 0 }]));
+        call.set(Param::mapping, Value::of_pointers([Pointer { object: region.id, offset: 0 }]));
         let is_gated = region.opening && !objects.unset_user_events.is_empty();
         let own = region.side.rows;
         let reads = memory.pending.iter().flat_map(|pending| &pending.work).filter_map(|work| match work {
@@ -230,7 +232,7 @@ impl Passage<'_> {
     /// Starts and ends regions with the objects that a call has made and unmade.
     pub(super) fn follow_objects(&self, call: &Call, plan: &Plan, rest: &mut Call, work: &mut Vec<Work>) {
         let id = Id(call.result);
-        let unmapped = call.get("mapping").pointer().map(|pointer| pointer.object);
+        let unmapped = call.get(Param::mapping).pointer().map(|pointer| pointer.object);
         let is_memory = matches!(id.kind(), Some(Kind::Mem | Kind::Allocation | Kind::Mapping));
         if !is_memory && unmapped.is_none() && plan.released.is_empty() {
             return;
@@ -244,9 +246,9 @@ impl Passage<'_> {
             None => {}
         }
         if id.is(Kind::Allocation) {
-            objects.allocations.insert(self.returned, (id, call.int("size")));
+            objects.allocations.insert(self.returned, (id, call.int(Param::size)));
         }
-        if id.is(Kind::Mem) && call.int("flags") & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0 {
+        if id.is(Kind::Mem) && call.int(Param::flags) & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0 {
             objects.host_defined.insert(id);
         }
         if let Some(mut region) = self.new_region(call, &objects, rest) {
@@ -264,7 +266,7 @@ impl Passage<'_> {
         let Some(mapping) = objects.state.mapping(id) else {
             let mem = objects.state.mem(id)?;
             let watches_storage =
-                call.int("flags") & CL_MEM_USE_HOST_PTR != 0 && !self.layer.settings.trust_host_memory;
+                call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0 && !self.layer.settings.trust_host_memory;
             let is_device_memory = is_device_usm_on_cpu(call, objects) && !self.layer.settings.trust_host_memory;
             let (side, shadow) = if mem.is_shared() || is_device_memory {
                 (Side { rows: HostRows::linear(self.returned, mem.size), object: id, offset: 0 }, Shadow::Unknown)
@@ -279,7 +281,7 @@ impl Passage<'_> {
         if rect.is_none() {
             rest.facts_mut().unreplayable = "the layout of the mapped image is unknown".into();
         }
-        let base = if self.api == Api::clEnqueueSVMMap { self.word("pointer") } else { self.returned };
+        let base = if self.api == Api::clEnqueueSVMMap { self.word(Param::pointer) } else { self.returned };
         let side = Side {
             rows: HostRows { base, rect: rect.unwrap_or(Rect::linear(0, 0)) },
             object: mapping.mem,
@@ -300,6 +302,6 @@ fn is_device_usm_on_cpu(call: &Call, objects: &Objects) -> bool {
     if call.api() != Api::clDeviceMemAllocINTEL {
         return false;
     }
-    let device_type = objects.profiles.get(&call.id("device")).and_then(|device| device.limit("CL_DEVICE_TYPE"));
+    let device_type = objects.profiles.get(&call.id(Param::device)).and_then(|device| device.limit("CL_DEVICE_TYPE"));
     device_type.is_some_and(|bits| bits & CL_DEVICE_TYPE_CPU != 0)
 }

@@ -5,7 +5,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Api, Call, Data, Id, Kind, Pointer, Value};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
 
 use super::pending::Work;
 use super::{Plan, rows_if_there};
@@ -33,9 +33,9 @@ impl Passage<'_> {
     pub(super) fn plan_transfer(&self, call: &mut Call, plan: &mut Plan) {
         use Api::*;
         let (source, destination) = match self.api {
-            clEnqueueWriteBuffer | clEnqueueWriteBufferRect | clEnqueueWriteImage => (Some("host"), None),
-            clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage => (None, Some("host")),
-            clEnqueueSVMMemcpy | clEnqueueMemcpyINTEL => (Some("source"), Some("destination")),
+            clEnqueueWriteBuffer | clEnqueueWriteBufferRect | clEnqueueWriteImage => (Some(Param::host), None),
+            clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage => (None, Some(Param::host)),
+            clEnqueueSVMMemcpy | clEnqueueMemcpyINTEL => (Some(Param::source), Some(Param::destination)),
             _ => {
                 let pointers = call.parameters().filter(|(parameter, _)| !matches!(parameter.name, "host" | "mapping"));
                 let is_foreign =
@@ -47,61 +47,61 @@ impl Passage<'_> {
                 return;
             }
         };
-        plan.source = source.and_then(|name| self.plan_source(call, name));
-        plan.destination = destination.and_then(|name| self.plan_destination(call, name));
+        plan.source = source.and_then(|param| self.plan_source(call, param));
+        plan.destination = destination.and_then(|param| self.plan_destination(call, param));
     }
 
     /// `None` where the pointer is null, or the driver is bound to refuse the call.
-    fn side(&self, call: &mut Call, name: &str) -> Option<Side> {
-        let base = Some(self.word(name)).filter(|&base| base != 0)?;
+    fn side(&self, call: &mut Call, param: Param) -> Option<Side> {
+        let base = Some(self.word(param)).filter(|&base| base != 0)?;
         let objects = lock(&self.layer.objects);
-        let Some(mem) = objects.state.mem(call.id("mem")) else {
-            let other = call.get(if name == "source" { "destination" } else { "source" }).pointer()?;
+        let Some(mem) = objects.state.mem(call.id(Param::mem)) else {
+            let other = call.get(if param == Param::source { Param::destination } else { Param::source }).pointer()?;
             let offset = if other.object.is_null() { 0 } else { other.offset };
-            return Some(Side { rows: HostRows::linear(base, call.int("size")), object: other.object, offset });
+            return Some(Side { rows: HostRows::linear(base, call.int(Param::size)), object: other.object, offset });
         };
         if mem.image.is_some_and(|image| image.pixel_size == 0) {
             call.facts_mut().unreplayable = "the image's pixel size is unknown".into();
             return None;
         }
         let rect = objects.state.host_rect(call).filter(|rect| rect.packed_size() <= mem.size)?;
-        Some(Side { rows: HostRows { base, rect }, object: call.id("mem"), offset: call.int("offset") })
+        Some(Side { rows: HostRows { base, rect }, object: call.id(Param::mem), offset: call.int(Param::offset) })
     }
 
-    fn plan_source(&self, call: &mut Call, name: &str) -> Option<Side> {
-        let side = self.side(call, name)?;
+    fn plan_source(&self, call: &mut Call, param: Param) -> Option<Side> {
+        let side = self.side(call, param)?;
         self.layer.check_pending_writes(call, Some(&side.rows));
         let memory = lock(&self.layer.memory);
         let is_mapped = memory.mapping_at(side.rows.extent().start).is_some();
         // The device has an allocation's bytes already, unless the host has them mapped.
-        if call.get(name).pointer().is_some_and(|pointer| !pointer.object.is_null()) && !is_mapped {
+        if call.get(param).pointer().is_some_and(|pointer| !pointer.object.is_null()) && !is_mapped {
             return None;
         }
         // An unfinished read is to fill this memory: the replay must pass the bytes on in the same way.
         let mut feeders = memory.pending_fills().filter(|(_, rows)| rows.overlaps(&side.rows));
         let Some((feeder, rows)) = feeders.next_back() else {
-            call.set(name, Value::of_pointers([Pointer { object: Id::NULL, offset: side.rows.base % 4096 }]));
+            call.set(param, Value::of_pointers([Pointer { object: Id::NULL, offset: side.rows.base % 4096 }]));
             return Some(side);
         };
         let has = rows.extent();
         let wanted = side.rows.extent();
         if rows.base <= side.rows.base && has.start <= wanted.start && wanted.end <= has.end {
             let pointer = Pointer { object: Id::new(Kind::Transfer, feeder), offset: side.rows.base - rows.base };
-            call.set(name, Value::of_pointers([pointer]));
+            call.set(param, Value::of_pointers([pointer]));
             return None;
         }
         call.facts_mut().unreplayable = "its source is only partly filled by a read that had not finished".into();
         Some(side)
     }
 
-    fn plan_destination(&self, call: &mut Call, name: &str) -> Option<Side> {
-        let side = self.side(call, name)?;
+    fn plan_destination(&self, call: &mut Call, param: Param) -> Option<Side> {
+        let side = self.side(call, param)?;
         self.layer.check_pending_writes(call, Some(&side.rows));
         let mut memory = lock(&self.layer.memory);
         memory.give_way_to(&side.rows);
-        let allocation = call.get(name).pointer().filter(|pointer| !pointer.object.is_null());
+        let allocation = call.get(param).pointer().filter(|pointer| !pointer.object.is_null());
         match memory.linear_region_around(&side.rows) {
-            Some(pointer) => call.set(name, Value::of_pointers([pointer])),
+            Some(pointer) => call.set(param, Value::of_pointers([pointer])),
             None if allocation.is_some() => return None,
             None => {}
         }
@@ -138,14 +138,14 @@ impl Passage<'_> {
     /// The host memory that a new buffer or image starts as.
     pub(super) fn initial_contents(&self, call: &Call) -> Option<Side> {
         let takes_contents =
-            call.int("flags") & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0 && !self.api.is_command();
-        let base = Some(self.word("host")).filter(|&base| base != 0 && takes_contents)?;
-        let is_allocation = call.get("host").pointer().is_some_and(|pointer| !pointer.object.is_null());
-        if is_allocation && call.int("flags") & CL_MEM_USE_HOST_PTR != 0 {
+            call.int(Param::flags) & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0 && !self.api.is_command();
+        let base = Some(self.word(Param::host)).filter(|&base| base != 0 && takes_contents)?;
+        let is_allocation = call.get(Param::host).pointer().is_some_and(|pointer| !pointer.object.is_null());
+        if is_allocation && call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0 {
             return None;
         }
         let rect =
-            Image::of_call(call).map_or(Some(Rect::linear(0, call.int("size"))), |image| image.creation_rect())?;
+            Image::of_call(call).map_or(Some(Rect::linear(0, call.int(Param::size))), |image| image.creation_rect())?;
         Some(Side { rows: HostRows { base, rect }, object: Id(call.result), offset: 0 })
     }
 }
