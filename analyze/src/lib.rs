@@ -8,17 +8,18 @@ pub mod diff;
 pub mod explain;
 pub mod export;
 mod finding;
+mod lab;
 pub mod page;
 pub mod reduce;
 pub mod report;
-mod runner;
 pub mod show;
 pub mod source;
+mod trace;
 mod types;
-pub mod verdict;
 
 pub use finding::{Finding, Findings, SourceLine};
-pub use runner::Runner;
+pub use lab::runner::Runner;
+pub use lab::verdict;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -12,10 +12,8 @@ use cltrace_proto::{Api, Call, text};
 use super::What;
 use super::causes::Root;
 use super::walk::Walk;
+use crate::trace::ending::{Fatal, fatal};
 use crate::{Finding, show};
-
-/// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
-const FAULTS: [i64; 6] = [4, 5, 6, 7, 8, 11];
 
 /// A call of the first trace.
 #[derive(Clone)]
@@ -58,14 +56,12 @@ impl Progress {
     }
 }
 
-/// How the run went wrong, if it did. A program may exit as it likes; a replay only with 0.
+/// How the run went wrong, if it did.
 fn failure(trace: &Trace) -> Option<(&Ending, What)> {
     let ending = trace.ending()?;
-    let what = match ending.how() {
-        How::Hung => What::Hang,
-        How::Signalled if trace.is_replay() || FAULTS.contains(&ending.code) => What::Crash(Some(ending.code)),
-        How::Exited if trace.is_replay() && ending.code != 0 => What::Crash(None),
-        _ => return None,
+    let what = match fatal(trace)? {
+        Fatal::Hang => What::Hang,
+        Fatal::Crash(signal) => What::Crash(signal),
     };
     Some((ending, what))
 }

@@ -1,4 +1,4 @@
-//! How far rounding can have moved a float. docs/diff.md states these rules, and the exported C has
+//! How far rounding can have moved a float. docs/diff.md sums these rules up, and the exported C has
 //! them again in compare.h.
 //!
 //! Most floats are judged by their own size alone. A sum that cancels is the exception: it is small,

@@ -12,7 +12,7 @@ use super::outline::{Launch, Outline};
 use super::results;
 use super::symptom::Symptom;
 use super::witnesses;
-use crate::reduce::good::Good;
+use crate::lab::good::Good;
 use crate::{Finding, Findings, Result, Runner};
 
 const SMALL_BYTES: u64 = 256 << 20;
@@ -130,7 +130,7 @@ impl<'a> Case<'a> {
 
     /// One launch with the inputs that a device gives it; `None` where it cannot be taken out.
     pub fn launch_alone(&self, launch: &Launch, device: usize) -> Result<Option<Trace>> {
-        match crate::reduce::launch_alone(self.lab, self.trace, device, launch.call) {
+        match crate::lab::cut::launch_alone(self.lab, self.trace, device, launch.call) {
             Err(crate::Error::Cannot(_)) => Ok(None),
             other => other.map(Some),
         }

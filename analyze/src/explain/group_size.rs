@@ -6,11 +6,11 @@ use cltrace_proto::{Api, Call, Param, Value};
 use super::case::Case;
 use super::outline::Launch;
 use super::{freedoms, results, words};
-use crate::{Finding, Result, Runner, reduce};
+use crate::{Finding, Result, Runner};
 
 /// A copy of the trace whose groups have at most `most` work-items.
 fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
-    reduce::edit::rewrite(trace, |call: &Call| {
+    crate::trace::edit::rewrite(trace, |call: &Call| {
         let mut call = call.clone();
         if call.api() == Api::clEnqueueNDRangeKernel && call.get(Param::local_size).is_null() {
             call.set(Param::local_size, Value::of_numbers(dividing(call.get(Param::global_size).numbers(), most)));

@@ -6,12 +6,10 @@ use cltrace_proto::text;
 
 use super::case::Case;
 use super::effect::{Effect, PATTERN};
+use crate::lab::oclgrind::BOUNDS_HINT;
 use crate::{Finding, Result};
 
 const GUARD_BYTES: u32 = 16 << 10;
-
-pub const BOUNDS_HINT: &str =
-    "check the index against the length, and the global size and the element type against the buffer's size";
 
 pub fn guarded(case: &Case, pattern: u8) -> Settings {
     Settings { guard_bytes: GUARD_BYTES, guard_fill: pattern.into(), ..case.baseline() }

@@ -19,26 +19,25 @@ mod lab;
 mod local_memory;
 pub mod oclgrind;
 mod other_path;
-mod outline;
 mod private_memory;
 mod remedies;
 mod repeat;
-mod results;
 mod symptom;
 mod witnesses;
-mod words;
 
 use std::time::Duration;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Contents;
 
-use crate::reduce::good::Good;
+use crate::lab::changes as results;
+use crate::lab::good::Good;
+use crate::source::words;
+use crate::trace::outline::{self, Outline};
 use crate::{Error, Finding, Findings, Result, Runner};
 use case::Case;
 use lab::Lab;
 pub use lab::Tried;
-use outline::Outline;
 
 pub struct Options {
     /// Where the right results come from; by default the recording, or else the other devices.

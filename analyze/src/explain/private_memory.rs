@@ -60,7 +60,7 @@ fn starts(base: &Settings) -> [Settings; 2] {
 
 /// Copying a struct or a vector of three copies its padding, which is no fault.
 fn padding(case: &Case) -> &'static [(u8, u8)] {
-    let has_padding = |word: &str| matches!(word, "struct" | "union") || is_vector_of_three(word);
+    let has_padding = |word: &str| matches!(word, "struct" | "union") || words::is_vector_of_three(word);
     let may_pad = case.outline.sources.values().any(|source| words::mentions(&source.text(), has_padding));
     if may_pad { &PADDING } else { &[] }
 }
@@ -73,9 +73,4 @@ fn conclude(case: &mut Case, launch: &Launch, confidence: &'static str, evidence
         ..finding.detail(format!("what variables start with changes {evidence}")).hint(HINT)
     });
     Ok(())
-}
-
-pub fn is_vector_of_three(word: &str) -> bool {
-    let element = word.strip_suffix('3').map(|element| element.trim_start_matches('u'));
-    matches!(element, Some("char" | "short" | "int" | "long" | "half" | "float" | "double"))
 }

@@ -7,8 +7,8 @@ use cltrace_proto::{Api, Param, Value};
 use super::case::Case;
 use super::{oclgrind, other_path};
 use crate::diff::{self, Comparison, Difference, What};
-use crate::reduce::good::{self, Good};
-use crate::{Finding, Result, Runner, check, reduce, verdict};
+use crate::lab::good::{self, Good};
+use crate::{Finding, Result, Runner, check, verdict};
 
 /// Wrong data, a crash or a hang: something that does not name its own cause.
 pub struct Symptom {
@@ -116,7 +116,7 @@ pub fn replay(case: &Case, settings: Settings) -> Result<Comparison> {
     match case.good {
         Some(Good::Trace(other)) if !other.is_replay() && !work(other).eq(work(case.trace)) => {
             let replay = case.lab.run(case.trace, case.device, &settings)?;
-            diff::diff(&reduce::with_results(case.trace, &replay)?, other, &options)
+            diff::diff(&crate::trace::results::with_results(case.trace, &replay)?, other, &options)
         }
         _ => Ok(verdict::replay(case.lab, &case.right, case.device, &settings, &options)?.comparison),
     }

@@ -6,7 +6,7 @@ use cltrace_proto::schema::Settings;
 use super::case::Case;
 use super::oclgrind;
 use crate::diff::{self, Comparison, Key};
-use crate::reduce::good;
+use crate::lab::good;
 use crate::{Finding, Result, Runner, check};
 
 /// The other devices, one of each model, those with the right results first.

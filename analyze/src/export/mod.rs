@@ -16,5 +16,5 @@ use crate::Result;
 
 /// Shows each call with the state before it, in which kernels have their parameters.
 fn walk(trace: &Trace, each: impl FnMut(&State, &Call) -> Result<()>) -> Result<()> {
-    crate::reduce::walk(trace, u64::MAX, each).map(drop)
+    crate::trace::walk(trace, u64::MAX, each).map(drop)
 }

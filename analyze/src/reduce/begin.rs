@@ -8,11 +8,15 @@ use cltrace_proto::schema::{Contents, Settings};
 use cltrace_proto::{Api, Call, Param};
 
 use super::failure::{Failure, Symptom, Target};
-use super::good::{self, Reference};
-use super::judge::{Failing, Goal, Judge, passes};
-use super::results::succeeding_until;
-use super::runs::{self, Deadline};
-use super::{Options, Test, cut, slice};
+use super::judge::{Failing, Goal, Judge};
+use super::{Options, Test};
+use crate::lab::cut;
+use crate::lab::good::{self, Reference};
+use crate::lab::outcome::passes;
+use crate::lab::runs::{self, Deadline};
+use crate::trace::ending::{has_crashed, is_refused};
+use crate::trace::results::succeeding_until;
+use crate::trace::slice;
 use crate::{Error, Result, Runner, check, diff, verdict};
 
 /// A trace that does not fail is run again, this often or for this long.
@@ -112,9 +116,9 @@ fn patience(run_time: Duration) -> u64 {
 /// With no good run to go by, the last refused call is the failure, or else the crash.
 fn as_it_should_end(trace: &Trace) -> Result<Trace> {
     // What a program does after its fatal error may be refused too, and ends in clean-up.
-    let is_cause = |call: &Call| good::is_refused(call) && call.uses().all(|id| id.index() != 0);
+    let is_cause = |call: &Call| is_refused(call) && call.uses().all(|id| id.index() != 0);
     let refused = trace.calls().filter(is_cause).filter(|call| call.api().reference_change() == 0).last();
-    let last = refused.filter(|_| !good::has_crashed(trace)).map_or(u64::MAX, |call| call.number);
+    let last = refused.filter(|_| !has_crashed(trace)).map_or(u64::MAX, |call| call.number);
     succeeding_until(trace, last)
 }
 
@@ -221,7 +225,7 @@ fn foreseen<'a>(
         Err(Error::Cannot(_)) => return Ok(None),
         alone => alone?,
     };
-    if alone.calls().any(|call| good::is_refused(&call)) {
+    if alone.calls().any(|call| is_refused(&call)) {
         return Ok(None);
     }
     Ok(look_fairly(runner, &alone, device, options)?

@@ -8,10 +8,10 @@ use cltrace_proto::state::State;
 use cltrace_proto::{Call, Data, Id, Param, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::edit::Editor;
-use super::graph::walk;
 use super::search::{Effect, Search, doublings};
 use super::{images, tail};
+use crate::trace::edit::Editor;
+use crate::trace::walk;
 use crate::{Error, Result};
 
 /// Sizes are multiples of this, which holds whole elements of any type.

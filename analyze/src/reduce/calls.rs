@@ -4,12 +4,14 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::state::State;
 use cltrace_proto::{Api, Call, Id, Kind, Param};
 
-use super::edit::{self, Editor};
 use super::failure::Symptom;
-use super::graph::Graph;
 use super::judge::Goal;
+use super::locate;
 use super::search::{Effect, Search};
-use super::{cut, locate, slice};
+use crate::lab::cut;
+use crate::trace::edit::{self, Editor};
+use crate::trace::graph::Graph;
+use crate::trace::slice;
 use crate::{Error, Result};
 
 /// Goes from the whole trace to the failing launch alone, or else as near to that as the failure allows.

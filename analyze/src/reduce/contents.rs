@@ -9,12 +9,12 @@ use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::{Data, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
-use super::cut::start_from_host;
-use super::edit::{self, Editor};
-use super::graph::walk;
 use super::search::{Effect, Search};
-use super::slice;
 use crate::Result;
+use crate::lab::cut::start_from_host;
+use crate::trace::edit::{self, Editor};
+use crate::trace::slice;
+use crate::trace::walk;
 
 const MAX_INPUTS: usize = 12;
 const MAX_CLEARED_BYTES: u64 = 1 << 30;
@@ -22,30 +22,9 @@ const MAX_CLEARED_BYTES: u64 = 1 << 30;
 /// The least that is kept of an input that cannot go whole.
 const WINDOW: u64 = 4096;
 
-/// The memory that is used before all of it was written, with its size.
-pub fn uninitialised(trace: &Trace) -> Result<FxHashMap<Id, u64>> {
-    let mut fresh = FxHashMap::default();
-    let mut used = FxHashMap::default();
-    walk(trace, u64::MAX, |state, call| {
-        for access in state.accesses(call) {
-            let size = state.mem(access.root).filter(|mem| mem.noun() != "pipe").map(|mem| mem.size);
-            let is_filled = access.writes && access.exact && Some(access.range.clone()) == size.map(|size| 0..size);
-            if fresh.remove(&access.root).is_some() && !is_filled {
-                used.extend(size.map(|size| (access.root, size)));
-            }
-        }
-        let id = Id(call.result);
-        if (id.is(Kind::Mem) || id.is(Kind::Allocation)) && call.input().is_none() {
-            fresh.insert(id, ());
-        }
-        Ok(())
-    })?;
-    Ok(used)
-}
-
-/// Starts such memory as zeros. Then every byte of a result is defined, and smaller launches leave it so.
+/// Starts fresh memory as zeros. Then every byte of a result is defined, and smaller launches leave it so.
 pub fn clear_fresh_memory(search: &mut Search, kind: Kind) -> Result<()> {
-    let mut fresh = uninitialised(&search.trace())?;
+    let mut fresh = crate::trace::fresh::used_before_filled(&search.trace())?;
     fresh.retain(|id, size| id.is(kind) && *size <= MAX_CLEARED_BYTES);
     if !fresh.is_empty() {
         search.attempt("clearing fresh memory", Effect::Results, |trace| cleared(trace, fresh))?;

@@ -3,9 +3,9 @@
 use cltrace_proto::Api;
 use cltrace_proto::file::Trace;
 
-use super::graph::walk;
 use crate::diff::{Comparison, Difference, What};
 use crate::source::BuildError;
+use crate::trace::walk;
 use crate::{Finding, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,9 +7,11 @@ use std::time::Duration;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
-use super::good::work_items;
-use super::judge::{Judge, both, passes};
-use crate::{Finding, Result, check, diff, explain};
+use super::judge::{Judge, both};
+use crate::lab::good::work_items;
+use crate::lab::oclgrind;
+use crate::lab::outcome::passes;
+use crate::{Finding, Result, check, diff};
 
 /// Oclgrind interprets; with more work-items than this it is not asked.
 const MAX_CHECKED_ITEMS: u64 = 1 << 14;
@@ -43,7 +45,7 @@ impl Faults {
     /// Looks by rule, with guard bands of `guard_bytes` on the witness, and with Oclgrind.
     pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32) -> Result<Self> {
         let simulate = || match can_simulate(judge, trace) {
-            true => explain::oclgrind::faults(judge.runner, trace, OCLGRIND_TIMEOUT),
+            true => oclgrind::faults(judge.runner, trace, OCLGRIND_TIMEOUT),
             false => Ok(None),
         };
         let guard = || match judge.witness.filter(|_| work_items(trace) > 0) {

@@ -5,10 +5,11 @@ use std::thread;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
+use super::Test;
 use super::failure::{Failure, Symptom, Target};
-use super::good::is_refused;
-use super::results::{ran_to_end, with_results, without_results};
-use super::{Test, contents};
+use crate::lab::outcome::passes;
+use crate::trace::fresh;
+use crate::trace::results::{with_results, without_results};
 use crate::{Result, Runner, diff, verdict};
 
 /// How often a failure that comes and goes is tried, and how often it must show.
@@ -55,14 +56,6 @@ pub fn both<A: Send, B>(
     })
 }
 
-/// Whether the replay ran to its end, and was refused no call that succeeds in the trace.
-pub fn passes(trace: &Trace, replay: &Trace) -> bool {
-    let mut calls = trace.calls();
-    let mut is_new = |origin: u64| calls.find(|call| call.number >= origin).is_none_or(|call| !is_refused(&call));
-    let is_wrong = |twin: &cltrace_proto::Call| is_refused(twin) || twin.facts().execution_status < 0;
-    ran_to_end(replay) && !replay.calls().any(|twin| is_wrong(&twin) && is_new(twin.origin))
-}
-
 impl Judge<'_> {
     pub fn settings(&self) -> Settings {
         Settings { strict: self.strict, timeout_ms: self.timeout_ms, ..Settings::default() }
@@ -100,7 +93,7 @@ impl Judge<'_> {
     pub fn refresh(&self, candidate: &Trace) -> Result<Option<Trace>> {
         let Some(witness) = self.witness else { return without_results(candidate).map(Some) };
         // Bytes that nothing writes would be whatever the process held, which must not get into a report.
-        let fill = (!contents::uninitialised(candidate)?.is_empty()).then_some(0);
+        let fill = (!fresh::used_before_filled(candidate)?.is_empty()).then_some(0);
         let replay = self.runner.run(candidate, witness, &Settings { fill, ..self.settings() })?;
         passes(candidate, &replay).then(|| with_results(candidate, &replay)).transpose()
     }
@@ -144,7 +137,7 @@ impl Judge<'_> {
         let is_result = target.symptom == Symptom::WrongResult;
         let mut failure = Failure::first(&diff::diff(trace, &replay, &options)?, &replay, is_result);
         // Bytes that nothing wrote differ too. Only further runs can tell those from a wrong result.
-        if is_result && failure.is_some() && !contents::uninitialised(trace)?.is_empty() {
+        if is_result && failure.is_some() && !fresh::used_before_filled(trace)?.is_empty() {
             let replayed = verdict::replay(self.runner, trace, self.device, &settings, &options)?;
             failure = Failure::first(&replayed.comparison, &replayed.trace, true);
         }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use cltrace_proto::{Api, Call, Param, Value};
 
-use super::edit;
 use super::search::{Effect, Search, doublings};
 use crate::Result;
+use crate::trace::edit;
 
 /// With more launches than this left, the runs are better spent elsewhere.
 const MAX_LAUNCHES: usize = 8;

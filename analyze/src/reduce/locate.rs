@@ -8,11 +8,12 @@ use cltrace_proto::schema::{Contents, Settings};
 use cltrace_proto::{Id, text};
 use rustc_hash::FxHashMap;
 
-use super::cut;
-use super::graph::{Graph, walk};
 use super::judge::{Judge, both};
-use super::results::ran_to_end;
-use super::slice::{self, Slice};
+use crate::lab::cut;
+use crate::trace::ending::ran_to_end;
+use crate::trace::graph::Graph;
+use crate::trace::slice::{self, Slice};
+use crate::trace::walk;
 use crate::{Result, diff};
 
 /// About how much one round reads back from each device.

@@ -9,24 +9,16 @@ mod begin;
 mod buffers;
 mod calls;
 pub(crate) mod contents;
-mod cut;
-pub mod edit;
 mod failure;
 mod faults;
-pub mod good;
-mod graph;
 mod images;
 mod judge;
 mod launches;
 mod locate;
-mod results;
-mod runs;
 mod search;
-mod slice;
 pub(crate) mod sources;
 pub(crate) mod substitute;
 mod tail;
-mod tidy;
 mod verify;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -37,20 +29,21 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Contents;
 use serde::Serialize;
 
-pub use cut::{cut_out, extract, find_launch, launch_alone};
-pub(crate) use graph::walk;
-pub(crate) use results::succeeding_until;
-pub use results::{ran_to_end, succeed, with_results};
+pub use crate::lab::cut::{cut_out, extract, find_launch, launch_alone};
+pub use crate::lab::good;
+pub use crate::trace::edit;
+pub use crate::trace::ending::ran_to_end;
+pub use crate::trace::results::{succeed, with_results};
+pub use crate::trace::tidy::tidy;
 pub use search::{Outcome, Step};
 pub use substitute::substitute;
-pub use tidy::tidy;
 pub use verify::Rate;
 
+use crate::lab::runs::{self, Deadline};
 use crate::{Error, Finding, Result, Runner};
 use begin::Beginning;
 use failure::Symptom;
 use judge::{Failing, Goal, Judge};
-use runs::Deadline;
 use search::Search;
 
 /// A trace that takes longer to run, or is larger, is not repeated until it is smaller.

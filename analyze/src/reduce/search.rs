@@ -7,7 +7,7 @@ use cltrace_proto::text;
 
 use super::faults::Faults;
 use super::judge::{Failing, Judge};
-use super::runs::Deadline;
+use crate::lab::runs::Deadline;
 use crate::{Error, Result};
 
 /// Below this size of file, long searches for fewer bytes are not worth their runs.

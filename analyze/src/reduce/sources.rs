@@ -6,10 +6,10 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::{Api, Call, Id, Param, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::edit::{self, Editor};
 use super::failure::Symptom;
-use super::graph::walk;
 use super::search::{Effect, Search};
+use crate::trace::edit::{self, Editor};
+use crate::trace::walk;
 use crate::{Result, source};
 
 /// A function's definition: in a program's source (file 0) or in one of its include files.

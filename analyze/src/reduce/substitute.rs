@@ -5,10 +5,11 @@ use cltrace_proto::{Api, Call, Param, Value};
 
 use super::failure::Target;
 use super::judge::{Failing, Goal, Judge};
-use super::results::without_results;
-use super::runs::Deadline;
 use super::search::{Effect, Search};
-use super::{Reduced, contents, edit};
+use super::{Reduced, contents};
+use crate::lab::runs::Deadline;
+use crate::trace::edit;
+use crate::trace::results::without_results;
 use crate::{Error, Result, Runner};
 
 fn noise(index: u64) -> u32 {

@@ -4,11 +4,12 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Contents;
 use cltrace_proto::{Data, Id, Param};
 
-use super::edit::{self, Editor};
-use super::graph::walk;
-use super::judge::{Judge, passes};
-use super::results::with_results;
-use super::slice;
+use super::judge::Judge;
+use crate::lab::outcome::passes;
+use crate::trace::edit::{self, Editor};
+use crate::trace::results::with_results;
+use crate::trace::slice;
+use crate::trace::walk;
 use crate::{Result, diff};
 
 /// As a float it is far from zero, so no tolerance hides it.

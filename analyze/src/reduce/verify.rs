@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::failure::{Failure, Symptom, Target};
 use super::judge::{Failing, Goal, Judge};
-use super::runs::Deadline;
-use super::tidy::tidy;
+use crate::lab::runs::Deadline;
+use crate::trace::tidy::tidy;
 use crate::{Result, diff, verdict};
 
 /// Past the deadline, the rate is measured only of a trace that runs in less than this.

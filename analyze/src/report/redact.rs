@@ -6,7 +6,8 @@ use cltrace_proto::schema::{self, Ending, Header, Includes, Unwritten};
 use cltrace_proto::{Api, Call, Param, Value, options};
 
 use super::names::Scrubber;
-use crate::reduce::{self, Reduced, edit, sources};
+use crate::reduce::{self, Reduced, sources};
+use crate::trace::edit;
 use crate::verdict::Replayed;
 use crate::{Finding, Findings, Result, Runner, diff};
 

@@ -20,6 +20,7 @@ mod token;
 mod types;
 mod unit;
 mod usage;
+pub(crate) mod words;
 
 use cltrace_proto::schema::KernelParameter;
 use cltrace_proto::state::{Kernel, State};

@@ -41,7 +41,7 @@ impl Passage<'_> {
                 }
             }
             Api::clSetUserEventStatus => {
-                drop(lock(&self.layer.objects).unset_user_events.remove(&call.id(Param::event)))
+                lock(&self.layer.objects).unset_user_events.remove(&call.id(Param::event));
             }
             _ => {}
         }

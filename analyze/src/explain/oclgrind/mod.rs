@@ -5,23 +5,17 @@
 //! groups within the trace would feed later kernels with garbage, and invent faults.
 
 mod alone;
-mod bounds;
-mod cut;
-mod fault;
-mod report;
-mod sub_buffers;
-
-use std::time::Duration;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Ending, Settings};
-use cltrace_proto::state::State;
 use cltrace_proto::text;
 
 use super::case::Case;
-use super::outline::{Launch, Outline};
-use super::{results, witnesses};
+use super::witnesses;
+use crate::lab::oclgrind::*;
+pub use crate::lab::oclgrind::{as_witness, compiling_with, device, faults};
+use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
 pub use alone::{check_alone, check_rest, check_sub_buffers, check_suspect, null_write, sample, uninitialised_use};
 
@@ -31,45 +25,6 @@ const WORK_ITEMS: u64 = 70_000;
 const LAUNCH_COST: u64 = 100;
 /// So few run in no time, and may be run again and again.
 const FEW_WORK_ITEMS: u64 = 20_000;
-
-/// Race detection keeps some fifty bytes for each byte of a buffer.
-const RACE_BYTES: u64 = 16 << 20;
-
-const FATAL: &str = "OCLGRIND FATAL ERROR";
-const RACES: &str = "OCLGRIND_DATA_RACES=1";
-const BUILD_OPTIONS: &str = "OCLGRIND_BUILD_OPTIONS=";
-
-pub fn device(runner: &dyn Runner) -> Option<usize> {
-    runner.devices().iter().position(cltrace_proto::Device::is_oclgrind)
-}
-
-/// Its own limits are no faults of the program. Its optimiser removes faulty accesses, and makes
-/// instructions that it cannot interpret.
-pub fn as_witness(settings: Settings) -> Settings {
-    let limits =
-        ["GLOBAL_MEM_SIZE=4294967295", "CONSTANT_MEM_SIZE=1073741824", "LOCAL_MEM_SIZE=16777216", "MAX_WGSIZE=8192"];
-    Settings {
-        environment: limits.map(|limit| format!("OCLGRIND_{limit}")).into(),
-        add_options: vec!["-cl-opt-disable".into()],
-        ..settings
-    }
-}
-
-/// Gives Clang options that `clBuildProgram` would not pass on.
-pub fn compiling_with(mut settings: Settings, options: &str) -> Settings {
-    settings.environment.push(format!("{BUILD_OPTIONS}{options}"));
-    settings
-}
-
-fn checking(variables: &[&str], last_call: u64) -> Settings {
-    let mut settings = as_witness(Settings { synchronous: true, fill: Some(0), last_call, ..Settings::default() });
-    settings.environment.extend(variables.iter().map(|variable| variable.to_string()));
-    settings
-}
-
-fn races_within(bytes: u64) -> &'static [&'static str] {
-    if bytes <= RACE_BYTES { &[RACES] } else { &[] }
-}
 
 fn cost(launches: &[Launch]) -> u64 {
     launches.iter().fold(0, |sum, launch| sum.saturating_add(launch.work_items()).saturating_add(LAUNCH_COST))
@@ -84,55 +39,6 @@ pub fn is_affordable(case: &Case) -> bool {
 pub fn quick_stand_in(case: &Case) -> Option<(usize, Settings)> {
     let is_quick = (1..=FEW_WORK_ITEMS).contains(&cost(case.launches())) && case.is_all_simulated();
     device(case.lab).filter(|_| is_quick).map(|device| (device, as_witness(case.baseline())))
-}
-
-/// The faults that Oclgrind sees in a whole trace, one a kernel; `None` where it is not installed.
-pub fn faults(runner: &dyn Runner, trace: &Trace, timeout: Duration) -> Result<Option<Vec<Finding>>> {
-    let Some(device) = device(runner) else { return Ok(None) };
-    let outline = Outline::of(trace);
-    let settings = Settings {
-        timeout_ms: timeout.as_millis() as u64,
-        ..checking(races_within(outline.peak_bytes), outline.last_call)
-    };
-    let replay = runner.run(trace, device, &settings)?;
-    Ok(Some(findings(trace, &outline, &printed(trace, &replay))))
-}
-
-/// What was printed during each launch that ran on the right inputs, and whether it ran to its end.
-struct Printed {
-    call: u64,
-    text: String,
-    is_whole: bool,
-}
-
-fn printed(trace: &Trace, replay: &Trace) -> Vec<Printed> {
-    let refusal = results::first_refusal(trace, replay);
-    let mut all = Vec::new();
-    for call in replay
-        .calls()
-        .filter(|call| call.api().is_launch())
-        .take_while(|call| refusal.is_none_or(|refused| call.origin < refused || call.in_flight()))
-    {
-        let last_words = replay.ending().filter(|_| call.in_flight()).map(|ending| &ending.stderr);
-        let text = String::from_utf8_lossy(last_words.unwrap_or(&call.facts().stderr)).into_owned();
-        let is_whole = call.succeeded() && !text.contains(FATAL) && !text.contains("suppressing further errors");
-        all.push(Printed { call: call.origin, text, is_whole });
-        if !is_whole {
-            break;
-        }
-    }
-    all
-}
-
-fn findings(trace: &Trace, outline: &Outline, printed: &[Printed]) -> Vec<Finding> {
-    let mut findings = Vec::<Finding>::new();
-    for printed in printed.iter().filter(|printed| !printed.text.is_empty()) {
-        let Some(launch) = outline.launch(printed.call) else { continue };
-        if !findings.iter().any(|known| known.kernel.as_ref() == Some(&launch.kernel.name)) {
-            findings.extend(fault::finding(&State::before(trace, launch.call), launch, &report::parse(&printed.text)));
-        }
-    }
-    findings
 }
 
 /// Those of the launches that come before the first build that Oclgrind lacks a feature for.

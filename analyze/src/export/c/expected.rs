@@ -3,8 +3,11 @@
 use cltrace_proto::file::Trace;
 
 use super::{cannot, mark_unwritten};
-use crate::reduce::good::{self, Good, Reference, is_refused};
-use crate::{Result, Runner, reduce};
+use crate::lab::cut;
+use crate::lab::good::{self, Good, Reference};
+use crate::trace::ending::{has_crashed, is_refused};
+use crate::trace::results::succeeding_until;
+use crate::{Result, Runner};
 
 /// The trace to give [`super::write`], and remarks for the user. With `launch`, it is that launch alone.
 pub fn prepare(
@@ -27,13 +30,13 @@ pub fn prepare(
     }
     let Reference { trace: mut test, device, is_good, remark } = reference;
     let mut remarks: Vec<_> = remark.into_iter().collect();
-    match trace.calls().find(is_refused).filter(|_| !is_good && !good::has_crashed(trace)) {
+    match trace.calls().find(is_refused).filter(|_| !is_good && !has_crashed(trace)) {
         Some(refused) => {
             remarks.push(format!("the test ends with call {}, and expects it to succeed", refused.number));
-            test = reduce::succeeding_until(trace, refused.number)?;
+            test = succeeding_until(trace, refused.number)?;
         }
         // With the failing device's own results to expect, the test would pass on the bug.
-        None if !is_good && !good::has_crashed(trace) => return cannot(remarks.concat()),
+        None if !is_good && !has_crashed(trace) => return cannot(remarks.concat()),
         None => {}
     }
     if is_unvouched && remarks.is_empty() {
@@ -43,7 +46,7 @@ pub fn prepare(
         ));
     }
     match (launch, device) {
-        (Some(launch), Some(device)) => test = reduce::extract(runner, &test, device, launch)?,
+        (Some(launch), Some(device)) => test = cut::extract(runner, &test, device, launch)?,
         (Some(_), None) => {
             return cannot("cutting out a launch takes a good device on this machine; name one with --good");
         }

@@ -15,7 +15,6 @@ mod programs;
 mod results;
 mod signature;
 mod survey;
-mod unwritten;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,13 +29,13 @@ use cltrace_proto::state::State;
 use cltrace_proto::{Call, Id, text};
 use rustc_hash::FxHashMap;
 
+pub use crate::lab::unwritten::mark_unwritten;
 use crate::source::Signatures;
 use crate::types::{TypeMap, Types};
 use crate::{Error, Result};
 use code::Code;
 pub use expected::prepare;
 use survey::Survey;
-pub use unwritten::mark_unwritten;
 
 /// What a written test holds.
 #[derive(Debug, Default)]

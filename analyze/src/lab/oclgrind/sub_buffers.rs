@@ -5,8 +5,8 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
 
 use crate::Result;
-use crate::explain::outline::Launch;
-use crate::reduce::edit::{self, Editor};
+use crate::trace::edit::{self, Editor};
+use crate::trace::outline::Launch;
 
 /// Far above the index of any recorded object.
 const COPY_INDEX: u64 = 1 << 44;

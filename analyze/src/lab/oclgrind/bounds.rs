@@ -4,11 +4,13 @@ use cltrace_proto::state::State;
 use cltrace_proto::text;
 
 use super::report::Report;
-use crate::explain::guards::BOUNDS_HINT;
-use crate::explain::outline::Launch;
-use crate::explain::private_memory::is_vector_of_three;
-use crate::explain::words;
+use crate::source::words;
+use crate::source::words::is_vector_of_three;
+use crate::trace::outline::Launch;
 use crate::{Finding, SourceLine, source};
+
+pub const BOUNDS_HINT: &str =
+    "check the index against the length, and the global size and the element type against the buffer's size";
 
 pub fn finding(state: &State, launch: &Launch, report: &Report, line: Option<&SourceLine>, item: &str) -> Finding {
     let (kind, verb) =

@@ -10,7 +10,7 @@ use cltrace_proto::state::{Access, State};
 use cltrace_proto::{Api, Call, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
-use crate::source::Signatures;
+use super::walk;
 use crate::{Error, Result};
 
 /// With more writers than this of one memory object, the next one is taken to need them all.
@@ -48,18 +48,6 @@ impl Selection {
     pub fn last(&self) -> u64 {
         self.0.iter().rposition(|&kept| kept).unwrap_or(0) as u64
     }
-}
-
-/// Calls `each` with every call up to `last` and the state before it, with kernels' parameters known.
-pub fn walk(trace: &Trace, last: u64, mut each: impl FnMut(&State, &Call) -> Result<()>) -> Result<State> {
-    let mut state = State::default();
-    let mut signatures = Signatures::default();
-    for mut call in trace.calls().take_while(|call| call.number <= last) {
-        signatures.complete(&state, &mut call);
-        each(&state, &call)?;
-        state.apply(&call);
-    }
-    Ok(state)
 }
 
 impl Graph {

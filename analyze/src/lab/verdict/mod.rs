@@ -6,7 +6,6 @@ mod upstream;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
-use cltrace_proto::{Call, Id, Kind, Param};
 
 use crate::diff::further_runs::FurtherRuns;
 use crate::diff::{Comparison, Key, Options, What, diff_replay};
@@ -34,13 +33,6 @@ fn has_data_difference(comparison: &Comparison) -> bool {
 fn has_unplaced_failure(comparison: &Comparison) -> Option<bool> {
     let failure = comparison.differences.iter().find(|d| matches!(d.what, What::Crash(_) | What::Hang))?;
     Some(!failure.function.is_some_and(|api| api.is_build() || api.name().starts_with("clCreateProgram")))
-}
-
-pub(crate) fn has_fresh_memory(trace: &Trace) -> bool {
-    let is_fresh = |call: Call| {
-        (Id(call.result).is(Kind::Mem) || Id(call.result).is(Kind::Allocation)) && call.get(Param::host).is_null()
-    };
-    trace.calls().any(is_fresh)
 }
 
 /// Replays `trace` on a device and compares. With `settings.snapshots`, a trace that has none is

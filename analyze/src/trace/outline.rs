@@ -230,7 +230,7 @@ impl Source {
 impl Launch {
     /// The first line of the kernel, or of what it calls, that has this word.
     pub fn line_with(&self, word: &str) -> Option<SourceLine> {
-        self.lines.iter().find(|line| super::words::mentions(&line.text, |token| token == word)).cloned()
+        self.lines.iter().find(|line| source::words::mentions(&line.text, |token| token == word)).cloned()
     }
 
     /// A line's text with its macros expanded.

@@ -5,7 +5,7 @@ use cltrace_proto::text;
 
 use super::bounds;
 use super::report::Report;
-use crate::explain::outline::Launch;
+use crate::trace::outline::Launch;
 use crate::{Finding, SourceLine, source};
 
 /// In the order in which one may cause the next.

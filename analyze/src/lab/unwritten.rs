@@ -5,12 +5,12 @@ use cltrace_proto::payload::{CHUNK_BYTES, push_range, ranges};
 use cltrace_proto::schema::{self, Contents, Settings, Unwritten};
 
 use crate::diff::fills::{Fills, MAX_SPANS, PATTERNS};
-use crate::verdict::has_fresh_memory;
+use crate::trace::fresh;
 use crate::{Result, Runner};
 
 /// The trace with a record of those bytes, from two runs on a device that gives its results.
 pub fn mark_unwritten(runner: &dyn Runner, trace: &Trace, device: usize) -> Result<Trace> {
-    if !has_fresh_memory(trace) || trace.known_damage().is_some() {
+    if !fresh::is_in(trace) || trace.known_damage().is_some() {
         return Ok(trace.clone());
     }
     runner.progress("running with fresh memory filled, to see which bytes are written");

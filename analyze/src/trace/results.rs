@@ -3,21 +3,16 @@
 use cltrace_proto::api::Role;
 use cltrace_proto::file::{Contents, Effort, Trace};
 use cltrace_proto::payload::CHUNK_BYTES;
-use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{self, Header, Payload};
 use cltrace_proto::{Call, Data, Device, Id, Param, Value};
 use rustc_hash::FxHashMap;
 
 use super::edit::{self, Editor};
+use super::ending::ran_to_end;
 use crate::{Error, Result};
 
 /// Far above the index of any recorded object.
 const FRESH_INDEX: u64 = 1 << 40;
-
-/// Whether the process neither crashed nor hung.
-pub fn ran_to_end(trace: &Trace) -> bool {
-    trace.ending().is_some_and(|ending| ending.how() == How::Exited && ending.code == 0)
-}
 
 /// The calls and inputs of `trace`, under the same numbers, with the statuses, results and device of
 /// `replay`. It ends where the replay does.

@@ -7,8 +7,8 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::{Api, Param, Value};
 
 use crate::Result;
-use crate::explain::outline::Launch;
-use crate::reduce::edit::Editor;
+use crate::trace::edit::Editor;
+use crate::trace::outline::Launch;
 
 /// The trace of one launch alone, with about `most` work-items left, and the prefix for its source.
 pub fn ends(alone: &Trace, launch: &Launch, most: u64) -> Result<(Trace, String)> {

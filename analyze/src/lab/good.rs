@@ -1,11 +1,11 @@
 //! Where the right results come from: the recording, another trace, or a device here.
 
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Contents, Settings};
 use cltrace_proto::{Call, Device, Param};
 
-use super::results::{ran_to_end, with_results};
+use crate::trace::ending::{has_crashed, is_refused, ran_to_end};
+use crate::trace::results::with_results;
 use crate::{Error, Result, Runner, diff};
 
 /// Oclgrind is not chosen as the good device for more work-items than this.
@@ -72,12 +72,6 @@ pub fn resolve(runner: &dyn Runner, trace: &Trace, failing: Option<usize>, good:
     }
 }
 
-pub(crate) fn has_crashed(trace: &Trace) -> bool {
-    // An interrupt, a kill or a closed pipe says nothing against the driver.
-    let is_fault = |signal| ![1, 2, 9, 13, 15].contains(&signal);
-    trace.ending().is_some_and(|end| end.how() == How::Hung || (end.how() == How::Signalled && is_fault(end.code)))
-}
-
 fn run(runner: &dyn Runner, trace: &Trace, device: usize, strict: bool) -> Result<Trace> {
     runner.progress(&format!("getting the right results from {}", runner.devices()[device].label()));
     // Where the recording has only hashes of its results, the replay must bring all the bytes.
@@ -93,7 +87,7 @@ pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
 }
 
 /// Those of them that can run this trace in the time that a user would wait.
-pub(super) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Trace) -> Vec<usize> {
+pub(crate) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Trace) -> Vec<usize> {
     let mut devices = others(runner, failing);
     let is_long = work_items(trace) > MAX_INTERPRETED_ITEMS;
     devices.retain(|&device| !(is_long && runner.devices()[device].is_oclgrind()));
@@ -101,7 +95,7 @@ pub(super) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Tr
 }
 
 /// Of all launches together.
-pub(super) fn work_items(trace: &Trace) -> u64 {
+pub(crate) fn work_items(trace: &Trace) -> u64 {
     let items = |call: Call| {
         let is_launch = call.api().is_launch() || !call.get(Param::global_size).is_null();
         call.get(Param::global_size)
@@ -110,11 +104,6 @@ pub(super) fn work_items(trace: &Trace) -> u64 {
             .fold(is_launch.into(), |items: u64, &size| items.saturating_mul(size))
     };
     trace.calls().map(items).fold(0, u64::saturating_add)
-}
-
-/// Whether a call failed that does some work. Programs make queries that they expect to fail.
-pub(crate) fn is_refused(call: &Call) -> bool {
-    !call.succeeded() && !call.in_flight() && !call.api().is_query()
 }
 
 pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: Option<usize>) -> Result<Reference> {

@@ -19,6 +19,11 @@ pub fn mentions(text: &str, wanted: impl Fn(&str) -> bool) -> bool {
     tokens(text).into_iter().any(|(_, token)| wanted(token))
 }
 
+pub fn is_vector_of_three(word: &str) -> bool {
+    let element = word.strip_suffix('3').map(|element| element.trim_start_matches('u'));
+    matches!(element, Some("char" | "short" | "int" | "long" | "half" | "float" | "double"))
+}
+
 /// `a, b and c`.
 pub fn list(mut items: Vec<String>) -> String {
     match items.pop() {

@@ -6,11 +6,12 @@ use cltrace_proto::file::{Trace, Writer};
 use cltrace_proto::schema::{self, Contents, Excuse, Settings};
 
 use super::nudge::FloatInputs;
-use super::{Job, Replayed, has_data_difference, has_fresh_memory};
+use super::{Job, Replayed, has_data_difference};
 use crate::Result;
 use crate::diff::fills::PATTERNS;
 use crate::diff::further_runs::{FurtherRuns, Results};
 use crate::diff::{Comparison, Key, diff_with_further_runs};
+use crate::trace::fresh;
 
 /// Each try costs two runs. One in ten or so leaves a given float nearly where it was.
 const MAX_NUDGE_TRIES: u64 = 6;
@@ -35,7 +36,7 @@ impl Inquiry<'_> {
     pub fn sift(&mut self, replayed: Replayed) -> Result<Replayed> {
         let Replayed { trace: replay, comparison } = replayed;
         let mut compared = Compared { comparison, excuses: Vec::new() };
-        if has_data_difference(&compared.comparison) && has_fresh_memory(self.job.trace) {
+        if has_data_difference(&compared.comparison) && fresh::is_in(self.job.trace) {
             compared = self.find_unwritten(&replay)?;
         }
         if self.job.options.is_default() {

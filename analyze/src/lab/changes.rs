@@ -10,7 +10,7 @@ use cltrace_proto::{Call, Id};
 use rustc_hash::FxHashMap;
 
 use crate::Result;
-pub use crate::reduce::ran_to_end;
+pub use crate::trace::ending::ran_to_end;
 
 /// Which result: the call whose command gave it, in the replayed trace's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

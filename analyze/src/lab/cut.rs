@@ -8,12 +8,14 @@ use cltrace_proto::schema::{Contents, Payload, Settings};
 use cltrace_proto::{Call, Data, Id, Kind, Param, Value, text};
 use rustc_hash::FxHashMap;
 
-use super::good::{Good, is_refused};
-use super::graph::{Graph, walk};
-use super::judge::passes;
-use super::results::{ran_to_end, with_results, without_results};
-use super::slice::{self, Slice};
-use super::tidy::tidy;
+use super::good::Good;
+use super::outcome::passes;
+use crate::trace::ending::{is_refused, ran_to_end};
+use crate::trace::graph::Graph;
+use crate::trace::results::{with_results, without_results};
+use crate::trace::slice::{self, Slice};
+use crate::trace::tidy::tidy;
+use crate::trace::walk;
 use crate::{Error, Result, Runner};
 
 /// One launch alone, with the inputs that `device` gives it, and reads of all that it may write.
@@ -86,7 +88,7 @@ pub fn launch_alone(runner: &dyn Runner, trace: &Trace, device: usize, number: u
 }
 
 /// The seeds and what they need, with memory as `device` has it before call `at`, the graph's cut.
-pub(super) fn cut(
+pub(crate) fn cut(
     runner: &dyn Runner,
     trace: &Trace,
     device: usize,
@@ -125,7 +127,7 @@ pub(super) fn cut(
 }
 
 /// Makes a call that creates a buffer or image take packed contents from the host.
-pub(super) fn start_from_host(call: &mut Call) {
+pub(crate) fn start_from_host(call: &mut Call) {
     call.data.clear();
     if call.int(Param::flags) & CL_MEM_USE_HOST_PTR == 0 {
         call.set(Param::flags, Value::of_number(call.int(Param::flags) | CL_MEM_COPY_HOST_PTR));

@@ -274,7 +274,7 @@ pub fn refill(
 }
 
 /// The same for inputs and results alike.
-pub(super) fn change_data(
+pub(crate) fn change_data(
     source: &Trace,
     pick: impl FnMut(u64, usize, &Data) -> bool,
     mut change: impl FnMut(&Data, u64, &mut [u8]),

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::diff::nudges::STEP;
-use crate::reduce::edit;
 use crate::show::Scalar;
+use crate::trace::edit;
 use crate::types::{TypeMap, Types};
 
 /// The types of a trace's inputs that hold floats, by the call's number and the data's index in it.

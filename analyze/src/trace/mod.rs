@@ -1,0 +1,13 @@
+//! What can be learnt from a trace, or made of it, without a run: its objects, its data flow, and edited copies.
+
+pub mod edit;
+pub mod ending;
+pub mod fresh;
+pub mod graph;
+pub mod outline;
+pub mod results;
+pub mod slice;
+pub mod tidy;
+mod walk;
+
+pub use walk::walk;
