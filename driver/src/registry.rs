@@ -1,6 +1,9 @@
 //! Which drivers are installed: those that a loader would load, and those that it would miss.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::system;
@@ -112,24 +115,41 @@ pub fn all() -> Vec<Entry> {
     let mut others = system::registered();
     others.sort_by(|a, b| a.name.cmp(&b.name));
     others.extend(system::installed().into_iter().map(|path| Entry::of_library(path.into(), Source::Unregistered)));
-    // The same driver under two names differs in its folder or in its version suffix.
-    let key = |entry: &Entry| {
-        let path = Path::new(&entry.library);
-        let stem = path.file_name().unwrap_or_default().to_string_lossy().split('.').next().map(String::from);
-        (stem, path.is_absolute().then(|| path.canonicalize().unwrap_or_else(|_| path.into())))
-    };
-    let mut distinct: Vec<Entry> = Vec::new();
-    for entry in entries.into_iter().chain(others).filter(|entry| !entry.library.to_string_lossy().contains(STAND_IN)) {
-        let (stem, path) = key(&entry);
-        let is_same = |other: &Entry| {
-            let (other_stem, other_path) = key(other);
-            other_stem == stem && (other_path == path || other_path.is_none() || path.is_none())
-        };
-        if !distinct.iter().any(is_same) {
-            distinct.push(entry);
+    entries.extend(others);
+    entries.retain(|entry| !entry.library.to_string_lossy().contains(STAND_IN));
+    without_duplicates(entries, &system::library_search_path())
+}
+
+/// Keeps the first entry for each library file. Two versions of a driver are two files, so both are kept.
+fn without_duplicates(mut entries: Vec<Entry>, search_path: &[PathBuf]) -> Vec<Entry> {
+    let mut seen = HashSet::new();
+    entries.retain(|entry| seen.insert(library_file(Path::new(&entry.library), search_path)));
+    entries
+}
+
+/// The file that loading `library` would open, with links resolved, or `library` itself if there is none.
+/// The library is not loaded to find out, because that would run the driver's code.
+fn library_file(library: &Path, search_path: &[PathBuf]) -> PathBuf {
+    let is_bare_name = library.components().count() == 1;
+    if !is_bare_name {
+        return library.canonicalize().unwrap_or_else(|_| library.into());
+    }
+    for folder in search_path {
+        if let Ok(file) = folder.join(library).canonicalize()
+            && !is_for_other_word_size(&file)
+        {
+            return file;
         }
     }
-    distinct
+    library.into()
+}
+
+/// The dynamic linker passes over a 32-bit library that has the name of the 64-bit one, and the reverse.
+fn is_for_other_word_size(file: &Path) -> bool {
+    let other_class = if usize::BITS == 64 { b"\x7fELF\x01" } else { b"\x7fELF\x02" };
+    let mut start = [0; 5];
+    let read = File::open(file).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == *other_class
 }
 
 /// Variables without which a driver hides its processor device, where the user has not set them.
@@ -155,4 +175,48 @@ pub fn configures_opencl(name: &str) -> bool {
         "CUDA_VISIBLE_DEVICES",
     ];
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    /// Of these libraries, those that are listed when the dynamic linker searches the folders `lib32` and `lib`.
+    fn listed(libraries: &[&str]) -> Vec<String> {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path();
+        let other_word_size: &[u8] = if usize::BITS == 64 { b"\x7fELF\x01" } else { b"\x7fELF\x02" };
+        for (folder, contents) in [("lib32", other_word_size), ("lib", b""), ("conda", b"")] {
+            let folder = root.join(folder);
+            std::fs::create_dir(&folder).unwrap();
+            std::fs::write(folder.join("libpocl.so.2.10.0"), contents).unwrap();
+            std::os::unix::fs::symlink("libpocl.so.2.10.0", folder.join("libpocl.so.2")).unwrap();
+        }
+        let prefix = format!("{}/", root.display());
+        let mut entries = Vec::new();
+        for library in libraries {
+            let library = if library.contains('/') { format!("{prefix}{library}") } else { library.to_string() };
+            entries.push(Entry::of_library(library.into(), Source::Unregistered));
+        }
+        let kept = without_duplicates(entries, &[root.join("lib32"), root.join("lib")]);
+        kept.iter().map(|entry| entry.library.to_string_lossy().replace(&prefix, "")).collect()
+    }
+
+    #[test]
+    fn a_bare_name_does_not_hide_another_copy_of_the_driver() {
+        let libraries = ["libpocl.so.2.10.0", "conda/libpocl.so.2.10.0"];
+        assert_eq!(listed(&libraries), libraries);
+    }
+
+    #[test]
+    fn a_bare_name_that_is_not_found_hides_nothing() {
+        let libraries = ["libpocl.so.1", "libpocl.so.2", "conda/libpocl.so.2"];
+        assert_eq!(listed(&libraries), libraries);
+    }
+
+    #[test]
+    fn one_file_is_listed_once_under_any_name() {
+        let libraries = ["libpocl.so.2.10.0", "libpocl.so.2", "lib/libpocl.so.2", "conda/../lib/libpocl.so.2.10.0"];
+        assert_eq!(listed(&libraries), ["libpocl.so.2.10.0"]);
+    }
 }

@@ -51,6 +51,27 @@ pub fn installed() -> Vec<PathBuf> {
     folders.flat_map(|folder| LIBRARIES.map(|name| folder.join(name))).filter(|path| path.exists()).collect()
 }
 
+/// The folders in which the dynamic linker looks for a library that is named without one, in order.
+pub(crate) fn library_search_path() -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    if let Some(list) = std::env::var_os("LD_LIBRARY_PATH") {
+        folders.extend(std::env::split_paths(&list));
+    }
+    let mut configurations = Vec::new();
+    if let Ok(files) = std::fs::read_dir("/etc/ld.so.conf.d") {
+        configurations.extend(files.flatten().map(|file| file.path()));
+    }
+    configurations.sort();
+    configurations.push("/etc/ld.so.conf".into());
+    for configuration in configurations {
+        let text = std::fs::read_to_string(configuration).unwrap_or_default();
+        folders.extend(text.lines().map(str::trim).filter(|line| line.starts_with('/')).map(PathBuf::from));
+    }
+    folders.push(format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH).into());
+    folders.extend(["/usr/local/lib", "/usr/lib64", "/usr/lib"].map(PathBuf::from));
+    folders
+}
+
 /// Whether the range can be read without a fault. It is asked of the kernel, never tried.
 pub fn is_readable(address: usize, length: usize) -> bool {
     // Android's headers lack the name.

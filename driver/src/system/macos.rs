@@ -24,6 +24,16 @@ pub fn installed() -> Vec<PathBuf> {
     Vec::new()
 }
 
+/// The folders in which the dynamic linker looks for a library that is named without one, in order.
+pub(crate) fn library_search_path() -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    if let Some(list) = std::env::var_os("DYLD_LIBRARY_PATH") {
+        folders.extend(std::env::split_paths(&list));
+    }
+    folders.extend(["/usr/local/lib", "/usr/lib"].map(PathBuf::from));
+    folders
+}
+
 pub fn loader_vendors_folder() -> Option<PathBuf> {
     None
 }

@@ -63,6 +63,16 @@ pub fn installed() -> Vec<PathBuf> {
     disabled.chain(packaged).filter(|path: &PathBuf| path.exists()).collect()
 }
 
+/// The folders in which Windows looks for a library that is named without one, in order.
+pub(crate) fn library_search_path() -> Vec<PathBuf> {
+    let root = PathBuf::from(std::env::var_os("SystemRoot").unwrap_or(r"C:\Windows".into()));
+    let mut folders = vec![root.join("System32"), root];
+    if let Some(list) = std::env::var_os("PATH") {
+        folders.extend(std::env::split_paths(&list));
+    }
+    folders
+}
+
 pub fn loader_vendors_folder() -> Option<PathBuf> {
     None
 }
