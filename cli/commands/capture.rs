@@ -5,11 +5,12 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cltrace_capture::UNKNOWN_SOURCE_REMARK;
 use cltrace_capture::launcher::{self, Installed, Options, Outcome, Output, Session, TraceFiles, Written};
 use cltrace_capture::settings::Settings;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::Contents;
 use cltrace_proto::schema::ending::How;
+use cltrace_proto::schema::{Contents, Summary};
 use cltrace_proto::{Api, text};
 
 use crate::machine::{LAYER, Machine};
@@ -91,7 +92,9 @@ const RECORDING_OPTIONS: [&str; 12] = [
 const MIN_SIZE_LIMIT: u64 = 256 << 10;
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    launcher::UNAVAILABLE.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))?;
+    if let Some(reason) = launcher::UNAVAILABLE {
+        bail!(reason);
+    }
     if let Some(path) = &arguments.write_layer {
         ensure!(!LAYER.is_empty(), "this cltrace was built without the layer");
         output::Output::new(path, Kind::Layer, arguments.force)?.write(|file| file.write_all(LAYER))?;
@@ -119,8 +122,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Err(error) => return failed_to_start(error),
     };
     let recorded = summarise(&outcome);
+    if arguments.require_trace && !recorded {
+        return Ok(2);
+    }
     match status {
-        _ if arguments.require_trace && !recorded => Ok(2),
         Some(status) => launcher::exit_like(status),
         None => Ok(0),
     }
@@ -196,24 +201,50 @@ fn summarise(outcome: &Outcome) -> bool {
     for text in &outcome.remarks {
         remark(text);
     }
-    let recorded = outcome.traces.iter().filter(|written| describe(written)).count() > 0;
+    let mut recorded = false;
+    let mut lacks_source = false;
+    for written in &outcome.traces {
+        let described = describe(written);
+        recorded |= described.has_calls;
+        lacks_source |= described.lacks_source;
+    }
+    if lacks_source {
+        suggest_from_source();
+    }
     match outcome.unrecorded {
         0 => {}
         1 => remark("warning: 1 process used OpenCL, but could not be recorded"),
         count => remark(&format!("warning: {count} processes used OpenCL, but could not be recorded")),
     }
-    match (outcome.traces.is_empty(), outcome.lingering) {
-        (_, true) => remark("the program left processes running; they are recorded until they end"),
-        (true, false) if !outcome.collector_died && outcome.unrecorded == 0 => remark(
+    if outcome.lingering {
+        remark("the program left processes running; they are recorded until they end");
+    } else if outcome.traces.is_empty() && !outcome.collector_died && outcome.unrecorded == 0 {
+        remark(
             "the program made no OpenCL call that cltrace could see, so there is no trace. It may not have used OpenCL, \
              found no loader, been linked straight to a driver, cleared its environment, or run setuid or in a container",
-        ),
-        _ => {}
+        );
     }
     recorded
 }
 
-fn describe(written: &Written) -> bool {
+fn suggest_from_source() {
+    remark(
+        "warning: the program loaded kernels as binaries, whose source cltrace has not seen. \
+         They cannot be checked, or replayed on another driver",
+    );
+    let words: Vec<String> = std::env::args_os().skip(2).map(|word| word.to_string_lossy().into()).collect();
+    let rest = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+    remark(&format!("if they come from its cache, capture again with: cltrace capture --from-source {rest}"));
+}
+
+/// What the summary of all traces needs to know about one of them.
+struct Described {
+    has_calls: bool,
+    /// The program loaded a binary whose source is unknown.
+    lacks_source: bool,
+}
+
+fn describe(written: &Written) -> Described {
     let path = Path::new(&written.path);
     if let Some(problem) = &written.problem {
         remark(&format!("cannot write {}: {problem}; the program ran on, and the trace is cut short", path.display()));
@@ -223,35 +254,61 @@ fn describe(written: &Written) -> bool {
     }
     if !path.is_file() {
         // A pipe or a device cannot be read back.
-        return written.problem.is_none();
+        return Described { has_calls: written.problem.is_none(), lacks_source: false };
     }
-    let Some(trace) = Trace::open(path).ok().filter(|_| !written.running) else { return written.running };
+    if written.running {
+        return Described { has_calls: true, lacks_source: false };
+    }
+    let Ok(trace) = Trace::open(path) else {
+        return Described { has_calls: false, lacks_source: false };
+    };
+
     let summary = trace.summary();
     remark(&format!("wrote {} ({}, {})", path.display(), text::count(summary.calls, "call"), text::size(trace.size())));
     // The order of platforms changes from run to run, and with it the device that a program takes.
-    if let Some(device) = trace.device().filter(|device| device.usage > 0) {
+    if let Some(device) = trace.device()
+        && device.usage > 0
+    {
         remark(&format!("it ran on {}", device.label()));
     }
-    trace.remarks().iter().for_each(|made| remark(&format!("warning: {}", made.text)));
-    if let Some(ending) = trace.ending().filter(|ending| ending.how() == How::Stopped) {
-        remark(&format!("warning: recording stopped early: {}", ending.reason));
-        return true;
+    let mut lacks_source = false;
+    for made in trace.remarks() {
+        if made.text == UNKNOWN_SOURCE_REMARK {
+            lacks_source = true;
+        } else {
+            remark(&format!("warning: {}", made.text));
+        }
     }
-    for call in summary.in_flight.iter().take(4).filter(|_| trace.ending().is_some()) {
+    if let Some(ending) = trace.ending()
+        && ending.how() == How::Stopped
+    {
+        remark(&format!("warning: recording stopped early: {}", ending.reason));
+        return Described { has_calls: true, lacks_source };
+    }
+    describe_unfinished_calls(&trace, &summary);
+    describe_missing_platforms(&summary);
+    Described { has_calls: summary.calls > 0, lacks_source }
+}
+
+fn describe_unfinished_calls(trace: &Trace, summary: &Summary) {
+    let Some(ending) = trace.ending() else { return };
+    for call in summary.in_flight.iter().take(4) {
         let number = call.call;
         let name = trace.function_name(call.function);
         // An exception may have left the call, and the program gone on.
-        let went_on = number < summary.calls && trace.ending().is_some_and(|ending| ending.how() == How::Exited);
-        remark(&match went_on {
-            true => format!("call {number}, {name}, never returned"),
-            false => format!("the program ended during call {number}, {name}"),
-        });
+        if number < summary.calls && ending.how() == How::Exited {
+            remark(&format!("call {number}, {name}, never returned"));
+        } else {
+            remark(&format!("the program ended during call {number}, {name}"));
+        }
     }
-    let is_first = |function: u32| function == Api::clGetPlatformIDs as u32;
-    if summary.in_flight.iter().any(|call| is_first(call.function)) {
+}
+
+fn describe_missing_platforms(summary: &Summary) {
+    let get_platforms = Api::clGetPlatformIDs as u32;
+    if summary.in_flight.iter().any(|call| call.function == get_platforms) {
         remark("a driver failed while it was being loaded; `cltrace doctor` names it");
-    } else if summary.functions.iter().any(|tally| is_first(tally.function) && tally.failed == summary.calls) {
+    } else if summary.functions.iter().any(|tally| tally.function == get_platforms && tally.failed == summary.calls) {
         remark("the program found no OpenCL platform; `cltrace doctor` says why");
     }
-    summary.calls > 0
 }

@@ -166,6 +166,59 @@ fn a_cached_binary_travels_where_its_source_was_seen_or_with_from_source() {
     replay(&desk, "intel oclgrind").exits(0);
 }
 
+/// Runs a Python sample once to fill its binary cache, captures it, and then does what capture suggests.
+fn follow_advice_on_warm_cache(script: &str, argument: &str) {
+    let desk = Desk::new();
+    let python = installed("python/bin/python");
+    let script = repository(script);
+    let command = |program: &std::path::Path| {
+        let mut command = desk.command("intel", program);
+        command.env("XDG_CACHE_HOME", desk.path("cache"));
+        command
+    };
+    std::fs::create_dir(desk.path("cache")).unwrap();
+    let alone = Ran::of(command(&python).arg(&script).arg(argument)).exits(0);
+
+    let mut capture = command(CLTRACE.as_ref());
+    capture.args(["capture", "-o", "app.cltrace", "--"]).arg(&python).arg(&script).arg(argument);
+    let warm = Ran::of(&mut capture).exits(0).says("They cannot be checked");
+    assert_eq!(warm.stdout, alone.stdout);
+    assert_eq!(warm.stderr.matches("--from-source").count(), 1, "{}", warm.stderr);
+
+    let (_, advice) = warm.stderr.split_once("capture again with: cltrace ").unwrap();
+    let words = shlex::split(advice.lines().next().unwrap()).unwrap();
+    let again = Ran::of(command(CLTRACE.as_ref()).args(words)).exits(0);
+    assert_eq!(again.stdout, alone.stdout);
+    assert!(!again.stderr.contains("warning"), "{}", again.stderr);
+    let calls = desk.cltrace("dump app.cltrace").prints("clCreateProgramWithSource");
+    assert!(!calls.stdout.contains("clCreateProgramWithBinary"));
+    replay(&desk, "pocl").exits(0);
+}
+
+#[test]
+fn opencv_with_a_warm_cache_is_captured_from_source_by_the_suggested_command() {
+    follow_advice_on_warm_cache("samples/python/opencv_blur.py", "an ignored argument");
+}
+
+#[test]
+fn pyopencl_with_a_warm_cache_is_captured_from_source_by_the_suggested_command() {
+    follow_advice_on_warm_cache("samples/python/pyopencl_job.py", "array");
+}
+
+#[test]
+fn several_processes_with_a_warm_cache_get_one_warning() {
+    let desk = Desk::new();
+    let program = sample("hazards/programs");
+    Ran::of(desk.command("intel", &program).arg("binary_cache")).exits(0);
+
+    let mut command = desk.command("intel", CLTRACE);
+    command.env("XDG_CACHE_HOME", desk.path("cache"));
+    command.args(["capture", "-o", "app.cltrace", "sh", "-c", "$0 binary_cache; $0 binary_cache"]).arg(&program);
+    let ran = Ran::of(&mut command).exits(0).says("wrote app.2.cltrace");
+    assert_eq!(ran.stderr.matches("--from-source").count(), 1, "{}", ran.stderr);
+    desk.cltrace("info app.2.cltrace").prints("--from-source");
+}
+
 #[test]
 fn kernel_printf_is_compared_between_replays() {
     let (desk, _) = capture("programs", "prints", "intel", "");

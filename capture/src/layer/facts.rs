@@ -33,11 +33,7 @@ impl Passage<'_> {
                     Some(recipe) => call.facts_mut().recipe = Some(recipe),
                     // The refusal will be the layer's, so a replay has nothing to try.
                     None if self.layer.settings.from_source => call.set(Param::binaries, Value::OPAQUE),
-                    None => {
-                        let text = "a program was loaded from a binary whose source cltrace has not seen, so only the same \
-                                driver can replay it; capture with --from-source to make the trace portable";
-                        self.layer.remark(text.into(), false);
-                    }
+                    None => {}
                 }
             }
             Api::clSetUserEventStatus => {
@@ -99,6 +95,10 @@ impl Passage<'_> {
             }
             (Api::clCreateKernel, _) => {
                 rest.facts_mut().kernels = vec![self.object(Kind::Kernel, self.returned).kernel_info(result)]
+            }
+            // Only now, since a program whose stale binary is refused builds from source by itself.
+            (Api::clCreateProgramWithBinary, _) if call.facts().recipe.is_none() => {
+                self.layer.remark(crate::UNKNOWN_SOURCE_REMARK.into(), false);
             }
             (Api::clGetProgramInfo, _) => self.remember_binaries(call.id(Param::program)),
             (Api::clCreateUserEvent, _) => drop(lock(&self.layer.objects).unset_user_events.insert(result)),
