@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use crate::api::{Api, Parameter, ParameterName, Role};
+use crate::image::ImageDesc;
 use crate::schema::data::Kind as DataKind;
 use crate::schema::{Facts, Payload};
 use crate::{Call, Data, Id, Param, Value};
@@ -35,8 +36,8 @@ impl Call {
 
     /// The same call made through another function: parameters of the same name keep their values.
     pub fn through(&self, api: Api) -> Self {
-        let kept = self.parameters().map(|(parameter, value)| (parameter.name, value.clone()));
-        Self { function: api as u32, arguments: Self::new(api, kept).arguments, ..self.clone() }
+        let kept = self.api().params().iter().copied().zip(self.arguments.iter().cloned());
+        Self { function: api as u32, arguments: Self::with(api, kept).arguments, ..self.clone() }
     }
 
     #[inline]
@@ -83,6 +84,12 @@ impl Call {
         self.status.is_none()
     }
 
+    /// Whether it returned an error. A call that never returned has neither failed nor succeeded.
+    #[inline]
+    pub fn failed(&self) -> bool {
+        self.status.is_some_and(|status| status != 0)
+    }
+
     /// Whether the call returns only when its command, or the work that it waits for, is over.
     #[inline]
     pub fn blocks(&self) -> bool {
@@ -103,17 +110,20 @@ impl Call {
     pub fn uses(&self) -> impl Iterator<Item = Id> + '_ {
         let inputs = self.parameters().filter(|(parameter, _)| !parameter.role.is_output());
         inputs.flat_map(|(parameter, value)| {
-            let behind_image = (parameter.role == Role::ImageDesc)
-                .then(|| crate::image::ImageDesc::from_numbers(value.numbers()).memory);
+            let mut behind_image = None;
+            if parameter.role == Role::ImageDesc {
+                behind_image = Some(ImageDesc::from_numbers(value.numbers()).memory);
+            }
             value.objects().chain(behind_image).filter(|id| !id.is_null())
         })
     }
 
     /// The objects that the call made: its result, its event, or its kernels or sub-devices.
     pub fn creates(&self) -> impl Iterator<Item = Id> + '_ {
-        let made = |p: &Parameter| matches!(p.role, Role::NewEvent | Role::NewHandles(_));
-        let outputs = self.parameters().filter(move |(p, _)| made(p)).flat_map(|(_, v)| v.objects());
-        Id(self.result).non_null().into_iter().chain(outputs)
+        let outputs =
+            self.parameters().filter(|(parameter, _)| matches!(parameter.role, Role::NewEvent | Role::NewHandles(_)));
+        let made = outputs.flat_map(|(_, value)| value.objects());
+        Id(self.result).non_null().into_iter().chain(made)
     }
 
     #[inline]
@@ -162,7 +172,7 @@ impl Data {
 
     /// Where the payload's bytes go, in order, counted from `offset`.
     pub fn pieces(&self) -> impl Iterator<Item = Range<u64>> + '_ {
-        let whole = self.spans.is_empty().then(|| 0..self.payload().size);
+        let whole = if self.spans.is_empty() { Some(0..self.payload().size) } else { None };
         whole.into_iter().chain(crate::payload::ranges(&self.spans))
     }
 }

@@ -74,7 +74,7 @@ impl Id {
 
     /// `None` for NULL.
     pub fn non_null(self) -> Option<Self> {
-        (!self.is_null()).then_some(self)
+        if self.is_null() { None } else { Some(self) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a trace is: its schema, the table of the OpenCL API, the file that holds it, the spool that
 //! feeds that file, and the state of objects at any point of it.
 
+mod adapt;
 pub mod api;
 mod call;
 mod device;
@@ -17,6 +18,7 @@ pub mod spool;
 pub mod state;
 pub mod system;
 pub mod text;
+pub mod transfer;
 mod value;
 
 /// The messages of `cltrace.proto`.

@@ -15,6 +15,28 @@ pub struct Rect {
     pub slice_pitch: u64,
 }
 
+/// One end of a transfer or copy. Each has parameters of its own for its place and its pitches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The buffer or image of a call that has only one.
+    Mem,
+    Host,
+    Source,
+    Destination,
+}
+
+impl Side {
+    fn from_name(name: &str) -> Option<Self> {
+        match name {
+            "buffer" => Some(Self::Mem),
+            "host" => Some(Self::Host),
+            "source" => Some(Self::Source),
+            "destination" => Some(Self::Destination),
+            _ => None,
+        }
+    }
+}
+
 impl Rect {
     pub fn linear(offset: u64, size: u64) -> Self {
         Self { offset, row_bytes: size, rows: 1, slices: 1, row_pitch: size, slice_pitch: size }
@@ -30,17 +52,32 @@ impl Rect {
             .checked_add(origin[1].checked_mul(row_pitch)?)?
             .checked_add(origin[0])?;
         let slice_bytes = rows.saturating_sub(1).checked_mul(row_pitch)?.checked_add(row_bytes)?;
+        // The end must fit too, so that the other methods need not check.
         slices.saturating_sub(1).checked_mul(slice_pitch)?.checked_add(slice_bytes)?.checked_add(offset)?;
         let overlaps = (rows > 1 && row_pitch < row_bytes) || (slices > 1 && slice_pitch < slice_bytes);
-        (!overlaps).then_some(Self { offset, row_bytes, rows, slices, row_pitch, slice_pitch })
+        if overlaps {
+            return None;
+        }
+        Some(Self { offset, row_bytes, rows, slices, row_pitch, slice_pitch })
     }
 
-    /// One side of a rectangular transfer or copy: `buffer`, `host`, `source` or `destination`.
+    /// One side of a rectangular transfer or copy.
+    pub fn on_side(call: &Call, side: Side) -> Option<Self> {
+        let [origin_param, row_param, slice_param] = match side {
+            Side::Mem => [Param::buffer_origin, Param::buffer_row_pitch, Param::buffer_slice_pitch],
+            Side::Host => [Param::host_origin, Param::host_row_pitch, Param::host_slice_pitch],
+            Side::Source => [Param::source_origin, Param::source_row_pitch, Param::source_slice_pitch],
+            Side::Destination => {
+                [Param::destination_origin, Param::destination_row_pitch, Param::destination_slice_pitch]
+            }
+        };
+        let region = call.get(Param::region).triple();
+        Self::new(call.get(origin_param).triple(), region, call.int(row_param), call.int(slice_param))
+    }
+
+    /// [`Self::on_side`], for a side by its name: `buffer`, `host`, `source` or `destination`.
     pub fn of_side(call: &Call, side: &str) -> Option<Self> {
-        let get = |name| call.get(&format!("{side}_{name}"));
-        let row_pitch = get("row_pitch").number();
-        let slice_pitch = get("slice_pitch").number();
-        Self::new(get("origin").triple(), call.get(Param::region).triple(), row_pitch, slice_pitch)
+        Self::on_side(call, Side::from_name(side)?)
     }
 
     /// The bytes in all rows.

@@ -1,12 +1,14 @@
 //! The OpenCL API as data. `table.rs` has one entry a function; the shims, the replayer's calls, the
 //! printer and the exporters are all made from it.
 
+mod action;
 mod constants;
 mod names;
 mod param;
 pub mod roles;
 mod table;
 
+pub use action::Action;
 pub use names::{Names, status_name};
 pub use param::{Param, ParameterName};
 pub use roles::{Callback, Role};
@@ -108,6 +110,9 @@ macro_rules! describe {
 }
 crate::api_table!(describe);
 
+/// The ids below this are places in a driver's dispatch table.
+const DISPATCH_SLOTS: usize = 150;
+
 /// Functions have ids below this, and markers from [`Api::callback`] on.
 const FUNCTION_IDS: usize = 256;
 
@@ -123,9 +128,16 @@ static BY_ID: [(Api, &Function); FUNCTION_IDS + 2] = {
     all
 };
 
+/// The index into [`BY_ID`].
 #[inline(always)]
 const fn place(id: u32) -> usize {
-    if (id as usize) < FUNCTION_IDS { id as usize } else { FUNCTION_IDS + (id != Api::callback as u32) as usize }
+    if (id as usize) < FUNCTION_IDS {
+        id as usize
+    } else if id == Api::callback as u32 {
+        FUNCTION_IDS
+    } else {
+        FUNCTION_IDS + 1
+    }
 }
 
 impl Api {
@@ -160,40 +172,14 @@ impl Api {
 
     /// Its place in a driver's dispatch table.
     pub fn slot(self) -> Option<usize> {
-        Some(self as usize).filter(|&id| id < 150)
+        let id = self as usize;
+        if id < DISPATCH_SLOTS { Some(id) } else { None }
     }
 
     /// Whether it puts a command on a queue, with a wait list and an event.
     #[inline]
     pub fn is_command(self) -> bool {
         matches!(self.parameters(), [.., p] | [.., p, _] if p.role == Role::NewEvent)
-    }
-
-    pub fn is_launch(self) -> bool {
-        matches!(self, Self::clEnqueueNDRangeKernel | Self::clEnqueueTask)
-    }
-
-    /// Whether it only asks for something.
-    #[inline]
-    pub fn is_query(self) -> bool {
-        self.name().starts_with("clGet")
-    }
-
-    /// By how much it changes the reference count of its first argument.
-    #[inline]
-    pub fn reference_change(self) -> i32 {
-        i32::from(self.name().starts_with("clRetain")) - i32::from(self.name().starts_with("clRelease"))
-    }
-
-    /// Whether it ends SVM or USM allocations.
-    #[inline]
-    pub fn frees_allocations(self) -> bool {
-        matches!(self, Self::clSVMFree | Self::clEnqueueSVMFree | Self::clMemFreeINTEL | Self::clMemBlockingFreeINTEL)
-    }
-
-    /// Whether it builds, compiles or links.
-    pub fn is_build(self) -> bool {
-        matches!(self, Self::clBuildProgram | Self::clCompileProgram | Self::clLinkProgram)
     }
 
     /// The description that a trace carries.

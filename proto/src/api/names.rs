@@ -49,10 +49,22 @@ impl Names {
         if value == 0 || self.name(value).is_some() {
             return self.spell(value);
         }
-        let (named, other): (Vec<u64>, Vec<u64>) =
-            (0..64).map(|bit| value & 1 << bit).filter(|&bit| bit != 0).partition(|&bit| self.name(bit).is_some());
-        let other = other.into_iter().reduce(|all, bit| all | bit);
-        named.into_iter().chain(other).map(|bits| self.spell(bits)).collect::<Vec<_>>().join(" | ")
+        let mut words = Vec::new();
+        let mut unnamed = 0;
+        for position in 0..u64::BITS {
+            let bit = value & (1 << position);
+            if bit == 0 {
+                continue;
+            }
+            match self.name(bit) {
+                Some(name) => words.push(name.to_owned()),
+                None => unnamed |= bit,
+            }
+        }
+        if unnamed != 0 {
+            words.push(self.spell(unnamed));
+        }
+        words.join(" | ")
     }
 }
 

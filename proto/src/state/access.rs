@@ -5,9 +5,11 @@ use std::ops::Range;
 use opencl_sys::*;
 
 use super::{Kernel, State};
-use crate::rect::Rect;
+use crate::api::Action;
+use crate::image::Image;
+use crate::rect::{Rect, Side};
 use crate::schema::data::Kind as DataKind;
-use crate::{Api, Call, Id, Kind, Param};
+use crate::{Api, Call, Id, Kind, Param, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
@@ -31,140 +33,166 @@ impl Access {
 }
 
 impl State {
+    /// What the call's command touches on the device, and the host's stores that the call brings.
+    /// Ask before the call is applied. Creating an object is no access.
+    pub fn accesses(&self, call: &Call) -> Vec<Access> {
+        let mut accesses = Vec::new();
+        for data in &call.data {
+            let object = Id(data.object);
+            // A store into a mapping reaches the device with the unmap, and counts there.
+            if data.kind() != DataKind::Store || object.is(Kind::Mapping) {
+                continue;
+            }
+            let rect = if data.spans.is_empty() { Some(Rect::linear(data.offset, data.payload().size)) } else { None };
+            accesses.extend(self.access(object, rect, true));
+        }
+        if call.api().is_command() {
+            accesses.extend(self.command_accesses(call, self.kernel_of(call)));
+        }
+        accesses
+    }
+
+    /// What a launch of `kernel` may touch, as far as declarations and flags tell.
+    pub fn kernel_accesses(&self, kernel: &Kernel) -> Vec<Access> {
+        let mut accesses = Vec::new();
+        for (index, argument) in kernel.set_arguments() {
+            if let Some(object) = argument.memory() {
+                accesses.extend(self.kernel_access(kernel, object, Some(index)));
+            }
+        }
+        for &allocation in &kernel.indirect {
+            accesses.extend(self.kernel_access(kernel, allocation, None));
+        }
+        if kernel.reaches_all {
+            for (id, object) in self.objects() {
+                if id.is(Kind::Allocation) && object.is_alive() {
+                    accesses.extend(self.kernel_access(kernel, id, None));
+                }
+            }
+        }
+        accesses
+    }
+
+    /// The bytes that a transfer, fill or map touches of the memory object in `param`: `mem`, `source` or
+    /// `destination`. An image's count as if its pixels were packed, and have no known place above mip level 0.
+    pub fn extent_of(&self, call: &Call, param: Param) -> Option<Rect> {
+        self.object_extent(call, call.id(param), param)
+    }
+
+    /// [`Self::extent_of`], for a side by the prefix of its parameters: `""`, `source_` or `destination_`.
+    pub fn extent(&self, call: &Call, object: Id, side: &str) -> Option<Rect> {
+        let param = match side {
+            "source_" => Param::source,
+            "destination_" => Param::destination,
+            _ => Param::mem,
+        };
+        self.object_extent(call, object, param)
+    }
+
+    fn object_extent(&self, call: &Call, object: Id, param: Param) -> Option<Rect> {
+        let (side, offset_param, origin_param) = match param {
+            Param::source => (Side::Source, Param::source_offset, Param::source_origin),
+            Param::destination => (Side::Destination, Param::destination_offset, Param::destination_origin),
+            _ => (Side::Mem, Param::offset, Param::origin),
+        };
+        let region = call.get(Param::region);
+        if let Some(image) = self.mem(object)?.image {
+            return image_extent(&image, call.get(origin_param), region.triple());
+        }
+        // A buffer that is copied to or from an image holds the pixels packed.
+        if let Some(image) = call.uses().find_map(|other| self.mem(other)?.image) {
+            let size = image.host_rect(region.triple(), 0, 0)?.packed_size();
+            return Some(Rect::linear(call.int(offset_param), size));
+        }
+        if region.is_null() {
+            return Some(Rect::linear(call.int(offset_param), call.int(Param::size)));
+        }
+        Rect::on_side(call, side)
+    }
+
+    /// Without a `rect`, any part of the object may be touched.
     fn access(&self, object: Id, rect: Option<Rect>, writes: bool) -> Option<Access> {
         let mem = self.mem(object)?;
-        let (start, end) = rect.map_or((0, mem.size), |rect| (rect.offset.min(mem.size), rect.end().min(mem.size)));
+        let start = rect.map_or(0, |rect| rect.offset.min(mem.size));
+        let end = rect.map_or(mem.size, |rect| rect.end().min(mem.size));
         let range = mem.root_offset.saturating_add(start)..mem.root_offset.saturating_add(end);
         let exact = rect.is_some_and(|rect| rect.is_contiguous());
         Some(Access { object, root: mem.root, range, reads: !writes, writes, exact, argument: None })
     }
 
-    /// The bytes of `object` that one side of a transfer touches: `""`, `source_` or `destination_`.
-    /// An image's count as if its pixels were packed, and have no known place above mip level 0.
-    pub fn extent(&self, call: &Call, object: Id, side: &str) -> Option<Rect> {
-        let get = |name: &str| if side.is_empty() { call.get(name) } else { call.get(&format!("{side}{name}")) };
-        let region = call.get(Param::region).triple();
-        if let Some(image) = self.mem(object)?.image {
-            if image.desc.mip_level(get("origin").numbers()) != 0 {
-                return None;
-            }
-            let [width, height, _] = image.desc.region();
-            let [x, y, z] = get("origin").triple();
-            let bytes = |pixels: u64| pixels.checked_mul(image.pixel_size);
-            let pitch = bytes(width)?;
-            return Rect::new(
-                [bytes(x)?, y, z],
-                [bytes(region[0])?, region[1], region[2]],
-                pitch,
-                pitch.checked_mul(height)?,
-            );
-        }
-        match call.uses().find_map(|other| self.mem(other)?.image) {
-            Some(image) => Some(Rect::linear(get("offset").number(), image.host_rect(region, 0, 0)?.packed_size())),
-            None if call.get(Param::region).is_null() => {
-                Some(Rect::linear(get("offset").number(), call.int(Param::size)))
-            }
-            None => Rect::of_side(call, side.strip_suffix('_').unwrap_or("buffer")),
-        }
+    fn kernel_access(&self, kernel: &Kernel, object: Id, argument: Option<usize>) -> Option<Access> {
+        let is_read_only = self.mem(object)?.flags & CL_MEM_READ_ONLY != 0;
+        let declared = argument.and_then(|index| kernel.parameter(index));
+        let writes = !is_read_only && declared.is_none_or(|parameter| parameter.is_writable());
+        let reads = declared.is_none_or(|parameter| parameter.access_qualifier != CL_KERNEL_ARG_ACCESS_WRITE_ONLY);
+        Some(Access { reads, argument, ..self.access(object, None, writes)? })
     }
 
-    /// The rows of host memory that a read or a write names, counted from its pointer.
-    pub fn host_rect(&self, call: &Call) -> Option<Rect> {
-        match self.mem(call.id(Param::mem)).and_then(|mem| mem.image) {
-            _ if call.get(Param::region).is_null() => Some(Rect::linear(0, call.int(Param::size))),
-            _ if call.api().position(Param::host_origin).is_some() => Rect::of_side(call, "host"),
-            image => image?.host_rect(
-                call.get(Param::region).triple(),
-                call.int(Param::row_pitch),
-                call.int(Param::slice_pitch),
-            ),
+    /// The access to the memory object or allocation in one parameter. Host memory gives none.
+    fn parameter_access(&self, call: &Call, param: Param, writes: bool) -> Option<Access> {
+        if let Some(pointer) = call.get(param).pointer() {
+            let rect = Rect::linear(pointer.offset, call.int(Param::size));
+            return self.access(pointer.object, Some(rect), writes);
         }
-    }
-
-    /// What a launch of `kernel` may touch, as far as declarations and flags tell.
-    pub fn kernel_accesses(&self, kernel: &Kernel) -> Vec<Access> {
-        let direct = kernel.set_arguments().filter_map(|(index, argument)| Some((argument.memory()?, Some(index))));
-        let all = kernel
-            .reaches_all
-            .then(|| self.objects().filter(|(id, object)| id.is(Kind::Allocation) && object.is_alive()));
-        let indirect = kernel.indirect.iter().copied().chain(all.into_iter().flatten().map(|(id, _)| id));
-        let access = |(object, argument): (Id, Option<usize>)| {
-            let flags = self.mem(object)?.flags;
-            let declared = argument.and_then(|index| kernel.parameter(index));
-            let writes = flags & CL_MEM_READ_ONLY == 0 && declared.is_none_or(|parameter| parameter.is_writable());
-            let reads = declared.is_none_or(|parameter| parameter.access_qualifier != CL_KERNEL_ARG_ACCESS_WRITE_ONLY);
-            Some(Access { reads, argument, ..self.access(object, None, writes)? })
-        };
-        direct.chain(indirect.map(|id| (id, None))).filter_map(access).collect()
-    }
-
-    /// What the call's command touches on the device, and the host's stores that the call brings.
-    /// Ask before the call is applied. Creating an object is no access.
-    pub fn accesses(&self, call: &Call) -> Vec<Access> {
-        if !call.api().is_command() && call.data.is_empty() {
-            return Vec::new();
-        }
-        let stores =
-            call.data.iter().filter(|data| data.kind() == DataKind::Store && !Id(data.object).is(Kind::Mapping));
-        let stored = stores.filter_map(|data| {
-            let whole = data.spans.is_empty().then(|| Rect::linear(data.offset, data.payload().size));
-            self.access(Id(data.object), whole, true)
-        });
-        let command =
-            if call.api().is_command() { self.command_accesses(call, self.kernel_of(call)) } else { Vec::new() };
-        stored.chain(command).collect()
+        self.access(call.id(param), self.extent_of(call, param), writes)
     }
 
     fn command_accesses(&self, call: &Call, kernel: Option<&Kernel>) -> Vec<Access> {
-        use Api::*;
-        let side = |name: &str, side: &str, writes: bool| match call.get(name).pointer() {
-            Some(pointer) => {
-                self.access(pointer.object, Some(Rect::linear(pointer.offset, call.int(Param::size))), writes)
-            }
-            None => self.access(call.id(name), self.extent(call, call.id(name), side), writes),
-        };
         if let Some(kernel) = kernel {
             return self.kernel_accesses(kernel);
         }
-        let single = match call.api() {
-            clEnqueueCommandBufferKHR => {
-                let recorded =
-                    self.commands(call.id(Param::commands)).into_iter().flat_map(|commands| &commands.recorded);
-                return recorded.flat_map(|(call, kernel)| self.command_accesses(call, kernel.as_ref())).collect();
+        let api = call.api();
+        let mut accesses = Vec::new();
+        match api.action() {
+            Action::Map if call.int(Param::flags) & CL_MAP_READ != 0 => {
+                let mapped = if api == Api::clEnqueueSVMMap { Param::pointer } else { Param::mem };
+                accesses.extend(self.parameter_access(call, mapped, false));
             }
-            clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage => side("mem", "", false),
-            clEnqueueWriteBuffer
-            | clEnqueueWriteBufferRect
-            | clEnqueueWriteImage
-            | clEnqueueFillBuffer
-            | clEnqueueFillImage
-            | clCommandFillBufferKHR
-            | clCommandFillImageKHR => side("mem", "", true),
-            clEnqueueSVMMemFill | clEnqueueMemFillINTEL | clEnqueueMemsetINTEL | clCommandSVMMemFillKHR => {
-                side("pointer", "", true)
+            Action::Unmap => accesses.extend(self.unmap_access(call)),
+            _ if api == Api::clEnqueueCommandBufferKHR => {
+                let Some(commands) = self.commands(call.id(Param::commands)) else { return accesses };
+                for (command, kernel) in &commands.recorded {
+                    accesses.extend(self.command_accesses(command, kernel.as_ref()));
+                }
             }
-            clEnqueueMapBuffer | clEnqueueMapImage | clEnqueueSVMMap if call.int(Param::flags) & CL_MAP_READ != 0 => {
-                side("mem", "", false).or_else(|| side("pointer", "", false))
-            }
-            clEnqueueUnmapMemObject | clEnqueueSVMUnmap => self.unmap_access(call),
             _ => {
-                let source = side("source", "source_", false);
-                let destination = side("destination", "destination_", true);
-                return source.into_iter().chain(destination).collect();
+                for (marked, writes) in [(api.reads(), false), (api.writes(), true)] {
+                    // The host side of a read or a write does not count, even where it lies in an allocation.
+                    if let Some(param) = marked
+                        && param != Param::host
+                    {
+                        accesses.extend(self.parameter_access(call, param, writes));
+                    }
+                }
             }
-        };
-        single.into_iter().collect()
+        }
+        accesses
     }
 
     fn unmap_access(&self, call: &Call) -> Option<Access> {
-        let mapping =
-            self.mapping(call.get(Param::mapping).pointer()?.object).filter(|mapping| mapping.is_writable())?;
+        let mapping = self.mapping(call.get(Param::mapping).pointer()?.object)?;
+        if !mapping.is_writable() {
+            return None;
+        }
         let mem = self.mem(mapping.mem)?;
-        let rect =
-            (mem.image.is_none() || mapping.size == mem.size).then(|| Rect::linear(mapping.offset, mapping.size));
+        let is_part_of_image = mem.image.is_some() && mapping.size != mem.size;
+        let rect = if is_part_of_image { None } else { Some(Rect::linear(mapping.offset, mapping.size)) };
         let access = self.access(mapping.mem, rect, true)?;
         let stored_all =
             call.data.iter().any(|data| data.kind() == DataKind::Store && data.payload().size == mapping.size);
         Some(Access { exact: access.exact && stored_all, ..access })
     }
+}
+
+fn image_extent(image: &Image, origin: &Value, region: [u64; 3]) -> Option<Rect> {
+    if image.desc.mip_level(origin.numbers()) != 0 {
+        return None;
+    }
+    let bytes = |pixels: u64| pixels.checked_mul(image.pixel_size);
+    let [width, height, _] = image.desc.region();
+    let row_pitch = bytes(width)?;
+    let slice_pitch = row_pitch.checked_mul(height)?;
+    let [x, y, z] = origin.triple();
+    let [columns, rows, slices] = region;
+    Rect::new([bytes(x)?, y, z], [bytes(columns)?, rows, slices], row_pitch, slice_pitch)
 }

@@ -6,6 +6,8 @@
 mod access;
 mod create;
 mod objects;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use rustc_hash::FxHashMap;
 pub use access::Access;
 pub use objects::*;
 
+use crate::api::Action;
 use crate::{Api, Call, Id, Kind, Param};
 
 /// How many dead events are remembered, and how many dead objects of other kinds.
@@ -27,7 +30,9 @@ pub const MAX_KERNEL_ARGUMENTS: u64 = 4096;
 #[derive(Clone, Default)]
 pub struct State {
     objects: FxHashMap<Id, Object>,
-    dead: [VecDeque<Id>; 2],
+    /// Oldest first. Events die in such numbers that they would soon push all others out of one list.
+    dead_events: VecDeque<Id>,
+    dead_others: VecDeque<Id>,
 }
 
 macro_rules! getters {
@@ -58,7 +63,9 @@ impl State {
     #[cfg(feature = "file")]
     pub fn before(trace: &crate::file::Trace, number: u64) -> Self {
         let mut state = Self::default();
-        trace.calls().take_while(|call| call.number < number).for_each(|call| state.apply(&call));
+        for call in trace.calls().take_while(|call| call.number < number) {
+            state.apply(&call);
+        }
         state
     }
 
@@ -93,49 +100,64 @@ impl State {
             create::objects(self, call);
         }
         if api.is_build() {
-            self.built(call);
+            self.record_build(call);
         }
         if !call.succeeded() {
             return;
         }
-        match api {
-            Api::clSetKernelArg | Api::clSetKernelArgSVMPointer | Api::clSetKernelArgMemPointerINTEL => {
+        match api.action() {
+            Action::SetArgument => {
                 let size = call.int(Param::size);
                 let value = call.get(Param::value).clone();
                 let argument = Argument { set_by: call.number, set_with: api, size, value };
                 self.set_argument(call.id(Param::kernel), call.int(Param::index), argument);
             }
-            Api::clSetKernelExecInfo => self.set_exec_info(call),
-            Api::clSetUserEventStatus => {
-                if let Some(event) = self.event_mut(call.id(Param::event)) {
-                    event.user_status = Some(call.int(Param::execution_status) as i32);
+            Action::Retain | Action::Release => {
+                for id in call.uses() {
+                    self.change_references(id, api.reference_change(), call.number);
                 }
             }
-            Api::clSetCommandQueueProperty => {
-                if let Some(queue) = self.queue_mut(call.id(Param::queue)) {
-                    let flags = call.int(Param::flags);
-                    queue.flags = if call.int(Param::enable) != 0 { queue.flags | flags } else { queue.flags & !flags };
+            Action::Free if !call.leaves_freeing_to_callback() => {
+                for id in call.uses().filter(|id| id.is(Kind::Allocation)) {
+                    self.change_references(id, -1, call.number);
                 }
             }
-            Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => self.unmap(call),
-            _ if api.frees_allocations() && !call.leaves_freeing_to_callback() => {
-                call.uses().filter(|id| id.is(Kind::Allocation)).for_each(|id| self.count(id, -1, call.number));
-            }
-            _ if api.reference_change() != 0 => {
-                call.uses().for_each(|id| self.count(id, api.reference_change(), call.number));
-            }
-            _ if api.name().starts_with("clCommand") => self.record_command(call),
-            _ => {}
+            Action::Unmap => self.unmap(call),
+            Action::Record => self.record_command(call),
+            _ => match api {
+                Api::clSetKernelExecInfo => self.set_exec_info(call),
+                Api::clSetUserEventStatus => self.set_user_event(call),
+                Api::clSetCommandQueueProperty => self.set_queue_flags(call),
+                _ => {}
+            },
         }
     }
 
     /// What applying a successful `clSetKernelArg` does.
     pub fn set_argument(&mut self, kernel: Id, index: u64, argument: Argument) {
-        let Some(kernel) = self.kernel_mut(kernel).filter(|_| index < MAX_KERNEL_ARGUMENTS) else { return };
+        if index >= MAX_KERNEL_ARGUMENTS {
+            return;
+        }
+        let Some(kernel) = self.kernel_mut(kernel) else { return };
         if kernel.arguments.len() <= index as usize {
             kernel.arguments.resize(index as usize + 1, None);
         }
         kernel.arguments[index as usize] = Some(argument);
+    }
+
+    fn set_user_event(&mut self, call: &Call) {
+        if let Some(event) = self.event_mut(call.id(Param::event)) {
+            event.user_status = Some(call.int(Param::execution_status) as i32);
+        }
+    }
+
+    fn set_queue_flags(&mut self, call: &Call) {
+        let Some(queue) = self.queue_mut(call.id(Param::queue)) else { return };
+        if call.int(Param::enable) != 0 {
+            queue.flags |= call.int(Param::flags);
+        } else {
+            queue.flags &= !call.int(Param::flags);
+        }
     }
 
     fn set_exec_info(&mut self, call: &Call) {
@@ -143,24 +165,30 @@ impl State {
         let value = call.get(Param::value);
         match call.int(Param::name) as u32 {
             CL_KERNEL_EXEC_INFO_SVM_PTRS | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => {
-                kernel.indirect = value.objects().collect()
+                kernel.indirect = value.objects().collect();
             }
+            // The other settings are booleans that allow access to a whole class of allocations.
             _ => kernel.reaches_all |= value.bytes().iter().any(|&byte| byte != 0),
         }
     }
 
-    fn built(&mut self, call: &Call) {
-        let sources =
-            call.get(Param::headers).objects().map(|id| self.program(id).map(|header| Arc::clone(&header.source)));
-        let names = call.get(Param::header_names).strings().iter().cloned();
+    fn record_build(&mut self, call: &Call) {
+        let names = call.get(Param::header_names).strings();
+        let mut headers = Vec::new();
+        for (name, id) in names.iter().zip(call.get(Param::headers).objects()) {
+            let source = self.program(id).map(|header| Arc::clone(&header.source));
+            headers.push((name.clone(), source.unwrap_or_default()));
+        }
         let build = Build {
             call: call.number,
             succeeded: call.succeeded(),
             options: call.get(Param::options).bytes().into(),
             includes: call.facts().includes.clone().unwrap_or_default(),
-            headers: names.zip(sources.map(Option::unwrap_or_default)).collect(),
+            headers,
         };
-        if let Some(program) = self.program_mut(Id(call.result).non_null().unwrap_or(call.id(Param::program))) {
+        // A link returns its program; a build or a compile is given it.
+        let id = Id(call.result).non_null().unwrap_or(call.id(Param::program));
+        if let Some(program) = self.program_mut(id) {
             program.build = Some(Arc::new(build));
         }
     }
@@ -171,7 +199,7 @@ impl State {
         if let Some(mem) = self.mem_mut(mem) {
             mem.mappings.retain(|&mapping| mapping != id);
         }
-        self.count(id, -1, call.number);
+        self.change_references(id, -1, call.number);
     }
 
     fn record_command(&mut self, call: &Call) {
@@ -190,8 +218,12 @@ impl State {
 
     /// Keeps those of the objects alive that still are, and returns them.
     fn hold(&mut self, mut ids: Vec<Id>) -> Vec<Id> {
-        ids.retain(|id| {
-            self.objects.get_mut(id).filter(|held| held.is_alive()).map(|held| held.holders += 1).is_some()
+        ids.retain(|id| match self.objects.get_mut(id) {
+            Some(object) if object.is_alive() => {
+                object.holders += 1;
+                true
+            }
+            _ => false,
         });
         ids
     }
@@ -201,22 +233,44 @@ impl State {
         self.objects.insert(id, Object { created_by, references: 1, released_by: None, holders: 0, holds, detail });
     }
 
-    fn count(&mut self, id: Id, change: i32, call: u64) {
-        let Some(object) = self.objects.get_mut(&id).filter(|object| object.is_alive()) else { return };
+    fn change_references(&mut self, id: Id, change: i32, call: u64) {
+        let Some(object) = self.objects.get_mut(&id) else { return };
+        if !object.is_alive() {
+            return;
+        }
         object.references = object.references.saturating_add_signed(change);
-        object.released_by = (object.references == 0).then_some(call);
-        let mut dying = if object.is_alive() { Vec::new() } else { vec![id] };
+        object.released_by = if object.references == 0 { Some(call) } else { None };
+        if !object.is_alive() {
+            self.destroy(id);
+        }
+    }
+
+    /// Lets go of what a dead object held, which may die in turn. A chain of them can be too long for recursion.
+    fn destroy(&mut self, id: Id) {
+        let mut dying = vec![id];
         while let Some(id) = dying.pop() {
-            for held in self.objects.get_mut(&id).map(|object| std::mem::take(&mut object.holds)).unwrap_or_default() {
-                let Some(object) = self.objects.get_mut(&held).filter(|object| object.holders > 0) else { continue };
-                object.holders -= 1;
-                dying.extend((!object.is_alive()).then_some(held));
+            let Some(object) = self.objects.get_mut(&id) else { continue };
+            for held_id in std::mem::take(&mut object.holds) {
+                if let Some(held) = self.objects.get_mut(&held_id)
+                    && held.holders > 0
+                {
+                    held.holders -= 1;
+                    if !held.is_alive() {
+                        dying.push(held_id);
+                    }
+                }
             }
-            let dead = &mut self.dead[usize::from(id.is(Kind::Event))];
-            dead.push_back(id);
-            if let Some(forgotten) = (dead.len() > REMEMBERED_DEAD).then(|| dead.pop_front()).flatten() {
-                self.objects.remove(&forgotten);
-            }
+            self.remember_dead(id);
+        }
+    }
+
+    fn remember_dead(&mut self, id: Id) {
+        let dead = if id.is(Kind::Event) { &mut self.dead_events } else { &mut self.dead_others };
+        dead.push_back(id);
+        if dead.len() > REMEMBERED_DEAD
+            && let Some(oldest) = dead.pop_front()
+        {
+            self.objects.remove(&oldest);
         }
     }
 }

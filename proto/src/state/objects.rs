@@ -6,7 +6,7 @@ use opencl_sys::*;
 
 use crate::image::Image;
 use crate::schema::{Includes, KernelInfo, KernelParameter, Recipe};
-use crate::{Api, Call, Id, Value};
+use crate::{Api, Call, Id, Kind, Param, Value};
 
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -86,7 +86,7 @@ impl Mem {
         match self.made_with {
             _ if self.image.is_some() => "image",
             Api::clCreatePipe => "pipe",
-            api if api.function().returns == crate::api::Role::Handle(crate::Kind::Allocation) => "allocation",
+            api if api.creates(Kind::Allocation) => "allocation",
             _ => "buffer",
         }
     }
@@ -156,14 +156,18 @@ pub struct Argument {
 impl Argument {
     /// The memory object or allocation that it names.
     pub fn memory(&self) -> Option<Id> {
-        self.value.objects().find(|id| id.is(crate::Kind::Mem) || id.is(crate::Kind::Allocation))
+        self.value.objects().find(|id| id.is(Kind::Mem) || id.is(Kind::Allocation))
     }
 
     /// A call that sets it again.
     pub fn to_call(&self, kernel: Id, index: usize) -> Call {
-        let numbers = [("index", index as u64), ("size", self.size)].map(|(name, n)| (name, Value::of_number(n)));
-        let others = [("kernel", Value::of_object(kernel)), ("value", self.value.clone())];
-        Call::new(self.set_with, numbers.into_iter().chain(others))
+        let arguments = [
+            (Param::kernel, Value::of_object(kernel)),
+            (Param::index, Value::of_number(index as u64)),
+            (Param::size, Value::of_number(self.size)),
+            (Param::value, self.value.clone()),
+        ];
+        Call::with(self.set_with, arguments)
     }
 }
 
