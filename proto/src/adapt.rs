@@ -2,6 +2,7 @@
 
 use opencl_sys::*;
 
+use crate::api::Action;
 use crate::image::Image;
 use crate::{Api, Call, Id, Kind, Param, Value, text};
 
@@ -77,7 +78,7 @@ impl Call {
             }
             clEnqueueMarker => self.through(clEnqueueMarkerWithWaitList),
             // A hint changes no contents, so only its wait list and its event matter.
-            api if api.action() == crate::api::Action::Hint => self.through(clEnqueueMarkerWithWaitList),
+            api if api.action() == Action::Hint => self.through(clEnqueueMarkerWithWaitList),
             clEnqueueBarrier | clEnqueueWaitForEvents => self.through(clEnqueueBarrierWithWaitList),
             clHostMemAllocINTEL | clSharedMemAllocINTEL => {
                 let flags = CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER;

@@ -164,13 +164,17 @@ impl Image {
         };
         let [order, channel_type, _] = call.get(Param::format).triple().map(|number| number as u32);
         let format = ImageFormat { order, channel_type };
-        let told = u64::from(call.facts().pixel_size);
-        Some(Self { format, desc, pixel_size: if told == 0 { format.pixel_size().unwrap_or(0) } else { told } })
+        let from_driver = u64::from(call.facts().pixel_size);
+        let pixel_size = if from_driver == 0 { format.pixel_size().unwrap_or(0) } else { from_driver };
+        Some(Self { format, desc, pixel_size })
     }
 
     /// The host rows of `region`, which is in pixels. `None` where the pixel size is unknown.
     pub fn host_rect(&self, region: [u64; 3], row_pitch: u64, slice_pitch: u64) -> Option<Rect> {
-        let row_bytes = region[0].checked_mul(self.pixel_size).filter(|_| self.pixel_size != 0)?;
+        if self.pixel_size == 0 {
+            return None;
+        }
+        let row_bytes = region[0].checked_mul(self.pixel_size)?;
         if self.desc.image_type == CL_MEM_OBJECT_IMAGE1D_ARRAY {
             // Its layers are the region's rows, but lie a slice pitch apart.
             Rect::new([0; 3], [row_bytes, 1, region[1]], row_pitch, slice_pitch)

@@ -1,6 +1,6 @@
 //! `#include` directives, and putting a program's include files into one flat folder.
 
-use crate::schema::Includes;
+use crate::schema::{IncludeLink, Includes};
 use crate::text;
 
 /// What follows `#include` on this line, without a trailing comment.
@@ -28,18 +28,21 @@ impl Includes {
         let links: Vec<_> = self.links.iter().filter(|link| link.from == from).collect();
         let mut redirected = Vec::with_capacity(text.len());
         for line in text.split_inclusive(|&byte| byte == b'\n') {
-            let target = operand(line).and_then(|operand| {
-                let name = self.flat_name(links.iter().find(|link| link.operand == operand)?.to)?;
-                Some((line.windows(operand.len()).position(|part| part == operand)?, operand.len(), name))
-            });
-            match target {
-                Some((at, length, name)) => {
-                    redirected.extend([&line[..at], format!(" \"{name}\"").as_bytes(), &line[at + length..]].concat());
-                }
+            match self.redirect_line(&links, line) {
+                Some(new_line) => redirected.extend(new_line),
                 None => redirected.extend_from_slice(line),
             }
         }
         redirected
+    }
+
+    /// `None` where the line is no directive that one of `links` resolves.
+    fn redirect_line(&self, links: &[&IncludeLink], line: &[u8]) -> Option<Vec<u8>> {
+        let operand = operand(line)?;
+        let link = links.iter().find(|link| link.operand == operand)?;
+        let quoted = format!(" \"{}\"", self.flat_name(link.to)?);
+        let start = line.windows(operand.len()).position(|part| part == operand)?;
+        Some([&line[..start], quoted.as_bytes(), &line[start + operand.len()..]].concat())
     }
 
     /// Each file's flat name and redirected text.
@@ -51,7 +54,7 @@ impl Includes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::{IncludeFile, IncludeLink};
+    use crate::schema::IncludeFile;
 
     #[test]
     fn only_resolved_directives_are_redirected() {

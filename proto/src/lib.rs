@@ -1,5 +1,49 @@
 //! What a trace is: its schema, the table of the OpenCL API, the file that holds it, the spool that
 //! feeds that file, and the state of objects at any point of it.
+//!
+//! # Reading a trace
+//!
+//! Open it, go through its calls, and keep a [`State`](state::State) to learn about their objects:
+//!
+//! ```
+//! use cltrace_proto::file::Trace;
+//! use cltrace_proto::state::State;
+//! use cltrace_proto::Param;
+//! # use cltrace_proto::file::{Effort, Writer};
+//! # use cltrace_proto::schema::{Ending, Header, data};
+//! # use cltrace_proto::{Api, Call, Data, Id, Kind, Value};
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("app.cltrace");
+//! # let mut writer = Writer::new(std::fs::File::create(&path)?, Header::new(b"app"), Effort::Quick);
+//! # let buffer = Id::new(Kind::Mem, 1);
+//! # let size = (Param::size, Value::of_number(4));
+//! # writer.call(&Call { result: buffer.0, ..Call::with(Api::clCreateBuffer, [size.clone()]) })?;
+//! # let mut write = Call::with(Api::clEnqueueWriteBuffer, [(Param::mem, Value::of_object(buffer)), size]);
+//! # write.data.push(Data::new(data::Kind::Input, buffer, 0, writer.payload(&[1, 2, 3, 4])?));
+//! # writer.call(&write)?;
+//! # writer.finish(Ending::default())?;
+//!
+//! // This trace creates a buffer and writes four bytes to it.
+//! let trace = Trace::open(&path)?;
+//! let mut contents = trace.contents();
+//! let mut state = State::default();
+//! let mut writes = Vec::new();
+//! for call in trace.calls() {
+//!     if call.api().is_write()
+//!         && let Some(input) = call.input()
+//!     {
+//!         let target = state.describe(call.id(Param::mem));
+//!         let bytes = contents.read(input.payload())?;
+//!         writes.push(format!("call {} writes {bytes:?} to {target}", call.number));
+//!     }
+//!     state.apply(&call);
+//! }
+//! assert_eq!(writes, ["call 2 writes [1, 2, 3, 4] to buffer 1"]);
+//!
+//! // The calls end early where a file is damaged, so ask whether they were all.
+//! assert_eq!(trace.shortfall(), None);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod adapt;
 pub mod api;
@@ -20,6 +64,7 @@ pub mod system;
 pub mod text;
 pub mod transfer;
 mod value;
+mod wire;
 
 /// The messages of `cltrace.proto`.
 #[allow(clippy::all)]

@@ -24,10 +24,11 @@ pub fn parse(options: &[u8]) -> Vec<Vec<u8>> {
     let mut parsed = Vec::new();
     while let Some(word) = words.next() {
         let takes_value = matches!(word, b"-D" | b"-U" | b"-I" | b"-x" | b"-s" | b"-include" | b"-mllvm");
-        parsed.push(match takes_value.then(|| words.next()).flatten() {
-            Some(value) => [word, value].join(&b' '),
-            None => word.to_vec(),
-        });
+        if takes_value && let Some(value) = words.next() {
+            parsed.push([word, value].join(&b' '));
+        } else {
+            parsed.push(word.to_vec());
+        }
     }
     parsed
 }

@@ -89,7 +89,9 @@ impl ChunkNumbers {
             return (number, false);
         }
         let known = self.older.get(&hash).copied();
-        self.last += u64::from(known.is_none());
+        if known.is_none() {
+            self.last += 1;
+        }
         let number = known.unwrap_or(self.last);
         if self.recent.len() == Self::GENERATION {
             std::mem::swap(&mut self.recent, &mut self.older);

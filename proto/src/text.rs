@@ -40,10 +40,15 @@ pub fn size(bytes: u64) -> String {
             return format!("{} {unit}", bytes >> shift);
         }
     }
-    match [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")].into_iter().find(|unit| bytes as f64 >= unit.0) {
-        Some((scale, unit)) if bytes >= 10_000 => format!("{:.1} {unit}", bytes as f64 / scale),
-        _ => count(bytes, "byte"),
+    if bytes < 10_000 {
+        return count(bytes, "byte");
     }
+    let (scale, unit) = match bytes {
+        1_000_000_000.. => (1e9, "GB"),
+        1_000_000.. => (1e6, "MB"),
+        _ => (1e3, "kB"),
+    };
+    format!("{:.1} {unit}", bytes as f64 / scale)
 }
 
 /// `1 call`, `2 calls`.

@@ -6,6 +6,9 @@
 pub const FRAME_START: [u8; 6] = [0x28, 0xb5, 0x2f, 0xfd, 0, 7 << 3];
 /// An empty raw block that is marked as the last.
 pub const FRAME_END: [u8; 3] = [1, 0, 0];
+/// A block starts with 24 bits: one that marks the last block, two for its type, and its length.
+const HEADER_BYTES: usize = 3;
+const RUN_TYPE: u32 = 1 << 1;
 /// Runs are found in units of this many bytes.
 const UNIT: usize = 32;
 
@@ -40,7 +43,10 @@ fn split<'a>(bytes: &'a [u8], mut each: impl FnMut(Block<'a>)) {
 /// How many bytes [`append`] would add.
 pub fn size(bytes: &[u8]) -> usize {
     let mut size = 0;
-    split(bytes, |block| size += 3 + if let Block::Raw(raw) = block { raw.len() } else { 1 });
+    split(bytes, |block| match block {
+        Block::Raw(raw) => size += HEADER_BYTES + raw.len(),
+        Block::Run(..) => size += HEADER_BYTES + 1,
+    });
     size
 }
 
@@ -48,11 +54,12 @@ pub fn size(bytes: &[u8]) -> usize {
 pub fn append(frame: &mut Vec<u8>, bytes: &[u8]) {
     split(bytes, |block| match block {
         Block::Raw(raw) => {
-            frame.extend_from_slice(&((raw.len() as u32) << 3).to_le_bytes()[..3]);
+            frame.extend_from_slice(&((raw.len() as u32) << 3).to_le_bytes()[..HEADER_BYTES]);
             frame.extend_from_slice(raw);
         }
         Block::Run(byte, length) => {
-            frame.extend_from_slice(&((length as u32) << 3 | 2 | u32::from(byte) << 24).to_le_bytes());
+            let header = (length as u32) << 3 | RUN_TYPE;
+            frame.extend_from_slice(&(header | u32::from(byte) << 24).to_le_bytes());
         }
     });
 }

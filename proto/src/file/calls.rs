@@ -6,10 +6,13 @@ use super::frame::{Field, next_field};
 use super::reader::{Buffers, Frame};
 use super::{Damage, Trace, weigh};
 use crate::api::MAX_PARAMETERS;
+use crate::wire::{bytes_key, field, varint_key};
 use crate::{Api, Call, Id, Param, Value};
 
 /// The most memory that one decoded call may take.
 const MAX_CALL_WEIGHT: u64 = 96 << 20;
+
+const ARGUMENT_KEY: u8 = bytes_key(field::call::ARGUMENTS);
 
 /// Anything shorter cannot reach that weight.
 const LIGHT_BYTES: usize = 4096;
@@ -41,7 +44,7 @@ pub struct Outline {
 /// The bytes of the next length-delimited field, which must have that number.
 fn expect_field<'a>(message: &mut &'a [u8], number: u64) -> Option<&'a [u8]> {
     match next_field(message)? {
-        (field, Field::Bytes(bytes)) if field == number => Some(bytes),
+        (found, Field::Bytes(bytes)) if found == number => Some(bytes),
         _ => None,
     }
 }
@@ -54,6 +57,7 @@ fn merge(call: &mut Call, bytes: Option<&[u8]>, frame: &Frame) -> Result<(), Dam
     decode(call, bytes).map_err(|error| frame.damage(error.to_string()))
 }
 
+/// Undoes the zigzag encoding of a `sint32` or `sint64`.
 fn signed(zigzag: u64) -> i64 {
     (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
 }
@@ -63,22 +67,40 @@ fn decode(call: &mut Call, mut message: &[u8]) -> Result<(), prost::DecodeError>
     while !message.is_empty() {
         let before = message;
         match next_field(&mut message) {
-            Some((1, Field::Number(function))) => call.function = function as u32,
-            Some((3, Field::Bytes(value))) if before[0] & 7 == 2 => call.arguments.push(match *value {
-                [] => Value::NULL,
-                [0x08, number @ ..0x80] => Value::of_number(number.into()),
-                [0x10, id @ 1..0x80] => Value::of_object(Id(id.into())),
-                [0x2a, length @ ..0x80, ref bytes @ ..] if bytes.len() == length.into() => Value::of_bytes(bytes),
-                _ => Value::decode(value)?,
-            }),
-            Some((5, Field::Number(status))) => call.status = Some(signed((status as u32).into()) as i32),
-            Some((7, Field::Number(gap))) => call.gap = signed(gap),
-            Some((8, Field::Number(duration))) => call.duration = duration,
+            Some((field::call::FUNCTION, Field::Number(function))) => call.function = function as u32,
+            Some((_, Field::Bytes(value))) if before[0] == ARGUMENT_KEY => call.arguments.push(decode_value(value)?),
+            Some((field::call::STATUS, Field::Number(status))) => {
+                call.status = Some(signed((status as u32).into()) as i32);
+            }
+            Some((field::call::GAP, Field::Number(gap))) => call.gap = signed(gap),
+            Some((field::call::DURATION, Field::Number(duration))) => call.duration = duration,
             Some(_) => call.merge(&before[..before.len() - message.len()])?,
             None => return call.merge(before),
         }
     }
     Ok(())
+}
+
+/// As `Value::decode`, with a short cut for the values whose number or length is one byte.
+#[inline(always)]
+fn decode_value(bytes: &[u8]) -> Result<Value, prost::DecodeError> {
+    const NUMBER: u8 = varint_key(field::value::NUMBER);
+    const OBJECT: u8 = varint_key(field::value::OBJECT);
+    const BYTES: u8 = bytes_key(field::value::BYTES);
+    match *bytes {
+        [] => Ok(Value::NULL),
+        [NUMBER, number @ ..0x80] => Ok(Value::of_number(number.into())),
+        [OBJECT, id @ 1..0x80] => Ok(Value::of_object(Id(id.into()))),
+        [BYTES, length @ ..0x80, ref rest @ ..] if rest.len() == usize::from(length) => Ok(Value::of_bytes(rest)),
+        _ => Value::decode(bytes),
+    }
+}
+
+/// The second half of a call, out of the frame that holds its late return.
+fn late_half(mut frame: &[u8]) -> Option<&[u8]> {
+    let mut late = expect_field(&mut frame, field::trace::LATE_RETURNS)?;
+    let _call_number = next_field(&mut late)?;
+    expect_field(&mut late, field::late_return::REST)
 }
 
 impl Calls {
@@ -102,7 +124,8 @@ impl Calls {
                 }
                 Err(damage) => {
                     self.trace.report(damage);
-                    (self.next_frame, self.left_in_frame) = (usize::MAX, 0);
+                    self.next_frame = usize::MAX;
+                    self.left_in_frame = 0;
                     return false;
                 }
             }
@@ -112,38 +135,43 @@ impl Calls {
     /// The next call's outline, where that says all but its arguments. This allocates nothing.
     #[inline]
     pub fn peek(&self) -> Option<Outline> {
-        let mut rest = self.plain.get(self.position..).filter(|_| self.left_in_frame > 0)?;
-        let mut message = expect_field(&mut rest, 4)?;
+        if self.left_in_frame == 0 {
+            return None;
+        }
+        let mut rest = self.plain.get(self.position..)?;
+        let mut message = expect_field(&mut rest, field::trace::CALLS)?;
         let length = self.plain.len() - self.position - rest.len();
         let mut outline = Outline { number: self.number, length, ..Outline::default() };
         let mut succeeded = false;
         while !message.is_empty() {
             match next_field(&mut message)? {
-                (1, Field::Number(function)) => outline.function = function as u32,
-                (5, Field::Number(0)) => succeeded = true,
-                (7, Field::Number(gap)) => outline.gap = signed(gap),
-                (13, Field::Number(origin)) => outline.origin = origin,
-                (2..=4 | 8 | 9 | 14, _) => {}
+                (field::call::FUNCTION, Field::Number(function)) => outline.function = function as u32,
+                (field::call::STATUS, Field::Number(0)) => succeeded = true,
+                (field::call::GAP, Field::Number(gap)) => outline.gap = signed(gap),
+                (field::call::ORIGIN, Field::Number(origin)) => outline.origin = origin,
+                (field::call::THREAD | field::call::ARGUMENTS | field::call::OUTPUTS, _) => {}
+                (field::call::DURATION | field::call::OVERLAP | field::call::PARENT, _) => {}
                 _ => return None,
             }
         }
-        succeeded.then_some(outline)
+        if succeeded { Some(outline) } else { None }
     }
 
     /// Goes past the call that [`Self::peek`] has just given.
     #[inline]
     pub fn pass_over(&mut self, outline: Outline) {
         self.start = self.start.wrapping_add_signed(outline.gap);
-        (self.position, self.number, self.left_in_frame) =
-            (self.position + outline.length, self.number + 1, self.left_in_frame - 1);
+        self.position += outline.length;
+        self.number += 1;
+        self.left_in_frame -= 1;
     }
 
     /// A handle that is passed to a kernel has this system's size, whatever the recorded process's was.
     fn fit_handle_size(&self, call: &mut Call) {
         let other = if usize::BITS == 64 { 4 } else { 8 };
-        let is_foreign = self.trace.header().word_size == other && call.api() == crate::Api::clSetKernelArg;
+        let is_foreign = self.trace.header().word_size == other && call.api() == Api::clSetKernelArg;
         if is_foreign && call.int(Param::size) == u64::from(other) && !call.id(Param::value).is_null() {
-            call.set(Param::size, crate::Value::of_number(size_of::<usize>() as u64));
+            call.set(Param::size, Value::of_number(size_of::<usize>() as u64));
         }
     }
 
@@ -153,26 +181,29 @@ impl Calls {
             let Some(frame) = index.calls.get(self.next_frame) else { return Ok(false) };
             self.trace.read_frame(frame, &mut self.buffers, &mut self.plain)?;
             self.next_frame += 1;
-            (self.position, self.left_in_frame, self.number) = (0, frame.label.count, frame.label.first);
+            self.position = 0;
+            self.left_in_frame = frame.label.count;
+            self.number = frame.label.first;
         }
         let frame = &index.calls[self.next_frame - 1];
         let mut rest = &self.plain[self.position..];
         call.clear();
-        merge(call, expect_field(&mut rest, 4), frame)?;
+        merge(call, expect_field(&mut rest, field::trace::CALLS), frame)?;
         self.position = self.plain.len() - rest.len();
-        if let Some(frame) = index.returns.get(&self.number).filter(|_| call.in_flight()) {
+        if call.in_flight()
+            && let Some(frame) = index.returns.get(&self.number)
+        {
             let mut plain = Vec::new();
             self.trace.read_frame(frame, &mut self.buffers, &mut plain)?;
-            let rest = expect_field(&mut &plain[..], 5)
-                .and_then(|mut late| next_field(&mut late).and(expect_field(&mut late, 2)));
-            merge(call, rest, frame)?;
+            merge(call, late_half(&plain), frame)?;
         }
         if call.api() != Api::unknownFunction {
             call.arguments.resize(call.api().parameters().len(), Value::NULL);
         }
         call.settle_outputs();
         self.start = self.start.wrapping_add_signed(call.gap);
-        (call.number, call.start) = (self.number, self.start);
+        call.number = self.number;
+        call.start = self.start;
         self.number += 1;
         self.left_in_frame -= 1;
         Ok(true)
@@ -184,6 +215,6 @@ impl Iterator for Calls {
 
     fn next(&mut self) -> Option<Call> {
         let mut call = Call { arguments: Vec::with_capacity(MAX_PARAMETERS / 2 + 1), ..Call::default() };
-        self.read_into(&mut call).then_some(call)
+        if self.read_into(&mut call) { Some(call) } else { None }
     }
 }

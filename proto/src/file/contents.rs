@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use super::filter::Recipe;
+use super::filter::Transform;
 use super::frame::{Field, next_field};
 use super::reader::Buffers;
 use super::{Damage, Error, Trace};
 use crate::payload::CHUNK_BYTES;
 use crate::schema::Payload;
+use crate::wire::field;
 
 /// A frame holds about 1 MiB.
 const CACHED_FRAMES: usize = 24;
@@ -16,7 +17,7 @@ const CACHED_FRAMES: usize = 24;
 struct Decoded {
     frame: usize,
     plain: Vec<u8>,
-    chunks: Vec<(Recipe, Range<usize>)>,
+    chunks: Vec<(Transform, Range<usize>)>,
     /// Whether its last chunk has been read, and whether a chunk has been read out of turn.
     finished: bool,
     revisited: bool,
@@ -31,26 +32,26 @@ pub struct Contents {
     frontier: usize,
 }
 
-fn list_chunks(plain: &[u8]) -> Option<Vec<(Recipe, Range<usize>)>> {
+fn list_chunks(plain: &[u8]) -> Option<Vec<(Transform, Range<usize>)>> {
     let mut chunks = Vec::new();
     let mut rest = plain;
     while !rest.is_empty() {
-        let (6, Field::Bytes(mut message)) = next_field(&mut rest)? else { return None };
+        let (field::trace::CHUNKS, Field::Bytes(mut message)) = next_field(&mut rest)? else { return None };
         let mut filter = 0;
         let mut width = 0;
         let mut range = 0..0;
         while !message.is_empty() {
             match next_field(&mut message)? {
-                (1, Field::Number(number)) => filter = number,
-                (2, Field::Number(number)) => width = number,
-                (3, Field::Bytes(data)) => {
+                (field::chunk::FILTER, Field::Number(number)) => filter = number,
+                (field::chunk::WIDTH, Field::Number(number)) => width = number,
+                (field::chunk::DATA, Field::Bytes(data)) => {
                     let end = plain.len() - rest.len() - message.len();
                     range = end - data.len()..end;
                 }
                 _ => {}
             }
         }
-        chunks.push((Recipe::new(filter, width)?, range));
+        chunks.push((Transform::new(filter, width)?, range));
     }
     Some(chunks)
 }
@@ -96,27 +97,35 @@ impl Contents {
         let Some(&frame) = frames.get(index) else {
             let offset = self.trace.size();
             let after_call = self.trace.call_count();
-            Err(self.trace.report(Damage { offset, after_call, what: format!("chunk {number} is missing") }))?
+            let damage = Damage { offset, after_call, what: format!("chunk {number} is missing") };
+            return Err(self.trace.report(damage).into());
         };
         let position = (number - frame.label.first) as usize;
         let decoded = self.decoded(index)?;
         decoded.revisited |= decoded.finished;
         decoded.finished |= position + 1 == decoded.chunks.len();
         match decoded.chunks.get(position).filter(|(_, range)| range.len() == out.len()) {
-            Some((recipe, range)) => recipe.undo(&decoded.plain[range.clone()], out),
-            None => Err(self.trace.report(frame.damage(format!("chunk {number} has the wrong size"))))?,
+            Some((transform, range)) => transform.undo(&decoded.plain[range.clone()], out),
+            None => return Err(self.trace.report(frame.damage(format!("chunk {number} has the wrong size"))).into()),
         }
         Ok(())
+    }
+
+    /// A frame that was read once, straight through, gives its warm buffer to the next. Otherwise the
+    /// least recently used one does, once the cache is full.
+    fn free_buffer(&mut self) -> Vec<u8> {
+        match self.cache.iter().rposition(|decoded| decoded.finished && !decoded.revisited) {
+            Some(position) => self.cache.remove(position).plain,
+            None if self.cache.len() == CACHED_FRAMES => self.cache.remove(0).plain,
+            None => Vec::new(),
+        }
     }
 
     fn decoded(&mut self, index: usize) -> Result<&mut Decoded, Damage> {
         let decoded = match self.cache.iter().rposition(|decoded| decoded.frame == index) {
             Some(position) => self.cache.remove(position),
             None => {
-                // A frame that was read once, straight through, gives its warm buffer to the next.
-                let streamed = self.cache.iter().rposition(|decoded| decoded.finished && !decoded.revisited);
-                let evicted = streamed.or((self.cache.len() == CACHED_FRAMES).then_some(0));
-                let mut plain = evicted.map(|position| self.cache.remove(position).plain).unwrap_or_default();
+                let mut plain = self.free_buffer();
                 let frame = &self.trace.index().chunks[index];
                 self.trace.read_frame(frame, &mut self.buffers, &mut plain)?;
                 let chunks =

@@ -21,7 +21,9 @@ macro_rules! for_width {
                 for (index, part) in elements.chunks(BLOCK).enumerate() {
                     let mut words = &mut block;
                     let mut spare = &mut differences;
-                    words[1..].iter_mut().zip(part).for_each(|(word, bytes)| *word = <$word>::from_le_bytes(*bytes));
+                    for (word, bytes) in words[1..].iter_mut().zip(part) {
+                        *word = <$word>::from_le_bytes(*bytes);
+                    }
                     for last in &mut before[..order] {
                         words[0] = std::mem::replace(last, words[part.len()]);
                         for i in 0..BLOCK {
@@ -31,7 +33,9 @@ macro_rules! for_width {
                     }
                     for plane in 0..WIDTH {
                         let target = &mut out[plane * elements.len() + index * BLOCK..][..part.len()];
-                        target.iter_mut().zip(&words[1..]).for_each(|(byte, word)| *byte = (word >> (8 * plane)) as u8);
+                        for (byte, word) in target.iter_mut().zip(&words[1..]) {
+                            *byte = (word >> (8 * plane)) as u8;
+                        }
                     }
                 }
             }
@@ -45,10 +49,9 @@ macro_rules! for_width {
                     let mut words = [0 as $word; BLOCK];
                     for plane in 0..WIDTH {
                         let source = &filtered[plane * count + index * BLOCK..][..part.len()];
-                        words
-                            .iter_mut()
-                            .zip(source)
-                            .for_each(|(word, &byte)| *word |= <$word>::from(byte) << (8 * plane));
+                        for (word, &byte) in words.iter_mut().zip(source) {
+                            *word |= <$word>::from(byte) << (8 * plane);
+                        }
                     }
                     for sum in &mut sums[..order] {
                         for word in &mut words[..part.len()] {
@@ -56,7 +59,9 @@ macro_rules! for_width {
                             *word = *sum;
                         }
                     }
-                    part.iter_mut().zip(&words).for_each(|(bytes, word)| *bytes = word.to_le_bytes());
+                    for (bytes, word) in part.iter_mut().zip(&words) {
+                        *bytes = word.to_le_bytes();
+                    }
                 }
             }
         }
@@ -67,33 +72,33 @@ for_width!(four, u32);
 for_width!(eight, u64);
 
 #[multiversion(targets("x86_64+avx2"))]
-fn apply(recipe: Recipe, plain: &[u8], out: &mut [u8]) {
-    match recipe.width {
-        2 => two::apply(recipe.order(), plain, out),
-        4 => four::apply(recipe.order(), plain, out),
-        8 => eight::apply(recipe.order(), plain, out),
+fn apply(transform: Transform, plain: &[u8], out: &mut [u8]) {
+    match transform.width {
+        2 => two::apply(transform.order(), plain, out),
+        4 => four::apply(transform.order(), plain, out),
+        8 => eight::apply(transform.order(), plain, out),
         _ => {}
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn undo(recipe: Recipe, filtered: &[u8], out: &mut [u8]) {
-    match recipe.width {
-        2 => two::undo(recipe.order(), filtered, out),
-        4 => four::undo(recipe.order(), filtered, out),
-        8 => eight::undo(recipe.order(), filtered, out),
+fn undo(transform: Transform, filtered: &[u8], out: &mut [u8]) {
+    match transform.width {
+        2 => two::undo(transform.order(), filtered, out),
+        4 => four::undo(transform.order(), filtered, out),
+        8 => eight::undo(transform.order(), filtered, out),
         _ => {}
     }
 }
 
 /// A filter with its element size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Recipe {
+pub struct Transform {
     pub filter: Filter,
     pub width: u32,
 }
 
-impl Recipe {
+impl Transform {
     pub const NONE: Self = Self { filter: Filter::None, width: 0 };
 
     /// `None` for a pair that the format does not have.
@@ -135,7 +140,7 @@ mod tests {
     #[test]
     fn delta_takes_differences_and_then_splits_bytes() {
         let mut out = [0; 7];
-        Recipe { filter: Filter::Delta, width: 2 }.apply(&[1, 1, 3, 1, 2, 2, 9], &mut out);
+        Transform { filter: Filter::Delta, width: 2 }.apply(&[1, 1, 3, 1, 2, 2, 9], &mut out);
         assert_eq!(out, [1, 2, 255, 1, 0, 0, 9]);
     }
 
@@ -144,12 +149,12 @@ mod tests {
         let bytes: Vec<u8> = (0..20_000u32).map(|i| (i.wrapping_mul(2654435761) >> 13) as u8).collect();
         for (filter, width) in (0..4).flat_map(|filter| [2, 4, 8].map(|width| (filter, width))) {
             for length in [0, 1, 7, 8, 4096, 8193, 20_000] {
-                let recipe = Recipe::new(filter, width).unwrap();
+                let transform = Transform::new(filter, width).unwrap();
                 let mut filtered = vec![0; length];
                 let mut back = vec![0; length];
-                recipe.apply(&bytes[..length], &mut filtered);
-                recipe.undo(&filtered, &mut back);
-                assert_eq!(back, bytes[..length], "{recipe:?} at {length}");
+                transform.apply(&bytes[..length], &mut filtered);
+                transform.undo(&filtered, &mut back);
+                assert_eq!(back, bytes[..length], "{transform:?} at {length}");
             }
         }
     }

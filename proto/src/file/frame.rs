@@ -1,5 +1,6 @@
 //! The skippable frame that labels each zstd frame, and the limits on what a frame may hold.
 
+use crate::wire::bytes_key;
 use crate::{FORMAT_VERSION, MAX_RECORD_BYTES};
 
 /// The first bytes of every label, and so of the file: a zstd skippable frame of 48 bytes.
@@ -72,6 +73,7 @@ impl Label {
     }
 
     pub fn from_bytes(bytes: &[u8; LABEL_BYTES]) -> Result<Self, BadLabel> {
+        // Offsets and sizes are those of the fields in `to_bytes`, which are little-endian.
         let field = |at: usize, size: usize| bytes[at..at + size].iter().rfold(0, |n, &byte| n << 8 | u64::from(byte));
         if !bytes.starts_with(MAGIC) {
             return Err(BadLabel::Foreign);
@@ -101,14 +103,15 @@ impl Label {
     }
 }
 
-/// Appends the key and length of a length-delimited field of `Trace`.
-#[inline]
-pub fn begin_field(bytes: &mut Vec<u8>, field: u8, length: usize) {
+/// Appends the key and length of a length-delimited field.
+#[inline(always)]
+pub fn begin_field(bytes: &mut Vec<u8>, field: u64, length: usize) {
     if length < 0x80 {
-        return bytes.extend_from_slice(&[field << 3 | 2, length as u8]);
+        bytes.extend_from_slice(&[bytes_key(field), length as u8]);
+    } else {
+        bytes.push(bytes_key(field));
+        prost::encoding::encode_varint(length as u64, bytes);
     }
-    bytes.push(field << 3 | 2);
-    prost::encoding::encode_varint(length as u64, bytes);
 }
 
 /// One field of a message, without decoding or copying what it holds.
@@ -132,6 +135,7 @@ fn next_varint(message: &mut &[u8]) -> Option<u64> {
 #[inline(always)]
 pub fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u64, Field<'a>)> {
     let key = next_varint(message)?;
+    // Protobuf's wire types: a varint, 64 bits, a length and that many bytes, 32 bits.
     let length = match key & 7 {
         0 => return Some((key >> 3, Field::Number(next_varint(message)?))),
         1 => 8,

@@ -72,19 +72,22 @@ impl Plain {
 
 type Stored = io::Result<Vec<u8>>;
 
-enum Order {
+enum OutputTask {
     Write(Receiver<Stored>),
-    /// Answered when all before it is written, and on disk if the flag says so.
-    Settle(bool, Sender<()>),
+    /// Answered when all before it is written, or even on disk.
+    Settle {
+        on_disk: bool,
+        done: Sender<()>,
+    },
 }
 
 pub struct Pipeline {
     jobs: Option<Sender<(Plain, Sender<Stored>)>>,
-    idle: Receiver<(Plain, Sender<Stored>)>,
+    job_queue: Receiver<(Plain, Sender<Stored>)>,
     compressor: Compressor<'static>,
     compressors: usize,
     max_compressors: usize,
-    orders: Option<Sender<Order>>,
+    output_tasks: Option<Sender<OutputTask>>,
     output: Option<JoinHandle<io::Result<()>>>,
     /// Buffers go round, since fresh pages cost more than compressing them.
     spare: (Sender<Vec<u8>>, Receiver<Vec<u8>>),
@@ -94,8 +97,8 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(file: File) -> Self {
         let max_compressors = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let (jobs, idle) = unbounded();
-        let (orders, queue) = bounded(2 * max_compressors);
+        let (jobs, job_queue) = unbounded();
+        let (output_tasks, queue) = bounded(2 * max_compressors);
         let spare = bounded(4 * max_compressors + 4);
         let written = Arc::new(AtomicU64::new(0));
         let returned = spare.0.clone();
@@ -103,11 +106,11 @@ impl Pipeline {
         let output = Some(std::thread::spawn(move || write_frames(file, &queue, &returned, &counter)));
         Self {
             jobs: Some(jobs),
-            idle,
+            job_queue,
             compressor: Compressor::default(),
             compressors: 0,
             max_compressors,
-            orders: Some(orders),
+            output_tasks: Some(output_tasks),
             output,
             spare,
             written,
@@ -132,13 +135,13 @@ impl Pipeline {
         } else if let Some(jobs) = &self.jobs {
             if self.compressors < self.max_compressors {
                 self.compressors += 1;
-                let jobs = self.idle.clone();
+                let jobs = self.job_queue.clone();
                 let spare = self.spare.clone();
                 std::thread::spawn(move || compress_frames(&jobs, &spare));
             }
             jobs.send((plain, done)).ok();
         }
-        self.order(Order::Write(result))
+        self.send_to_output(OutputTask::Write(result))
     }
 
     /// Submits the frame unless it is empty, and leaves the one that follows it in its place.
@@ -155,20 +158,21 @@ impl Pipeline {
     /// Returns when all frames so far are in the file, or even on disk.
     pub fn settle(&mut self, on_disk: bool) -> io::Result<()> {
         let (done, synced) = bounded(1);
-        self.order(Order::Settle(on_disk, done))?;
+        self.send_to_output(OutputTask::Settle { on_disk, done })?;
         synced.recv().or_else(|_| self.close())
     }
 
-    fn order(&mut self, order: Order) -> io::Result<()> {
-        match &self.orders {
-            Some(orders) if orders.send(order).is_ok() => Ok(()),
+    fn send_to_output(&mut self, task: OutputTask) -> io::Result<()> {
+        match &self.output_tasks {
+            Some(output_tasks) if output_tasks.send(task).is_ok() => Ok(()),
             _ => self.close(),
         }
     }
 
     /// Waits for all frames, and gives the error that stopped the writing, if one did.
     pub fn close(&mut self) -> io::Result<()> {
-        (self.jobs, self.orders) = (None, None);
+        self.jobs = None;
+        self.output_tasks = None;
         let ended = self.output.take().and_then(|thread| thread.join().ok());
         ended.unwrap_or_else(|| Err(io::Error::other("writing has already failed")))
     }
@@ -210,7 +214,8 @@ fn compress(compressor: &mut Compressor, plain: &Plain, mut stored: Vec<u8>) -> 
     let mut start = 0;
     let blocks = plain.block_ends.iter().map(|&end| (end, ZSTD_e_flush));
     for (end, directive) in blocks.chain([(plain.bytes.len(), ZSTD_e_end)]) {
-        let mut input = InBuffer::around(&plain.bytes[std::mem::replace(&mut start, end)..end]);
+        let mut input = InBuffer::around(&plain.bytes[start..end]);
+        start = end;
         while context.compress_stream2(&mut output, &mut input, directive).map_err(failure)? != 0 {}
     }
     Ok(plain.label(stored))
@@ -218,19 +223,19 @@ fn compress(compressor: &mut Compressor, plain: &Plain, mut stored: Vec<u8>) -> 
 
 fn write_frames(
     mut file: File,
-    queue: &Receiver<Order>,
+    queue: &Receiver<OutputTask>,
     spare: &Sender<Vec<u8>>,
     written: &AtomicU64,
 ) -> io::Result<()> {
-    for order in queue {
-        match order {
-            Order::Write(result) => {
+    for task in queue {
+        match task {
+            OutputTask::Write(result) => {
                 let stored = result.recv().map_err(io::Error::other)??;
                 file.write_all(&stored)?;
                 written.fetch_add(stored.len() as u64, Ordering::Relaxed);
                 recycle(stored, spare);
             }
-            Order::Settle(on_disk, done) => {
+            OutputTask::Settle { on_disk, done } => {
                 if on_disk {
                     file.sync_data()?;
                 }

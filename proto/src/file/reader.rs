@@ -16,6 +16,7 @@ use crate::{Api, Device, Id, system, text};
 
 /// Limits on what opening a trace keeps in memory.
 const MAX_FRAMES: usize = 1 << 21;
+const MAX_IN_FLIGHT: usize = 1 << 16;
 const MAX_META_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Copy)]
@@ -56,6 +57,14 @@ pub struct Trace(Arc<Inner>);
 
 fn next_number(frames: &[Frame]) -> u64 {
     frames.last().map_or(1, |frame| frame.label.first + u64::from(frame.label.count))
+}
+
+fn push_in_sequence(frames: &mut Vec<Frame>, frame: Frame) -> Result<(), Damage> {
+    if frame.label.first != next_number(frames) {
+        return Err(frame.damage("a frame is missing or out of order"));
+    }
+    frames.push(frame);
+    Ok(())
 }
 
 impl Trace {
@@ -102,11 +111,12 @@ impl Trace {
     /// Copies the file as it is.
     pub fn copy_to(&self, out: &mut impl io::Write) -> io::Result<()> {
         let mut block = vec![0; frame::TARGET_BYTES];
-        (0..self.size()).step_by(block.len()).try_for_each(|offset| {
-            let part = &mut block[..(self.size() - offset).min(frame::TARGET_BYTES as u64) as usize];
-            system::read_at(self.file(), part, offset)?;
-            out.write_all(part)
-        })
+        for offset in (0..self.size()).step_by(block.len()) {
+            let length = (self.size() - offset).min(block.len() as u64) as usize;
+            system::read_at(self.file(), &mut block[..length], offset)?;
+            out.write_all(&block[..length])?;
+        }
+        Ok(())
     }
 
     pub fn header(&self) -> &Header {
@@ -196,7 +206,8 @@ impl Trace {
 
     /// The counts of all calls: from the ending of a whole file, otherwise by reading them.
     pub fn summary(&self) -> Summary {
-        if let Some(summary) = self.ending().and_then(|e| e.summary.as_ref()).filter(|_| self.0.damage.get().is_none())
+        if self.known_damage().is_none()
+            && let Some(summary) = self.ending().and_then(|ending| ending.summary.as_ref())
         {
             return summary.clone();
         }
@@ -206,8 +217,8 @@ impl Trace {
             let function = call.function;
             let tally = tallies.entry(call.api() as u32).or_insert(Tally { function, calls: 0, failed: 0 });
             tally.calls += 1;
-            tally.failed += u64::from(!call.succeeded() && !call.in_flight());
-            if call.in_flight() && summary.in_flight.len() < 1 << 16 {
+            tally.failed += u64::from(call.failed());
+            if call.in_flight() && summary.in_flight.len() < MAX_IN_FLIGHT {
                 summary.in_flight.push(InFlight { call: call.number, function });
             }
             summary.calls = call.number;
@@ -283,29 +294,35 @@ impl Inner {
             }
             let frame = self.frame_at(offset)?;
             let label = frame.label;
-            let in_sequence = |frames: &mut Vec<Frame>| {
-                let follows = label.first == next_number(frames);
-                follows.then(|| frames.push(frame)).ok_or_else(|| frame.damage("a frame is missing or out of order"))
-            };
+            if count == MAX_FRAMES {
+                return Err(frame.damage("it has more frames than the format's limit").into());
+            }
             match label.kind {
-                _ if count == MAX_FRAMES => Err(frame.damage("it has more frames than the format's limit"))?,
-                FrameKind::Calls => in_sequence(&mut self.index.calls)?,
-                FrameKind::Chunks => in_sequence(&mut self.index.chunks)?,
-                FrameKind::Return => drop(self.index.returns.insert(label.first, frame)),
+                FrameKind::Calls => push_in_sequence(&mut self.index.calls, frame)?,
+                FrameKind::Chunks => push_in_sequence(&mut self.index.chunks, frame)?,
+                FrameKind::Return => {
+                    self.index.returns.insert(label.first, frame);
+                }
                 FrameKind::Meta => {
                     self.read_frame(&frame, &mut buffers, &mut plain)?;
-                    meta_bytes += super::weigh::meta(&plain).ok_or_else(|| frame.damage("a frame is not protobuf"))?;
-                    if meta_bytes > MAX_META_BYTES {
-                        Err(frame.damage("its descriptions are larger than the format's limit"))?;
-                    }
-                    self.meta.merge(&plain[..]).map_err(|error| frame.damage(error.to_string()))?;
-                    let counted = self.meta.ending.first().and_then(|ending| ending.summary.as_ref());
-                    if counted.is_some_and(|summary| summary.calls != frame.after_call) {
-                        Err(frame.damage("the ending counts other calls than the file holds"))?;
-                    }
+                    self.merge_meta(&frame, &plain, &mut meta_bytes)?;
                 }
             }
             offset += LABEL_BYTES as u64 + u64::from(label.stored_bytes);
+        }
+        Ok(())
+    }
+
+    /// `total_weight` is the memory that the meta frames so far take.
+    fn merge_meta(&mut self, frame: &Frame, plain: &[u8], total_weight: &mut u64) -> Result<(), Damage> {
+        *total_weight += super::weigh::meta(plain).ok_or_else(|| frame.damage("a frame is not protobuf"))?;
+        if *total_weight > MAX_META_BYTES {
+            return Err(frame.damage("its descriptions are larger than the format's limit"));
+        }
+        self.meta.merge(plain).map_err(|error| frame.damage(error.to_string()))?;
+        let summary = self.meta.ending.first().and_then(|ending| ending.summary.as_ref());
+        if summary.is_some_and(|summary| summary.calls != frame.after_call) {
+            return Err(frame.damage("the ending counts other calls than the file holds"));
         }
         Ok(())
     }
@@ -316,8 +333,10 @@ impl Inner {
         let mut bytes = [0; LABEL_BYTES];
         let present = (self.size - offset).min(LABEL_BYTES as u64) as usize;
         system::read_at(&self.file, &mut bytes[..present], offset)?;
+        if offset == 0 && !bytes.starts_with(MAGIC) {
+            return Err(Error::NotATrace);
+        }
         let label = match Label::from_bytes(&bytes) {
-            _ if offset == 0 && !bytes.starts_with(MAGIC) => Err(Error::NotATrace),
             Err(BadLabel::Newer(version)) if offset == 0 => Err(Error::Newer(version)),
             _ if present < LABEL_BYTES => Err(damaged("the file is cut short")),
             Err(BadLabel::Foreign | BadLabel::Newer(_)) => Err(damaged("no frame starts there")),

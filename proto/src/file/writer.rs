@@ -10,6 +10,7 @@ use super::frame::{FrameKind, TARGET_BYTES, begin_field};
 use super::pipeline::{Effort, Pipeline, Plain};
 use crate::payload::{self, CHUNK_BYTES, ChunkNumbers};
 use crate::schema::{self, Ending, Header, InFlight, Payload, Summary, Tally};
+use crate::wire::field;
 use crate::{Api, Call, MAX_RECORD_BYTES};
 
 /// Writes a trace. Chunks always reach the file before the calls that use them.
@@ -77,9 +78,10 @@ impl Writer {
 
     /// Adds a call as a reader gave it. Its number is the next one, whatever it says, and is returned.
     pub fn call(&mut self, call: &Call) -> io::Result<u64> {
-        let gap = call.start.wrapping_sub(std::mem::replace(&mut self.last_start, call.start)) as i64;
+        let gap = call.start.wrapping_sub(self.last_start) as i64;
+        self.last_start = call.start;
         let bytes = Call { number: 0, start: 0, gap, ..call.clone() }.encode_to_vec();
-        self.encoded_call(call.api() as u32, call.status.is_some_and(|status| status != 0), [&bytes])?;
+        self.encoded_call(call.api() as u32, call.failed(), [&bytes])?;
         self.note_thread(call.thread);
         self.note_time(call.start.saturating_add(call.duration));
         if call.in_flight() {
@@ -128,7 +130,7 @@ impl Writer {
         }
         self.summary.calls += 1;
         self.calls.count += 1;
-        begin_field(&mut self.calls.bytes, 4, length);
+        begin_field(&mut self.calls.bytes, field::trace::CALLS, length);
         for part in parts {
             self.calls.bytes.extend_from_slice(part);
         }
@@ -139,9 +141,9 @@ impl Writer {
         self.tally(function).failed += u64::from(failed);
         self.flush()?;
         let mut message = schema::LateReturn { call, rest: None }.encode_to_vec();
-        begin_field(&mut message, 2, rest.len());
+        begin_field(&mut message, field::late_return::REST, rest.len());
         let mut plain = Plain { count: 1, ..Plain::new(FrameKind::Return, call, self.effort) };
-        begin_field(&mut plain.bytes, 5, message.len() + rest.len());
+        begin_field(&mut plain.bytes, field::trace::LATE_RETURNS, message.len() + rest.len());
         plain.bytes.extend([&message, rest].concat());
         self.pipeline.submit(plain)
     }

@@ -5,6 +5,7 @@
 
 use std::time::Instant;
 
+/// For how long the counter stands in for the clock.
 const FILLED_NANOSECONDS: u64 = 1 << 20;
 
 pub struct Clock {
@@ -34,19 +35,21 @@ impl Clock {
 
     #[inline]
     pub fn now(&mut self) -> u64 {
-        match ticks().wrapping_sub(self.ticks) {
-            passed if passed < self.valid_ticks => self.nanoseconds + ((passed * self.rate) >> 32),
-            _ => self.read(),
+        let passed = ticks().wrapping_sub(self.ticks);
+        if passed >= self.valid_ticks {
+            return self.read();
         }
+        self.nanoseconds + ((passed * self.rate) >> 32)
     }
 
     #[cold]
     fn read(&mut self) -> u64 {
-        (self.nanoseconds, self.ticks) = (self.started.elapsed().as_nanos() as u64, ticks());
+        self.nanoseconds = self.started.elapsed().as_nanos() as u64;
+        self.ticks = ticks();
         let all_ticks = self.ticks.wrapping_sub(self.started_ticks);
         self.rate = (u128::from(self.nanoseconds) << 32).checked_div(all_ticks.into()).unwrap_or(0) as u64;
         let is_calibrated = self.nanoseconds > 4 * FILLED_NANOSECONDS;
-        self.valid_ticks = (FILLED_NANOSECONDS << 32).checked_div(self.rate).filter(|_| is_calibrated).unwrap_or(0);
+        self.valid_ticks = if is_calibrated && self.rate != 0 { (FILLED_NANOSECONDS << 32) / self.rate } else { 0 };
         self.nanoseconds
     }
 }

@@ -134,12 +134,16 @@ impl Collector {
     #[inline]
     fn take_next(&mut self, entries: &mut &[u8]) -> io::Result<()> {
         let (head, body) = Head::take(entries).ok_or_else(damaged)?;
-        let mut rest = *entries;
-        let is_its_return = |(next, _): &(Head, _)| next.kind == entry::LEAVE && next.subject == self.calls + 1;
-        let is_first = head.kind == entry::ENTER && self.waiting.is_empty() && self.parts.is_empty();
-        let Some((leave, half)) = Head::take(&mut rest).filter(|next| is_first && is_its_return(next)) else {
+        let is_next_to_write = head.kind == entry::ENTER && self.waiting.is_empty() && self.parts.is_empty();
+        if !is_next_to_write {
             return self.take(head, body);
-        };
+        }
+        let mut rest = *entries;
+        let Some((leave, half)) = Head::take(&mut rest) else { return self.take(head, body) };
+        let is_its_return = leave.kind == entry::LEAVE && leave.subject == self.calls + 1;
+        if !is_its_return {
+            return self.take(head, body);
+        }
         self.spend(head.entry_bytes() + leave.entry_bytes())?;
         *entries = rest;
         self.calls += 1;
@@ -159,7 +163,8 @@ impl Collector {
 
     #[inline(always)]
     fn write(&mut self, function: u16, time: u64, returned: Returned, halves: [&[u8]; 2]) -> io::Result<()> {
-        let gap = time.wrapping_sub(std::mem::replace(&mut self.last_start, time)) as i64;
+        let gap = time.wrapping_sub(self.last_start) as i64;
+        self.last_start = time;
         let times = Times::new(gap, returned.duration, returned.overlap);
         self.writer.note_time(time.saturating_add(returned.duration));
         self.writer.encoded_call(function.into(), returned.failed, [halves[0], halves[1], times.as_bytes()])
@@ -191,7 +196,11 @@ impl Collector {
             entry::LEAVE => self.leave(head, body),
             entry::CHUNK => self.writer.chunk(body),
             entry::META => self.writer.meta(Trace::decode(body)?),
-            entry::SYNC => self.flush().and_then(|()| self.writer.settle(true)).map(drop),
+            entry::SYNC => {
+                self.flush()?;
+                self.writer.settle(true)?;
+                Ok(())
+            }
             entry::EXIT => {
                 self.exiting = true;
                 Ok(())

@@ -5,22 +5,28 @@ use prost::encoding::{encode_varint, encoded_len_varint};
 
 use crate::schema::Output;
 use crate::schema::value::Kind;
+use crate::wire::{bytes_key, field, varint_key};
 use crate::{Api, Call, Id, Value};
 
-/// The key of a field below 16 that holds a varint, and of one that holds bytes.
-const fn varint(field: u8) -> u8 {
-    field << 3
-}
-const fn nested(field: u8) -> u8 {
-    field << 3 | 2
-}
+// The keys of a call's fields.
+const FUNCTION: u8 = varint_key(field::call::FUNCTION);
+const THREAD: u8 = varint_key(field::call::THREAD);
+const ARGUMENT: u8 = bytes_key(field::call::ARGUMENTS);
+const OUTPUT: u8 = bytes_key(field::call::OUTPUTS);
+const STATUS: u8 = varint_key(field::call::STATUS);
+const RESULT: u8 = varint_key(field::call::RESULT);
+const ORIGIN: u8 = varint_key(field::call::ORIGIN);
+const PARENT: u8 = varint_key(field::call::PARENT);
 
-const ARGUMENT: u8 = nested(3);
-const OUTPUT: u8 = nested(4);
-const NUMBER: u8 = varint(1);
-const OBJECT: u8 = varint(2);
+// The keys of a value's fields, and of the list in `NUMBERS`.
+const NUMBER: u8 = varint_key(field::value::NUMBER);
+const OBJECT: u8 = varint_key(field::value::OBJECT);
+const NUMBERS: u8 = bytes_key(field::value::NUMBERS);
+const BYTES: u8 = bytes_key(field::value::BYTES);
+const ITEMS: u8 = bytes_key(field::numbers::ITEMS);
+
 /// The second half of a call that gave nothing but `CL_SUCCESS`.
-pub const SUCCESS: [u8; 2] = [varint(5), 0];
+pub const SUCCESS: [u8; 2] = [STATUS, 0];
 
 #[derive(Default)]
 pub struct CallEncoder(Vec<u8>);
@@ -55,9 +61,9 @@ impl CallEncoder {
     #[inline]
     pub fn begin_entry(&mut self, api: Api, thread: u32, parent: u64) {
         self.0.clear();
-        self.field_unless_zero(varint(1), api as u64);
-        self.field_unless_zero(varint(2), thread.into());
-        self.field_unless_zero(varint(14), parent);
+        self.field_unless_zero(FUNCTION, api as u64);
+        self.field_unless_zero(THREAD, thread.into());
+        self.field_unless_zero(PARENT, parent);
     }
 
     #[inline(always)]
@@ -89,7 +95,7 @@ impl CallEncoder {
     pub fn bytes(&mut self, bytes: &[u8]) {
         let length = bytes.len() as u64;
         self.field(ARGUMENT, 1 + encoded_len_varint(length) as u64 + length);
-        self.field(nested(5), length);
+        self.field(BYTES, length);
         self.0.extend_from_slice(bytes);
     }
 
@@ -99,9 +105,11 @@ impl CallEncoder {
         let packed: u64 = numbers.clone().map(|number| encoded_len_varint(number) as u64).sum();
         let list = 1 + encoded_len_varint(packed) as u64 + packed;
         self.field(ARGUMENT, 1 + encoded_len_varint(list) as u64 + list);
-        self.field(nested(3), list);
-        self.field(nested(1), packed);
-        numbers.for_each(|number| encode_varint(number, &mut self.0));
+        self.field(NUMBERS, list);
+        self.field(ITEMS, packed);
+        for number in numbers {
+            encode_varint(number, &mut self.0);
+        }
     }
 
     #[inline]
@@ -121,15 +129,16 @@ impl CallEncoder {
     /// In a replay: the call that this one stands for.
     #[inline]
     pub fn origin(&mut self, call: u64) {
-        self.field_unless_zero(varint(13), call);
+        self.field_unless_zero(ORIGIN, call);
     }
 
     /// Starts the second half.
     #[inline]
     pub fn begin_return(&mut self, status: i32, result: Id) {
         self.0.clear();
-        self.field(varint(5), u64::from((status << 1 ^ status >> 31) as u32));
-        self.field_unless_zero(varint(6), result.0);
+        let zigzag = (status << 1 ^ status >> 31) as u32;
+        self.field(STATUS, zigzag.into());
+        self.field_unless_zero(RESULT, result.0);
     }
 
     pub fn output(&mut self, parameter: usize, value: Value) {
@@ -147,6 +156,7 @@ impl CallEncoder {
 /// The fields that only the collector knows. They come last and together, which compresses best.
 #[cfg(feature = "file")]
 pub struct Times {
+    /// Three fields, each with a key and up to ten bytes.
     bytes: [u8; 3 * 11],
     length: usize,
 }
@@ -155,14 +165,20 @@ pub struct Times {
 impl Times {
     #[inline(always)]
     pub fn new(gap: i64, duration: u64, overlap: u64) -> Self {
+        const OVERLAP: u8 = varint_key(field::call::OVERLAP);
+        const GAP: u8 = varint_key(field::call::GAP);
+        const DURATION: u8 = varint_key(field::call::DURATION);
         let mut bytes = [0; 3 * 11];
         let mut length = 0;
-        for (field, mut number) in [(9, overlap), (7, (gap << 1 ^ gap >> 63) as u64), (8, duration)] {
-            bytes[length] = varint(field);
+        let zigzag_gap = (gap << 1 ^ gap >> 63) as u64;
+        for (key, mut number) in [(OVERLAP, overlap), (GAP, zigzag_gap), (DURATION, duration)] {
+            // A field of 0 is left out: its key is written, but not counted.
+            bytes[length] = key;
             length += usize::from(number != 0);
             while number != 0 {
                 bytes[length] = number as u8 & 0x7f | u8::from(number >= 0x80) << 7;
-                (length, number) = (length + 1, number >> 7);
+                length += 1;
+                number >>= 7;
             }
         }
         Self { bytes, length }

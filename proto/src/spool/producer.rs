@@ -11,14 +11,14 @@ use prost::Message;
 use super::clock::Clock;
 use super::encode;
 use super::entry::{self, Head, MAX_BODY_BYTES};
-use super::ring::Fill;
+use super::ring::RingWriter;
 use crate::payload::{self, ChunkNumbers};
 use crate::schema::{Payload, Trace};
 use crate::system::{self, ThreadGuard};
 use crate::{Api, Call};
 
 enum Sink {
-    Ring(Fill),
+    Ring(RingWriter),
     File(SpoolFile),
 }
 
@@ -66,7 +66,7 @@ impl Spool {
 
     /// The same for a process that may not write to `folder`. Its ring goes into `ring_folder`.
     pub fn as_guest(folder: &Path, ring_folder: &Path) -> io::Result<Self> {
-        Ok(Self::new(Sink::Ring(Fill::create(folder, ring_folder)?)))
+        Ok(Self::new(Sink::Ring(RingWriter::create(folder, ring_folder)?)))
     }
 
     /// A plain file, for a collector to read later.
@@ -95,7 +95,10 @@ impl Spool {
 
     #[inline]
     fn lock(&self) -> Option<MutexGuard<'_, Inner>> {
-        self.is_open().then(|| self.inner.lock().unwrap_or_else(PoisonError::into_inner))
+        if !self.is_open() {
+            return None;
+        }
+        Some(self.inner.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     #[inline(always)]
@@ -119,9 +122,11 @@ impl Spool {
 
     #[inline(always)]
     fn push_whole(&self, inner: &mut Inner, head: Head, body: &[u8]) {
+        if !self.is_open() {
+            return;
+        }
         let head = Head { length: body.len() as u32, ..head };
         let taken = match &mut inner.sink {
-            _ if !self.is_open() => false,
             Sink::Ring(ring) => ring.push(head, body),
             Sink::File(file) => file.push(head, body),
         };
@@ -190,17 +195,21 @@ impl Spool {
         let mut payload = Payload::default();
         payload::for_each_chunk(pieces, |chunk| {
             let hash = payload::hash_ahead(chunk);
-            let inner = keep(payload.hashes.len(), hash as u64).then(|| self.lock()).flatten();
-            let number = inner.map_or(0, |mut inner| {
-                let (number, is_new) = inner.chunks.number(hash);
-                if is_new {
-                    self.push(&mut inner, Head::of(entry::CHUNK), chunk);
-                }
-                number
-            });
+            let is_kept = keep(payload.hashes.len(), hash as u64);
+            let number = if is_kept { self.store_chunk(chunk, hash) } else { 0 };
             payload.push(chunk.len(), hash, number);
         });
         payload
+    }
+
+    /// Records the chunk unless the trace has it. Returns its number, or 0 once recording has stopped.
+    fn store_chunk(&self, chunk: &[u8], hash: u128) -> u64 {
+        let Some(mut inner) = self.lock() else { return 0 };
+        let (number, is_new) = inner.chunks.number(hash);
+        if is_new {
+            self.push(&mut inner, Head::of(entry::CHUNK), chunk);
+        }
+        number
     }
 
     /// Returns when all that was recorded is on disk.

@@ -98,7 +98,7 @@ impl Shared {
 }
 
 /// The filling side.
-pub struct Fill {
+pub struct RingWriter {
     shared: Shared,
     /// Where the collector shows its presence.
     folder: PathBuf,
@@ -107,7 +107,7 @@ pub struct Fill {
     free_until: u64,
 }
 
-impl Fill {
+impl RingWriter {
     /// Makes a ring in `ring_folder`, for the collector that serves `folder`.
     pub fn create(folder: &Path, ring_folder: &Path) -> io::Result<Self> {
         if !Presence::test(folder)? {
@@ -278,9 +278,12 @@ impl Drain {
             // SAFETY: the range is inside the mapping, and its producer leaves it alone until it is drained.
             let mut entries = unsafe { std::slice::from_raw_parts(self.shared.at(self.drained), length) };
             while !entries.is_empty() && length - entries.len() < BATCH_BYTES {
-                match room - (length - entries.len()) {
-                    ..HEAD_BYTES => entries = &[],
-                    _ => each(&mut entries)?,
+                let room_left = room - (length - entries.len());
+                if room_left < HEAD_BYTES {
+                    // The producer skips an end of the ring that is too short even for a `SKIP` entry.
+                    entries = &[];
+                } else {
+                    each(&mut entries)?;
                 }
             }
             self.drained += (length - entries.len()) as u64;

@@ -41,10 +41,12 @@ pub fn unname(path: &Path) -> io::Result<()> {
 #[cfg(feature = "file")]
 pub fn read_at(file: &File, mut bytes: &mut [u8], mut offset: u64) -> io::Result<()> {
     while !bytes.is_empty() {
-        match std::os::windows::fs::FileExt::seek_read(file, bytes, offset)? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            length => (bytes, offset) = (&mut bytes[length..], offset + length as u64),
+        let length = std::os::windows::fs::FileExt::seek_read(file, bytes, offset)?;
+        if length == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        bytes = &mut bytes[length..];
+        offset += length as u64;
     }
     Ok(())
 }
