@@ -74,11 +74,12 @@ pub fn copy_overlap(s: &Subject) -> Option<Finding> {
 
 pub fn host_access(s: &Subject) -> Option<Finding> {
     let id = s.call.id(Param::mem);
-    let name = s.call.api().name();
+    let api = s.call.api();
+    let name = api.name();
     let map_flags = s.call.int(Param::flags);
     let flags = s.state.mem(id)?.flags;
-    let reads = name.starts_with("clEnqueueRead") || map_flags & CL_MAP_READ != 0;
-    let writes = name.starts_with("clEnqueueWrite") || map_flags & !CL_MAP_READ != 0;
+    let reads = api.is_read() || map_flags & CL_MAP_READ != 0;
+    let writes = api.is_write() || map_flags & !CL_MAP_READ != 0;
     let forbidding =
         [(reads, CL_MEM_HOST_WRITE_ONLY), (writes, CL_MEM_HOST_READ_ONLY), (reads || writes, CL_MEM_HOST_NO_ACCESS)];
     let flag = Names::MemFlags.spell(forbidding.into_iter().find(|&(does, flag)| does && flags & flag != 0)?.1);

@@ -58,7 +58,7 @@ impl Order {
             self.gates.remove(&call.id(Param::event));
         }
         if let Some((stamp, before)) = call.succeeded().then(|| self.clocks.advance(call, state)).flatten() {
-            if call.api().name().starts_with("clEnqueueRead") && !call.blocks() {
+            if call.api().is_read() && !call.blocks() {
                 self.reads.insert(stamp.lane, (call.number, call.api(), call.id(Param::mem)));
             }
             // Memory that host and device share may be made for use from several sides at once.

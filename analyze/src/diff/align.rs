@@ -175,9 +175,7 @@ impl Aligner<'_, '_> {
             let call = self.windows.sides[1].entries[place].call.clone();
             let message = format!("only the second run calls {}, at its call {}", call.api().name(), call.number);
             let cause = self.report(message, [None, Some(&call)], next);
-            if let Some(&kernel) =
-                self.ids.get(&call.id(Param::kernel)).filter(|_| call.api().name().starts_with("clSetKernel"))
-            {
+            if let Some(&kernel) = self.ids.get(&call.id(Param::kernel)).filter(|_| call.api().configures_kernel()) {
                 self.walk.flow.break_object(kernel, cause);
             }
             for access in self.state.accesses(&call).into_iter().filter(|access| access.writes) {

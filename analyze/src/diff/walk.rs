@@ -175,7 +175,7 @@ impl<'a> Walk<'a> {
     /// Marks what a call makes or changes as not the same in both runs.
     pub fn break_objects(&mut self, call: &Call, cause: Cause) {
         let api = call.api();
-        let is_setter = api.name().starts_with("clSetKernel") || api.name().starts_with("clCommand");
+        let is_setter = api.configures_kernel() || api.records_command();
         let changed = call.uses().next().filter(|id| is_setter || (api.is_build() && id.is(Kind::Program)));
         call.creates().chain(changed).for_each(|id| self.flow.break_object(id, cause));
     }

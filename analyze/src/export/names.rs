@@ -30,10 +30,10 @@ impl Names {
         for kernel in call.facts().kernels.iter().filter(|kernel| Id(kernel.kernel).is(Kind::Kernel)) {
             self.offer(Id(kernel.kernel), &kernel.name, "kernel");
         }
-        let name = call.api().name();
-        if name.starts_with("clCreateImage") {
+        let api = call.api();
+        if api.creates_image() {
             self.images.insert(Id(call.result));
-        } else if name.starts_with("clSetKernelArg") {
+        } else if api.sets_argument() {
             let parameter = state.kernel_of(call).and_then(|kernel| kernel.parameter(call.int(Param::index) as usize));
             for (parameter, id) in parameter.into_iter().zip(call.get(Param::value).objects()) {
                 if let Some(mem) = state.mem(id) {

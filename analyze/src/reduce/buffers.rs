@@ -65,7 +65,7 @@ fn shrinkable(trace: &Trace) -> Result<Vec<Memory>> {
     walk(trace, u64::MAX, |state, call| {
         // Sub-buffers, mappings, rectangles and stores without a call all have places of their own.
         let is_rectangle = !call.get(Param::region).is_null() && !images::moves_whole(state, call);
-        if call.result != 0 || is_rectangle || call.api().name().starts_with("clCommand") {
+        if call.result != 0 || is_rectangle || call.api().records_command() {
             fixed.extend(call.uses().filter_map(|id| Some(state.mem(id)?.root)));
         }
         fixed.extend(call.data.iter().filter(|data| !data.spans.is_empty()).map(|data| Id(data.object)));

@@ -107,7 +107,7 @@ impl Graph {
             Api::clSetUserEventStatus => call.id(Param::event),
             Api::clSetDefaultDeviceCommandQueue => call.id(Param::context),
             Api::clFinalizeCommandBufferKHR => call.id(Param::commands),
-            _ if api.name().starts_with("clCommand") => call.id(Param::commands),
+            _ if api.records_command() => call.id(Param::commands),
             Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => {
                 self.changed.remove(&call.get(Param::mapping).pointer().unwrap_or_default().object);
                 Id::NULL

@@ -32,7 +32,7 @@ pub fn wrap(passage: &Passage<'_>, name: &[u8]) -> u64 {
         if !driver.functions.has(api) {
             driver.functions.set(api, address);
         }
-        if name.starts_with(b"clCommand") {
+        if api.records_command() {
             let given = Some(passage.word(Param::platform)).filter(|&platform| platform != 0);
             if let Some(platform) = given.or_else(|| driver.functions.platforms().ok()?.first().copied()) {
                 // SAFETY: the driver has just answered for this platform.

@@ -30,7 +30,7 @@ impl Player {
         let origin = step.call.number;
         let is_enqueue = call.api() == Api::clEnqueueCommandBufferKHR && !step.was_refused();
         let Some(commands) = self.state.commands(call.id(Param::commands)).filter(|_| is_enqueue).cloned() else {
-            if call.api().name().starts_with("clCommand") && call.succeeded() {
+            if call.api().records_command() && call.succeeded() {
                 self.keep_alive(call);
             }
             return Err(Skip::Done);

@@ -209,7 +209,7 @@ impl Exporter<'_> {
     }
 
     fn remark(&self, call: &Call) -> Option<String> {
-        if call.api().name().starts_with("clSetKernelArg") {
+        if call.api().sets_argument() {
             return Some(self.state.kernel_of(call)?.parameter(call.int(Param::index) as usize)?.declaration());
         }
         (call.api().is_launch() || has_failed(call)).then(|| format!("call {}", call.number))
