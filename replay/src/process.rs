@@ -44,7 +44,7 @@ impl Worker {
             library,
             driver: driver.name.clone(),
             exports_api: driver.source == registry::Source::System,
-            confine_to: sandbox.then(|| root.into()),
+            confine_to: if sandbox { Some(root.into()) } else { None },
             task,
         };
         job::post(&folder.path().join(job::FILE_NAME), &job)?;
@@ -57,6 +57,7 @@ impl Worker {
         if sandbox {
             let is_needed = |name: &str| registry::configures_opencl(name) || system::worker_needs_variable(name);
             command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)));
+            // Drivers keep their caches under these, and a confined worker may write nowhere else.
             command.envs(
                 ["HOME", "TMPDIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"].map(|name| (name, root)),
             );
@@ -76,7 +77,7 @@ impl Worker {
         })
     }
 
-    pub fn last_words(&self) -> String {
+    pub fn last_error_line(&self) -> String {
         let [_, printed] = self.printed();
         text::line(printed.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default())
     }

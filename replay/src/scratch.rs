@@ -69,13 +69,17 @@ pub fn clean_up_after_parent() {
     writeln!(io::stdout(), "{}", serde_json::json!(answer)).ok();
     let mut workers = Vec::new();
     for line in io::stdin().lines().map_while(Result::ok) {
-        match line.split_once(' ').and_then(|(id, running)| Some((id.parse::<u32>().ok()?, running == "true"))) {
-            Some((id, true)) => workers.push(id),
-            Some((id, false)) => workers.retain(|&worker| worker != id),
-            None => {}
+        let Some((id, running)) = line.split_once(' ') else { continue };
+        let Ok(id) = id.parse::<u32>() else { continue };
+        if running == "true" {
+            workers.push(id);
+        } else {
+            workers.retain(|&worker| worker != id);
         }
     }
-    workers.iter().for_each(|&id| system::kill_group(id));
+    for &id in &workers {
+        system::kill_group(id);
+    }
     if !workers.is_empty() {
         // They may be in the middle of making a file.
         std::thread::sleep(std::time::Duration::from_millis(100));

@@ -80,29 +80,27 @@ impl Workshop {
     /// Lists the devices of several drivers at once. Loading a driver takes longer than many a replay, so
     /// where a trace is `expected` to be run first, the workers stay for it, for as long as this thread does.
     pub fn probe_all(&self, drivers: &[Entry], expected: Option<&Trace>) -> Vec<Result<Vec<Device>, Trouble>> {
-        let start = |driver| match expected {
-            Some(trace) => Worker::start(
-                &self.scratch,
-                self.limits.sandbox,
-                driver,
-                Task::StandBy,
-                trace.file().try_clone()?.into(),
-                &[],
-            ),
-            None => Worker::start(&self.scratch, self.limits.sandbox, driver, Task::Probe, Stdio::null(), &[]),
-        };
-        let workers: Vec<_> = drivers.iter().map(start).collect();
+        let workers: Vec<_> = drivers.iter().map(|driver| self.start_probe(driver, expected)).collect();
         let mut stopwatch = Stopwatch::start();
-        let patience = self.limits.timeout.clamp(Duration::from_secs(5), Duration::from_secs(30));
+        let allowed = self.limits.timeout.clamp(Duration::from_secs(5), Duration::from_secs(30));
         let answer = |(driver, worker): (&Entry, io::Result<Worker>)| {
             let mut worker = worker.map_err(cannot_start)?;
-            let devices = await_devices(&mut worker, &mut stopwatch, patience)?;
-            let standing_by =
-                expected.map(|trace| StandingBy { library: driver.library.clone(), trace: trace.clone(), worker });
-            self.standing_by.lock().unwrap_or_else(PoisonError::into_inner).extend(standing_by);
+            let devices = await_devices(&mut worker, &mut stopwatch, allowed)?;
+            if let Some(trace) = expected {
+                let standing_by = StandingBy { library: driver.library.clone(), trace: trace.clone(), worker };
+                self.standing_by.lock().unwrap_or_else(PoisonError::into_inner).push(standing_by);
+            }
             Ok(devices)
         };
         drivers.iter().zip(workers).map(answer).collect()
+    }
+
+    fn start_probe(&self, driver: &Entry, expected: Option<&Trace>) -> io::Result<Worker> {
+        let (task, input) = match expected {
+            Some(trace) => (Task::StandBy, trace.file().try_clone()?.into()),
+            None => (Task::Probe, Stdio::null()),
+        };
+        Worker::start(&self.scratch, self.limits.sandbox, driver, task, input, &[])
     }
 
     fn start_replay(&self, trace: &Trace, target: &Target, settings: &Settings) -> io::Result<Worker> {
@@ -112,7 +110,8 @@ impl Workshop {
             one.library == target.driver.library && one.trace.is_same_as(trace) && settings.environment.is_empty()
         };
         if let Some(StandingBy { worker, .. }) = standing_by.into_iter().find(fits) {
-            return job::post(&worker.folder.path().join(job::TASK_NAME), &task).map(|()| worker);
+            job::post(&worker.folder.path().join(job::TASK_NAME), &task)?;
+            return Ok(worker);
         }
         let input = trace.file().try_clone()?.into();
         Worker::start(&self.scratch, self.limits.sandbox, &target.driver, task, input, &settings.environment)
@@ -150,7 +149,7 @@ impl Workshop {
         let end = follow(&mut worker, &mut collector, timeout, limit, watch)?;
         let gave_up = end.status.is_some_and(|status| status.code() == Some(job::GAVE_UP));
         if gave_up || !end.has_started {
-            let cause = machine_fault::find(&worker, end.status).unwrap_or_else(|| worker.last_words());
+            let cause = machine_fault::find(&worker, end.status).unwrap_or_else(|| worker.last_error_line());
             return Err(io::Error::other(format!("the replay could not start: {cause}")));
         }
         let (how, code, reason) = describe_end(end.status, end.problem, collector.saw_exit(), timeout);
@@ -212,10 +211,11 @@ fn follow(
             problem.get_or_insert_with(|| io::Error::other("its time ran out"));
         }
         // However short the timeout, a driver gets the time to load.
-        let patience = if collector.calls() == 0 { timeout.max(Duration::from_secs(30)) } else { timeout };
-        if status.is_some() || problem.is_some() || now - last_progress > patience {
+        let allowed = if collector.calls() == 0 { timeout.max(Duration::from_secs(30)) } else { timeout };
+        if status.is_some() || problem.is_some() || now - last_progress > allowed {
             return Ok(End { status, problem, has_started: ring.is_some() });
         }
+        // The fuller the ring was, the sooner it is looked at again.
         if taken < 1 << 20 {
             std::thread::sleep(Duration::from_micros(if taken < 256 << 10 { 1000 } else { 100 }));
         }
@@ -226,7 +226,7 @@ fn cannot_start(error: io::Error) -> Trouble {
     Trouble::Worker(format!("cannot start a worker: {}", machine_fault::explain(error)))
 }
 
-fn await_devices(worker: &mut Worker, stopwatch: &mut Stopwatch, patience: Duration) -> Result<Vec<Device>, Trouble> {
+fn await_devices(worker: &mut Worker, stopwatch: &mut Stopwatch, allowed: Duration) -> Result<Vec<Device>, Trouble> {
     let clean = |reason: String| text::line(reason.as_bytes());
     loop {
         let ended = worker.child.try_wait().map_err(cannot_start)?;
@@ -236,9 +236,9 @@ fn await_devices(worker: &mut Worker, stopwatch: &mut Stopwatch, patience: Durat
             }
             (Some(Probed::Unloadable(reason)), _) => return Err(Trouble::Load(clean(reason))),
             (Some(Probed::NoDevices(reason)), _) => Trouble::NoDevices(clean(reason)),
-            (None, Some(status)) if status.code() == Some(job::GAVE_UP) => Trouble::Worker(worker.last_words()),
+            (None, Some(status)) if status.code() == Some(job::GAVE_UP) => Trouble::Worker(worker.last_error_line()),
             (None, Some(status)) => Trouble::Crashed(status.to_string()),
-            (None, None) if stopwatch.tick(worker) > patience => Trouble::Hung,
+            (None, None) if stopwatch.tick(worker) > allowed => Trouble::Hung,
             (None, None) => {
                 std::thread::sleep(Duration::from_millis(1));
                 continue;
@@ -254,12 +254,16 @@ fn describe_end(
     finished: bool,
     timeout: Duration,
 ) -> (How, i64, String) {
-    match (problem, status.map(|status| (cltrace_driver::system::signal_of(status), status.code()))) {
-        (Some(problem), _) => (How::Stopped, 0, problem.to_string()),
-        (_, None) => (How::Hung, timeout.as_millis() as i64, String::new()),
-        (_, Some((Some(signal), _))) => (How::Signalled, signal.into(), String::new()),
-        // A driver that calls exit(0) has not let the replay succeed.
-        (_, Some((_, Some(0)))) if !finished => (How::Exited, 1, "the driver ended the process".into()),
-        (_, Some((_, code))) => (How::Exited, code.unwrap_or(1).into(), String::new()),
+    if let Some(problem) = problem {
+        return (How::Stopped, 0, problem.to_string());
     }
+    let Some(status) = status else { return (How::Hung, timeout.as_millis() as i64, String::new()) };
+    if let Some(signal) = cltrace_driver::system::signal_of(status) {
+        return (How::Signalled, signal.into(), String::new());
+    }
+    // A driver that calls exit(0) has not let the replay succeed.
+    if status.success() && !finished {
+        return (How::Exited, 1, "the driver ended the process".into());
+    }
+    (How::Exited, status.code().unwrap_or(1).into(), String::new())
 }

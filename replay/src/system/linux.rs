@@ -76,11 +76,16 @@ pub fn confine(scratch: &Path, library: &Path) -> Result<(), Box<dyn Error>> {
 /// The folders that a driver outside the system's loads its parts from.
 fn driver_folders(library: &Path) -> Vec<PathBuf> {
     let searched = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let named = [Some(library.into()), library.canonicalize().ok()]
-        .into_iter()
-        .flatten()
-        .filter(|path: &PathBuf| path.is_absolute());
-    let folders = named.filter_map(|path| Some(path.parent()?.to_owned())).chain(std::env::split_paths(&searched));
+    let mut folders = Vec::new();
+    // The library may be a link into the folder that has its parts.
+    for path in [library.to_owned(), library.canonicalize().unwrap_or_default()] {
+        if path.is_absolute()
+            && let Some(folder) = path.parent()
+        {
+            folders.push(folder.to_owned());
+        }
+    }
+    folders.extend(std::env::split_paths(&searched));
     // A driver that lies among other files does not open those to the trace.
     let holds_libraries = |folder: &PathBuf| {
         folder.is_absolute() && folder.iter().any(|part| part.as_encoded_bytes().starts_with(b"lib"))

@@ -9,10 +9,13 @@ use super::player::Player;
 
 impl Player {
     /// Fills a new allocation at address `at`, if the settings ask for that.
-    pub fn fill_allocation(&mut self, call: &Call, at: u64) {
+    ///
+    /// # Safety
+    /// `call` has just returned `at`.
+    pub unsafe fn fill_allocation(&mut self, call: &Call, at: u64) {
         let Some(byte) = self.settings.fill.map(|fill| fill as u8) else { return };
         let fill = if call.api() == Api::clSVMAlloc { Api::clEnqueueSVMMemFill } else { Api::clEnqueueMemFillINTEL };
-        let functions = self.stage.functions;
+        let functions = self.device.functions;
         // SAFETY: the command fills the allocation that was just made, to its size.
         let enqueue =
             |queue| unsafe { functions.try_call(fill, &[queue, at, address(&byte), 1, call.int(Param::size)]) };
@@ -22,9 +25,12 @@ impl Player {
     /// Repeats stores that the host made straight into device memory, which only a CPU driver allows.
     pub fn copy_into_allocation(&mut self, data: &Data, bytes: &[u8]) {
         let id = Id(data.object);
-        let Some(mem) = self.state.mem(id).filter(|_| self.state.is_alive(id)) else { return };
+        if !self.state.is_alive(id) {
+            return;
+        }
+        let Some(mem) = self.state.mem(id) else { return };
         let copy = if mem.made_with == Api::clSVMAlloc { Api::clEnqueueSVMMemcpy } else { Api::clEnqueueMemcpyINTEL };
-        let functions = self.stage.functions;
+        let functions = self.device.functions;
         let base = self.handle(id);
         let enqueue = |queue| {
             let mut rest = bytes;
@@ -47,8 +53,8 @@ impl Player {
 
     /// Gives `enqueue` a new queue, and returns when its commands are over.
     fn on_own_queue(&self, context: Id, enqueue: impl FnOnce(u64) -> Result<(), i32>) -> Result<(), i32> {
-        let functions = self.stage.functions;
-        let words = [self.handle(context), self.stage.device.handle()];
+        let functions = self.device.functions;
+        let words = [self.handle(context), self.device.object.handle()];
         // SAFETY: the context is alive, since an allocation holds it, and has the player's one device.
         let queue = unsafe { functions.call(Api::clCreateCommandQueue, &words) };
         if queue == 0 {

@@ -12,29 +12,31 @@ use memmap2::{MmapMut, MmapOptions};
 
 /// From this size on, memory is mapped: it costs nothing until it is touched, and is used again.
 const LARGE_BYTES: usize = 256 << 10;
+const PAGE_BYTES: usize = 4096;
 const MAX_BYTES: u64 = 1 << 40;
 const MAX_SPARE_BYTES: usize = 160 << 20;
 
 /// Mappings that are free, each with the chunks that it still holds and where they start.
-static SPARE: Mutex<Vec<(MmapMut, Held)>> = Mutex::new(Vec::new());
+static SPARE: Mutex<Vec<(MmapMut, HeldChunks)>> = Mutex::new(Vec::new());
 
+/// The chunks that a mapping was last filled with, and at which byte of it they start.
 #[derive(Default)]
-struct Held {
+struct HeldChunks {
     start: usize,
     chunks: Vec<u64>,
 }
 
-enum Memory {
+enum Storage {
     Small(Vec<u8>),
     Large(MmapMut),
 }
 
 /// Its contents are whatever was there.
 pub struct Block {
-    memory: Memory,
+    storage: Storage,
     base: *mut u8,
     length: usize,
-    held: Held,
+    held: HeldChunks,
     is_changed: AtomicBool,
 }
 
@@ -49,29 +51,40 @@ impl Block {
         Self::with_reuse(length, misalignment, |held| held.chunks.is_empty())
     }
 
-    fn with_reuse(length: u64, misalignment: u64, prefers: impl Fn(&Held) -> bool) -> io::Result<Self> {
-        let length = usize::try_from(length).ok().filter(|_| length <= MAX_BYTES).ok_or(io::ErrorKind::OutOfMemory)?;
-        let start = misalignment as usize % 4096;
+    /// Takes a spare mapping of the same size if there is one, first one that `prefers` accepts.
+    fn with_reuse(length: u64, misalignment: u64, prefers: impl Fn(&HeldChunks) -> bool) -> io::Result<Self> {
+        if length > MAX_BYTES {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let length = usize::try_from(length).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        let start = misalignment as usize % PAGE_BYTES;
         if length < LARGE_BYTES {
-            let mut bytes = vec![0; length + 4096];
-            let base = bytes.as_mut_ptr().wrapping_add(start.wrapping_sub(bytes.as_ptr() as usize) % 4096);
+            let mut bytes = vec![0; length + PAGE_BYTES];
+            let padding = start.wrapping_sub(bytes.as_ptr() as usize) % PAGE_BYTES;
+            let base = bytes[padding..].as_mut_ptr();
             return Ok(Self {
-                memory: Memory::Small(bytes),
+                storage: Storage::Small(bytes),
                 base,
                 length,
-                held: Held::default(),
+                held: HeldChunks::default(),
                 is_changed: false.into(),
             });
         }
         let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
-        let fitting = spare.iter().enumerate().filter(|(_, (map, _))| map.len() == length + 4096);
+        let fitting = spare.iter().enumerate().filter(|(_, (map, _))| map.len() == length + PAGE_BYTES);
         let (mut map, held) = match fitting.max_by_key(|(_, (_, held))| prefers(held)) {
             Some((index, _)) => spare.remove(index),
-            None => (MmapOptions::new().len(length + 4096).no_reserve_swap().map_anon()?, Held::default()),
+            None => (MmapOptions::new().len(length + PAGE_BYTES).no_reserve_swap().map_anon()?, HeldChunks::default()),
         };
         let base = map[start..].as_mut_ptr();
         let chunks = if held.start == start && prefers(&held) { held.chunks } else { Vec::new() };
-        Ok(Self { memory: Memory::Large(map), base, length, held: Held { start, chunks }, is_changed: false.into() })
+        Ok(Self {
+            storage: Storage::Large(map),
+            base,
+            length,
+            held: HeldChunks { start, chunks },
+            is_changed: false.into(),
+        })
     }
 
     /// A payload's bytes. Of an upload that repeats an earlier one, only the new chunks are read.
@@ -115,14 +128,13 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        match std::mem::replace(&mut self.memory, Memory::Small(Vec::new())) {
-            Memory::Small(bytes) => drop(bytes),
-            Memory::Large(map) => {
+        match std::mem::replace(&mut self.storage, Storage::Small(Vec::new())) {
+            Storage::Small(bytes) => drop(bytes),
+            Storage::Large(map) => {
                 let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
-                spare.push((
-                    map,
-                    if *self.is_changed.get_mut() { Held::default() } else { std::mem::take(&mut self.held) },
-                ));
+                let held =
+                    if *self.is_changed.get_mut() { HeldChunks::default() } else { std::mem::take(&mut self.held) };
+                spare.push((map, held));
                 while spare.iter().map(|(map, _)| map.len()).sum::<usize>() > MAX_SPARE_BYTES {
                     spare.remove(0);
                 }

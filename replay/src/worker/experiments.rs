@@ -8,7 +8,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{DeviceTimes, Payload, StrayWrite};
-use cltrace_proto::{Api, Data, Id, Kind, Param};
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use super::block::Block;
@@ -25,7 +25,9 @@ pub struct Experiments {
     guards: FxHashMap<Id, u64>,
     /// The event of the command that is being played.
     command: Option<Object<'static>>,
+    /// The commands whose device times are yet to be read, each with its recorded call.
     timed: VecDeque<(u64, Object<'static>)>,
+    /// How much of standard output, and of standard error, has been given to calls.
     printed: [u64; 2],
 }
 
@@ -51,18 +53,8 @@ impl Player {
         }
         let api = call.api();
         let flags = call.int(Param::flags);
-        let mut words = step.words;
         if api == Api::clCreateSubBuffer {
-            let [origin, size, _] = call.get(Param::region).triple();
-            let fits = origin.checked_add(size)? <= self.state.mem(call.id(Param::mem))?.size;
-            let inherited = self.state.mem(call.id(Param::mem))?.flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY);
-            let outer = *self.experiments.guards.get(&call.id(Param::mem)).filter(|_| fits)?;
-            return self.sub_buffer(
-                outer,
-                if flags == 0 { inherited } else { flags },
-                self.guard_bytes() + origin,
-                size,
-            );
+            return self.sub_buffer_of_guarded(call);
         }
         let host = api.position(Param::host)?;
         let image = Image::of_call(call);
@@ -74,42 +66,66 @@ impl Player {
                 || image.format.pixel_size() != Some(image.pixel_size)
         });
         let is_plain = guard == 0 && (step.source.is_some() || self.settings.fill.is_none());
-        let is_too_large =
-            Some(size.checked_add(2 * guard)?) > self.stage.profile.limit("CL_DEVICE_MAX_MEM_ALLOC_SIZE");
+        let outer_size = size.checked_add(2 * guard)?;
+        let is_too_large = outer_size > self.device.profile.limit("CL_DEVICE_MAX_MEM_ALLOC_SIZE")?;
         if is_plain || has_layout || is_too_large || size == 0 || flags & CL_MEM_USE_HOST_PTR != 0 {
             return None;
         }
-        let mut block = Block::new(size + 2 * guard, 0).ok()?;
+        let mut block = Block::new(outer_size, 0).ok()?;
         block.bytes_mut().fill(self.settings.guard_fill as u8);
         let middle = &mut block.bytes_mut()[guard as usize..][..size as usize];
         match step.source.as_ref().and_then(|source| source.block.as_ref()) {
             Some(given) => middle.copy_from_slice(given.bytes().get(..size as usize)?),
             None => middle.fill(self.settings.fill.unwrap_or(0) as u8),
         }
+        let mut words = step.words;
         words[host] = block.rows().base;
         words[api.position(Param::flags)?] = CL_MEM_COPY_HOST_PTR | if guard == 0 { flags } else { CL_MEM_READ_WRITE };
         if guard > 0 {
-            words[api.position(Param::size)?] = size + 2 * guard;
+            words[api.position(Param::size)?] = outer_size;
         }
         // SAFETY: the marshalled call, with a block of the size that it now states.
-        let made = Some(unsafe { self.stage.functions.call(api, &words) }).filter(|&made| made != 0)?;
+        let made = unsafe { self.device.functions.call(api, &words) };
+        if made == 0 {
+            return None;
+        }
         if guard == 0 {
             return Some(made);
         }
         self.experiments.guards.insert(id, made);
-        let inner = self.sub_buffer(made, flags & !(CL_MEM_COPY_HOST_PTR | CL_MEM_ALLOC_HOST_PTR), guard, size);
+        let inner = self.part_of_outer(id, flags & !(CL_MEM_COPY_HOST_PTR | CL_MEM_ALLOC_HOST_PTR), 0, size);
         if inner.is_none() {
             self.drop_guard(id);
         }
         inner
     }
 
-    fn sub_buffer(&self, outer: u64, flags: u64, origin: u64, size: u64) -> Option<u64> {
-        let region = [origin as usize, size as usize];
+    /// A guarded buffer is a sub-buffer itself, and can have none. Its sub-buffers are cut from the outer one.
+    fn sub_buffer_of_guarded(&self, call: &Call) -> Option<u64> {
+        let parent_id = call.id(Param::mem);
+        let parent = self.state.mem(parent_id)?;
+        let [origin, size, _] = call.get(Param::region).triple();
+        if origin.checked_add(size)? > parent.size {
+            return None;
+        }
+        let flags = match call.int(Param::flags) {
+            0 => parent.flags & (CL_MEM_READ_ONLY | CL_MEM_WRITE_ONLY),
+            own => own,
+        };
+        self.part_of_outer(parent_id, flags, origin, size)
+    }
+
+    /// A sub-buffer of the buffer around `guarded`. `origin` counts from the end of the first guard band.
+    fn part_of_outer(&self, guarded: Id, flags: u64, origin: u64, size: u64) -> Option<u64> {
+        let outer = *self.experiments.guards.get(&guarded)?;
+        if !self.device.functions.has(Api::clCreateSubBuffer) {
+            return None;
+        }
+        let region = [(self.guard_bytes() + origin) as usize, size as usize];
         let words = [outer, flags, CL_BUFFER_CREATE_TYPE_REGION.into(), address(&region)];
         // SAFETY: a region of a buffer that the player holds.
-        let create = || unsafe { self.stage.functions.call(Api::clCreateSubBuffer, &words) };
-        self.stage.functions.has(Api::clCreateSubBuffer).then(create).filter(|&made| made != 0)
+        let made = unsafe { self.device.functions.call(Api::clCreateSubBuffer, &words) };
+        if made == 0 { None } else { Some(made) }
     }
 
     pub fn drop_guard(&mut self, id: Id) {
@@ -134,33 +150,49 @@ impl Player {
     /// Looks at what the call has done, before its return is recorded.
     pub fn observe(&mut self, step: &mut Step) {
         if let Some(event) = self.experiments.command.take() {
-            let status = event.wait().err().map_or(CL_SUCCESS, |failed| {
-                if event.execution_status() < 0 { event.execution_status() } else { failed }
-            });
+            let status = match event.wait() {
+                Ok(()) => CL_SUCCESS,
+                Err(_) if event.execution_status() < 0 => event.execution_status(),
+                Err(status) => status,
+            };
             // SAFETY: the player's own reference.
             unsafe { event.release() };
             if status != CL_SUCCESS {
-                step.rest.facts_mut().execution_status = status;
+                step.exit.facts_mut().execution_status = status;
             } else if step.call.api().is_launch() {
                 self.inspect_arguments(step);
             }
         }
         if self.settings.synchronous {
-            let printed = [false, true]
-                .map(|error| system::printed(error, self.experiments.printed[usize::from(error)], MAX_PRINTED_BYTES));
-            if printed.iter().any(|text| !text.is_empty()) {
-                self.experiments.printed.iter_mut().zip(&printed).for_each(|(read, text)| *read += text.len() as u64);
-                let facts = step.rest.facts_mut();
-                [facts.stdout, facts.stderr] = printed;
-            }
+            self.record_printed(step);
         }
-        while let Some(&(origin, event)) = self.experiments.timed.front().filter(|_| step.call.blocks()) {
+        if step.call.blocks() {
+            self.record_device_times(step);
+        }
+    }
+
+    fn record_printed(&mut self, step: &mut Step) {
+        let [stdout_read, stderr_read] = &mut self.experiments.printed;
+        let stdout = system::printed(false, *stdout_read, MAX_PRINTED_BYTES);
+        let stderr = system::printed(true, *stderr_read, MAX_PRINTED_BYTES);
+        if stdout.is_empty() && stderr.is_empty() {
+            return;
+        }
+        *stdout_read += stdout.len() as u64;
+        *stderr_read += stderr.len() as u64;
+        let facts = step.exit.facts_mut();
+        facts.stdout = stdout;
+        facts.stderr = stderr;
+    }
+
+    fn record_device_times(&mut self, step: &mut Step) {
+        while let Some(&(origin, event)) = self.experiments.timed.front() {
             if event.execution_status() > CL_COMPLETE {
                 break;
             }
             let [queued, submitted, started, ended] =
                 std::array::from_fn(|i| event.number(CL_PROFILING_COMMAND_QUEUED + i as u32).unwrap_or(0));
-            step.rest.facts_mut().times.push(DeviceTimes { origin, queued, submitted, started, ended });
+            step.exit.facts_mut().times.push(DeviceTimes { origin, queued, submitted, started, ended });
             // SAFETY: the player's own reference.
             unsafe { event.release() };
             self.experiments.timed.pop_front();
@@ -168,14 +200,14 @@ impl Player {
     }
 
     fn inspect_arguments(&mut self, step: &mut Step) {
-        let queue = self.object(Kind::Queue, step.words[0]);
-        let accesses =
-            self.state.kernel_of(&step.call).map(|kernel| self.state.kernel_accesses(kernel)).unwrap_or_default();
-        for access in accesses.iter().filter(|access| self.state.is_alive(access.object)) {
-            let Some((argument, mem)) = access.argument.map(|index| index as u32).zip(self.state.mem(access.object))
-            else {
+        let Some(queue) = self.live_object(step.call.id(Param::queue)) else { return };
+        let Some(kernel) = self.state.kernel_of(&step.call) else { return };
+        for access in self.state.kernel_accesses(kernel) {
+            if !self.state.is_alive(access.object) {
                 continue;
-            };
+            }
+            let Some(argument) = access.argument.map(|index| index as u32) else { continue };
+            let Some(mem) = self.state.mem(access.object) else { continue };
             let expected =
                 step.expected.iter().find(|data| data.kind() == DataKind::Snapshot && data.argument == argument);
             if self.takes_snapshots() && (access.writes || expected.is_some()) {
@@ -183,11 +215,11 @@ impl Player {
                 // SAFETY: the object is alive, and the launch on this queue has just used it.
                 if let Ok(bytes) = unsafe { queue.snapshot(&target) } {
                     let payload = self.result_payload(&bytes, expected.map_or(&Payload::default(), Data::payload));
-                    step.rest.data.push(Data { argument, ..Data::new(DataKind::Snapshot, access.object, 0, payload) });
+                    step.exit.data.push(Data { argument, ..Data::new(DataKind::Snapshot, access.object, 0, payload) });
                 }
             }
             if let Some((first_offset, bytes)) = self.inspect_guards(queue, access.root) {
-                step.rest.facts_mut().stray_writes.push(StrayWrite {
+                step.exit.facts_mut().stray_writes.push(StrayWrite {
                     object: access.root.0,
                     argument,
                     first_offset,
@@ -199,7 +231,8 @@ impl Player {
 
     /// The first changed offset and how many bytes changed. The bands are then made whole again.
     fn inspect_guards(&self, queue: Object<'_>, id: Id) -> Option<(i64, u64)> {
-        let (&outer, size) = self.experiments.guards.get(&id).zip(self.state.mem(id).map(|mem| mem.size))?;
+        let outer = *self.experiments.guards.get(&id)?;
+        let size = self.state.mem(id)?.size;
         let guard = self.guard_bytes();
         let fill = self.settings.guard_fill as u8;
         let mut changed = Vec::new();
@@ -207,12 +240,15 @@ impl Player {
             let mut band = vec![fill; guard as usize];
             // SAFETY: blocking transfers between a band of the outer buffer and memory of its size.
             let transfer = |api, band: &mut [u8]| unsafe {
-                self.stage.functions.try_call(api, &[queue.handle(), outer, 1, start, guard, out(band)])
+                self.device.functions.try_call(api, &[queue.handle(), outer, 1, start, guard, out(band)])
             };
             transfer(Api::clEnqueueReadBuffer, &mut band).ok()?;
-            changed.extend(
-                (start as i64 - guard as i64..).zip(&band).filter(|(_, byte)| **byte != fill).map(|(offset, _)| offset),
-            );
+            let first_offset = start as i64 - guard as i64;
+            for (offset, &byte) in (first_offset..).zip(&band) {
+                if byte != fill {
+                    changed.push(offset);
+                }
+            }
             if !changed.is_empty() {
                 band.fill(fill);
                 transfer(Api::clEnqueueWriteBuffer, &mut band).ok()?;

@@ -23,8 +23,18 @@ pub struct Arena {
     buffers: Vec<Vec<u64>>,
     used: usize,
     answer: Vec<u64>,
-    /// `errcode_ret`, the event, and the size or count of an answer.
-    pub cells: Box<[u64; 3]>,
+    /// Boxed, since the driver is given their addresses.
+    pub outputs: Box<Outputs>,
+}
+
+/// The outputs that the player reads itself, whether or not the program asked for them.
+#[derive(Default)]
+pub struct Outputs {
+    /// `errcode_ret`.
+    pub status: i32,
+    pub event: u64,
+    /// The size of an answer, or the number of items in it.
+    pub count: u64,
 }
 
 impl Arena {
@@ -73,10 +83,6 @@ impl Arena {
     pub fn answer(&self, length: u64) -> Vec<u8> {
         self.answer.iter().flat_map(|word| word.to_le_bytes()).take(length as usize).collect()
     }
-
-    pub fn status(&self) -> i32 {
-        self.cells[0] as i32
-    }
 }
 
 /// Stands for every callback: what the program did in it is in the trace as calls.
@@ -85,23 +91,24 @@ extern "system" fn ignore(_: usize, _: usize) {}
 impl Player {
     pub fn handle(&self, id: Id) -> u64 {
         match id.kind() {
-            Some(Kind::Platform) => self.stage.platform,
-            Some(Kind::Device) => self.stage.device.handle(),
+            Some(Kind::Platform) => self.device.platform,
+            Some(Kind::Device) => self.device.object.handle(),
             _ => self.handles.get(&id).copied().unwrap_or(0),
         }
     }
 
     pub fn marshal(&mut self, step: &mut Step) -> Result<(), Skip> {
-        (self.arena.used, *self.arena.cells) = (0, [0; 3]);
+        self.arena.used = 0;
+        *self.arena.outputs = Outputs::default();
         let api = step.call.api();
         let call = &mut step.call;
         if api.is_query() && call.succeeded() && !call.get(Param::value).is_null() {
             call.set(Param::capacity, Value::of_number(ANSWER_BYTES));
         }
         let mut moves_memory = false;
-        for (index, parameter) in api.parameters().iter().enumerate() {
+        for (index, (parameter, &param)) in api.parameters().iter().zip(api.params()).enumerate() {
             moves_memory |= matches!(parameter.role, Role::Pointer);
-            step.words[index] = self.word(&step.call, parameter, index)?;
+            step.words[index] = self.word(&step.call, parameter, param, index)?;
         }
         if moves_memory {
             self.marshal_memory(step)?;
@@ -110,16 +117,17 @@ impl Player {
             if step.is_split {
                 step.words[api.position(Param::blocking).unwrap_or(0)] = 0;
             }
+            // The player needs the command's event for these, even where the program took none.
             let outlives_call = !step.call.blocks() && api.position(Param::blocking).is_some();
             let is_awaited = step.call.leaves_freeing_to_callback();
             if outlives_call || is_awaited || step.is_split || step.call.watched || self.observes_commands() {
-                step.words[api.position(Param::event).unwrap_or(0)] = out(&mut self.arena.cells[1]);
+                step.words[api.position(Param::event).unwrap_or(0)] = out(&mut self.arena.outputs.event);
             }
         }
         Ok(())
     }
 
-    fn word(&mut self, call: &Call, parameter: &Parameter, index: usize) -> Result<u64, Skip> {
+    fn word(&mut self, call: &Call, parameter: &Parameter, param: Param, index: usize) -> Result<u64, Skip> {
         let value = &call.arguments[index];
         let count = parameter.length.map_or(3, |at| call.arguments[at].number());
         let numbers = || value.numbers().iter().copied();
@@ -127,16 +135,17 @@ impl Player {
             Role::Number | Role::Signed | Role::Flags(_) => Ok(value.number()),
             Role::Enum(_) if value.number() > u32::MAX.into() => refuse("a constant in it has more than 32 bits"),
             Role::Enum(_) => Ok(value.number()),
-            Role::OutStatus => Ok(out(&mut self.arena.cells[0])),
+            Role::OutStatus => Ok(out(&mut self.arena.outputs.status)),
             Role::Lengths => self.lengths(call, count),
-            Role::OutSize if parameter.name == "size_ret" && !call.get(Param::value).is_null() => {
-                Ok(out(&mut self.arena.cells[2]))
+            Role::OutSize if param == Param::size_ret && !call.get(Param::value).is_null() => {
+                Ok(out(&mut self.arena.outputs.count))
             }
-            Role::OutUint if parameter.name == "count_ret" && !call.arguments[index - 1].is_null() => {
-                Ok(out(&mut self.arena.cells[2]))
+            Role::OutUint if param == Param::count_ret && !call.arguments[index - 1].is_null() => {
+                Ok(out(&mut self.arena.outputs.count))
             }
-            _ if value.is_null() || parameter.name == "mutable_handle" => Ok(0),
+            _ if value.is_null() || param == Param::mutable_handle => Ok(0),
             Role::Handle(_) => Ok(self.handle(value.object())),
+            // `marshal_memory` fills these in.
             Role::Pointer => Ok(0),
             Role::Callback(_) => Ok(address(ignore as *const ())),
             Role::Opaque => self.arena.bytes(&[], 0),
@@ -190,15 +199,17 @@ impl Player {
             Role::Properties => self.arena.array(numbers(), 8, value.numbers().len() as u64 + 2),
             Role::PartitionProperties => self.arena.array(numbers(), WORD, value.numbers().len() as u64 + 2),
             Role::ContextProperties => {
-                let platform = self.stage.platform;
-                let pair =
-                    |pair: &[u64]| [pair[0], if pair[0] == CL_CONTEXT_PLATFORM as u64 { platform } else { pair[1] }];
-                self.arena.array(value.numbers().chunks_exact(2).flat_map(pair), WORD, value.numbers().len() as u64 + 2)
+                let mut items = Vec::new();
+                for pair in value.numbers().chunks_exact(2) {
+                    let is_platform = pair[0] == CL_CONTEXT_PLATFORM as u64;
+                    items.extend([pair[0], if is_platform { self.device.platform } else { pair[1] }]);
+                }
+                self.arena.array(items, WORD, value.numbers().len() as u64 + 2)
             }
             Role::ImageFormat => self.arena.array(numbers(), 4, 2),
             Role::BufferRegion => self.arena.array(numbers(), WORD, 2),
             Role::ImageDesc => self.image_desc(ImageDesc::from_numbers(value.numbers())),
-            Role::NewEvent => Ok(out(&mut self.arena.cells[1])),
+            Role::NewEvent => Ok(out(&mut self.arena.outputs.event)),
             Role::OutInfo => self.answer_room(call, count),
             Role::NewHandles(_) | Role::OutHandles(_) | Role::OutSizes | Role::OutStatuses | Role::OutFormats => {
                 self.arena.array([], 8, count)
@@ -232,10 +243,10 @@ impl Player {
             desc.slice_pitch,
         ];
         let levels = [desc.mip_levels, desc.samples].map(u32::to_ne_bytes);
-        self.arena.bytes(
-            &[sizes.map(word).as_flattened(), levels.as_flattened(), &word(self.handle(desc.memory))].concat(),
-            0,
-        )
+        let mut bytes = sizes.map(word).concat();
+        bytes.extend(levels.as_flattened());
+        bytes.extend(word(self.handle(desc.memory)));
+        self.arena.bytes(&bytes, 0)
     }
 
     fn answer_room(&mut self, call: &Call, capacity: u64) -> Result<u64, Skip> {
@@ -250,7 +261,8 @@ impl Player {
                 return Err(Skip::Done);
             }
             // This answer is an array of places for the driver to fill.
-            let sizes = self.object(Kind::Program, self.handle(call.id(Param::program))).sizes(CL_PROGRAM_BINARY_SIZES);
+            let program = self.live_object(call.id(Param::program)).ok_or(Skip::Done)?;
+            let sizes = program.sizes(CL_PROGRAM_BINARY_SIZES);
             let places: Result<Vec<_>, _> = sizes.iter().map(|&size| self.arena.bytes(&[], size)).collect();
             return self.arena.array(places.map_err(|_| Skip::Done)?, WORD, capacity / WORD as u64);
         }

@@ -3,19 +3,34 @@
 use std::sync::Arc;
 
 use cltrace_driver::host::HostRows;
+use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
-use cltrace_proto::image::Image;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{Contents, Payload};
+use cltrace_proto::transfer::{Direction, Transfer};
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer};
 
 use super::admit::{Skip, refuse};
 use super::block::Block;
-use super::feed;
-use super::player::{Memory, Player, Step};
+use super::player::{Player, Step};
+use super::read_ahead;
 
-impl Memory {
+/// Host memory, with the block that owns it unless a driver does.
+#[derive(Clone)]
+pub struct HostMemory {
+    pub rows: HostRows,
+    pub block: Option<Arc<Block>>,
+    /// The region that it lies in, and must not outlive.
+    pub region: Option<Id>,
+}
+
+impl HostMemory {
+    /// A mapping or a shared allocation, which the driver owns.
+    pub fn of_region(id: Id, rows: HostRows) -> Self {
+        Self { rows, block: None, region: Some(id) }
+    }
+
     pub fn owned(block: Block, rect: Rect) -> Self {
         Self { rows: HostRows { base: block.rows().base, rect }, block: Some(Arc::new(block)), region: None }
     }
@@ -36,62 +51,83 @@ pub fn allocate(length: u64, misalignment: u64) -> Result<Block, Skip> {
         .or_else(|error| refuse(&format!("its {length} bytes of host memory cannot be had: {error}")))
 }
 
+fn zeros(length: u64, misalignment: u64) -> Result<Block, Skip> {
+    let mut block = allocate(length, misalignment)?;
+    for byte in block.bytes_mut() {
+        // A fresh page is zero, and takes no memory until it is written.
+        if *byte != 0 {
+            *byte = 0;
+        }
+    }
+    Ok(block)
+}
+
 impl Player {
     /// Where `size` bytes of an allocation are. Drivers do not check this for themselves.
     pub fn allocation_address(&self, pointer: Pointer, size: u64) -> Result<u64, Skip> {
-        match self.state.mem(pointer.object).filter(|_| pointer.object.is(Kind::Allocation)) {
-            Some(mem) if pointer.offset.checked_add(size).is_some_and(|end| end <= mem.size) => {
-                Ok(self.handle(pointer.object) + pointer.offset)
-            }
-            Some(_) => refuse("it reaches past the end of an allocation"),
-            None => refuse("it uses host memory that OpenCL did not allocate (system SVM)"),
+        let mem = match self.state.mem(pointer.object) {
+            Some(mem) if pointer.object.is(Kind::Allocation) => mem,
+            _ => return refuse("it uses host memory that OpenCL did not allocate (system SVM)"),
+        };
+        if pointer.offset.checked_add(size).is_none_or(|end| end > mem.size) {
+            return refuse("it reaches past the end of an allocation");
         }
+        Ok(self.handle(pointer.object) + pointer.offset)
     }
 
+    /// Makes the arguments that point to memory.
     pub fn marshal_memory(&mut self, step: &mut Step) -> Result<(), Skip> {
-        use Api::*;
         let api = step.call.api();
-        for (index, parameter) in api.parameters().iter().enumerate() {
-            let Some(pointer) =
-                step.call.arguments[index].pointer().filter(|_| parameter.role == cltrace_proto::api::Role::Pointer)
-            else {
+        // Only the format can tell the size of a new image's contents: this driver has not seen the image yet.
+        if !step.call.get(Param::host).is_null()
+            && api.creates_image()
+            && let Some(facts) = &mut step.call.facts
+        {
+            facts.pixel_size = 0;
+        }
+        let transfers = [Direction::FromHost, Direction::ToHost]
+            .map(|direction| Transfer::of_call(&step.call, direction, &self.state));
+        for (index, &param) in api.params().iter().enumerate() {
+            if api.parameters()[index].role != Role::Pointer {
                 continue;
-            };
-            let size = step.call.int(Param::size);
-            step.words[index] = match (api, parameter.name) {
-                (_, "mapping") => {
-                    match self.regions.get(&pointer.object).filter(|_| pointer.object.is(Kind::Mapping)) {
-                        Some(mapping) => mapping.rows.base,
-                        None => return refuse("it unmaps a pointer that is not mapped"),
-                    }
-                }
-                (clEnqueueWriteBuffer | clEnqueueWriteBufferRect | clEnqueueWriteImage, _)
-                | (clEnqueueSVMMemcpy | clEnqueueMemcpyINTEL, "source") => self.host_side(step, pointer, true)?,
-                (clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage, _)
-                | (clEnqueueSVMMemcpy | clEnqueueMemcpyINTEL, "destination") => self.host_side(step, pointer, false)?,
-                (_, "host") => self.initial_contents(step, pointer)?,
-                (clGetMemAllocInfoINTEL, _) if pointer.object.is_null() => return Err(Skip::Done),
-                (clSVMFree | clMemFreeINTEL | clMemBlockingFreeINTEL, _) if pointer.offset != 0 => {
-                    return refuse("it frees what was not allocated");
-                }
-                _ => self.allocation_address(pointer, size)?,
+            }
+            let Some(pointer) = step.call.arguments[index].pointer() else { continue };
+            step.words[index] = match transfers.iter().flatten().find(|transfer| transfer.param == param) {
+                Some(transfer) if api.is_command() => self.host_side(step, pointer, transfer)?,
+                Some(transfer) => self.initial_contents(step, pointer, transfer)?,
+                None => self.driver_address(&step.call, param, pointer)?,
             };
         }
         Ok(())
     }
 
-    /// The rows of a transfer's host side, by what this replay knows of the object.
-    fn host_rect(&self, call: &Call) -> Result<Rect, Skip> {
-        let rect = self.state.host_rect(call);
-        let overflows = call.int(Param::offset).checked_add(call.int(Param::size)).is_none();
-        rect.filter(|_| !overflows).map_or_else(|| refuse("its sizes and pitches describe no possible memory"), Ok)
+    /// The address in this replay of a place in a mapping or an allocation.
+    fn driver_address(&self, call: &Call, param: Param, pointer: Pointer) -> Result<u64, Skip> {
+        if param == Param::mapping {
+            return match self.regions.get(&pointer.object) {
+                Some(mapping) if pointer.object.is(Kind::Mapping) => Ok(mapping.rows.base),
+                _ => refuse("it unmaps a pointer that is not mapped"),
+            };
+        }
+        if call.api() == Api::clGetMemAllocInfoINTEL && pointer.object.is_null() {
+            return Err(Skip::Done);
+        }
+        if call.api().frees_allocations() && pointer.offset != 0 {
+            return refuse("it frees what was not allocated");
+        }
+        self.allocation_address(pointer, call.int(Param::size))
     }
 
-    fn host_side(&mut self, step: &mut Step, pointer: Pointer, is_source: bool) -> Result<u64, Skip> {
-        let rect = self.host_rect(&step.call)?;
+    fn host_side(&mut self, step: &mut Step, pointer: Pointer, transfer: &Transfer) -> Result<u64, Skip> {
+        let overflows = step.call.int(Param::offset).checked_add(step.call.int(Param::size)).is_none();
+        let rect = match transfer.rect {
+            Some(rect) if !overflows => rect,
+            _ => return refuse("its sizes and pitches describe no possible memory"),
+        };
+        let is_source = transfer.direction == Direction::FromHost;
         let memory = match pointer.object.kind() {
-            None if is_source => self.input_memory(step, rect).map(|block| Memory::owned(block, rect))?,
-            None => Memory::owned(allocate(rect.end(), pointer.offset)?, rect),
+            None if is_source => HostMemory::owned(self.input_memory(step, rect)?, rect),
+            None => HostMemory::owned(allocate(rect.end(), pointer.offset)?, rect),
             Some(Kind::Transfer) => {
                 match self.pending.get(&pointer.object.index()).and_then(|read| read.destination.as_ref()) {
                     Some(filled) if self.still_has(filled) => filled.part(pointer.offset, rect)?,
@@ -104,17 +140,21 @@ impl Player {
             },
         };
         let base = memory.rows.base;
-        *(if is_source { &mut step.source } else { &mut step.destination }) = Some(memory);
+        if is_source {
+            step.source = Some(memory);
+        } else {
+            step.destination = Some(memory);
+        }
         Ok(base)
     }
 
-    pub fn still_has(&self, memory: &Memory) -> bool {
+    pub fn still_has(&self, memory: &HostMemory) -> bool {
         memory.block.is_some() || memory.region.is_some_and(|region| self.regions.contains_key(&region))
     }
 
     /// A block with the call's input in the rows of `rect`.
     fn input_memory(&mut self, step: &mut Step, rect: Rect) -> Result<Block, Skip> {
-        let misalignment = feed::misalignment(&step.call);
+        let misalignment = read_ahead::misalignment(&step.call);
         let Some(data) = step.call.input() else {
             // What a refused or unfinished call would have read was not there to record.
             return if step.call.succeeded() && rect.packed_size() > 0 {
@@ -147,40 +187,32 @@ impl Player {
         entry: &mut Call,
     ) -> Result<(Block, Data), Skip> {
         let payload = data.payload();
-        let mut block =
-            match read_ahead.map_or_else(|| Block::of_payload(&mut self.contents, payload, misalignment), Ok) {
-                Ok(block) => block,
-                Err(error) => {
-                    self.remark(format!("inputs were replaced by zeros: {error}"));
-                    let mut zeros = allocate(payload.size, misalignment)?;
-                    zeros.bytes_mut().iter_mut().filter(|byte| **byte != 0).for_each(|byte| *byte = 0);
-                    zeros
-                }
-            };
+        let loaded = match read_ahead {
+            Some(block) => Ok(block),
+            None => Block::of_payload(&mut self.contents, payload, misalignment),
+        };
+        let mut block = match loaded {
+            Ok(block) => block,
+            Err(error) => {
+                self.remark(format!("inputs were replaced by zeros: {error}"));
+                zeros(payload.size, misalignment)?
+            }
+        };
         let payload = match self.settings.contents() {
             Contents::All | Contents::Inputs if payload.is_kept() => self.spool.payload([block.bytes()], |_, _| true),
             _ => Payload { runs: Vec::new(), ..payload.clone() },
         };
         if let Some(relocated) = self.addresses.to_replay(block.bytes()) {
             block.bytes_mut().copy_from_slice(&relocated);
-            entry
-                .facts_mut()
-                .adaptations
-                .push("words in data that equal an SVM address are taken for pointers, and moved with it".into());
+            let note = "words in data that equal an SVM address are taken for pointers, and moved with it";
+            entry.facts_mut().adaptations.push(note.into());
         }
         Ok((block, Data { payload: Some(payload), ..data.clone() }))
     }
 
-    fn initial_contents(&mut self, step: &mut Step, pointer: Pointer) -> Result<u64, Skip> {
-        // Here only the format can tell the pixel size: the driver has not seen the image yet.
-        if let Some(facts) = &mut step.call.facts {
-            facts.pixel_size = 0;
-        }
-        let call = &step.call;
+    fn initial_contents(&mut self, step: &mut Step, pointer: Pointer, transfer: &Transfer) -> Result<u64, Skip> {
         let flags = step.call.int(Param::flags);
-        let rect =
-            Image::of_call(call).map_or(Some(Rect::linear(0, call.int(Param::size))), |image| image.creation_rect());
-        let Some(rect) = rect else { return refuse("the size of its image's contents is unknown") };
+        let Some(rect) = transfer.rect else { return refuse("the size of its image's contents is unknown") };
         if pointer.object.is(Kind::Allocation) && flags & CL_MEM_USE_HOST_PTR != 0 {
             return self.allocation_address(pointer, rect.end());
         }
@@ -198,52 +230,76 @@ impl Player {
         if flags & CL_MEM_USE_HOST_PTR != 0 {
             block.forget_chunks();
         }
-        Ok(step.source.insert(Memory::owned(block, rect)).rows.base)
+        Ok(step.source.insert(HostMemory::owned(block, rect)).rows.base)
     }
 
     /// Makes the stores that the program made before this call.
     pub fn apply_stores(&mut self, step: &mut Step) {
-        for data in step.call.data.iter().filter(|data| data.kind() != DataKind::Input) {
-            let object = Id(data.object);
-            if data.kind() == DataKind::Store && object.is(Kind::Allocation) && !self.regions.contains_key(&object) {
-                if let Ok((bytes, copy)) = self.load(data, None, 0, &mut step.entry) {
-                    step.entry.data.push(copy);
-                    self.copy_into_allocation(data, bytes.bytes());
-                }
-                continue;
+        for data in &step.call.data {
+            match data.kind() {
+                DataKind::Store => self.apply_store(data, &mut step.entry),
+                DataKind::Changed | DataKind::ChangedLate => self.change_source(data, &mut step.entry),
+                DataKind::Input | DataKind::Output | DataKind::Snapshot => {}
             }
-            let (number, target) = match (data.kind(), self.pending.get_mut(&data.call)) {
-                (DataKind::Store, _) => (0, self.regions.get(&Id(data.object)).cloned()),
-                (_, Some(write)) => (write.number, write.source.clone().filter(|source| source.region.is_none())),
-                (_, None) => continue,
-            };
-            if data.kind() == DataKind::ChangedLate {
-                step.entry.data.push(Data { call: number, ..data.clone() });
-                continue;
-            }
-            let Some(memory) = target.filter(|memory| data.payload().size <= memory.rows.rect.packed_size()) else {
-                continue;
-            };
-            // A mapping is there only once its map is over.
-            if let Some(map) = self
-                .state
-                .object(Id(data.object))
-                .filter(|_| number == 0)
-                .and_then(|made| self.pending.get(&made.created_by))
+        }
+    }
+
+    /// A store into a mapping, an allocation or the storage of a buffer.
+    fn apply_store(&mut self, data: &Data, entry: &mut Call) {
+        let object = Id(data.object);
+        let Some(region) = self.regions.get(&object).cloned() else {
+            if object.is(Kind::Allocation)
+                && let Ok((bytes, copy)) = self.load(data, None, 0, entry)
             {
-                map.event.wait().ok();
+                entry.data.push(copy);
+                self.copy_into_allocation(data, bytes.bytes());
             }
-            let Ok((bytes, copy)) = self.load(data, None, 0, &mut step.entry) else { continue };
-            step.entry.data.push(Data { call: number, ..copy });
-            let mut rest = bytes.bytes();
-            for piece in data.pieces() {
-                let Some(part) = rest.split_off(..(piece.end - piece.start) as usize) else { break };
-                // SAFETY: the rows are a live mapping, a shared allocation or a block; `store` stays within them.
-                unsafe { memory.rows.store(piece.start, part) };
-            }
-            if let Some(block) = memory.block.filter(|_| number != 0) {
-                block.forget_chunks();
-            }
+            return;
+        };
+        // A mapping is there only once its map is over.
+        if let Some(made) = self.state.object(object)
+            && let Some(map) = self.pending.get(&made.created_by)
+        {
+            map.event.wait().ok();
+        }
+        // SAFETY: a region is removed when its memory goes away.
+        unsafe { self.store_into(&region, data, 0, entry) };
+    }
+
+    /// A store into the source of a write that had not finished.
+    fn change_source(&mut self, data: &Data, entry: &mut Call) {
+        let Some(write) = self.pending.get(&data.call) else { return };
+        let number = write.number;
+        if data.kind() == DataKind::ChangedLate {
+            entry.data.push(Data { call: number, ..data.clone() });
+            return;
+        }
+        let Some(source) = write.source.clone() else { return };
+        if source.region.is_some() {
+            return;
+        }
+        // SAFETY: memory that lies in no region is kept by its block.
+        unsafe { self.store_into(&source, data, number, entry) };
+        if let Some(block) = source.block {
+            block.forget_chunks();
+        }
+    }
+
+    /// Copies the data's pieces into `memory` if they fit, and records them as belonging to call `owner`.
+    ///
+    /// # Safety
+    /// The memory is still there.
+    unsafe fn store_into(&mut self, memory: &HostMemory, data: &Data, owner: u64, entry: &mut Call) {
+        if data.payload().size > memory.rows.rect.packed_size() {
+            return;
+        }
+        let Ok((bytes, copy)) = self.load(data, None, 0, entry) else { return };
+        entry.data.push(Data { call: owner, ..copy });
+        let mut rest = bytes.bytes();
+        for piece in data.pieces() {
+            let Some(part) = rest.split_off(..(piece.end - piece.start) as usize) else { break };
+            // SAFETY: the caller vouches for the rows, and `store` stays within them.
+            unsafe { memory.rows.store(piece.start, part) };
         }
     }
 }

@@ -10,11 +10,11 @@ mod allocations;
 mod block;
 mod command_buffers;
 mod experiments;
-mod feed;
 mod marshal;
 mod memory;
 mod player;
 mod programs;
+mod read_ahead;
 mod relocate;
 mod results;
 
@@ -35,18 +35,21 @@ use crate::system;
 /// The hidden command through which cltrace's binary runs [`work`].
 pub const WORKER_COMMAND: &str = "__worker";
 
+/// The highest `usage` of a device in the schema.
+const HAS_QUEUE: u32 = 2;
+
 /// The device that a trace is played on.
-pub struct Stage {
+pub struct LoadedDevice {
     functions: &'static Functions,
     platform: u64,
-    device: Object<'static>,
+    object: Object<'static>,
     profile: Device,
 }
 
 pub fn work() -> ! {
     system::prepare_worker();
     std::panic::set_hook(Box::new(|panic| {
-        give_up(&format!("a bug in cltrace: {}", panic.to_string().replace('\n', " ")))
+        give_up(&format!("a bug in cltrace: {}", panic.to_string().replace('\n', " ")));
     }));
     match do_job() {
         Ok(()) => system::exit_at_once(0),
@@ -69,10 +72,10 @@ fn do_job() -> Result<(), Box<dyn Error>> {
     }
     let (loaded, awaited) = match job.task {
         Task::Replay { .. } => (None, None),
-        Task::Probe => return probe(&job, Stage::full_profile).map(drop),
-        Task::StandBy => (Some(probe(&job, |stage| stage.profile.clone())?), Some(await_task())),
+        Task::Probe => return probe(&job, LoadedDevice::full_profile).map(drop),
+        Task::StandBy => (Some(probe(&job, |device| device.profile.clone())?), Some(await_task())),
     };
-    let Task::Replay { device, settings } = awaited.as_ref().unwrap_or(&job.task) else { return Ok(()) };
+    let Task::Replay { device: index, settings } = awaited.as_ref().unwrap_or(&job.task) else { return Ok(()) };
     let trace = Trace::from_file(input)?;
     let settings = Settings::decode(&settings[..])?;
     let spool = Spool::in_folder(&std::env::current_dir()?)?;
@@ -83,28 +86,32 @@ fn do_job() -> Result<(), Box<dyn Error>> {
         ..Header::new(&trace.header().command)
     };
     spool.meta(&schema::Trace { header: vec![header], ..Default::default() });
-    let feed = feed::Feed::start(&trace);
-    let stage = loaded.map_or_else(|| stages(&job), Ok)?.into_iter().nth(*device).ok_or("the device is gone")?;
+    let read_ahead = read_ahead::ReadAhead::start(&trace);
+    let devices = match loaded {
+        Some(devices) => devices,
+        None => load_devices(&job)?,
+    };
+    let device = devices.into_iter().nth(*index).ok_or("the device is gone")?;
     let id = trace.device().map_or(Id::new(Kind::Device, 1).0, |recorded| recorded.id);
-    spool
-        .meta(&schema::Trace { devices: vec![Device { id, usage: 2, ..stage.profile.clone() }], ..Default::default() });
+    let profile = Device { id, usage: HAS_QUEUE, ..device.profile.clone() };
+    spool.meta(&schema::Trace { devices: vec![profile], ..Default::default() });
     // SAFETY: the platform is this driver's.
-    unsafe { stage.functions.find_extensions(stage.platform) };
-    player::Player::new(stage, trace, settings, spool).play(feed);
+    unsafe { device.functions.find_extensions(device.platform) };
+    player::Player::new(device, trace, settings, spool).play(read_ahead);
     Ok(())
 }
 
 /// Tells the workshop of the driver's devices, and returns them.
-fn probe(job: &Job, profile: impl Fn(&Stage) -> Device) -> Result<Vec<Stage>, Box<dyn Error>> {
-    let stages = stages(job);
-    let probed = match &stages {
-        Ok(stages) if stages.is_empty() => Probed::NoDevices("its platform lists none".into()),
-        Ok(stages) => Probed::Devices(stages.iter().map(|stage| profile(stage).encode_to_vec()).collect()),
+fn probe(job: &Job, profile: impl Fn(&LoadedDevice) -> Device) -> Result<Vec<LoadedDevice>, Box<dyn Error>> {
+    let devices = load_devices(job);
+    let probed = match &devices {
+        Ok(devices) if devices.is_empty() => Probed::NoDevices("its platform lists none".into()),
+        Ok(devices) => Probed::Devices(devices.iter().map(|device| profile(device).encode_to_vec()).collect()),
         Err(error @ LoadError::NoPlatform(_)) => Probed::NoDevices(error.to_string()),
         Err(error) => Probed::Unloadable(error.to_string()),
     };
     job::post(job::ANSWER_NAME.as_ref(), &probed)?;
-    Ok(stages.unwrap_or_default())
+    Ok(devices.unwrap_or_default())
 }
 
 /// The workshop ends a worker that it has no task for.
@@ -117,10 +124,10 @@ fn await_task() -> Task {
     }
 }
 
-fn stages(job: &Job) -> Result<Vec<Stage>, LoadError> {
+fn load_devices(job: &Job) -> Result<Vec<LoadedDevice>, LoadError> {
     // SAFETY: running the driver is what this process is for.
     let driver = unsafe { Driver::load(&job.library) }?;
-    let mut stages = Vec::new();
+    let mut devices = Vec::new();
     let exports: &'static Functions = Box::leak(Box::default());
     driver.fill_from_exports(exports);
     let platforms =
@@ -134,28 +141,25 @@ fn stages(job: &Job) -> Result<Vec<Stage>, LoadError> {
             }
             functions.object(Kind::Platform, platform)
         };
-        let devices = object.devices().unwrap_or_default().into_iter();
-        stages.extend(devices.map(|device| Stage {
-            functions,
-            platform,
-            device,
-            profile: device.profile(&job.driver, None),
-        }));
+        for device in object.devices().unwrap_or_default() {
+            let profile = device.profile(&job.driver, None);
+            devices.push(LoadedDevice { functions, platform, object: device, profile });
+        }
     }
-    Ok(stages)
+    Ok(devices)
 }
 
-impl Stage {
+impl LoadedDevice {
     /// With the image formats, which only a context tells.
     fn full_profile(&self) -> Device {
         let properties = [CL_CONTEXT_PLATFORM as usize, self.platform as usize, 0];
-        let devices = [self.device.handle() as usize];
+        let devices = [self.object.handle() as usize];
         let words = [address(&properties), 1, address(&devices)];
         // SAFETY: a context of one device, with no callback; it is never released.
         let context = unsafe {
             let made = self.functions.call(Api::clCreateContext, &words);
-            (made != 0).then(|| self.functions.object(Kind::Context, made))
+            if made == 0 { None } else { Some(self.functions.object(Kind::Context, made)) }
         };
-        self.device.profile(&self.profile.driver, context)
+        self.object.profile(&self.profile.driver, context)
     }
 }

@@ -5,9 +5,7 @@
 //! blocking, and waited for at the point where it returned.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use cltrace_driver::host::HostRows;
 use cltrace_driver::{Object, Words};
 use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
@@ -15,35 +13,39 @@ use cltrace_proto::file::{Contents, Trace};
 use cltrace_proto::schema::{self, Facts, Remark, Settings};
 use cltrace_proto::spool::{CallEncoder, Spool};
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, Kind, Value};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Stage;
+use super::LoadedDevice;
 use super::admit::Skip;
 use super::block::Block;
 use super::experiments::Experiments;
-use super::feed::Feed;
 use super::marshal::Arena;
+use super::memory::HostMemory;
 use super::programs::Programs;
+use super::read_ahead::ReadAhead;
 use super::relocate::Addresses;
 
+const MAX_REMARKS: usize = 16;
+
 pub struct Player {
-    pub stage: Stage,
+    pub device: LoadedDevice,
     pub trace: Trace,
     pub contents: Contents,
     pub settings: Settings,
     pub spool: Spool,
     encoder: CallEncoder,
-    /// The objects as this replay has made them, which the recording's word is never taken for.
+    /// The objects as this replay has made them, whatever the recording claims.
     pub state: State,
     pub handles: FxHashMap<Id, u64>,
-    /// Memory that the host may touch: mappings, shared allocations, the storage of buffers.
-    pub regions: FxHashMap<Id, Memory>,
+    /// HostMemory that the host may touch: mappings, shared allocations, the storage of buffers.
+    pub regions: FxHashMap<Id, HostMemory>,
     /// Commands that may still use host memory, by the number of the recorded call.
     pub pending: BTreeMap<u64, Pending>,
     /// The events that recorded callbacks wait for, by the call that registered them.
     pub awaited: FxHashMap<u64, Object<'static>>,
     pub unset_user_events: FxHashSet<Id>,
+    /// This driver's number for each recorded sync point of a command buffer.
     pub sync_points: FxHashMap<(Id, u64), u64>,
     pub programs: Programs,
     pub addresses: Addresses,
@@ -56,21 +58,13 @@ pub struct Player {
     remarks: Vec<String>,
 }
 
-/// Host memory, with the block that owns it unless a driver does.
-#[derive(Clone)]
-pub struct Memory {
-    pub rows: HostRows,
-    pub block: Option<Arc<Block>>,
-    /// The region that it lies in, and must not outlive.
-    pub region: Option<Id>,
-}
-
+/// A command that may still use host memory.
 pub struct Pending {
-    /// In the replay.
+    /// Its number in the replay.
     pub number: u64,
     pub event: Object<'static>,
-    pub source: Option<Memory>,
-    pub destination: Option<Memory>,
+    pub source: Option<HostMemory>,
+    pub destination: Option<HostMemory>,
 }
 
 /// One call on its way.
@@ -81,18 +75,21 @@ pub struct Step {
     pub recorded_status: Option<i32>,
     /// What the recording saw at the call's return.
     pub expected: Vec<schema::Data>,
+    /// The earlier commands that the recording knew to be over by then.
     pub completed: Vec<u64>,
-    /// The two halves that go into the replay besides the arguments.
+    /// The data and facts to record with its entry, and those to record with its return.
     pub entry: Call,
-    pub rest: Call,
-    /// In the replay.
+    pub exit: Call,
+    /// Its number in the replay.
     pub number: u64,
+    /// Its input, where that has been read ahead.
     pub input: Option<Block>,
     pub words: Words,
-    pub source: Option<Memory>,
-    pub destination: Option<Memory>,
+    /// The host memory that it reads, and that which it fills.
+    pub source: Option<HostMemory>,
+    pub destination: Option<HostMemory>,
     /// The source of a split write, until it has been waited for.
-    pub kept: Option<Memory>,
+    pub kept: Option<HostMemory>,
     /// The events to wait for at its return. The player holds a reference to each.
     pub waits: Vec<Object<'static>>,
     /// It blocks, and its waiting is put off to its return.
@@ -112,40 +109,37 @@ impl Step {
 }
 
 impl Player {
-    pub fn new(stage: Stage, trace: Trace, settings: Settings, spool: Spool) -> Self {
-        let (encoder, state, handles, regions, pending, awaited, unset_user_events, sync_points) = Default::default();
-        let (programs, addresses, experiments, arena, open, deferred, remarks) = Default::default();
-        let contents = trace.contents();
+    pub fn new(device: LoadedDevice, trace: Trace, settings: Settings, spool: Spool) -> Self {
         Self {
-            stage,
+            contents: trace.contents(),
+            device,
             trace,
-            contents,
             settings,
             spool,
-            encoder,
-            state,
-            handles,
-            regions,
-            pending,
-            awaited,
-            unset_user_events,
-            sync_points,
-            programs,
-            addresses,
-            experiments,
-            arena,
-            open,
-            deferred,
-            remarks,
+            encoder: CallEncoder::new(),
+            state: State::default(),
+            handles: FxHashMap::default(),
+            regions: FxHashMap::default(),
+            pending: BTreeMap::new(),
+            awaited: FxHashMap::default(),
+            unset_user_events: FxHashSet::default(),
+            sync_points: FxHashMap::default(),
+            programs: Programs::default(),
+            addresses: Addresses::default(),
+            experiments: Experiments::default(),
+            arena: Arena::default(),
+            open: Vec::new(),
+            deferred: Vec::new(),
+            remarks: Vec::new(),
         }
     }
 
-    pub fn play(mut self, feed: Feed) {
+    pub fn play(mut self, read_ahead: ReadAhead) {
         let mut calls = self.trace.calls();
         let mut step = Step::default();
         let last = if self.settings.last_call == 0 { u64::MAX } else { self.settings.last_call };
         while calls.read_into(&mut step.call) && step.call.number <= last {
-            step.input = feed.input_of(&step.call);
+            step.input = read_ahead.input_of(&step.call);
             let number = step.call.number;
             self.begin(&mut step);
             if step.call.overlap == 0 || (step.completed.is_empty() && step.waits.is_empty()) {
@@ -156,7 +150,7 @@ impl Player {
             self.end_open(number);
         }
         self.end_open(u64::MAX);
-        self.wind_up(last.min(self.trace.call_count()));
+        self.finish_remaining_work(last.min(self.trace.call_count()));
         if let Some(damage) = self.trace.known_damage() {
             self.remark(damage.to_string());
         }
@@ -165,6 +159,7 @@ impl Player {
         std::mem::forget(self);
     }
 
+    /// Ends the open calls that had returned before the call after `entered` began.
     fn end_open(&mut self, entered: u64) {
         while let Some(index) = self.open.iter().position(|step| step.call.returns_after() <= entered) {
             let mut step = self.open.remove(index);
@@ -182,7 +177,7 @@ impl Player {
     }
 
     /// Waits for all work that the program left running: a crash may yet be in it.
-    fn wind_up(&mut self, last: u64) {
+    fn finish_remaining_work(&mut self, last: u64) {
         if !self.unset_user_events.is_empty() {
             return;
         }
@@ -192,20 +187,22 @@ impl Player {
         queues.sort();
 
         for queue in queues {
-            self.add(Call::new(Api::clFinish, [("queue", Value::of_object(queue))]), last);
+            self.add(Call::with(Api::clFinish, [(Param::queue, Value::of_object(queue))]), last);
         }
     }
 
     fn begin(&mut self, step: &mut Step) {
         let call = &mut step.call;
-        (step.recorded_status, step.is_split) = (call.status, false);
+        step.recorded_status = call.status;
+        step.is_split = false;
         step.completed = std::mem::take(&mut call.completed);
         step.expected.clear();
         if !call.data.is_empty() {
             step.expected.extend(call.data.extract_if(.., |data| data.is_result()));
         }
-        for half in [&mut step.entry, &mut step.rest] {
-            (half.facts, half.watched) = (None, false);
+        for half in [&mut step.entry, &mut step.exit] {
+            half.facts = None;
+            half.watched = false;
             half.data.clear();
             half.completed.clear();
         }
@@ -216,10 +213,12 @@ impl Player {
         let prepared = self.admit(step).and_then(|()| self.adapt(step)).and_then(|()| self.marshal(step));
         self.write_entry(step);
         match prepared {
-            Ok(()) => self.issue(step),
+            // SAFETY: `marshal` has just succeeded.
+            Ok(()) => unsafe { self.issue(step) },
             Err(skip) => self.skip(step, skip),
         }
-        (step.input, step.source) = (None, None);
+        step.input = None;
+        step.source = None;
     }
 
     /// From here on, a crash belongs to this call.
@@ -230,11 +229,17 @@ impl Player {
         let parameters = call.api().parameters();
         for (index, value) in call.arguments.iter().enumerate() {
             let is_output = parameters.get(index).is_some_and(|parameter| parameter.role.is_output());
-            if is_output && !value.is_null() { encoder.number(1) } else { encoder.value(value) }
+            if is_output && !value.is_null() {
+                encoder.value(&Value::WANTED);
+            } else {
+                encoder.value(value);
+            }
         }
         if let Some(Facts { includes, recipe, address, .. }) = call.facts.as_deref() {
             let facts = step.entry.facts_mut();
-            (facts.includes, facts.recipe, facts.address) = (includes.clone(), recipe.clone(), *address);
+            facts.includes.clone_from(includes);
+            facts.recipe.clone_from(recipe);
+            facts.address = *address;
         }
         if step.entry.facts.is_some() || !step.entry.data.is_empty() {
             encoder.merge(&step.entry);
@@ -254,11 +259,11 @@ impl Player {
                 return;
             }
             Skip::Unreplayable(_) if step.was_refused() => {}
-            Skip::Unreplayable(reason) => step.rest.facts_mut().unreplayable = reason,
-            Skip::Missing(id) => step.rest.facts_mut().missing = id.0,
-            Skip::Unavailable => step.rest.facts_mut().unavailable = true,
+            Skip::Unreplayable(reason) => step.exit.facts_mut().unreplayable = reason,
+            Skip::Missing(id) => step.exit.facts_mut().missing = id.0,
+            Skip::Unavailable => step.exit.facts_mut().unavailable = true,
         }
-        step.call.status = Some(if step.rest.facts().unavailable { CL_INVALID_OPERATION } else { status });
+        step.call.status = Some(if step.exit.facts().unavailable { CL_INVALID_OPERATION } else { status });
         step.call.result = 0;
         for (parameter, value) in step.call.api().parameters().iter().zip(&mut step.call.arguments) {
             if parameter.role.is_output() && !value.is_null() {
@@ -267,37 +272,46 @@ impl Player {
         }
     }
 
-    fn issue(&mut self, step: &mut Step) {
+    /// Gives the call to the driver.
+    ///
+    /// # Safety
+    /// `marshal` has made the step's words, and the arena has not been used since.
+    unsafe fn issue(&mut self, step: &mut Step) {
         let api = step.call.api();
         let returned = match api {
-            Api::clWaitForEvents | Api::clFinish if step.is_split => self.put_off_wait(step),
-            _ if api.is_build() => self.build(step),
+            Api::clWaitForEvents | Api::clFinish if step.is_split => self.put_off_wait(step) as u64,
+            // SAFETY: the caller vouches for the words.
+            _ if api.is_build() => unsafe { self.build(step) },
             _ => match self.create_for_experiment(step) {
                 Some(made) => made,
                 // SAFETY: `marshal` has made every argument: live handles, and memory of the stated sizes.
-                None => unsafe { self.stage.functions.call(api, &step.words) },
+                None => unsafe { self.device.functions.call(api, &step.words) },
             },
         };
         let status = match api.function().returns {
             Role::Status => returned as i32,
             Role::Handle(_) if returned != 0 && api != Api::clLinkProgram => CL_SUCCESS,
             Role::Handle(_) if api == Api::clSVMAlloc => CL_MEM_OBJECT_ALLOCATION_FAILURE,
-            Role::Handle(_) => self.arena.status(),
+            Role::Handle(_) => self.arena.outputs.status,
             _ => CL_SUCCESS,
         };
         step.call.status = Some(status);
-        if step.call.succeeded() && step.call.leaves_freeing_to_callback() {
-            self.await_at_callback(step.call.number, self.arena.cells[1]);
+        let mut event = None;
+        if status == CL_SUCCESS && self.arena.outputs.event != 0 {
+            // SAFETY: the driver has just returned the event.
+            event = Some(unsafe { self.object(Kind::Event, self.arena.outputs.event) });
         }
-        self.take_results(step, returned);
+        if let Some(event) = event
+            && step.call.leaves_freeing_to_callback()
+        {
+            self.await_at_callback(step.call.number, event);
+        }
+        // SAFETY: that is what the driver returned.
+        unsafe { self.take_results(step, returned, event) };
     }
 
     /// Makes the recorded callback of this call wait for the event, before it makes its own calls.
-    fn await_at_callback(&mut self, call: u64, event: u64) {
-        if event == 0 {
-            return;
-        }
-        let event = self.object(Kind::Event, event);
+    pub fn await_at_callback(&mut self, call: u64, event: Object<'static>) {
         if event.retain().is_ok() {
             self.awaited.insert(call, event);
         }
@@ -306,7 +320,11 @@ impl Player {
     /// Does what belongs to the point where the call returned, and records its return.
     fn end(&mut self, step: &mut Step) {
         for event in std::mem::take(&mut step.waits) {
-            if let (Err(status), true) = (event.wait(), step.is_split && step.call.api() != Api::clFinish) {
+            // `clFinish` does not report that a command failed, but the other blocking calls do.
+            if let Err(status) = event.wait()
+                && step.is_split
+                && step.call.api() != Api::clFinish
+            {
                 step.call.status = Some(status);
             }
             // SAFETY: the player's own reference.
@@ -323,25 +341,36 @@ impl Player {
                 encoder.output(index, value.clone());
             }
         }
-        if step.rest.facts.is_some()
-            || step.rest.watched
-            || !step.rest.data.is_empty()
-            || !step.rest.completed.is_empty()
+        if step.exit.facts.is_some()
+            || step.exit.watched
+            || !step.exit.data.is_empty()
+            || !step.exit.completed.is_empty()
         {
-            encoder.merge(&step.rest);
+            encoder.merge(&step.exit);
         }
         self.spool.leave(step.number, status != CL_SUCCESS, encoder.as_bytes());
     }
 
-    /// An object that the player holds a reference to, or that the state says is alive.
-    pub fn object(&self, kind: Kind, handle: u64) -> Object<'static> {
-        // SAFETY: handles come only from the driver, and `admit` lets no dead one through.
-        unsafe { self.stage.functions.object(kind, handle) }
+    /// The driver's object for an id, if this replay has made it and it is alive.
+    pub fn live_object(&self, id: Id) -> Option<Object<'static>> {
+        if !self.state.is_alive(id) {
+            return None;
+        }
+        let handle = *self.handles.get(&id)?;
+        // SAFETY: `handles` has only what the driver returned for an id of that kind, and the object is alive.
+        Some(unsafe { self.object(id.kind()?, handle) })
+    }
+
+    /// # Safety
+    /// `handle` is an object of that kind from this driver, and is alive whenever the result is used.
+    pub unsafe fn object(&self, kind: Kind, handle: u64) -> Object<'static> {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.device.functions.object(kind, handle) }
     }
 
     /// Says, once, that the replay lacks something.
     pub fn remark(&mut self, text: String) {
-        if self.remarks.len() < 16 && !self.remarks.contains(&text) {
+        if self.remarks.len() < MAX_REMARKS && !self.remarks.contains(&text) {
             self.remarks.push(text.clone());
             self.spool.meta(&schema::Trace { remarks: vec![Remark { text, incomplete: true }], ..Default::default() });
         }

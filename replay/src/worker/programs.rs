@@ -4,7 +4,7 @@
 use std::path::{Component, Path};
 use std::time::Duration;
 
-use cltrace_driver::{address, out};
+use cltrace_driver::{Object, address, out};
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::{Includes, Recipe, Unit};
 use cltrace_proto::state::Kernel;
@@ -15,6 +15,8 @@ use super::admit::{Skip, refuse};
 use super::player::{Player, Step};
 
 const ARGUMENT_INFO: &[u8] = b"-cl-kernel-arg-info ";
+/// The place of `options` among the parameters of a build or a compile.
+const OPTIONS_INDEX: usize = 3;
 const MAX_LOG_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -22,10 +24,16 @@ pub struct Programs {
     /// Programs that were binaries in the recording, and are made from their source here.
     from_recipe: FxHashMap<Id, Recipe>,
     /// The devices that each program was last built for, with which options.
-    built_for: FxHashMap<Id, (Value, Value)>,
+    built_for: FxHashMap<Id, BuildRequest>,
     /// The kernel whose arguments the one being created is to get.
     pub cloned: Option<Kernel>,
     include_folders: u64,
+}
+
+#[derive(Clone)]
+struct BuildRequest {
+    devices: Value,
+    options: Value,
 }
 
 impl Programs {
@@ -41,7 +49,9 @@ impl Player {
     pub fn adapt_program(&mut self, step: &mut Step) -> Result<(), Skip> {
         let api = step.call.api();
         let made = Id(step.call.result);
-        if let Some(recipe) = step.call.facts().recipe.clone().filter(|_| !made.is_null() && self.prefers_source(step))
+        if let Some(recipe) = step.call.facts().recipe.clone()
+            && !made.is_null()
+            && self.prefers_source(step)
         {
             step.call = step.call.through(Api::clCreateProgramWithSource);
             step.call.facts = None;
@@ -80,7 +90,7 @@ impl Player {
 
     fn prefers_source(&self, step: &Step) -> bool {
         let settings = &self.settings;
-        let here = &self.stage.profile;
+        let here = &self.device.profile;
         let recorded = step.call.get(Param::devices).objects().find_map(|id| self.trace.device_by_id(id));
         let is_native = recorded.is_some_and(|made| {
             made.is_same_as(here) && made.get("CL_DRIVER_VERSION") == here.get("CL_DRIVER_VERSION")
@@ -102,14 +112,13 @@ impl Player {
             return refuse("a header's name leads out of its folder");
         }
         // A program that is built for one device after another is built once for the one here.
-        let now = (call.get(Param::devices).clone(), call.get(Param::options).clone());
+        let now = BuildRequest { devices: call.get(Param::devices).clone(), options: call.get(Param::options).clone() };
         let before = self.programs.built_for.insert(program, now.clone());
-        let is_built =
-            self.state.program(program).and_then(|program| program.build.as_ref()).is_some_and(|build| build.succeeded);
-        if is_built
-            && call.succeeded()
-            && before.is_some_and(|before| before.0 != now.0 && !now.0.is_null() && before.1 == now.1)
-        {
+        let differs_only_in_devices =
+            before.is_some_and(|before| before.devices != now.devices && before.options == now.options);
+        let last_build = self.state.program(program).and_then(|program| program.build.as_ref());
+        let is_built = last_build.is_some_and(|build| build.succeeded);
+        if is_built && call.succeeded() && differs_only_in_devices && !now.devices.is_null() {
             return Err(Skip::Done);
         }
         if let Some(unit) = self.programs.from_recipe.get(&program).and_then(|recipe| recipe.units.first()) {
@@ -141,16 +150,18 @@ impl Player {
     /// The options for this driver, and those of other vendors that were dropped. An option that the
     /// recorded driver refused as well stays: it is the bug.
     fn adapt_options(&self, given: &[u8], is_link: bool, recorded_status: Option<i32>) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
-        let vendor = self.stage.profile.text("CL_PLATFORM_VENDOR");
-        let is_recorded_driver = self.trace.device().is_some_and(|recorded| recorded.is_same_as(&self.stage.profile));
+        let vendor = self.device.profile.text("CL_PLATFORM_VENDOR");
+        let is_recorded_driver = self.trace.device().is_some_and(|recorded| recorded.is_same_as(&self.device.profile));
         let may_drop = !self.settings.strict && !is_recorded_driver && recorded_status == Some(CL_SUCCESS);
         let is_foreign = |option: &Vec<u8>| {
             let is_other_vendors = options::vendor_of(option).is_some_and(|owner| !vendor.contains(owner));
-            may_drop && (is_other_vendors || options::is_newer_than(option, self.stage.profile.version()))
+            may_drop && (is_other_vendors || options::is_newer_than(option, self.device.profile.version()))
         };
         let (dropped, mut kept): (Vec<_>, Vec<_>) = options::parse(given).into_iter().partition(is_foreign);
         kept.retain(|option| !self.settings.remove_options.iter().any(|removed| removed.as_bytes() == option));
-        kept.extend(self.settings.add_options.iter().filter(|_| !is_link).map(|option| option.as_bytes().to_vec()));
+        if !is_link {
+            kept.extend(self.settings.add_options.iter().map(|option| option.as_bytes().to_vec()));
+        }
         (kept, dropped)
     }
 
@@ -162,17 +173,19 @@ impl Player {
         if !includes.files.is_empty() {
             self.programs.include_folders += 1;
             let folder = format!("include{}", self.programs.include_folders);
-            let written = std::fs::create_dir(&folder).and_then(|()| {
-                includes.flat_files().try_for_each(|(name, text)| std::fs::write(Path::new(&folder).join(name), text))
-            });
-            written.unwrap_or_else(|error| self.remark(format!("include files could not be unpacked: {error}")));
+            if let Err(error) = write_includes(includes, Path::new(&folder)) {
+                self.remark(format!("include files could not be unpacked: {error}"));
+            }
             all.insert(0, format!("-I {folder}").into());
         }
         [ARGUMENT_INFO, &all.join(&b' '), &[0]].concat()
     }
 
     /// Builds, compiles or links, and returns what the driver returned.
-    pub fn build(&mut self, step: &mut Step) -> u64 {
+    ///
+    /// # Safety
+    /// `marshal` has made the step's words.
+    pub unsafe fn build(&mut self, step: &mut Step) -> u64 {
         let api = step.call.api();
         let id = step.call.id(Param::program);
         let includes = step.call.facts().includes.clone().unwrap_or_default();
@@ -182,57 +195,78 @@ impl Player {
         if let Some((Api::clCreateProgramWithSource, context, source)) = &program {
             if !includes.files.is_empty() && step.recorded_status != Some(CL_INVALID_OPERATION) {
                 // Its directives could not be redirected when it was created: the build brings the files.
-                step.words[0] = self.replace_program(id, self.create_program(*context, &includes.redirect(0, source)));
+                let redirected = self.create_program(*context, &includes.redirect(0, source));
+                self.replace_program(id, redirected);
+                step.words[0] = self.handle(id);
             }
             options = self.driver_options(step.call.get(Param::options).bytes(), &includes);
-            step.words[3] = address(options.as_ptr());
+            step.words[OPTIONS_INDEX] = address(options.as_ptr());
         }
         let recipe = self.programs.from_recipe.get(&id).filter(|recipe| recipe.units.len() > 1).cloned();
         let is_plain = recipe.is_none() && !options.is_empty();
         let mut returned = match recipe.zip(program) {
             Some((recipe, (_, context, _))) => self.compile_and_link(step, context, &recipe) as u64,
             // SAFETY: the marshalled arguments, with a live program and terminated options.
-            None => unsafe { self.stage.functions.call(api, &step.words) },
+            None => unsafe { self.device.functions.call(api, &step.words) },
         };
         // The flag must not be the cause: with it, NVIDIA's compiler fails on a kernel that has no parameters.
         if is_plain && returned != 0 && !step.was_refused() {
-            step.words[3] = address(options[ARGUMENT_INFO.len()..].as_ptr());
+            step.words[OPTIONS_INDEX] = address(options[ARGUMENT_INFO.len()..].as_ptr());
             // SAFETY: as above.
-            returned = unsafe { self.stage.functions.call(api, &step.words) };
+            returned = unsafe { self.device.functions.call(api, &step.words) };
         }
         let built = if api == Api::clLinkProgram { returned } else { self.handle(id) };
         if built != 0 {
-            let program = self.object(Kind::Program, built);
+            // SAFETY: the program that the call was given, or that it has just returned.
+            let program = unsafe { self.object(Kind::Program, built) };
             while !step.call.get(Param::callback).is_null() && program.is_building() {
                 std::thread::sleep(Duration::from_millis(1));
             }
-            step.rest.facts_mut().build_log = program.build_log();
-            step.rest.facts_mut().build_log.truncate(MAX_LOG_BYTES);
+            step.exit.facts_mut().build_log = program.build_log();
+            step.exit.facts_mut().build_log.truncate(MAX_LOG_BYTES);
         }
         returned
     }
 
-    fn create_program(&self, context: Id, source: &[u8]) -> u64 {
+    fn create_program(&self, context: Id, source: &[u8]) -> Option<Object<'static>> {
         let text = [source, &[0]].concat();
         let length = source.len();
         let pieces = [text.as_ptr()];
         let words = [self.handle(context), 1, address(&pieces), address(&length)];
         // SAFETY: the program keeps its context alive, and the source has that length.
-        unsafe { self.stage.functions.call(Api::clCreateProgramWithSource, &words) }
+        unsafe { self.call_for_program(Api::clCreateProgramWithSource, &words) }
     }
 
-    /// Puts `new` in the place of a program, with as many references, and returns the one in use.
-    fn replace_program(&mut self, id: Id, new: u64) -> u64 {
-        let Some(references) = self.state.object(id).map(|object| object.references).filter(|&n| n > 0 && new != 0)
-        else {
-            return self.handle(id);
-        };
-        let old = self.object(Kind::Program, self.handle(id));
-        self.handles.insert(id, new);
-        (1..references).for_each(|_| _ = self.object(Kind::Program, new).retain());
-        // SAFETY: the program's references, which `new` has taken over.
-        (0..references).for_each(|_| unsafe { old.release() });
-        new
+    /// `None` where the driver returns no program.
+    ///
+    /// # Safety
+    /// `api` returns a program, and `words` are arguments that it may be given.
+    unsafe fn call_for_program(&self, api: Api, words: &[u64]) -> Option<Object<'static>> {
+        // SAFETY: the caller vouches for the call, and the driver for its result.
+        unsafe {
+            match self.device.functions.call(api, words) {
+                0 => None,
+                program => Some(self.object(Kind::Program, program)),
+            }
+        }
+    }
+
+    /// Puts `new` in the place of a program, with as many references.
+    fn replace_program(&mut self, id: Id, new: Option<Object<'static>>) {
+        let references = self.state.object(id).map_or(0, |object| object.references);
+        if references == 0 {
+            return;
+        }
+        let Some(new) = new else { return };
+        let Some(old) = self.live_object(id) else { return };
+        self.handles.insert(id, new.handle());
+        for _ in 1..references {
+            new.retain().ok();
+        }
+        for _ in 0..references {
+            // SAFETY: the program's references, which `new` has taken over.
+            unsafe { old.release() };
+        }
     }
 
     /// Makes again a binary that was linked from several sources.
@@ -243,20 +277,23 @@ impl Player {
             let includes = includes.clone().unwrap_or_default();
             let adapted = self.adapt_options(options, false, step.recorded_status).0.join(&b' ');
             let options = self.driver_options(&adapted, &includes);
-            let object = if index == 0 {
-                self.handle(id)
+            // The program itself was made from the first unit's source.
+            let created = if index == 0 {
+                self.live_object(id)
             } else {
                 self.create_program(context, &includes.redirect(0, &self.prefixed(source)))
             };
+            let Some(object) = created else { return CL_BUILD_PROGRAM_FAILURE };
+            let words = [object.handle(), 0, 0, address(options.as_ptr())];
             // SAFETY: a new program, for all devices, with terminated options and no headers.
-            let compiled = (object != 0).then(|| unsafe {
-                self.stage.functions.try_call(Api::clCompileProgram, &[object, 0, 0, address(options.as_ptr())])
-            });
-            if compiled != Some(Ok(())) {
-                self.replace_program(id, if index == 0 { 0 } else { object });
+            if unsafe { self.device.functions.try_call(Api::clCompileProgram, &words) }.is_err() {
+                // The build log is to come from the unit that failed.
+                if index > 0 {
+                    self.replace_program(id, created);
+                }
                 return CL_BUILD_PROGRAM_FAILURE;
             }
-            objects.push(object as usize);
+            objects.push(object.handle() as usize);
         }
         let options = [&recipe.link_options[..], &[0]].concat();
         let mut status = 0i32;
@@ -272,7 +309,16 @@ impl Player {
             out(&mut status),
         ];
         // SAFETY: the objects were just compiled in this context.
-        self.replace_program(id, unsafe { self.stage.functions.call(Api::clLinkProgram, &words) });
+        let linked = unsafe { self.call_for_program(Api::clLinkProgram, &words) };
+        self.replace_program(id, linked);
         if status == CL_SUCCESS { status } else { CL_BUILD_PROGRAM_FAILURE }
     }
+}
+
+fn write_includes(includes: &Includes, folder: &Path) -> std::io::Result<()> {
+    std::fs::create_dir(folder)?;
+    for (name, text) in includes.flat_files() {
+        std::fs::write(folder.join(name), text)?;
+    }
+    Ok(())
 }

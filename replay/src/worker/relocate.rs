@@ -5,28 +5,44 @@ use std::collections::BTreeMap;
 
 use cltrace_proto::Id;
 
-/// From an allocation's address on one side to its size and its address on the other.
-type Ranges = BTreeMap<u64, (u64, u64)>;
+/// Allocations by their address in one run.
+type Ranges = BTreeMap<u64, Counterpart>;
+
+/// An allocation as the other run has it.
+struct Counterpart {
+    address: u64,
+    size: u64,
+}
 
 #[derive(Default)]
 pub struct Addresses {
     recorded: Ranges,
     replayed: Ranges,
-    of: BTreeMap<Id, (u64, u64)>,
+    /// The recorded and the replayed address of each allocation.
+    by_id: BTreeMap<Id, (u64, u64)>,
 }
 
 /// The bytes with their pointers moved; `None` where they hold none.
 fn translate(ranges: &Ranges, bytes: &[u8]) -> Option<Vec<u8>> {
-    let (&low, _) = ranges.first_key_value()?;
-    let (&last, &(size, _)) = ranges.last_key_value()?;
+    let (&lowest, _) = ranges.first_key_value()?;
+    let (&last_start, last) = ranges.last_key_value()?;
+    let highest = last_start.saturating_add(last.size);
     let mut moved: Option<Vec<u8>> = None;
-    for (index, word) in bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).enumerate() {
-        let around =
-            (low..=last.saturating_add(size)).contains(&word).then(|| ranges.range(..=word).next_back()).flatten();
-        if let Some((&base, &(_, other))) = around.filter(|(base, (size, _))| word - *base <= *size) {
-            moved.get_or_insert_with(|| bytes.into())[index * 8..][..8]
-                .copy_from_slice(&other.wrapping_add(word - base).to_ne_bytes());
+    for (index, word) in bytes.as_chunks().0.iter().enumerate() {
+        let word = u64::from_ne_bytes(*word);
+        // Nearly all words are ruled out here, without a search.
+        if word < lowest || word > highest {
+            continue;
         }
+        let Some((&start, counterpart)) = ranges.range(..=word).next_back() else { continue };
+        // A pointer to just past the end counts, as it does in C.
+        let offset = word - start;
+        if offset > counterpart.size {
+            continue;
+        }
+        let pointer = counterpart.address.wrapping_add(offset);
+        let copy = moved.get_or_insert_with(|| bytes.into());
+        copy[index * 8..][..8].copy_from_slice(&pointer.to_ne_bytes());
     }
     moved
 }
@@ -35,14 +51,14 @@ impl Addresses {
     pub fn insert(&mut self, id: Id, recorded: u64, replayed: u64, size: u64) {
         // Small numbers are never addresses.
         if recorded >= 1 << 20 {
-            self.recorded.insert(recorded, (size, replayed));
-            self.replayed.insert(replayed, (size, recorded));
-            self.of.insert(id, (recorded, replayed));
+            self.recorded.insert(recorded, Counterpart { address: replayed, size });
+            self.replayed.insert(replayed, Counterpart { address: recorded, size });
+            self.by_id.insert(id, (recorded, replayed));
         }
     }
 
     pub fn remove(&mut self, id: Id) {
-        if let Some((recorded, replayed)) = self.of.remove(&id) {
+        if let Some((recorded, replayed)) = self.by_id.remove(&id) {
             self.recorded.remove(&recorded);
             self.replayed.remove(&replayed);
         }

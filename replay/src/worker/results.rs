@@ -12,33 +12,53 @@ use cltrace_proto::schema::{Contents, Payload};
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Value};
 
 use super::block::Block;
-use super::player::{Memory, Pending, Player, Step};
+use super::memory::HostMemory;
+use super::player::{Pending, Player, Step};
 
 const WORD: usize = size_of::<usize>();
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
 
+/// The destructor callback of a memory object that uses a block as its storage.
+///
+/// # Safety
+/// `block` comes from `Arc::into_raw`, and is passed here once.
 unsafe extern "system" fn free_storage(_: usize, block: *const Block) {
     // SAFETY: this is the reference that was given to the driver, which calls back once.
     drop(unsafe { Arc::from_raw(block) });
 }
 
+/// A pending command that has been waited for.
+struct Finished {
+    /// Its number in the recording.
+    call: u64,
+    pending: Pending,
+    succeeded: bool,
+}
+
 impl Player {
-    pub fn take_results(&mut self, step: &mut Step, returned: u64) {
+    /// Takes over the player's reference to `event`, which is the command's.
+    ///
+    /// # Safety
+    /// The driver has just made the step's call, and has returned `returned`.
+    pub unsafe fn take_results(&mut self, step: &mut Step, returned: u64, event: Option<Object<'static>>) {
         let api = step.call.api();
         if api == Api::clSetKernelArg {
-            return self.state.apply(&step.call);
+            self.state.apply(&step.call);
+            return;
         }
         let succeeded = step.call.succeeded();
-        let event = Some(self.arena.cells[1])
-            .filter(|&event| event != 0 && succeeded)
-            .map(|event| self.object(Kind::Event, event));
-        self.take_outputs(step, event);
-        self.take_result(step, returned);
+        // SAFETY: the caller vouches for the call and its result.
+        unsafe {
+            self.take_outputs(step, event);
+            self.take_result(step, returned);
+        }
         self.watch(step, event);
-        let used: Vec<_> =
-            if api.reference_change() < 0 || api.frees_allocations() { step.call.uses().collect() } else { Vec::new() };
         self.state.apply(&step.call);
-        used.into_iter().for_each(|id| self.forget_if_dead(id));
+        if api.reference_change() < 0 || api.frees_allocations() {
+            for id in step.call.uses() {
+                self.forget_if_dead(id);
+            }
+        }
         if !succeeded {
             step.destination = None;
             return;
@@ -46,9 +66,10 @@ impl Player {
         match api {
             Api::clCreateUserEvent => self.unset_user_events.extend(Id(step.call.result).non_null()),
             Api::clSetUserEventStatus => self.user_event_set(step.call.id(Param::event)),
-            Api::clSetEventCallback if step.call.int(Param::execution_status) == 0 => {
-                let event = self.object(Kind::Event, step.words[0]);
-                self.awaited.extend(event.retain().ok().map(|()| (step.call.number, event)));
+            Api::clSetEventCallback if step.call.int(Param::execution_status) == CL_COMPLETE as u64 => {
+                if let Some(event) = self.live_object(step.call.id(Param::event)) {
+                    self.await_at_callback(step.call.number, event);
+                }
             }
             Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => {
                 self.regions.remove(&step.call.get(Param::mapping).pointer().unwrap_or_default().object);
@@ -74,7 +95,10 @@ impl Player {
     }
 
     /// Binds an object to its recorded id. One that the recording failed to create has none, and is released.
-    fn bind(&mut self, kind: Kind, id: Id, handle: u64) -> Id {
+    ///
+    /// # Safety
+    /// `handle` is 0, or a reference to an object of that kind, which this takes over.
+    unsafe fn bind(&mut self, kind: Kind, id: Id, handle: u64) -> Id {
         if handle != 0 && id.is(kind) && id.index() != 0 && !self.state.is_alive(id) {
             self.handles.insert(id, handle);
             return id;
@@ -86,27 +110,37 @@ impl Player {
         Id::NULL
     }
 
-    fn take_outputs(&mut self, step: &mut Step, event: Option<Object<'static>>) {
+    /// Puts what the driver wrote in the places of the recorded outputs.
+    ///
+    /// # Safety
+    /// The driver has just made the step's call.
+    unsafe fn take_outputs(&mut self, step: &mut Step, event: Option<Object<'static>>) {
         for (index, parameter) in step.call.api().parameters().iter().enumerate() {
             if !parameter.role.is_output() || step.call.arguments[index].is_null() {
+                continue;
+            }
+            if !step.call.succeeded() {
+                step.call.arguments[index] = Value::WANTED;
                 continue;
             }
             let at = step.words[index];
             let recorded = std::mem::replace(&mut step.call.arguments[index], Value::WANTED);
             let capacity = parameter.length.map_or(1, |length| step.words[length]);
-            let (listed, read) = (capacity.min(self.arena.cells[2]), |width, count| self.arena.read(at, width, count));
-            let single = |width| read(width, 1).pop().unwrap_or(self.arena.cells[2]);
+            let listed = capacity.min(self.arena.outputs.count);
+            let read = |width, count| self.arena.read(at, width, count);
+            let single = |width| read(width, 1).pop().unwrap_or(self.arena.outputs.count);
             step.call.arguments[index] = match parameter.role {
-                _ if !step.call.succeeded() => Value::WANTED,
-                // The player's own reference is the one that the call returned.
-                Role::NewEvent => {
-                    match event.filter(|event| recorded.object().is(Kind::Event) && event.retain().is_ok()) {
-                        Some(event) => Value::of_object(self.bind(Kind::Event, recorded.object(), event.handle())),
-                        None => Value::WANTED,
+                // The player keeps the reference that the call returned, so the program's is a second one.
+                Role::NewEvent => match event {
+                    Some(event) if recorded.object().is(Kind::Event) && event.retain().is_ok() => {
+                        // SAFETY: that second reference.
+                        Value::of_object(unsafe { self.bind(Kind::Event, recorded.object(), event.handle()) })
                     }
-                }
-                Role::NewHandles(_) => self.bind_kernels(step, read(WORD, listed)),
-                Role::OutUint if parameter.name == "sync_point" => {
+                    _ => Value::WANTED,
+                },
+                // SAFETY: the driver has just created them. They are kernels, since sub-devices are never made.
+                Role::NewHandles(_) => unsafe { self.bind_kernels(step, read(WORD, listed)) },
+                Role::OutUint if step.call.api().params()[index] == Param::sync_point => {
                     let point = single(4);
                     self.sync_points.insert((step.call.id(Param::commands), recorded.number()), point);
                     recorded
@@ -125,53 +159,69 @@ impl Player {
     }
 
     /// `clCreateKernelsInProgram` has no fixed order, so kernels are matched by name.
-    fn bind_kernels(&mut self, step: &mut Step, handles: Vec<u64>) -> Value {
+    ///
+    /// # Safety
+    /// `handles` are references to kernels, which this takes over.
+    unsafe fn bind_kernels(&mut self, step: &mut Step, handles: Vec<u64>) -> Value {
         let mut bound = Vec::new();
         for handle in handles {
-            let mut info = self.object(Kind::Kernel, handle).kernel_info(Id::NULL);
+            // SAFETY: the caller vouches for the handle.
+            let mut info = unsafe { self.object(Kind::Kernel, handle) }.kernel_info(Id::NULL);
             let recorded = step.call.facts().kernels.iter().find(|recorded| recorded.name == info.name);
-            info.kernel = self.bind(Kind::Kernel, Id(recorded.map_or(0, |recorded| recorded.kernel)), handle).0;
-            bound.extend((info.kernel != 0).then_some(info));
+            let id = Id(recorded.map_or(0, |recorded| recorded.kernel));
+            // SAFETY: as above.
+            info.kernel = unsafe { self.bind(Kind::Kernel, id, handle) }.0;
+            if info.kernel != 0 {
+                bound.push(info);
+            }
         }
         bound.sort_by_key(|info| info.kernel);
         let ids = Value::of_objects(bound.iter().map(|info| Id(info.kernel)));
         step.call.facts_mut().kernels.clone_from(&bound);
-        step.rest.facts_mut().kernels = bound;
+        step.exit.facts_mut().kernels = bound;
         ids
     }
 
-    fn take_result(&mut self, step: &mut Step, returned: u64) {
+    /// # Safety
+    /// The driver has just returned `returned` for the step's call.
+    unsafe fn take_result(&mut self, step: &mut Step, returned: u64) {
         let api = step.call.api();
         let recorded = Id(step.call.result);
         let (kind, handle) = match api.function().returns {
             Role::Handle(kind) => (kind, returned),
+            // This map returns no address: the mapping is at the `pointer` that it was given.
             _ if api == Api::clEnqueueSVMMap && step.call.succeeded() => (Kind::Mapping, step.words[3]),
-            _ => return step.call.result = 0,
+            _ => {
+                step.call.result = 0;
+                return;
+            }
         };
-        let id = self.bind(kind, recorded, handle);
+        // SAFETY: the table says that the function returns this kind.
+        let id = unsafe { self.bind(kind, recorded, handle) };
         step.call.result = id.0;
         if id.is_null() {
             return;
         }
-        let object = self.object(kind, handle);
+        // SAFETY: `bind` has kept it.
+        let object = unsafe { self.object(kind, handle) };
         let facts = step.call.facts_mut();
         match kind {
             Kind::Context => {
-                step.rest.facts_mut().devices = step.call.get(Param::devices).objects().map(|id| id.0).collect()
+                step.exit.facts_mut().devices = step.call.get(Param::devices).objects().map(|id| id.0).collect();
             }
             Kind::Kernel => {
                 facts.kernels = vec![object.kernel_info(id)];
-                step.rest.facts_mut().kernels.clone_from(&facts.kernels);
+                step.exit.facts_mut().kernels.clone_from(&facts.kernels);
             }
             Kind::Mem => {
                 if !step.call.get(Param::format).is_null() {
                     step.call.facts_mut().pixel_size = object.number(CL_IMAGE_ELEMENT_SIZE).unwrap_or(0) as u32;
-                    step.rest.facts_mut().pixel_size = step.call.facts().pixel_size;
+                    step.exit.facts_mut().pixel_size = step.call.facts().pixel_size;
                 }
-                if let Some(storage) =
-                    step.source.take().filter(|_| step.call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0)
+                if let Some(storage) = step.source.take()
+                    && step.call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0
                 {
-                    self.keep_storage(id, handle, storage);
+                    self.keep_storage(id, object, storage);
                 }
             }
             Kind::Allocation => {
@@ -180,10 +230,10 @@ impl Player {
                 self.addresses.insert(id, address, handle, size);
                 let is_fine = step.call.int(Param::flags) & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
                 if is_fine || matches!(api, Api::clHostMemAllocINTEL | Api::clSharedMemAllocINTEL) {
-                    self.regions
-                        .insert(id, Memory { rows: HostRows::linear(handle, size), block: None, region: Some(id) });
+                    self.regions.insert(id, HostMemory::of_region(id, HostRows::linear(handle, size)));
                 }
-                self.fill_allocation(&step.call, handle);
+                // SAFETY: the call has just returned it.
+                unsafe { self.fill_allocation(&step.call, handle) };
             }
             Kind::Mapping => self.open_mapping(step, id, handle),
             _ => {}
@@ -191,11 +241,11 @@ impl Player {
     }
 
     /// The storage must outlive the object, and only the driver knows when that ends.
-    fn keep_storage(&mut self, id: Id, handle: u64, storage: Memory) {
+    fn keep_storage(&mut self, id: Id, mem: Object<'_>, storage: HostMemory) {
         if let Some(block) = storage.block.clone() {
-            let words = [handle, address(free_storage as *const ()), address(Arc::into_raw(block))];
+            let words = [mem.handle(), address(free_storage as *const ()), address(Arc::into_raw(block))];
             // SAFETY: the callback takes the reference back; should it never run, the block stays.
-            unsafe { self.stage.functions.try_call(Api::clSetMemObjectDestructorCallback, &words) }.ok();
+            unsafe { self.device.functions.try_call(Api::clSetMemObjectDestructorCallback, &words) }.ok();
         }
         self.regions.insert(id, storage);
     }
@@ -204,9 +254,8 @@ impl Player {
     fn open_mapping(&mut self, step: &mut Step, id: Id, base: u64) {
         let call = &step.call;
         self.handles.remove(&id);
-        let rect = self.state.host_rect(call);
-        let memory =
-            Memory { rows: HostRows { base, rect: rect.unwrap_or(Rect::linear(0, 0)) }, block: None, region: Some(id) };
+        let rect = self.state.host_rect(call).unwrap_or(Rect::linear(0, 0));
+        let memory = HostMemory::of_region(id, HostRows { base, rect });
         self.regions.insert(id, memory.clone());
         step.destination = Some(memory);
     }
@@ -219,12 +268,14 @@ impl Player {
         if step.call.blocks() || !outlives_call {
             if step.is_split {
                 step.kept = step.source.take();
-                return step.waits.push(event);
+                step.waits.push(event);
+            } else {
+                // SAFETY: the player's own reference.
+                unsafe { event.release() };
             }
-            // SAFETY: the player's own reference.
-            return unsafe { event.release() };
+            return;
         }
-        step.rest.watched = true;
+        step.exit.watched = true;
         let pending =
             Pending { number: step.number, event, source: step.source.take(), destination: step.destination.take() };
         // A trace that numbers two commands alike must not free memory that a driver is using.
@@ -233,53 +284,67 @@ impl Player {
 
     /// Records what the host could see when the call returned.
     pub fn record_outputs(&mut self, step: &mut Step) {
-        let own = step.destination.take().filter(|_| step.call.succeeded());
+        let destination = step.destination.take();
+        let own = if step.call.succeeded() { destination } else { None };
         step.kept = None;
         if own.is_none() && step.expected.is_empty() && step.completed.is_empty() {
             return;
         }
-        let finished: Vec<_> =
-            step.completed.iter().filter_map(|&call| Some((call, self.pending.remove(&call)?))).collect();
-        let succeeded: Vec<_> = finished.iter().map(|(_, pending)| pending.event.wait().is_ok()).collect();
-        step.rest.completed.extend(finished.iter().map(|(_, pending)| pending.number));
+        let mut finished = Vec::new();
+        for &call in &step.completed {
+            let Some(pending) = self.pending.remove(&call) else { continue };
+            let succeeded = pending.event.wait().is_ok();
+            step.exit.completed.push(pending.number);
+            finished.push(Finished { call, pending, succeeded });
+        }
 
-        let is_shared = |data: &Data| {
-            self.state.mem(Id(data.object)).is_some_and(|mem| mem.is_shared() && mem.size == data.payload().size)
-        };
         let mut outputs: Vec<Data> = step.expected.extract_if(.., |data| data.kind() == DataKind::Output).collect();
         if own.is_some() && !outputs.iter().any(|data| data.call == 0) {
             outputs.extend(self.unrecorded_output(&step.call));
         }
         for expected in outputs {
-            let (number, filled) = match finished.iter().zip(&succeeded).find(|((call, _), _)| *call == expected.call) {
+            let command = finished.iter().find(|command| command.call == expected.call);
+            let (number, destination) = match command {
                 _ if expected.call == 0 && step.call.succeeded() => (0, own.as_ref()),
-                Some(((_, pending), true)) => (pending.number, pending.destination.as_ref()),
+                Some(command) if command.succeeded => (command.pending.number, command.pending.destination.as_ref()),
                 _ => continue,
             };
-            let filled = filled.filter(|memory| {
-                expected.payload.is_none() || memory.rows.rect.packed_size() == expected.payload().size
-            });
-            let shared = self.regions.get(&Id(expected.object)).filter(|_| is_shared(&expected));
-            if let Some(memory) = filled.or(shared).filter(|memory| self.still_has(memory)) {
-                // SAFETY: the memory is still there, and the command that filled it is over.
-                let payload = self.result_payload(&unsafe { memory.rows.packed() }, expected.payload());
-                step.rest.data.push(Data { call: number, payload: Some(payload), ..expected });
-            }
+            let Some(memory) = self.memory_with(&expected, destination) else { continue };
+            // SAFETY: the memory is still there, and the command that filled it is over.
+            let payload = self.result_payload(&unsafe { memory.rows.packed() }, expected.payload());
+            step.exit.data.push(Data { call: number, payload: Some(payload), ..expected });
         }
-        // SAFETY: the player's own references.
-        finished.iter().for_each(|(_, pending)| unsafe { pending.event.release() });
+        for command in &finished {
+            // SAFETY: the player's own reference.
+            unsafe { command.pending.event.release() };
+        }
+    }
+
+    /// Where this replay has an output: in its command's destination, or else in a shared allocation.
+    fn memory_with<'a>(&'a self, output: &Data, destination: Option<&'a HostMemory>) -> Option<&'a HostMemory> {
+        let size = output.payload().size;
+        let id = Id(output.object);
+        let is_all_of_shared = self.state.mem(id).is_some_and(|mem| mem.is_shared() && mem.size == size);
+        let memory = match destination {
+            Some(memory) if output.payload.is_none() || memory.rows.rect.packed_size() == size => memory,
+            _ if is_all_of_shared => self.regions.get(&id)?,
+            _ => return None,
+        };
+        if self.still_has(memory) { Some(memory) } else { None }
     }
 
     /// A read that gave the recording nothing, because it failed or never returned there.
     fn unrecorded_output(&self, call: &Call) -> Option<Data> {
         let is_read = call.api().position(Param::flags).is_none() || call.int(Param::flags) & CL_MAP_READ != 0;
         let pointer = call.get(Param::source).pointer().or(call.get(Param::pointer).pointer()).unwrap_or_default();
-        let (object, offset) = call
-            .id(Param::mem)
-            .non_null()
-            .map_or((pointer.object, pointer.offset), |mem| (mem, call.int(Param::offset)));
-        let data = Data { payload: None, ..Data::new(DataKind::Output, object, offset, Payload::default()) };
-        (is_read && self.state.mem(object).is_some_and(|mem| !mem.is_shared())).then_some(data)
+        let (object, offset) = match call.id(Param::mem).non_null() {
+            Some(mem) => (mem, call.int(Param::offset)),
+            None => (pointer.object, pointer.offset),
+        };
+        if !is_read || self.state.mem(object)?.is_shared() {
+            return None;
+        }
+        Some(Data { payload: None, ..Data::new(DataKind::Output, object, offset, Payload::default()) })
     }
 
     pub fn result_payload(&self, bytes: &[u8], expected: &Payload) -> Payload {

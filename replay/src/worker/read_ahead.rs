@@ -11,7 +11,7 @@ use super::block::Block;
 /// A larger input is read when it is needed, so that no two are in memory at once.
 const AHEAD_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=64 << 20;
 
-pub struct Feed(Receiver<Option<Block>>);
+pub struct ReadAhead(Receiver<Option<Block>>);
 
 /// The address modulo 4096 that the program's memory had.
 pub fn misalignment(call: &Call) -> u64 {
@@ -23,7 +23,7 @@ fn large_input(call: &Call) -> Option<&Payload> {
     call.input().map(|data| data.payload()).filter(|payload| AHEAD_BYTES.contains(&payload.size))
 }
 
-impl Feed {
+impl ReadAhead {
     pub fn start(trace: &Trace) -> Self {
         let mut calls = trace.calls();
         let mut contents = trace.contents();
@@ -35,11 +35,13 @@ impl Feed {
         std::thread::spawn(move || {
             let mut call = Call::default();
             while calls.read_into(&mut call) {
-                let block =
-                    large_input(&call).map(|payload| Block::of_payload(&mut contents, payload, misalignment(&call)));
-                if block.is_some_and(|block| sender.send(block.ok()).is_err()) {
-                    break;
+                if let Some(payload) = large_input(&call) {
+                    let block = Block::of_payload(&mut contents, payload, misalignment(&call));
+                    if sender.send(block.ok()).is_err() {
+                        break;
+                    }
                 }
+                // Calls that have an outline hold no data, and need no decoding.
                 while let Some(outline) = calls.peek() {
                     calls.pass_over(outline);
                 }
@@ -51,6 +53,7 @@ impl Feed {
     /// The call's input, where it has been read ahead. Every call must be asked for, in order.
     #[inline]
     pub fn input_of(&self, call: &Call) -> Option<Block> {
-        large_input(call).and_then(|_| self.0.recv().ok()?)
+        large_input(call)?;
+        self.0.recv().ok()?
     }
 }
