@@ -8,6 +8,9 @@ use cltrace_proto::{Call, Id, Kind, Param, Value};
 use super::{Exporter, cannot, literal};
 use crate::Result;
 
+/// Arguments that a caller has spelt itself.
+pub type Given = Vec<(Param, String)>;
+
 fn c_type(kind: Kind) -> &'static str {
     match kind {
         Kind::Platform => "cl_platform_id",
@@ -31,9 +34,10 @@ fn array(c_type: &str, items: Vec<String>) -> String {
 impl Exporter<'_> {
     /// The variable for an object that the call is making.
     pub(super) fn declare(&mut self, id: Id) -> Result<String> {
-        let kind = id.kind().filter(|kind| !matches!(kind, Kind::Platform | Kind::Transfer));
-        let Some(kind) = kind else { return cannot("it makes no kind of object") };
-        Ok(self.code.variable(c_type(kind), self.survey.name(id)))
+        match id.kind() {
+            None | Some(Kind::Platform | Kind::Transfer) => cannot("it makes no kind of object"),
+            Some(kind) => Ok(self.code.variable(c_type(kind), self.survey.name(id))),
+        }
     }
 
     /// The test runs on one device, which stands for all that the program did not make itself.
@@ -57,31 +61,34 @@ impl Exporter<'_> {
         Ok(names)
     }
 
-    /// `given` are the arguments that the caller has spelt itself.
-    pub(super) fn arguments(&mut self, call: &Call, given: &[(&str, String)]) -> Result<Vec<String>> {
+    /// Each argument in C.
+    pub(super) fn arguments(&mut self, call: &Call, given: &Given) -> Result<Vec<String>> {
+        let api = call.api();
         let mut spelt = Vec::new();
-        for parameter in call.api().parameters() {
-            spelt.push(match given.iter().find(|(name, _)| *name == parameter.name) {
+        for (&param, parameter) in api.params().iter().zip(api.parameters()) {
+            let argument = match given.iter().find(|(name, _)| *name == param) {
                 Some((_, argument)) => argument.clone(),
-                None => self.argument(call, parameter, call.get(parameter.name))?,
-            });
+                None => self.argument(call, param, parameter)?,
+            };
+            spelt.push(argument);
         }
         Ok(spelt)
     }
 
-    fn argument(&mut self, call: &Call, parameter: &Parameter, value: &Value) -> Result<String> {
+    fn argument(&mut self, call: &Call, param: Param, parameter: &Parameter) -> Result<String> {
+        let value = call.get(param);
         let numbers = value.numbers();
         let named = |value| literal::constant(Names::Constant, value);
         Ok(match parameter.role {
-            Role::Number => self.number(call, parameter.name, value.number())?,
-            Role::Signed if parameter.name == "execution_status" && value.number() == 0 => "CL_COMPLETE".into(),
+            Role::Number => self.number(call, param, value.number())?,
+            Role::Signed if param == Param::execution_status && value.number() == 0 => "CL_COMPLETE".into(),
             Role::Signed => (value.number() as i32).to_string(),
             Role::Enum(names) => literal::constant(names, value.number() & u64::from(u32::MAX)),
             Role::Flags(names) => names.spell_flags(value.number()),
             Role::OutStatus => "&status".into(),
             // The test runs in one thread, and makes the calls of a callback where they were recorded.
             Role::Callback(_) | Role::Opaque => "NULL".into(),
-            _ if value.is_null() || parameter.name == "mutable_handle" => "NULL".into(),
+            _ if value.is_null() || param == Param::mutable_handle => "NULL".into(),
             _ if value.is_opaque() => return cannot(format!("its `{}` could not be recorded", parameter.name)),
             Role::Handle(kind) => self.object(value.object(), kind)?,
             Role::Handles(kind) => match &self.objects(value, kind)?[..] {
@@ -90,8 +97,8 @@ impl Exporter<'_> {
             },
             Role::Sizes | Role::Lengths => literal::sizes(numbers),
             Role::Uints => array("cl_uint", numbers.iter().map(|&point| self.sync_point(call, point)).collect()),
-            Role::OutUint if parameter.name == "sync_point" => format!("&{}", self.sync_point(call, value.number())),
-            Role::Bytes | Role::FillColor => self.small_value(call, parameter, value.bytes())?,
+            Role::OutUint if param == Param::sync_point => format!("&{}", self.sync_point(call, value.number())),
+            Role::Bytes | Role::FillColor => self.small_value(call, param, parameter, value.bytes())?,
             Role::Text => literal::string(value.bytes()),
             Role::Texts => array("const char *", value.strings().iter().map(|text| literal::string(text)).collect()),
             Role::Properties => literal::properties("cl_ulong", numbers),
@@ -101,17 +108,15 @@ impl Exporter<'_> {
                 array("const cl_device_partition_property", items.chain(["0".into(), "0".into()]).collect())
             }
             Role::ImageFormat => {
-                format!(
-                    "&(cl_image_format){{{}}}",
-                    literal::list(value.triple()[..2].iter().map(|&n| named(n as u32 as u64)))
-                )
+                let [order, channel_type, _] = value.triple().map(|number| named(u64::from(number as u32)));
+                format!("&(cl_image_format){{{order}, {channel_type}}}")
             }
             Role::ImageDesc => self.image_desc(ImageDesc::from_numbers(numbers))?,
             Role::BufferRegion => {
                 let [origin, size, _] = value.triple().map(literal::number);
                 format!("&(cl_buffer_region){{.origin = {origin}, .size = {size}}}")
             }
-            Role::ExecInfo if value.pointer().is_none() => self.small_value(call, parameter, value.bytes())?,
+            Role::ExecInfo if value.pointer().is_none() => self.small_value(call, param, parameter, value.bytes())?,
             Role::ExecInfo | Role::Pointers => {
                 array("void *", value.pointers().map(|pointer| self.pointer(pointer)).collect::<Result<_>>()?)
             }
@@ -133,16 +138,16 @@ impl Exporter<'_> {
         })
     }
 
-    fn number(&mut self, call: &Call, name: &str, value: u64) -> Result<String> {
-        let sized = call.creates().chain(call.uses()).filter(|id| id.is(Kind::Mem) || id.is(Kind::Allocation));
-        let whole =
-            sized.into_iter().find(|&id| self.state.mem(id).map_or(id.0 == call.result, |mem| mem.size == value));
-        Ok(match (name, whole) {
-            ("device_count", _) if !call.get(Param::devices).is_null() => {
+    fn number(&mut self, call: &Call, param: Param, value: u64) -> Result<String> {
+        // A size that is that of a whole object is written as a named constant.
+        let mut sized = call.creates().chain(call.uses()).filter(|id| id.is(Kind::Mem) || id.is(Kind::Allocation));
+        let whole = sized.find(|&id| self.state.mem(id).map_or(id.0 == call.result, |mem| mem.size == value));
+        Ok(match (param, whole) {
+            (Param::device_count, _) if !call.get(Param::devices).is_null() => {
                 self.objects(call.get(Param::devices), Kind::Device)?.len().to_string()
             }
-            ("size", Some(id)) => self.size_of(id, value),
-            ("size", None) if call.int(Param::name) != 0 && call.get(Param::value).pointer().is_some() => {
+            (Param::size, Some(id)) => self.size_of(id, value),
+            (Param::size, None) if call.int(Param::name) != 0 && call.get(Param::value).pointer().is_some() => {
                 format!("{} * sizeof(void *)", call.get(Param::value).pointers().count())
             }
             _ => literal::number(value),
@@ -176,7 +181,11 @@ impl Exporter<'_> {
             ("num_samples", desc.samples.into()),
         ];
         let mut set = vec![format!(".image_type = {}", literal::constant(Names::Constant, kind.into()))];
-        set.extend(fields.iter().filter(|field| field.1 != 0).map(|(n, v)| format!(".{n} = {}", literal::number(*v))));
+        for (name, value) in fields {
+            if value != 0 {
+                set.push(format!(".{name} = {}", literal::number(value)));
+            }
+        }
         if !desc.memory.is_null() {
             set.push(format!(".buffer = {}", self.object(desc.memory, Kind::Mem)?));
         }

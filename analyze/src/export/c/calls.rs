@@ -3,34 +3,36 @@
 use cltrace_proto::api::{Role, status_name};
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::value;
-use cltrace_proto::{Api, Call, Id, Kind, Param, Value, Version, text};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value, Version};
 
+use super::arguments::Given;
 use super::{Exporter, cannot, literal};
 use crate::Result;
 
-pub fn has_failed(call: &Call) -> bool {
-    !call.succeeded() && !call.in_flight()
-}
+/// The room for the answer to a query. Another device's may be longer than the recorded one.
+const ANSWER_BYTES: u64 = 1 << 20;
+const MAX_SUB_DEVICES: usize = 1024;
 
 impl Exporter<'_> {
     pub(super) fn call(&mut self, call: &Call) -> Result<()> {
         use Api::*;
         let api = call.api();
         let facts = call.facts();
-        if facts.missing != 0 || (has_failed(call) && !self.is_safe_to_refuse(call)) {
+        if facts.missing != 0 || (call.failed() && !self.is_safe_to_refuse(call)) {
             self.code.comment(&format!(
                 "Call {} ({}) failed on a bad handle or pointer, and is left out.",
                 call.number,
                 api.name()
             ));
             return Ok(());
-        } else if api.is_query() {
+        }
+        if api.is_query() {
             return self.query(call);
-        } else if let Some(reason) = api.function().unreplayable {
+        }
+        if let Some(reason) = call.unreplayable_reason() {
             return cannot(reason);
-        } else if !facts.unreplayable.is_empty() {
-            return cannot(text::line(facts.unreplayable.as_bytes()));
-        } else if facts.unavailable {
+        }
+        if facts.unavailable {
             return cannot("the driver of the good run lacks the function");
         }
         match api {
@@ -45,12 +47,7 @@ impl Exporter<'_> {
             clCreateCommandQueueWithProperties
                 if self.trace.device().is_some_and(|good| good.version() < Version(2, 0)) =>
             {
-                let mut older = call.through(clCreateCommandQueue);
-                older.set(
-                    Param::flags,
-                    Value::of_number(call.get(Param::properties).property(CL_QUEUE_PROPERTIES.into()).unwrap_or(0)),
-                );
-                self.emit(&older, Vec::new())
+                self.emit(call.fallback().as_ref().unwrap_or(call), Vec::new())
             }
             clCreateSubDevices if call.succeeded() => self.create_sub_devices(call),
             clCreateKernelsInProgram if call.succeeded() => self.create_kernels(call),
@@ -69,20 +66,24 @@ impl Exporter<'_> {
 
     /// A call that was refused for a bad handle or pointer could as well crash.
     fn is_safe_to_refuse(&self, call: &Call) -> bool {
-        let is_followed = |role| !matches!(role, Role::Callback(_) | Role::Opaque | Role::OutInfo);
-        let is_unreadable =
-            call.parameters().any(|(parameter, value)| value.is_opaque() && is_followed(parameter.role));
+        if call.facts().unavailable {
+            return true;
+        }
+        for ((parameter, value), &param) in call.parameters().zip(call.api().params()) {
+            let is_followed = !matches!(parameter.role, Role::Callback(_) | Role::Opaque | Role::OutInfo);
+            let is_unreadable = is_followed && value.is_opaque();
+            let is_foreign = param != Param::host && value.pointers().any(|pointer| pointer.object.is_null());
+            if is_unreadable || is_foreign {
+                return false;
+            }
+        }
+        // The test passes NULL for both, which would be accepted.
+        if !call.get(Param::user_data).is_null() && call.get(Param::callback).is_null() {
+            return false;
+        }
         let is_good =
             |id: Id| id.index() != 0 && (id.is(Kind::Platform) || id.is(Kind::Device) || self.state.is_alive(id));
-        let is_foreign = |(parameter, value): (&cltrace_proto::api::Parameter, &Value)| {
-            parameter.name != "host" && value.pointers().any(|pointer| pointer.object.is_null())
-        };
-        let depends_on_callback = !call.get(Param::user_data).is_null() && call.get(Param::callback).is_null();
-        call.facts().unavailable
-            || (!is_unreadable
-                && !depends_on_callback
-                && call.uses().all(is_good)
-                && !call.parameters().any(is_foreign))
+        call.uses().all(is_good)
     }
 
     /// Answers change nothing that the test does. A query is made only where it may be the point of the trace.
@@ -91,31 +92,34 @@ impl Exporter<'_> {
         if call.int(Param::name) as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS
             && answer.bytes() == CL_COMPLETE.to_le_bytes()
         {
-            let wait = [("wait_count", Value::of_number(1)), ("wait_list", Value::of_objects([call.id(Param::event)]))];
-            return self.emit(&Call::new(Api::clWaitForEvents, wait), Vec::new());
+            let wait = [
+                (Param::wait_count, Value::of_number(1)),
+                (Param::wait_list, Value::of_objects([call.id(Param::event)])),
+            ];
+            return self.emit(&Call::with(Api::clWaitForEvents, wait), Vec::new());
         }
         let is_the_point = !self.survey.has_commands || call.in_flight();
         let is_portable = call.api().position(Param::value).is_some() && !answer.is_opaque();
         if !is_the_point || !is_portable || call.int(Param::name) as u32 == CL_PROGRAM_BINARIES {
             return Ok(());
         }
-        // Another device's answer may be longer.
-        let capacity = if call.succeeded() && !answer.is_null() { 1 << 20 } else { call.int(Param::capacity) };
+
+        let capacity = if call.succeeded() && !answer.is_null() { ANSWER_BYTES } else { call.int(Param::capacity) };
         let mut call = call.clone();
-        call.set(Param::capacity, Value::of_number(capacity.min(1 << 20)));
+        call.set(Param::capacity, Value::of_number(capacity.min(ANSWER_BYTES)));
         self.emit(&call, Vec::new())
     }
 
     fn create_context(&mut self, call: &Call) -> Result<()> {
-        let mut call = call.clone();
-        if call.api() == Api::clCreateContextFromType {
-            if has_failed(&call) {
-                return Ok(());
-            }
-            call = call.through(Api::clCreateContext);
-            call.set(Param::devices, Value::of_objects([Id::new(Kind::Device, 1)]));
+        let given = vec![(Param::properties, "NULL".into())];
+        if call.api() == Api::clCreateContext {
+            return self.emit(call, given);
         }
-        self.emit(&call, vec![("properties", "NULL".into())])
+        // Which types of device a machine lacks is no matter for the test.
+        if call.failed() {
+            return Ok(());
+        }
+        self.emit(&call.with_explicit_device(), given)
     }
 
     fn create_sub_devices(&mut self, call: &Call) -> Result<()> {
@@ -123,9 +127,9 @@ impl Exporter<'_> {
             return self.emit(call, Vec::new());
         }
         let list = format!("sub_devices{}", call.number);
-        self.code.define(format!("static cl_device_id {list}[1024];"));
-        self.emit(call, vec![("capacity", "1024".into()), ("devices", list.clone())])?;
-        for (index, id) in call.creates().take(1024).enumerate() {
+        self.code.define(format!("static cl_device_id {list}[{MAX_SUB_DEVICES}];"));
+        self.emit(call, vec![(Param::capacity, MAX_SUB_DEVICES.to_string()), (Param::devices, list.clone())])?;
+        for (index, id) in call.creates().take(MAX_SUB_DEVICES).enumerate() {
             let name = self.declare(id)?;
             self.code.statement(format!("{name} = {list}[{index}];"));
         }
@@ -134,25 +138,29 @@ impl Exporter<'_> {
 
     /// Drivers list a program's kernels in different orders.
     fn create_kernels(&mut self, call: &Call) -> Result<()> {
-        call.facts().kernels.iter().try_for_each(|kernel| {
+        for kernel in &call.facts().kernels {
             let arguments =
-                [("program", call.get(Param::program).clone()), ("name", Value::of_bytes(&kernel.name[..]))];
-            self.emit(&Call { result: kernel.kernel, ..Call::new(Api::clCreateKernel, arguments) }, Vec::new())
-        })
+                [(Param::program, call.get(Param::program).clone()), (Param::name, Value::of_bytes(&kernel.name[..]))];
+            self.emit(&Call { result: kernel.kernel, ..Call::with(Api::clCreateKernel, arguments) }, Vec::new())?;
+        }
+        Ok(())
     }
 
     fn set_argument(&mut self, call: &Call) -> Result<()> {
         let declared =
             self.state.kernel_of(call).and_then(|kernel| kernel.parameter(call.int(Param::index) as usize)).cloned();
-        let (value, id) = (call.get(Param::value), call.id(Param::value));
+        let value = call.get(Param::value);
+        let id = value.object();
         let is_private = declared.as_ref().map(|p| {
             p.address_qualifier == CL_KERNEL_ARG_ADDRESS_PRIVATE && p.access_qualifier == CL_KERNEL_ARG_ACCESS_NONE
         });
+        // Capture took the bytes for a handle, but the declaration says that they are a number.
         let is_number =
             matches!(value.kind, Some(value::Kind::Guess(_))) && is_private == Some(true) && id.is(Kind::Mem);
         let is_null_buffer =
             is_private == Some(false) && value.bytes() == vec![0; self.trace.header().word_size.min(8) as usize];
-        let (size, pointer) = match id.kind().filter(|_| !is_number) {
+        let kind = if is_number { None } else { id.kind() };
+        let (size, pointer) = match kind {
             Some(kind) => {
                 let name = self.object(id, kind)?;
                 (format!("sizeof {name}"), format!("&{name}"))
@@ -164,18 +172,20 @@ impl Exporter<'_> {
             }
             None => self.by_value(value.bytes(), declared.as_ref())?,
         };
-        self.emit(call, vec![("size", size), ("value", pointer)])
+        self.emit(call, vec![(Param::size, size), (Param::value, pointer)])
     }
 
     /// Writes the call and the check of its status. `given` replaces arguments.
-    pub(super) fn emit(&mut self, call: &Call, given: Vec<(&str, String)>) -> Result<()> {
+    pub(super) fn emit(&mut self, call: &Call, given: Given) -> Result<()> {
         let api = call.api();
         let name = call.api().name();
         let arguments = self.arguments(call, &given)?;
         let invocation = self.invocation(api, arguments);
         let refusal = call.status.filter(|&status| status != 0);
-        let made = Id(call.result).non_null().filter(|_| matches!(api.function().returns, Role::Handle(_)));
-        let made = made.map(|id| self.declare(id)).transpose()?;
+        let mut made = None;
+        if call.result != 0 && matches!(api.function().returns, Role::Handle(_)) {
+            made = Some(self.declare(Id(call.result))?);
+        }
         let remark = self.remark(call).map(|text| format!(" /* {} */", literal::comment(&text))).unwrap_or_default();
         let (statement, check) = match (api.function().returns, refusal.map(literal::status)) {
             (Role::Status, Some(status)) => (format!("EXPECT({status}, {invocation})"), None),
@@ -188,30 +198,34 @@ impl Exporter<'_> {
                 if api == Api::clSVMAlloc {
                     assigned = format!("status = ({assigned}) ? CL_SUCCESS : CL_MEM_OBJECT_ALLOCATION_FAILURE");
                 }
-                let check = match (status, made.filter(|_| api == Api::clLinkProgram)) {
+                let check = match (status, made) {
                     (Some(status), _) => format!("EXPECT_STATUS({status}, {name});"),
-                    (None, Some(program)) => format!("CHECK_LINK({program});"),
-                    (None, None) => format!("CHECK_STATUS({name});"),
+                    (None, Some(program)) if api == Api::clLinkProgram => format!("CHECK_LINK({program});"),
+                    (None, _) => format!("CHECK_STATUS({name});"),
                 };
                 (assigned, Some(check))
             }
             _ => (invocation, None),
         };
         self.code.statement(format!("{statement};{remark}"));
-        check.into_iter().for_each(|check| self.code.statement(check));
+        if let Some(check) = check {
+            self.code.statement(check);
+        }
         if api.is_launch() || api.is_build() {
             self.code.blank_line();
         }
         self.written.calls += 1;
-        self.refused
-            .extend(refusal.map(|status| format!("{} from call {} ({name})", status_name(status), call.number)));
+        if let Some(status) = refusal {
+            self.refused.push(format!("{} from call {} ({name})", status_name(status), call.number));
+        }
         Ok(())
     }
 
+    /// The comment at the end of the call's line.
     fn remark(&self, call: &Call) -> Option<String> {
         if call.api().sets_argument() {
             return Some(self.state.kernel_of(call)?.parameter(call.int(Param::index) as usize)?.declaration());
         }
-        (call.api().is_launch() || has_failed(call)).then(|| format!("call {}", call.number))
+        if call.api().is_launch() || call.failed() { Some(format!("call {}", call.number)) } else { None }
     }
 }

@@ -125,8 +125,12 @@ fn wrap(text: &str, first_indent: &str, indent: &str) -> String {
     let mut in_comment = false;
     let bytes = text.as_bytes();
     for (at, &byte) in bytes.iter().enumerate() {
-        in_comment |= !in_string && bytes[at..].starts_with(b"/*");
-        in_string ^= byte == b'"' && !escaped && !in_comment;
+        if !in_string && bytes[at..].starts_with(b"/*") {
+            in_comment = true;
+        }
+        if byte == b'"' && !escaped && !in_comment {
+            in_string = !in_string;
+        }
         escaped = in_string && byte == b'\\' && !escaped;
         if at + 1 == bytes.len() || (!in_string && !in_comment && bytes[at..].starts_with(b", ")) {
             let mut piece = &text[from..=at];

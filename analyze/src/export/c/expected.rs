@@ -18,8 +18,8 @@ pub fn prepare(
     launch: Option<u64>,
 ) -> Result<(Trace, Vec<String>)> {
     let mut reference = good::resolve(runner, trace, failing, good)?;
-    let is_unvouched = failing.is_none() && good.is_none() && reference.remark.is_none();
-    if is_unvouched && trace.calls().any(|call| is_refused(&call)) {
+    let assumes_recording_is_good = failing.is_none() && good.is_none() && reference.remark.is_none();
+    if assumes_recording_is_good && trace.calls().any(|call| is_refused(&call)) {
         // The refusal may be the bug. If it is the program's own doing, other devices refuse the call too.
         let recorded = trace.device().and_then(|device| runner.find(device));
         let other = good::from_another_device(runner, trace, recorded)?;
@@ -30,16 +30,13 @@ pub fn prepare(
     }
     let Reference { trace: mut test, device, is_good, remark } = reference;
     let mut remarks: Vec<_> = remark.into_iter().collect();
-    match trace.calls().find(is_refused).filter(|_| !is_good && !has_crashed(trace)) {
-        Some(refused) => {
-            remarks.push(format!("the test ends with call {}, and expects it to succeed", refused.number));
-            test = succeeding_until(trace, refused.number)?;
-        }
+    if !is_good && !has_crashed(trace) {
         // With the failing device's own results to expect, the test would pass on the bug.
-        None if !is_good && !has_crashed(trace) => return cannot(remarks.concat()),
-        None => {}
+        let Some(refused) = trace.calls().find(is_refused) else { return cannot(remarks.concat()) };
+        remarks.push(format!("the test ends with call {}, and expects it to succeed", refused.number));
+        test = succeeding_until(trace, refused.number)?;
     }
-    if is_unvouched && remarks.is_empty() {
+    if assumes_recording_is_good && remarks.is_empty() {
         let recorded = trace.device().map_or("its device".into(), |device| device.label());
         remarks.push(format!(
             "the test expects what was recorded on {recorded}; if that is wrong, name a good run with --good"

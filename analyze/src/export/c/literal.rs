@@ -1,8 +1,6 @@
 //! Spells values in C. Nothing that a trace holds reaches main.c except through here, as a number,
 //! an escaped string, or a name of letters and digits.
 
-use std::fmt::Write;
-
 use cltrace_proto::api::{Names, status_name};
 use cltrace_proto::cl::*;
 
@@ -14,7 +12,7 @@ pub fn string(bytes: &[u8]) -> String {
             // Two question marks could start a trigraph.
             b'"' | b'\\' | b'?' => literal.extend(['\\', byte as char]),
             b' '..=b'~' => literal.push(byte as char),
-            _ => _ = write!(literal, "\\{byte:03o}"),
+            _ => literal.push_str(&format!("\\{byte:03o}")),
         }
     }
     literal + "\""

@@ -2,12 +2,12 @@
 //! that the program made with no call.
 
 use cltrace_proto::cl::*;
-use cltrace_proto::image::Image;
 use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::transfer::{Direction, Transfer};
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
 
-use super::calls::has_failed;
+use super::arguments::Given;
 use super::results::Pending;
 use super::{Exporter, cannot, literal};
 use crate::Result;
@@ -32,7 +32,10 @@ impl Place {
 
     /// The pointer to its first byte, unless it has gaps.
     pub fn contiguous(&self) -> Option<String> {
-        (self.pitches.is_none() && self.rect.is_contiguous()).then(|| plus(&self.base, self.rect.offset))
+        if self.pitches.is_some() || !self.rect.is_contiguous() {
+            return None;
+        }
+        Some(plus(&self.base, self.rect.offset))
     }
 
     pub fn rows(&self) -> String {
@@ -46,8 +49,6 @@ impl Place {
 fn plus(base: &str, offset: u64) -> String {
     if offset == 0 { base.into() } else { format!("{base} + {}", literal::number(offset)) }
 }
-
-type Given = Vec<(&'static str, String)>;
 
 impl Exporter<'_> {
     pub(super) fn pointer(&self, Pointer { object, offset }: Pointer) -> Result<String> {
@@ -120,23 +121,8 @@ impl Exporter<'_> {
         Ok(())
     }
 
-    /// The rows that a call's host pointer leads to.
-    fn host_rect(&self, call: &Call) -> Option<Rect> {
-        match (Image::of_call(call), self.state.mem(call.id(Param::mem)).and_then(|mem| mem.image)) {
-            (Some(image), _) => image.creation_rect(),
-            (_, Some(image)) => image.host_rect(
-                call.get(Param::region).triple(),
-                call.int(Param::row_pitch),
-                call.int(Param::slice_pitch),
-            ),
-            _ if call.get(Param::region).is_null() => Some(Rect::linear(0, call.int(Param::size))),
-            _ => Rect::of_side(call, "host"),
-        }
-    }
-
     /// Any call that has no rule of its own.
     pub(super) fn command(&mut self, call: &Call) -> Result<()> {
-        use Api::*;
         let mut call = call.clone();
         let mut given = Given::new();
         let mut pending = Pending::default();
@@ -144,17 +130,12 @@ impl Exporter<'_> {
             call.set(Param::blocking, Value::of_number(0));
             call.watched = true;
         }
-        let (source, destination) = match call.api() {
-            clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage => (None, Some("host")),
-            clEnqueueSVMMemcpy | clEnqueueMemcpyINTEL => (Some("source"), Some("destination")),
-            api => (api.position(Param::host).map(|_| "host"), None),
-        };
-        if let Some(name) = source.filter(|name| !call.get(name).is_null()) {
-            given.push((name, self.source(&call, name)?));
+        if let Some(transfer) = Transfer::of_call(&call, Direction::FromHost, &self.state) {
+            given.push((transfer.param, self.source(&call, &transfer)?));
         }
-        if let Some(name) = destination.filter(|name| !call.get(name).is_null()) {
-            let place = self.destination(&call, name, &mut pending)?;
-            given.push((name, place.base.clone()));
+        if let Some(transfer) = Transfer::of_call(&call, Direction::ToHost, &self.state) {
+            let place = self.destination(&call, &transfer, &mut pending)?;
+            given.push((transfer.param, place.base.clone()));
             pending.place = Some(place);
         }
         let mapped = Id(call.result).non_null().filter(|id| id.is(Kind::Mapping));
@@ -167,108 +148,145 @@ impl Exporter<'_> {
             pending.event = Some(self.code.variable("cl_event", format!("done{}", call.number)));
         }
         let own_event = call.id(Param::event).non_null();
-        given.extend(pending.event.iter().filter(|_| own_event.is_none()).map(|done| ("event", format!("&{done}"))));
+        if let Some(done) = &pending.event
+            && own_event.is_none()
+        {
+            given.push((Param::event, format!("&{done}")));
+        }
         self.emit(&call, given)?;
-        if let Some((done, event)) = pending.event.as_ref().zip(own_event) {
+        if let Some(done) = &pending.event
+            && let Some(event) = own_event
+        {
             self.code.statement(format!("{done} = hold({});", self.survey.name(event)));
         }
-        self.track(&call, pending)
+        self.track(&call, pending);
+        Ok(())
     }
 
-    fn track(&mut self, call: &Call, pending: Pending) -> Result<()> {
-        let id = Id(call.result);
-        let size = call.int(Param::size);
-        if has_failed(call) {
-            return Ok(());
+    /// Notes what the call leaves behind: host memory, work on a queue, or a user event.
+    fn track(&mut self, call: &Call, pending: Pending) {
+        if call.failed() {
+            return;
         }
-        if let Some(place) = pending.place.as_ref().filter(|_| self.survey.shared_transfers.contains(&call.number)) {
+        if let Some(place) = &pending.place
+            && self.survey.shared_transfers.contains(&call.number)
+        {
             self.regions.insert(Id::new(Kind::Transfer, call.number), place.clone());
         }
         if pending.place.is_some() || pending.event.is_some() {
             self.pending.insert(call.number, pending);
         }
         if call.api().is_command() {
-            let queue = call.uses().find(|id| id.is(Kind::Queue));
-            let queue =
-                queue.or_else(|| Some(self.state.commands(call.id(Param::commands))?.queue)).unwrap_or_default();
-            let drains = call.blocks() && self.state.queue(queue).is_some_and(|queue| queue.is_in_order());
-            _ = if drains { self.busy_queues.remove(&queue) } else { self.busy_queues.insert(queue) };
+            self.track_queue(call);
         }
+        let id = Id(call.result);
         match call.api() {
-            Api::clFinish => _ = self.busy_queues.remove(&call.id(Param::queue)),
-            Api::clCreateUserEvent if !id.is_null() => _ = self.unset_events.insert(id),
-            Api::clSetUserEventStatus => _ = self.unset_events.remove(&call.id(Param::event)),
-            api if id.is(Kind::Allocation) => {
-                let name = self.survey.name(id);
-                let is_fine = call.int(Param::flags) & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
-                if is_fine || matches!(api, Api::clHostMemAllocINTEL | Api::clSharedMemAllocINTEL) {
-                    // Capture does not record that the host stored zeros into fresh memory.
-                    let size = self.size_of(id, size);
-                    self.code.statement(format!("memset({name}, 0, {size});"));
-                    self.regions.insert(id, Place::new(name, Rect::linear(0, call.int(Param::size))));
-                }
-                self.addresses.extend(Some((call.facts().address, id)).filter(|entry| entry.0 != 0));
+            Api::clFinish => {
+                self.busy_queues.remove(&call.id(Param::queue));
             }
+            Api::clCreateUserEvent if !id.is_null() => {
+                self.unset_events.insert(id);
+            }
+            Api::clSetUserEventStatus => {
+                self.unset_events.remove(&call.id(Param::event));
+            }
+            _ if id.is(Kind::Allocation) => self.track_allocation(call, id),
             _ => {}
         }
-        Ok(())
     }
 
-    /// Memory for a call that had no bytes recorded: it was refused, or never returned.
-    fn stand_in(&self, call: &Call) -> String {
-        let extent = self.host_rect(call).map_or(0, |rect| rect.end());
-        format!("temporary({})", literal::number(if call.in_flight() { extent } else { extent.min(MAX_REFUSED_BYTES) }))
+    fn track_queue(&mut self, call: &Call) {
+        let named = call.uses().find(|id| id.is(Kind::Queue));
+        let of_command_buffer = self.state.commands(call.id(Param::commands)).map(|commands| commands.queue);
+        let queue = named.or(of_command_buffer).unwrap_or_default();
+        let empties_queue = call.blocks() && self.state.queue(queue).is_some_and(|queue| queue.is_in_order());
+        if empties_queue {
+            self.busy_queues.remove(&queue);
+        } else {
+            self.busy_queues.insert(queue);
+        }
     }
 
-    fn source(&mut self, call: &Call, name: &str) -> Result<String> {
-        let pointer = call.get(name).pointer().unwrap_or_default();
-        let Some((data, rect)) = call.input().zip(self.host_rect(call)) else {
-            let is_unread = !call.succeeded() || rect_is_empty(self.host_rect(call));
-            return if is_unread && pointer.object.is_null() { Ok(self.stand_in(call)) } else { self.pointer(pointer) };
+    fn track_allocation(&mut self, call: &Call, id: Id) {
+        let is_fine = call.int(Param::flags) & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0;
+        if is_fine || matches!(call.api(), Api::clHostMemAllocINTEL | Api::clSharedMemAllocINTEL) {
+            let name = self.survey.name(id);
+            let size = call.int(Param::size);
+            let constant = self.size_of(id, size);
+            // Capture does not record that the host stored zeros into fresh memory.
+            self.code.statement(format!("memset({name}, 0, {constant});"));
+            self.regions.insert(id, Place::new(name, Rect::linear(0, size)));
+        }
+        if call.facts().address != 0 {
+            self.addresses.insert(call.facts().address, id);
+        }
+    }
+
+    /// The expression for the memory that the call reads, filled with its input.
+    fn source(&mut self, call: &Call, transfer: &Transfer) -> Result<String> {
+        let pointer = call.get(transfer.param).pointer().unwrap_or_default();
+        let (Some(data), Some(rect)) = (call.input(), transfer.rect) else {
+            let is_unread = !call.succeeded() || transfer.rect.is_some_and(|rect| rect.packed_size() == 0);
+            if is_unread && pointer.object.is_null() {
+                return Ok(placeholder(call, transfer));
+            }
+            return self.pointer(pointer);
         };
         let is_storage = call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0;
         let is_shared = self.survey.shared_transfers.contains(&call.number);
         let outlives_call = call.api().is_command() && !call.blocks();
-        if rect == Rect::linear(0, data.payload().size) || (rect.offset == 0 && rect.is_contiguous()) {
-            if data.payload().size != rect.packed_size() {
-                return cannot("its data does not have the size that it names");
-            } else if !is_storage && !is_shared {
-                let bytes = self.input(data)?;
-                let is_temporary = bytes.contains("load(");
-                return Ok(if outlives_call && is_temporary {
-                    format!("copy_of({bytes}, {})", rect.end())
-                } else {
-                    bytes
-                });
-            }
+        let is_packed = rect.offset == 0 && rect.is_contiguous();
+        if is_packed && data.payload().size != rect.packed_size() {
+            return cannot("its data does not have the size that it names");
         }
-        let owner = Id(call.result).non_null().filter(|_| is_storage);
-        let variable = owner.map_or(format!("source{}", call.number), |id| format!("{}_host", self.survey.name(id)));
+        if is_packed && !is_storage && !is_shared {
+            let bytes = self.input(data)?;
+            let is_temporary = bytes.contains("load(");
+            if outlives_call && is_temporary {
+                return Ok(format!("copy_of({bytes}, {})", rect.end()));
+            }
+            return Ok(bytes);
+        }
+
+        let owner = if is_storage { Id(call.result).non_null() } else { None };
+        let variable = match owner {
+            Some(id) => format!("{}_host", self.survey.name(id)),
+            None => format!("source{}", call.number),
+        };
         let place = Place::new(self.code.variable("char *", variable), rect);
         let size = padded_end(rect);
-        self.code.statement(match (is_storage, is_shared || outlives_call) {
-            (true, _) => format!("{} = allocate_at({size}, {});", place.base, pointer.offset % 4096),
-            (_, true) => format!("{} = allocate({size});", place.base),
-            _ => format!("{} = temporary({size});", place.base),
-        });
+        let allocation = if is_storage {
+            format!("allocate_at({size}, {})", pointer.offset % 4096)
+        } else if is_shared || outlives_call {
+            format!("allocate({size})")
+        } else {
+            format!("temporary({size})")
+        };
+        self.code.statement(format!("{} = {allocation};", place.base));
         self.copy_into(&place, data, 0)?;
-        let key = owner.or(is_shared.then(|| Id::new(Kind::Transfer, call.number)));
-        self.regions.extend(key.map(|key| (key, place.clone())));
+        if let Some(owner) = owner {
+            self.regions.insert(owner, place.clone());
+        } else if is_shared {
+            self.regions.insert(Id::new(Kind::Transfer, call.number), place.clone());
+        }
         Ok(place.base)
     }
 
-    fn destination(&mut self, call: &Call, name: &str, pending: &mut Pending) -> Result<Place> {
-        let pointer = call.get(name).pointer().unwrap_or_default();
-        let rect = self.host_rect(call).unwrap_or(Rect::linear(0, 0));
+    /// The memory that the call fills.
+    fn destination(&mut self, call: &Call, transfer: &Transfer, pending: &mut Pending) -> Result<Place> {
+        let pointer = call.get(transfer.param).pointer().unwrap_or_default();
+        let rect = transfer.rect.unwrap_or(Rect::linear(0, 0));
         if !pointer.object.is_null() {
             return Ok(Place::new(self.pointer(pointer)?, rect));
-        } else if !call.succeeded() {
-            return Ok(Place::new(self.stand_in(call), rect));
+        }
+        if !call.succeeded() {
+            return Ok(Place::new(placeholder(call, transfer), rect));
         }
         let is_shared = self.survey.shared_transfers.contains(&call.number);
-        let (variable, allocator) = match call.blocks() && !is_shared {
-            true => ("result".into(), "temporary"),
-            false => (format!("result{}", call.number), "allocate"),
+        let (variable, allocator) = if call.blocks() && !is_shared {
+            ("result".into(), "temporary")
+        } else {
+            (format!("result{}", call.number), "allocate")
         };
         let variable = self.code.variable("char *", variable);
         self.code.statement(format!("{variable} = {allocator}({});", padded_end(rect)));
@@ -282,10 +300,12 @@ impl Exporter<'_> {
             let Some(rect) = image.host_rect(call.get(Param::region).triple(), 0, 0) else {
                 return cannot("the layout of the mapped image is unknown");
             };
-            let pitches =
-                ["row_pitch", "slice_pitch"].map(|name| (name, self.code.variable("size_t", format!("{id}_{name}"))));
-            (place.rect, place.pitches) = (rect, Some(format!("{}, {}", pitches[0].1, pitches[1].1)));
-            given.extend(pitches.map(|(name, variable)| (name, format!("&{variable}"))));
+            let row_pitch = self.code.variable("size_t", format!("{id}_row_pitch"));
+            let slice_pitch = self.code.variable("size_t", format!("{id}_slice_pitch"));
+            place.rect = rect;
+            place.pitches = Some(format!("{row_pitch}, {slice_pitch}"));
+            given.push((Param::row_pitch, format!("&{row_pitch}")));
+            given.push((Param::slice_pitch, format!("&{slice_pitch}")));
         } else if let Some(pointer) = call.get(Param::pointer).pointer() {
             self.code.statement(format!("{} = {};", place.base, self.pointer(pointer)?));
         }
@@ -294,8 +314,11 @@ impl Exporter<'_> {
     }
 }
 
-fn rect_is_empty(rect: Option<Rect>) -> bool {
-    rect.is_some_and(|rect| rect.packed_size() == 0)
+/// Memory for a call that had no bytes recorded: it was refused, or never returned.
+fn placeholder(call: &Call, transfer: &Transfer) -> String {
+    let extent = transfer.rect.map_or(0, |rect| rect.end());
+    let size = if call.in_flight() { extent } else { extent.min(MAX_REFUSED_BYTES) };
+    format!("temporary({})", literal::number(size))
 }
 
 /// Drivers copy an image's last row with its padding.

@@ -12,15 +12,20 @@ impl Exporter<'_> {
     pub(super) fn create_program(&mut self, call: &Call) -> Result<()> {
         let id = Id(call.result);
         let name = if id.is_null() { format!("refused{}", call.number) } else { self.survey.name(id) };
-        let one = || vec![("device_count", "1".into()), ("devices", "&device".into())];
+
         match (call.get(Param::binaries).strings().first(), self.recipe(call.facts().recipe.as_ref())) {
             (Some(_), Some(recipe)) if !id.is_null() => self.create_from_recipe(call, &name, &recipe),
             (Some(binary), _) => {
                 fs::write(self.folder.join(format!("{name}.bin")), binary)?;
                 self.note("it loads a program binary, which only the driver that made it will take".into());
                 let binaries = format!("(const unsigned char *[]){{load(\"{name}.bin\")}}");
-                let given = [("lengths", literal::sizes(&[binary.len() as u64])), ("binaries", binaries)];
-                self.emit(call, [one(), given.into()].concat())
+                let given = vec![
+                    (Param::device_count, "1".into()),
+                    (Param::devices, "&device".into()),
+                    (Param::lengths, literal::sizes(&[binary.len() as u64])),
+                    (Param::binaries, binaries),
+                ];
+                self.emit(call, given)
             }
             (None, _) if call.get(Param::sources).strings().is_empty() => self.emit(call, Vec::new()),
             (None, _) => {
@@ -36,7 +41,11 @@ impl Exporter<'_> {
     }
 
     fn create_from_source(&mut self, call: &Call, name: &str) -> Result<()> {
-        let given = [("count", "1".into()), ("sources", format!("SOURCE(\"{name}.cl\")")), ("lengths", "NULL".into())];
+        let given = [
+            (Param::count, "1".into()),
+            (Param::sources, format!("SOURCE(\"{name}.cl\")")),
+            (Param::lengths, "NULL".into()),
+        ];
         self.emit(&call.through(Api::clCreateProgramWithSource), given.into())
     }
 
@@ -61,12 +70,12 @@ impl Exporter<'_> {
                 "{part} = clCreateProgramWithSource({context}, 1, SOURCE(\"{part}.cl\"), NULL, &status);"
             ));
             self.code.statement("CHECK_STATUS(clCreateProgramWithSource);".into());
-            self.code.statement(match is_alone && is_built {
-                true => format!("CHECK_BUILD({part}, clBuildProgram({part}, 0, NULL, {options}, NULL, NULL));"),
-                false => format!(
-                    "CHECK_BUILD({part}, clCompileProgram({part}, 0, NULL, {options}, 0, NULL, NULL, NULL, NULL));"
-                ),
-            });
+            let build = if is_alone && is_built {
+                format!("clBuildProgram({part}, 0, NULL, {options}, NULL, NULL)")
+            } else {
+                format!("clCompileProgram({part}, 0, NULL, {options}, 0, NULL, NULL, NULL, NULL)")
+            };
+            self.code.statement(format!("CHECK_BUILD({part}, {build});"));
             parts.push(part);
         }
         if parts.len() > 1 {
@@ -93,7 +102,9 @@ impl Exporter<'_> {
             return Ok(());
         }
         let includes = call.facts().includes.clone().unwrap_or_default();
-        if let Some(program) = program.filter(|_| !includes.files.is_empty()) {
+        if let Some(program) = program
+            && !includes.files.is_empty()
+        {
             if program.build.is_some_and(|build| !build.includes.files.is_empty() && build.includes != includes) {
                 return cannot("the program is built again with other include files");
             }
@@ -104,7 +115,7 @@ impl Exporter<'_> {
         }
         let options = build_options(&name, call.get(Param::options).bytes(), &includes);
         call.set(Param::options, Value::NULL);
-        self.emit(&call, vec![("options", options)])
+        self.emit(&call, vec![(Param::options, options)])
     }
 
     fn write_source(&mut self, name: &str, source: &[u8], includes: &Includes) -> Result<()> {
@@ -116,10 +127,11 @@ impl Exporter<'_> {
         }
         fs::write(self.folder.join(format!("{name}.cl")), text)?;
         let folder = self.folder.join(format!("{name}-include"));
-        includes.flat_files().try_for_each(|(file, text)| {
+        for (file, text) in includes.flat_files() {
             fs::create_dir_all(&folder)?;
-            Ok(fs::write(folder.join(file), text)?)
-        })
+            fs::write(folder.join(file), text)?;
+        }
+        Ok(())
     }
 }
 
@@ -127,7 +139,9 @@ impl Exporter<'_> {
 fn build_options(name: &str, recorded: &[u8], includes: &Includes) -> String {
     let mut options = options::parse(recorded);
     options.retain(|option| !option.starts_with(b"-I"));
-    options.extend((!includes.files.is_empty()).then(|| format!("-I {name}-include").into_bytes()));
+    if !includes.files.is_empty() {
+        options.push(format!("-I {name}-include").into_bytes());
+    }
     let options = options.join(&b' ');
     // C99 compilers need not take a longer string.
     if options.len() < 4000 {

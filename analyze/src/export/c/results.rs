@@ -1,5 +1,7 @@
 //! Waits for commands where the program knew them to be over, and compares what they gave.
 
+use std::collections::BTreeMap;
+
 use cltrace_proto::cl::*;
 use cltrace_proto::payload::ranges;
 use cltrace_proto::rect::Rect;
@@ -41,7 +43,7 @@ impl Exporter<'_> {
         let done = self.code.variable("cl_event", format!("done{}", call.number));
         let events: Vec<_> = call.get(Param::wait_list).objects().collect();
         if call.api() == Api::clFinish {
-            self.emit(&call.through(Api::clEnqueueMarkerWithWaitList), vec![("event", format!("&{done}"))])?;
+            self.emit(&call.through(Api::clEnqueueMarkerWithWaitList), vec![(Param::event, format!("&{done}"))])?;
         } else if let [event] = events[..] {
             self.code.statement(format!("{done} = hold({});", self.object(event, Kind::Event)?));
         } else {
@@ -49,7 +51,7 @@ impl Exporter<'_> {
             let mut queues = events.iter().filter_map(|&event| self.state.event(event)?.queue.non_null());
             let Some(queue) = queues.next() else { return cannot("it waits for several user events of other threads") };
             marker.set(Param::queue, Value::of_object(queue));
-            self.emit(&marker, vec![("event", format!("&{done}"))])?;
+            self.emit(&marker, vec![(Param::event, format!("&{done}"))])?;
         }
         self.pending.insert(call.number, Pending { event: Some(done), ..Pending::default() });
         Ok(())
@@ -61,7 +63,7 @@ impl Exporter<'_> {
         let held = self.code.variable("cl_event", format!("callback{}", call.number));
         if call.id(Param::event).is_null() {
             marker.set(Param::event, Value::NULL);
-            return self.emit(&marker, vec![("event", format!("&{held}"))]);
+            return self.emit(&marker, vec![(Param::event, format!("&{held}"))]);
         }
         self.emit(&marker, Vec::new())?;
         self.code.statement(format!("{held} = hold({});", self.survey.name(call.id(Param::event))));
@@ -94,49 +96,64 @@ impl Exporter<'_> {
         if call.api() == Api::clSetUserEventStatus && (call.int(Param::execution_status) as i32) < 0 {
             self.has_failed_event = true;
         }
-        if let Some(rows) = types::rectangle(&self.state, call).filter(|_| call.api() == Api::clEnqueueReadBufferRect) {
+        if call.api() == Api::clEnqueueReadBufferRect
+            && let Some(rows) = types::rectangle(&self.state, call)
+        {
             let of_rows = self.types.of(&self.state, call.id(Param::mem), 0..rows.end()).rows(rows);
             self.rectangles.insert(call.number, of_rows);
         }
-        let own = (!call.watched && self.pending.contains_key(&call.number)).then_some(call.number);
-        let outputs = call.data.iter().enumerate().filter(|(_, data)| data.kind() == DataKind::Output);
-        let mut commands: Vec<_> =
-            call.completed.iter().copied().chain(outputs.clone().map(|(_, d)| d.source(call))).collect();
-        commands.extend(own);
-        commands.sort_unstable();
-        commands.dedup();
-        // The call's own result is in temporary memory, so it comes first.
-        commands.sort_by_key(|&command| command != call.number);
-        let first = self.due.len();
-        self.due.extend(commands.iter().map(|&command| Due {
-            command,
-            deadline: call.returns_after(),
-            results: Vec::new(),
-        }));
-        for (index, data) in outputs {
-            let unwritten = self.trace.unwritten(call.number, index).flatten().copied().collect();
-            let due = self.due[first..].iter_mut().find(|due| due.command == data.source(call));
-            due.into_iter().zip([unwritten]).for_each(|(due, unwritten)| due.results.push((data.clone(), unwritten)));
+        self.note_due(call);
+        for due in self.take_ready(call.number) {
+            self.compare_results(due, call.number)?;
         }
-        // As early as is safe: another thread may be about to unmap or free the memory.
-        let is_gated = !self.unset_events.is_empty();
-        let pending = &self.pending;
-        let is_over =
-            |due: &Due| due.command == call.number && pending.get(&due.command).is_none_or(|p| p.event.is_none());
-        let is_ready =
-            |due: &mut Due| due.command <= call.number && (!is_gated || due.deadline <= call.number || is_over(due));
-        for due in self.due.extract_if(.., is_ready).collect::<Vec<_>>() {
-            self.look_at(due, call.number)?;
+        for (index, data) in call.data.iter().enumerate() {
+            if data.kind() == DataKind::Snapshot {
+                self.compare_snapshot(call, index, data)?;
+            }
         }
-        let mut snapshots = call.data.iter().enumerate().filter(|(_, data)| data.kind() == DataKind::Snapshot);
-        snapshots.try_for_each(|(index, data)| self.compare_snapshot(call, index, data))?;
-        if let Some(mapping) = call.get(Param::mapping).pointer().filter(|_| call.succeeded()) {
+        if call.succeeded()
+            && let Some(mapping) = call.get(Param::mapping).pointer()
+        {
             self.regions.remove(&mapping.object);
         }
         Ok(())
     }
 
-    fn look_at(&mut self, due: Due, now: u64) -> Result<()> {
+    /// Lists the commands that the call saw to be over, each with the results that the call holds of it.
+    fn note_due(&mut self, call: &Call) {
+        let mut results: BTreeMap<u64, Vec<(Data, Vec<u64>)>> = BTreeMap::new();
+        for &command in &call.completed {
+            results.entry(command).or_default();
+        }
+        if !call.watched && self.pending.contains_key(&call.number) {
+            results.entry(call.number).or_default();
+        }
+        for (index, data) in call.data.iter().enumerate() {
+            if data.kind() == DataKind::Output {
+                let unwritten = self.trace.unwritten(call.number, index).flatten().copied().collect();
+                results.entry(data.source(call)).or_default().push((data.clone(), unwritten));
+            }
+        }
+        // The call's own result is in temporary memory, so it comes first.
+        let own = results.remove_entry(&call.number);
+        for (command, results) in own.into_iter().chain(results) {
+            self.due.push(Due { command, deadline: call.returns_after(), results });
+        }
+    }
+
+    /// The commands that can be waited for after call `now`. That is done as early as is safe, since another
+    /// thread may be about to unmap or free the memory.
+    fn take_ready(&mut self, now: u64) -> Vec<Due> {
+        let has_unset_event = !self.unset_events.is_empty();
+        let is_ready = |due: &mut Due| {
+            let is_over = due.command == now && self.pending.get(&now).is_none_or(|pending| pending.event.is_none());
+            let may_wait = !has_unset_event || due.deadline <= now || is_over;
+            due.command <= now && may_wait
+        };
+        self.due.extract_if(.., is_ready).collect()
+    }
+
+    fn compare_results(&mut self, due: Due, now: u64) -> Result<()> {
         self.wait_for(due.command);
         if due.results.is_empty() && self.survey.holders.get(&due.command).is_some_and(|&holder| holder > now) {
             return Ok(());
@@ -157,7 +174,9 @@ impl Exporter<'_> {
             let actual = place.contiguous().unwrap_or_else(|| format!("gather({})", place.rows()));
             self.compare(due.command, actual, data, unwritten)?;
         }
-        if let Some(place) = pending.place.filter(|_| pending.frees) {
+        if pending.frees
+            && let Some(place) = pending.place
+        {
             self.code.statement(format!("free({});", place.base));
         }
         if !due.results.is_empty() {
@@ -191,7 +210,8 @@ impl Exporter<'_> {
     fn compare(&mut self, command: u64, actual: String, data: &Data, unwritten: &[u64]) -> Result<()> {
         if !data.spans.is_empty() {
             return cannot("it holds a result in pieces");
-        } else if !data.payload().is_kept() {
+        }
+        if !data.payload().is_kept() {
             return cannot("the trace does not hold the bytes of its result; --good DEVICE makes them again");
         }
         let id = Id(data.object);
@@ -200,7 +220,7 @@ impl Exporter<'_> {
         let element = self.types.element_of(&self.state, id, data.offset, size);
         let mut skipped: Vec<_> = ranges(unwritten).map(|range| range.start.min(size)..range.end.min(size)).collect();
         // Addresses differ from run to run.
-        skipped.extend(self.stored_pointers(&bytes).map(|(at, ..)| at..at + 8));
+        skipped.extend(self.stored_pointers(&bytes).iter().map(|pointer| pointer.offset..pointer.offset + 8));
         let types = match self.rectangles.remove(&command) {
             Some(types) => types,
             None => self.types.of(&self.state, id, data.offset..data.offset.saturating_add(size)),
@@ -209,9 +229,10 @@ impl Exporter<'_> {
         let expected = self.constant_data(&bytes, element, &format!("{name}_expected"))?;
         let label = if data.offset == 0 { name } else { format!("{name} from byte {}", data.offset) };
         let common = format!("\"{label}\", {}, {actual}, {expected}, {size}", comparing::pattern(&types, size));
-        let statement = match skipped.is_empty() {
-            true => format!("COMPARE({common});"),
-            false => format!("COMPARE_EXCEPT({common}, {});", self.spans(&skipped)?),
+        let statement = if skipped.is_empty() {
+            format!("COMPARE({common});")
+        } else {
+            format!("COMPARE_EXCEPT({common}, {});", self.spans(&skipped)?)
         };
         self.code.statement(statement);
         self.written.comparisons += 1;

@@ -51,7 +51,8 @@ impl Exporter<'_> {
             _ => {}
         }
         let whole = format!("{name}({})", arguments.join(", "));
-        if !(Api::clCommandBarrierWithWaitListKHR..=Api::clCommandSVMMemFillKHR).contains(&api) {
+        // Before revision 0.9.5 of command buffers, only a launch had `properties`. The test can call either form.
+        if !api.records_command() || api == Api::clCommandNDRangeKernelKHR {
             return whole;
         }
         let early = format!("{name}_early");
@@ -64,6 +65,7 @@ impl Exporter<'_> {
         )
     }
 
+    /// Declares a function pointer, `without` one of its parameters, and looks it up once.
     fn find(&mut self, api: Api, pointer: &str, without: Option<usize>) {
         if !self.code.is_new(pointer) {
             return;

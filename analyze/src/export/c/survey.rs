@@ -36,7 +36,9 @@ impl Survey {
             survey.names.learn(state, call);
             survey.types.learn(state, call, &state.accesses(call));
             survey.note_transfers(state, call, &mut watched);
-            survey.built.extend(call.api().is_build().then(|| call.id(Param::program)));
+            if call.api().is_build() {
+                survey.built.insert(call.id(Param::program));
+            }
             survey.has_commands |= call.api().is_command();
             survey.launches |= call.api().is_launch() || call.api() == Api::clCommandNDRangeKernelKHR;
             Ok(())

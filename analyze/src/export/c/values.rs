@@ -1,5 +1,6 @@
 //! Data in a test: typed constants where it is small, and files where it is not.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::ops::Range;
 
@@ -13,6 +14,15 @@ use crate::show::{Element, Scalar};
 
 /// More values than this go into a file.
 const MAX_INLINE_VALUES: usize = 64;
+
+/// A word of data that points into an allocation.
+pub struct StoredPointer {
+    /// Of the word in the data.
+    pub offset: u64,
+    allocation: Id,
+    /// Where the allocation started in the recording.
+    address: u64,
+}
 
 /// The C type and the literals of these bytes. What a literal cannot hold exactly is spelt as its bits.
 fn typed(bytes: &[u8], element: Option<Element>) -> (String, String) {
@@ -64,28 +74,37 @@ impl Exporter<'_> {
         let bytes = self.contents.read(data.payload())?;
         let id = self.state.mapping(id).map_or(id, |mapping| mapping.mem);
         // The kernel that tells the type is often yet to come.
-        let element = [&self.types, &self.survey.types]
-            .into_iter()
-            .find_map(|types| types.element_of(&self.state, id, data.offset, bytes.len() as u64))
-            .filter(|_| data.spans.is_empty());
+        let mut element = None;
+        if data.spans.is_empty() {
+            let sources = [&self.types, &self.survey.types];
+            element =
+                sources.iter().find_map(|types| types.element_of(&self.state, id, data.offset, bytes.len() as u64));
+        }
         let name = format!("{}_data", self.survey.name(id));
         let expression = self.constant_data(&bytes, element, &name)?;
         self.relocated(expression, &bytes)
     }
 
-    /// The words that hold an address inside a live allocation: their offsets, with its address and id.
-    pub(super) fn stored_pointers<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (u64, u64, Id)> + 'a {
-        let is_possible = !self.addresses.is_empty() && self.trace.header().word_size == 8;
-        let words = bytes.as_chunks::<8>().0.iter().zip((0..).step_by(8)).take_while(move |_| is_possible);
-        words.filter_map(|(word, at)| {
+    /// The words that hold an address inside a live allocation.
+    pub(super) fn stored_pointers(&self, bytes: &[u8]) -> Vec<StoredPointer> {
+        let mut found = Vec::new();
+        if self.addresses.is_empty() || self.trace.header().word_size != 8 {
+            return found;
+        }
+        for (index, word) in bytes.as_chunks::<8>().0.iter().enumerate() {
             let word = u64::from_le_bytes(*word);
-            let (&address, &id) = self.addresses.range(..=word).next_back()?;
-            (word - address < self.state.mem(id)?.size && self.state.is_alive(id)).then_some((at, address, id))
-        })
+            let Some((&address, &allocation)) = self.addresses.range(..=word).next_back() else { continue };
+            let is_inside = self.state.mem(allocation).is_some_and(|mem| word - address < mem.size);
+            if is_inside && self.state.is_alive(allocation) {
+                found.push(StoredPointer { offset: 8 * index as u64, allocation, address });
+            }
+        }
+        found
     }
 
     fn relocated(&mut self, expression: String, bytes: &[u8]) -> Result<String> {
-        let targets: std::collections::BTreeSet<_> = self.stored_pointers(bytes).map(|(_, at, id)| (at, id)).collect();
+        let pointers = self.stored_pointers(bytes);
+        let targets: BTreeSet<_> = pointers.iter().map(|pointer| (pointer.address, pointer.allocation)).collect();
         if targets.is_empty() {
             return Ok(expression);
         }
@@ -130,16 +149,24 @@ impl Exporter<'_> {
     }
 
     /// A fill pattern, a colour, or other bytes that a call takes.
-    pub(super) fn small_value(&mut self, call: &Call, parameter: &Parameter, bytes: &[u8]) -> Result<String> {
+    pub(super) fn small_value(
+        &mut self,
+        call: &Call,
+        param: Param,
+        parameter: &Parameter,
+        bytes: &[u8],
+    ) -> Result<String> {
         let wanted = parameter.length.and_then(|index| call.arguments.get(index)).map(|length| length.number());
         if wanted.is_some_and(|wanted| wanted != bytes.len() as u64) {
             return cannot(format!("its `{}` does not have the size that it names", parameter.name));
-        } else if bytes.len() > 128 {
+        }
+        if bytes.len() > 128 {
             return self.constant_data(bytes, None, &format!("call{}_{}", call.number, parameter.name));
         }
         let mem = call.id(Param::mem);
         let size = bytes.len() as u64;
-        let element = self.survey.types.element_of(&self.state, mem, 0, size).filter(|_| parameter.name == "pattern");
+        let element =
+            if param == Param::pattern { self.survey.types.element_of(&self.state, mem, 0, size) } else { None };
         let (c_type, values) = typed(bytes, element);
         Ok(format!("({c_type}[]){{{values}}}"))
     }

@@ -1,11 +1,12 @@
 //! The host memory that a call names: what it held for a write, and what it holds after a read.
 
 use cltrace_driver::host::HostRows;
+use cltrace_proto::api::Action;
 use cltrace_proto::cl::*;
-use cltrace_proto::image::Image;
-use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
+use cltrace_proto::state::State;
+use cltrace_proto::transfer::{Direction, Transfer};
+use cltrace_proto::{Call, Data, Id, Kind, Param, Pointer, Value};
 
 use super::pending::Work;
 use super::{Plan, rows_if_there};
@@ -31,45 +32,51 @@ impl Side {
 
 impl Passage<'_> {
     pub(super) fn plan_transfer(&self, call: &mut Call, plan: &mut Plan) {
-        use Api::*;
-        let (source, destination) = match self.api {
-            clEnqueueWriteBuffer | clEnqueueWriteBufferRect | clEnqueueWriteImage => (Some(Param::host), None),
-            clEnqueueReadBuffer | clEnqueueReadBufferRect | clEnqueueReadImage => (None, Some(Param::host)),
-            clEnqueueSVMMemcpy | clEnqueueMemcpyINTEL => (Some(Param::source), Some(Param::destination)),
-            _ => {
-                let pointers = call.parameters().filter(|(parameter, _)| !matches!(parameter.name, "host" | "mapping"));
-                let is_foreign =
-                    pointers.flat_map(|(_, value)| value.pointers()).any(|pointer| pointer.object.is_null());
-                if is_foreign && !self.api.is_query() && !self.api.frees_allocations() {
-                    call.facts_mut().unreplayable =
-                        "it uses host memory that OpenCL did not allocate (system SVM)".into();
-                }
-                return;
-            }
-        };
-        plan.source = source.and_then(|param| self.plan_source(call, param));
-        plan.destination = destination.and_then(|param| self.plan_destination(call, param));
+        if self.api.action() == Action::Transfer {
+            plan.source = self.plan_source(call);
+            plan.destination = self.plan_destination(call);
+        } else if uses_system_svm(call) && !self.api.is_query() && !self.api.frees_allocations() {
+            call.facts_mut().unreplayable = "it uses host memory that OpenCL did not allocate (system SVM)".into();
+        }
     }
 
-    /// `None` where the pointer is null, or the driver is bound to refuse the call.
-    fn side(&self, call: &mut Call, param: Param) -> Option<Side> {
-        let base = Some(self.word(param)).filter(|&base| base != 0)?;
+    /// The call's host pointer in that direction, and its rows. `None` where it has none, the pointer is
+    /// null, or the driver is bound to refuse the call.
+    fn side(&self, call: &mut Call, direction: Direction) -> Option<(Param, Side)> {
+        // Each transfer is asked for both directions, and most have one, so this comes before the lock.
+        let base = self.word(self.api.host_pointer(direction)?);
+        if base == 0 {
+            return None;
+        }
         let objects = lock(&self.layer.objects);
+        let Transfer { param, rect, .. } = Transfer::of_call(call, direction, &objects.state)?;
         let Some(mem) = objects.state.mem(call.id(Param::mem)) else {
-            let other = call.get(if param == Param::source { Param::destination } else { Param::source }).pointer()?;
+            // An SVM or USM copy has a pointer at its other end too.
+            let other_end = match direction {
+                Direction::FromHost => self.api.writes()?,
+                Direction::ToHost => self.api.reads()?,
+            };
+            let other = call.get(other_end).pointer()?;
             let offset = if other.object.is_null() { 0 } else { other.offset };
-            return Some(Side { rows: HostRows::linear(base, call.int(Param::size)), object: other.object, offset });
+            return Some((param, Side { rows: HostRows { base, rect: rect? }, object: other.object, offset }));
         };
         if mem.image.is_some_and(|image| image.pixel_size == 0) {
             call.facts_mut().unreplayable = "the image's pixel size is unknown".into();
             return None;
         }
-        let rect = objects.state.host_rect(call).filter(|rect| rect.packed_size() <= mem.size)?;
-        Some(Side { rows: HostRows { base, rect }, object: call.id(Param::mem), offset: call.int(Param::offset) })
+        let rect = rect?;
+        if rect.packed_size() > mem.size {
+            return None;
+        }
+        Some((
+            param,
+            Side { rows: HostRows { base, rect }, object: call.id(Param::mem), offset: call.int(Param::offset) },
+        ))
     }
 
-    fn plan_source(&self, call: &mut Call, param: Param) -> Option<Side> {
-        let side = self.side(call, param)?;
+    /// The memory whose contents are to be recorded as the input, unless a replay will have them anyway.
+    fn plan_source(&self, call: &mut Call) -> Option<Side> {
+        let (param, side) = self.side(call, Direction::FromHost)?;
         self.layer.check_pending_writes(call, Some(&side.rows));
         let memory = lock(&self.layer.memory);
         let is_mapped = memory.mapping_at(side.rows.extent().start).is_some();
@@ -78,15 +85,15 @@ impl Passage<'_> {
             return None;
         }
         // An unfinished read is to fill this memory: the replay must pass the bytes on in the same way.
-        let mut feeders = memory.pending_fills().filter(|(_, rows)| rows.overlaps(&side.rows));
-        let Some((feeder, rows)) = feeders.next_back() else {
+        let mut reads = memory.pending_fills().filter(|(_, rows)| rows.overlaps(&side.rows));
+        let Some((read, rows)) = reads.next_back() else {
             call.set(param, Value::of_pointers([Pointer { object: Id::NULL, offset: side.rows.base % 4096 }]));
             return Some(side);
         };
-        let has = rows.extent();
+        let filled = rows.extent();
         let wanted = side.rows.extent();
-        if rows.base <= side.rows.base && has.start <= wanted.start && wanted.end <= has.end {
-            let pointer = Pointer { object: Id::new(Kind::Transfer, feeder), offset: side.rows.base - rows.base };
+        if rows.base <= side.rows.base && filled.start <= wanted.start && wanted.end <= filled.end {
+            let pointer = Pointer { object: Id::new(Kind::Transfer, read), offset: side.rows.base - rows.base };
             call.set(param, Value::of_pointers([pointer]));
             return None;
         }
@@ -94,8 +101,9 @@ impl Passage<'_> {
         Some(side)
     }
 
-    fn plan_destination(&self, call: &mut Call, param: Param) -> Option<Side> {
-        let side = self.side(call, param)?;
+    /// The memory whose contents are to be recorded as the output.
+    fn plan_destination(&self, call: &mut Call) -> Option<Side> {
+        let (param, side) = self.side(call, Direction::ToHost)?;
         self.layer.check_pending_writes(call, Some(&side.rows));
         let mut memory = lock(&self.layer.memory);
         memory.give_way_to(&side.rows);
@@ -120,11 +128,16 @@ impl Passage<'_> {
                 rows.map(|rows| self.layer.payload(rows, false))
             };
             if let Some(payload) = payload {
-                work.extend(plan.needs_event.then(|| Work::Write { side, hashes: Some(payload.hashes.clone()) }));
+                if plan.needs_event {
+                    work.push(Work::Write { side, hashes: Some(payload.hashes.clone()) });
+                }
                 rest.data.push(side.data(DataKind::Input, payload));
             }
         }
-        match plan.destination.filter(|_| call.succeeded()) {
+        if !call.succeeded() {
+            return work;
+        }
+        match plan.destination {
             Some(side) if call.blocks() => {
                 // SAFETY: the driver has just filled these rows.
                 rest.data.push(side.data(DataKind::Output, self.layer.payload(unsafe { side.rows.rows() }, true)));
@@ -137,15 +150,32 @@ impl Passage<'_> {
 
     /// The host memory that a new buffer or image starts as.
     pub(super) fn initial_contents(&self, call: &Call) -> Option<Side> {
-        let takes_contents =
-            call.int(Param::flags) & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0 && !self.api.is_command();
-        let base = Some(self.word(Param::host)).filter(|&base| base != 0 && takes_contents)?;
+        if self.api.action() != Action::Create
+            || call.int(Param::flags) & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) == 0
+        {
+            return None;
+        }
+        let base = self.word(self.api.host_pointer(Direction::FromHost)?);
+        if base == 0 {
+            return None;
+        }
         let is_allocation = call.get(Param::host).pointer().is_some_and(|pointer| !pointer.object.is_null());
         if is_allocation && call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0 {
             return None;
         }
-        let rect =
-            Image::of_call(call).map_or(Some(Rect::linear(0, call.int(Param::size))), |image| image.creation_rect())?;
+        // What a creation reads depends on no other object, so it needs neither the state nor its lock.
+        let rect = Transfer::of_call(call, Direction::FromHost, &State::default())?.rect?;
         Some(Side { rows: HostRows { base, rect }, object: Id(call.result), offset: 0 })
     }
+}
+
+/// Whether a pointer that should lead into an allocation leads into other host memory.
+fn uses_system_svm(call: &Call) -> bool {
+    for (param, value) in call.api().params().iter().zip(&call.arguments) {
+        let may_be_host_memory = matches!(param, Param::host | Param::mapping);
+        if !may_be_host_memory && value.pointers().any(|pointer| pointer.object.is_null()) {
+            return true;
+        }
+    }
+    false
 }
