@@ -47,19 +47,32 @@ impl Settings {
     }
 
     pub fn to_variable(self) -> String {
-        self.words().into_iter().filter_map(|(word, on)| on.then_some(word)).collect::<Vec<_>>().join(",")
+        let mut words = Vec::new();
+        for (word, is_on) in self.words() {
+            if is_on {
+                words.push(word);
+            }
+        }
+        words.join(",")
     }
 
     pub fn from_environment() -> Self {
         let given = std::env::var(OPTIONS).unwrap_or_default();
-        let [snapshots, sync, from_source, trust_host_memory, inputs, none] =
-            Self::default().words().map(|(word, _)| given.split(',').any(|part| part.trim() == word));
-        let contents = match (none, inputs) {
-            (true, _) => Contents::None,
-            (_, true) => Contents::Inputs,
-            _ => Contents::All,
+        let has = |word: &str| given.split(',').any(|part| part.trim() == word);
+        let contents = if has("contents=none") {
+            Contents::None
+        } else if has("contents=inputs") {
+            Contents::Inputs
+        } else {
+            Contents::All
         };
-        Self { snapshots, sync, from_source, trust_host_memory, contents }
+        Self {
+            snapshots: has("snapshots"),
+            sync: has("sync"),
+            from_source: has("from-source"),
+            trust_host_memory: has("trust-host-memory"),
+            contents,
+        }
     }
 }
 
@@ -67,17 +80,17 @@ impl Settings {
 fn installed_as_library() -> Option<PathBuf> {
     let (path, _) = cltrace_driver::system::locate(installed_as_library as *const () as usize)?;
     let name = path.file_name()?.to_string_lossy().to_lowercase();
-    name.trim_start_matches("lib").starts_with("opencl.").then_some(path)
+    if name.trim_start_matches("lib").starts_with("opencl.") { Some(path) } else { None }
 }
 
 /// [`FORWARD`], or else the system's library that the layer stands in for. An app on Android gets no variables.
 pub(crate) fn forward() -> Option<PathBuf> {
-    path(FORWARD).or_else(|| {
-        let own = installed_as_library()?.canonicalize().ok();
-        cltrace_driver::system::api_libraries()
-            .into_iter()
-            .find(|path| path.exists() && path.canonicalize().ok() != own)
-    })
+    if let Some(library) = path(FORWARD) {
+        return Some(library);
+    }
+    let own = installed_as_library()?.canonicalize().ok();
+    let libraries = cltrace_driver::system::api_libraries();
+    libraries.into_iter().find(|path| path.exists() && path.canonicalize().ok() != own)
 }
 
 /// [`SPOOL`], or else the system's usual place where the layer stands in for its library.

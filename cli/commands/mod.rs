@@ -64,7 +64,7 @@ pub fn run_hidden() -> Option<Result<u8>> {
         launcher::OCLGRIND_COMMAND if words.len() > 1 => {
             return Some(capture::failed_to_start(launcher::continue_under_oclgrind(&words[1..])));
         }
-        crate::doctor::patient::COMMAND => return Some(crate::doctor::patient::serve(&words[1..])),
+        crate::doctor::test_program::COMMAND => return Some(crate::doctor::test_program::serve(&words[1..])),
         _ => return None,
     }
     Some(Ok(0))

@@ -8,7 +8,7 @@ use anyhow::Result;
 use cltrace_analyze::Finding;
 use cltrace_driver::registry;
 
-use super::{Report, patient, shown, system};
+use super::{Report, shown, system, test_program};
 
 pub struct Loader {
     pub path: PathBuf,
@@ -23,8 +23,8 @@ impl Loader {
 }
 
 pub fn examine(report: &mut Report) -> Result<Option<Loader>> {
-    let [program, words @ ..] = patient::words(patient::FIND_LOADER, Duration::from_secs(30))?;
-    let path = match patient::outcome(Command::new(program).args(words))? {
+    let [program, words @ ..] = test_program::words(test_program::FIND_LOADER, Duration::from_secs(30))?;
+    let path = match test_program::outcome(Command::new(program).args(words))? {
         Ok(path) => PathBuf::from(path),
         Err(complaint) => {
             report.problem(unusable(system::find_library(system::LOADER.as_ref()), &complaint));

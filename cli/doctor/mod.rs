@@ -3,9 +3,9 @@
 
 mod drivers;
 mod loader;
-pub mod patient;
 mod round_trip;
 mod system;
+pub mod test_program;
 mod variables;
 
 use std::path::Path;
@@ -41,11 +41,11 @@ pub fn examine(limits: &cltrace_replay::Limits) -> Result<Report> {
     let drivers = drivers::examine(limits, &mut report);
     if let Some(working) = drivers.working.filter(|_| loader.is_some()) {
         // Compiling a kernel takes much longer than loading a driver.
-        let patience = limits.timeout.max(Duration::from_secs(60));
+        let time_limit = limits.timeout.max(Duration::from_secs(60));
         let only = drivers.needs_isolation.then_some(&working);
         match working.source {
-            Source::System => round_trip::examine_without_capture(patience, &mut report)?,
-            _ => round_trip::examine(only, patience, limits.sandbox, &mut report)?,
+            Source::System => round_trip::examine_without_capture(time_limit, &mut report)?,
+            _ => round_trip::examine(only, time_limit, limits.sandbox, &mut report)?,
         }
     }
     Ok(report)

@@ -1,4 +1,4 @@
-//! Captures and replays the patient, with the commands that a user would type.
+//! Captures and replays the test program, with the commands that a user would type.
 
 use std::process::Command;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use cltrace_analyze::Finding;
 use cltrace_driver::registry::{self, Entry};
 use cltrace_proto::file::Trace;
 
-use super::{Report, patient, shown};
+use super::{Report, shown, test_program};
 
 const SHOWN_LINES: usize = 8;
 
@@ -18,9 +18,9 @@ fn does_not_run() -> Finding {
 }
 
 /// For a system whose library has no loader in it that would take cltrace's layer.
-pub fn examine_without_capture(patience: Duration, report: &mut Report) -> Result<()> {
-    let [cltrace, task @ ..] = patient::words(patient::RUN_KERNEL, patience)?;
-    match patient::outcome(Command::new(cltrace).args(task))? {
+pub fn examine_without_capture(time_limit: Duration, report: &mut Report) -> Result<()> {
+    let [cltrace, task @ ..] = test_program::words(test_program::RUN_KERNEL, time_limit)?;
+    match test_program::outcome(Command::new(cltrace).args(task))? {
         Ok(_) => report.fine.push("ran a kernel; capture was not tried, since this library takes no layers".into()),
         Err(complaint) => report.problem(complaint.lines().take(SHOWN_LINES).fold(does_not_run(), Finding::detail)),
     }
@@ -28,10 +28,10 @@ pub fn examine_without_capture(patience: Duration, report: &mut Report) -> Resul
 }
 
 /// With `only`, the program sees that driver and no other.
-pub fn examine(only: Option<&Entry>, patience: Duration, sandbox: bool, report: &mut Report) -> Result<()> {
+pub fn examine(only: Option<&Entry>, time_limit: Duration, sandbox: bool, report: &mut Report) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let trace = folder.path().join("patient.cltrace");
-    let [cltrace, task @ ..] = patient::words(patient::RUN_KERNEL, patience)?;
+    let trace = folder.path().join("test.cltrace");
+    let [cltrace, task @ ..] = test_program::words(test_program::RUN_KERNEL, time_limit)?;
     if let Some(entry) = only {
         let name = cltrace_proto::text::file_name(entry.name.as_bytes());
         std::fs::write(folder.path().join(format!("{name}.icd")), [entry.library.as_encoded_bytes(), b"\n"].concat())?;
@@ -49,8 +49,10 @@ pub fn examine(only: Option<&Entry>, patience: Duration, sandbox: bool, report: 
         Ok(())
     };
     let capture = ["capture", "--require-trace", "-o"];
-    if let Err(complaint) = patient::outcome(command().args(capture).arg(&trace).arg("--").arg(&cltrace).args(&task))? {
-        return match patient::outcome(command().args(&task))? {
+    if let Err(complaint) =
+        test_program::outcome(command().args(capture).arg(&trace).arg("--").arg(&cltrace).args(&task))?
+    {
+        return match test_program::outcome(command().args(&task))? {
             Err(complaint) => failed(does_not_run(), complaint),
             Ok(_) => {
                 let finding = Finding::new("capture-fails", "a small program runs, but cannot be captured");
@@ -61,8 +63,8 @@ pub fn examine(only: Option<&Entry>, patience: Duration, sandbox: bool, report: 
     }
     let device = Trace::open(&trace)?.device().map_or_else(|| "no device".into(), |device| device.label());
     let mut replay = command();
-    replay.arg("replay").arg(&trace).args(["--timeout", &patience.as_secs().to_string()]);
-    if let Err(complaint) = patient::outcome(replay.args((!sandbox).then_some("--no-sandbox")))? {
+    replay.arg("replay").arg(&trace).args(["--timeout", &time_limit.as_secs().to_string()]);
+    if let Err(complaint) = test_program::outcome(replay.args((!sandbox).then_some("--no-sandbox")))? {
         let finding =
             Finding::new("replay-fails", format!("a small program was captured on {device}, but its replay fails"));
         return failed(

@@ -74,9 +74,13 @@ impl Functions {
     #[inline]
     pub unsafe fn call(&self, api: Api, words: &[u64]) -> u64 {
         if self.lacks_properties(api) {
-            let shifted = std::array::from_fn(|i| words.get(i + usize::from(i >= 2)).map_or(0, |&word| word as usize));
+            let without_properties = words.iter().take(2).chain(words.iter().skip(3));
+            let mut arguments = [0; 16];
+            for (argument, &word) in arguments.iter_mut().zip(without_properties) {
+                *argument = word as usize;
+            }
             // SAFETY: every parameter of these functions is an integer or a pointer.
-            return unsafe { Self::call_untyped(self.address(api), shifted) } as i32 as u64;
+            return unsafe { Self::call_untyped(self.address(api), arguments) } as i32 as u64;
         }
         // SAFETY: the address is the driver's own for this function.
         unsafe { invoke(api, std::hint::black_box(self.address(api)), words) }

@@ -34,11 +34,17 @@ impl HostRows {
         if mine.start >= theirs.end || theirs.start >= mine.end {
             return false;
         }
-        let mut rows = other.ranges().peekable();
-        self.ranges().any(|row| {
-            while rows.next_if(|other| other.end <= row.start).is_some() {}
-            rows.peek().is_some_and(|other| other.start < row.end)
-        })
+        // Both have their rows in rising order, so one pass over each is enough.
+        let mut other_rows = other.ranges().peekable();
+        for row in self.ranges() {
+            while other_rows.peek().is_some_and(|other_row| other_row.end <= row.start) {
+                other_rows.next();
+            }
+            if other_rows.peek().is_some_and(|other_row| other_row.start < row.end) {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn is_readable(&self) -> bool {
@@ -79,9 +85,11 @@ impl HostRows {
         while !bytes.is_empty() && at < rect.packed_size() {
             let row = at / rect.row_bytes;
             let column = at % rect.row_bytes;
-            let start = rect.offset + row / rect.rows * rect.slice_pitch + row % rect.rows * rect.row_pitch + column;
-            let part;
-            (part, bytes) = bytes.split_at((rect.row_bytes - column).min(bytes.len() as u64) as usize);
+            let slice_start = rect.offset + row / rect.rows * rect.slice_pitch;
+            let start = slice_start + row % rect.rows * rect.row_pitch + column;
+            let length = (rect.row_bytes - column).min(bytes.len() as u64);
+            let (part, remaining) = bytes.split_at(length as usize);
+            bytes = remaining;
             // SAFETY: the part ends within its row, which the caller vouches for.
             unsafe { ((self.base + start) as *mut u8).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
             at += part.len() as u64;

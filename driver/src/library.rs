@@ -6,7 +6,8 @@ use cltrace_proto::api::Origin;
 use cltrace_proto::cl::*;
 use cltrace_proto::{Api, Kind, Version};
 
-use crate::{Functions, address, out, system};
+use crate::object::names_with_versions;
+use crate::{Functions, Object, address, out, system};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -43,12 +44,15 @@ impl Driver {
 
     /// The address of a function that a driver offers to loaders, or 0.
     pub fn loader_function(self, name: &CStr) -> usize {
-        let offered = match self.export("clGetExtensionFunctionAddress") {
-            0 => 0,
+        let get_address = self.export("clGetExtensionFunctionAddress");
+        if get_address != 0 {
             // SAFETY: cl_khr_icd gives this export its signature.
-            get => unsafe { std::mem::transmute::<usize, GetAddress>(get)(name.as_ptr()) },
-        };
-        if offered == 0 { self.export(&name.to_string_lossy()) } else { offered }
+            let offered = unsafe { std::mem::transmute::<usize, GetAddress>(get_address)(name.as_ptr()) };
+            if offered != 0 {
+                return offered;
+            }
+        }
+        self.export(&name.to_string_lossy())
     }
 
     /// The platforms of an installable driver.
@@ -58,18 +62,29 @@ impl Driver {
         if !functions.has(Api::clGetPlatformIDs) {
             return Err(LoadError::NotADriver("clIcdGetPlatformIDsKHR"));
         }
-        functions.platforms().map_err(LoadError::NoPlatform)
+        // SAFETY: cl_khr_icd gives that function the signature of `clGetPlatformIDs`.
+        unsafe { functions.list_platforms() }.map_err(LoadError::NoPlatform)
     }
 
     /// The functions of a library that exports the API itself.
     pub fn fill_from_exports(self, functions: &Functions) {
-        Api::ALL.iter().filter(|api| api.slot().is_some()).for_each(|&api| functions.set(api, self.export(api.name())));
+        for &api in Api::ALL.iter().filter(|api| api.slot().is_some()) {
+            functions.set(api, self.export(api.name()));
+        }
     }
 }
 
 impl Functions {
+    #[deprecated(note = "it calls whatever address was set; use the unsafe `list_platforms`")]
     pub fn platforms(&self) -> Result<Vec<u64>, i32> {
-        // SAFETY: the list has room for `capacity` handles.
+        // SAFETY: not ensured, which is why this function is deprecated.
+        unsafe { self.list_platforms() }
+    }
+
+    /// # Safety
+    /// The address that was set for `clGetPlatformIDs`, if any, is that of such a function.
+    pub unsafe fn list_platforms(&self) -> Result<Vec<u64>, i32> {
+        // SAFETY: the caller vouches for the function, and the list has room for `capacity` handles.
         list(|capacity, list, count| unsafe { self.try_call(Api::clGetPlatformIDs, &[capacity, list, count]) })
     }
 
@@ -79,11 +94,13 @@ impl Functions {
     /// `platform` is one of this driver's.
     pub unsafe fn find_extensions(&self, platform: u64) {
         let lookup = Api::clGetExtensionFunctionAddressForPlatform;
-        let is_extension = |api: &&Api| matches!(api.function().origin, Origin::Extension(_));
-        for &api in Api::ALL.iter().filter(is_extension).filter(|_| self.has(lookup)) {
-            let name = format!("{}\0", api.name());
-            // SAFETY: the name is terminated.
-            self.set(api, unsafe { self.call(lookup, &[platform, address(name.as_ptr())]) } as usize);
+        if self.has(lookup) {
+            for &api in Api::ALL.iter().filter(|api| matches!(api.function().origin, Origin::Extension(_))) {
+                let name = format!("{}\0", api.name());
+                // SAFETY: the caller vouches for the platform, and the name is terminated.
+                let function = unsafe { self.call(lookup, &[platform, address(name.as_ptr())]) };
+                self.set(api, function as usize);
+            }
         }
         // SAFETY: the caller's promise.
         unsafe { self.learn_command_buffer_revision(platform) };
@@ -94,13 +111,25 @@ impl Functions {
     /// # Safety
     /// `platform` is one of this driver's.
     pub unsafe fn learn_command_buffer_revision(&self, platform: u64) {
+        const REVISION_0_9_5: u32 = 9 << 12 | 5;
         // SAFETY: the caller's promise.
-        let devices = unsafe { self.object(Kind::Platform, platform) }.devices().unwrap_or_default();
-        let lists: Vec<_> = devices.iter().filter_map(|d| d.info(CL_DEVICE_EXTENSIONS_WITH_VERSION).ok()).collect();
-        let mut entries = lists.iter().flat_map(|list| list.as_chunks::<68>().0).filter_map(|e| e.split_first_chunk());
-        let entry = entries.find(|(_, name)| name.starts_with(b"cl_khr_command_buffer\0"));
-        self.set_early_command_buffers(entry.is_some_and(|(version, _)| u32::from_ne_bytes(*version) < (9 << 12 | 5)));
+        let platform = unsafe { self.object(Kind::Platform, platform) };
+        let revision = command_buffer_revision(platform);
+        self.set_early_command_buffers(revision.is_some_and(|revision| revision < REVISION_0_9_5));
     }
+}
+
+/// The revision of `cl_khr_command_buffer` on the first of the platform's devices that has it.
+fn command_buffer_revision(platform: Object<'_>) -> Option<u32> {
+    for device in platform.devices().ok()? {
+        let extensions = device.info(CL_DEVICE_EXTENSIONS_WITH_VERSION).unwrap_or_default();
+        for (revision, name) in names_with_versions(&extensions) {
+            if name == b"cl_khr_command_buffer" {
+                return Some(revision);
+            }
+        }
+    }
+    None
 }
 
 /// Asks for a count, then for that many handles.
@@ -131,22 +160,41 @@ impl Table {
         Some((self.0 as *mut usize).wrapping_add(api.slot()?))
     }
 
-    /// What the slot holds. An older driver's table may end before it.
-    pub fn entry(self, api: Api) -> Option<usize> {
-        // SAFETY: the word was found to be readable.
-        let read = |slot: *mut usize| system::is_readable(slot as usize, size_of::<usize>()).then(|| unsafe { *slot });
-        match self.slot(api)? {
-            slot if api <= Api::clGetExtensionFunctionAddress || slot as usize / 4096 == self.0 / 4096 => {
-                // SAFETY: every table has the slots of OpenCL 1.0, and the rest of its first page is readable.
-                Some(unsafe { *slot })
-            }
-            slot => read(slot),
+    /// What the function's slot holds. An older driver's table may end before that slot.
+    ///
+    /// # Safety
+    /// This is the address of a loaded driver's dispatch table.
+    pub unsafe fn read_entry(self, api: Api) -> Option<usize> {
+        let slot = self.slot(api)?;
+        let is_in_every_table = api <= Api::clGetExtensionFunctionAddress;
+        let is_on_first_page = slot as usize / 4096 == self.0 / 4096;
+        if !is_in_every_table && !is_on_first_page && !system::is_readable(slot as usize, size_of::<usize>()) {
+            return None;
         }
-        .filter(|&entry| entry != Self::MANAGED_TAG)
+        // SAFETY: the slot is one of OpenCL 1.0, shares a page with the table's start, or was found readable.
+        let entry = unsafe { *slot };
+        if entry == Self::MANAGED_TAG { None } else { Some(entry) }
     }
 
+    /// Whether the driver leaves it to the loader to build the table, as `cl_khr_icd` 2.0 allows.
+    ///
+    /// # Safety
+    /// As for [`Self::read_entry`].
+    pub unsafe fn is_left_to_loader(self) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.read_entry(Api::clGetPlatformIDs) }.is_none()
+    }
+
+    #[deprecated(note = "it reads from whatever address the table holds; use the unsafe `read_entry`")]
+    pub fn entry(self, api: Api) -> Option<usize> {
+        // SAFETY: not ensured, which is why this function is deprecated.
+        unsafe { self.read_entry(api) }
+    }
+
+    #[deprecated(note = "it reads from whatever address the table holds; use the unsafe `is_left_to_loader`")]
     pub fn is_managed_by_loader(self) -> bool {
-        self.entry(Api::clGetPlatformIDs).is_none()
+        // SAFETY: not ensured, which is why this function is deprecated.
+        unsafe { self.is_left_to_loader() }
     }
 
     /// Whether a table of that OpenCL version has the function's slot.
@@ -170,23 +218,35 @@ impl Table {
     /// `platform` is a live platform of `driver`, or of a driver whose table needs no loader.
     pub unsafe fn fill(driver: Option<Driver>, platform: u64, functions: &Functions) -> Version {
         // SAFETY: the caller's promise.
-        let (table, object) = unsafe { (Self::of(platform), functions.object(Kind::Platform, platform)) };
+        let table = unsafe { Self::of(platform) };
+        // A driver that leaves its table to the loader gives out its functions by name instead.
         let lookup = Functions::new();
-        let offered = driver.filter(|_| table.is_managed_by_loader());
         let by_name = Api::clGetExtensionFunctionAddressForPlatform;
-        lookup
-            .set(by_name, offered.map_or(0, |driver| driver.loader_function(c"clIcdGetFunctionAddressForPlatformKHR")));
-        let entry = |api: Api| match format!("{}\0", api.name()) {
-            // SAFETY: both functions take a platform and a terminated name.
-            name if lookup.has(by_name) => unsafe {
-                lookup.call(by_name, &[platform, address(name.as_ptr())]) as usize
-            },
-            _ => table.entry(api).unwrap_or(0),
+        if let Some(driver) = driver
+            // SAFETY: the table is that of a live platform.
+            && unsafe { table.is_left_to_loader() }
+        {
+            lookup.set(by_name, driver.loader_function(c"clIcdGetFunctionAddressForPlatformKHR"));
+        }
+        let entry = |api: Api| {
+            if lookup.has(by_name) {
+                let name = format!("{}\0", api.name());
+                // SAFETY: both functions take a platform and a terminated name.
+                return unsafe { lookup.call(by_name, &[platform, address(name.as_ptr())]) } as usize;
+            }
+            // SAFETY: the table is that of a live platform.
+            unsafe { table.read_entry(api) }.unwrap_or(0)
         };
+
         functions.set(Api::clGetPlatformInfo, entry(Api::clGetPlatformInfo));
-        let version =
-            Version::find(&String::from_utf8_lossy(&object.text(CL_PLATFORM_VERSION))).unwrap_or(Version(1, 2));
-        Api::ALL.iter().filter(|&&api| Self::covers(version, api)).for_each(|&api| functions.set(api, entry(api)));
+        // SAFETY: the caller's promise.
+        let version = unsafe { functions.object(Kind::Platform, platform) }.text(CL_PLATFORM_VERSION);
+        let version = Version::find(&String::from_utf8_lossy(&version)).unwrap_or(Version(1, 2));
+        for &api in Api::ALL {
+            if Self::covers(version, api) {
+                functions.set(api, entry(api));
+            }
+        }
         version
     }
 }

@@ -30,7 +30,21 @@ fn words(bytes: &[u8]) -> impl Iterator<Item = u64> + '_ {
 }
 
 fn number(bytes: &[u8]) -> Option<u64> {
-    bytes.try_into().map(u64::from_ne_bytes).or(bytes.try_into().map(|bytes| u32::from_ne_bytes(bytes).into())).ok()
+    if let Ok(eight) = bytes.try_into() {
+        return Some(u64::from_ne_bytes(eight));
+    }
+    let four = bytes.try_into().ok()?;
+    Some(u32::from_ne_bytes(four).into())
+}
+
+/// The items of an array of `cl_name_version`: four bytes of version, and then a name in 64 bytes.
+pub(crate) fn names_with_versions(bytes: &[u8]) -> Vec<(u32, Vec<u8>)> {
+    let mut items = Vec::new();
+    for item in bytes.as_chunks::<68>().0 {
+        let version = u32::from_ne_bytes([item[0], item[1], item[2], item[3]]);
+        items.push((version, text(item[4..].to_vec())));
+    }
+    items
 }
 
 fn text(mut bytes: Vec<u8>) -> Vec<u8> {
@@ -43,7 +57,11 @@ impl<'a> Object<'a> {
         self.handle
     }
 
-    pub(crate) fn sibling(self, kind: Kind, handle: u64) -> Self {
+    /// Another object of the same driver.
+    ///
+    /// # Safety
+    /// As for [`Functions::object`].
+    pub(crate) unsafe fn sibling(self, kind: Kind, handle: u64) -> Self {
         Self { kind, handle, ..self }
     }
 
@@ -99,7 +117,9 @@ impl<'a> Object<'a> {
     /// An answer that is objects, which this one keeps alive.
     pub fn related(self, name: u32) -> Vec<Self> {
         let Some(kind) = Kind::answering(name) else { return Vec::new() };
-        self.sizes(name).into_iter().filter(|&handle| handle != 0).map(|handle| self.sibling(kind, handle)).collect()
+        let handles = self.sizes(name).into_iter().filter(|&handle| handle != 0);
+        // SAFETY: the driver has just answered with these handles, and this object keeps them alive.
+        handles.map(|handle| unsafe { self.sibling(kind, handle) }).collect()
     }
 
     /// A platform's devices.
@@ -110,7 +130,8 @@ impl<'a> Object<'a> {
                 self.functions.try_call(Api::clGetDeviceIDs, &[self.handle, CL_DEVICE_TYPE_ALL, capacity, list, count])
             }
         })?;
-        Ok(handles.into_iter().map(|handle| self.sibling(Kind::Device, handle)).collect())
+        // SAFETY: the driver has just listed these devices, which last as long as their platform.
+        Ok(handles.into_iter().map(|handle| unsafe { self.sibling(Kind::Device, handle) }).collect())
     }
 
     /// An event's execution status; the error, where the driver will not tell.
@@ -118,7 +139,10 @@ impl<'a> Object<'a> {
         let mut status = 0i32;
         let words = [self.handle, CL_EVENT_COMMAND_EXECUTION_STATUS.into(), 4, out(&mut status), 0];
         // SAFETY: the answer is one `cl_int`.
-        unsafe { self.functions.try_call(Api::clGetEventInfo, &words) }.err().unwrap_or(status)
+        match unsafe { self.functions.try_call(Api::clGetEventInfo, &words) } {
+            Ok(()) => status,
+            Err(error) => error,
+        }
     }
 
     /// Waits for an event.
@@ -127,26 +151,29 @@ impl<'a> Object<'a> {
         unsafe { self.functions.try_call(Api::clWaitForEvents, &[1, address(&(self.handle as usize))]) }
     }
 
-    fn count_reference(self, change: i32) -> Result<(), i32> {
-        let is_it =
-            |api: &&Api| api.reference_change() == change && api.parameters()[0].role == Role::Handle(self.kind);
-        let api = match (self.kind, change) {
-            (Kind::Event, 1) => Api::clRetainEvent,
-            (Kind::Event, _) => Api::clReleaseEvent,
-            _ => *Api::ALL.iter().find(is_it).ok_or(CL_INVALID_VALUE)?,
-        };
-        // SAFETY: the object is alive, and `release` asks for the rest.
-        unsafe { self.functions.try_call(api, &[self.handle]) }
+    /// The function that changes the reference count of this kind of object by `change`.
+    fn reference_function(self, change: i32) -> Option<Api> {
+        // Events are by far the most frequent, so they are spared the search.
+        if self.kind == Kind::Event {
+            return Some(if change == 1 { Api::clRetainEvent } else { Api::clReleaseEvent });
+        }
+        let mut functions = Api::ALL.iter().copied();
+        functions.find(|api| api.reference_change() == change && api.parameters()[0].role == Role::Handle(self.kind))
     }
 
     pub fn retain(self) -> Result<(), i32> {
-        self.count_reference(1)
+        let api = self.reference_function(1).ok_or(CL_INVALID_VALUE)?;
+        // SAFETY: the object is alive.
+        unsafe { self.functions.try_call(api, &[self.handle]) }
     }
 
     /// # Safety
     /// The caller owns a reference, and does not use the object after giving up the last.
     pub unsafe fn release(self) {
-        self.count_reference(-1).ok();
+        if let Some(api) = self.reference_function(-1) {
+            // SAFETY: the caller's promise.
+            unsafe { self.functions.try_call(api, &[self.handle]) }.ok();
+        }
     }
 
     /// Whether a program's build is still running on one of its devices.
@@ -166,33 +193,35 @@ impl<'a> Object<'a> {
 
     /// A kernel's name, parameters and limits, as far as the driver tells.
     pub fn kernel_info(self, id: Id) -> KernelInfo {
-        let parameter = |index: u64| {
-            let ask = |name: u32| self.ask(Api::clGetKernelArgInfo, &[index, name.into()]).ok();
-            let string = |name| Some(String::from_utf8_lossy(&text(ask(name)?)).into_owned());
-            Some(KernelParameter {
-                address_qualifier: number(&ask(CL_KERNEL_ARG_ADDRESS_QUALIFIER)?)? as u32,
-                access_qualifier: number(&ask(CL_KERNEL_ARG_ACCESS_QUALIFIER)?)? as u32,
-                type_qualifier: number(&ask(CL_KERNEL_ARG_TYPE_QUALIFIER)?)?,
-                type_name: string(CL_KERNEL_ARG_TYPE_NAME)?,
-                name: string(CL_KERNEL_ARG_NAME).unwrap_or_default(),
-            })
-        };
-        let device =
-            self.related(CL_KERNEL_PROGRAM).first().and_then(|p| p.related(CL_PROGRAM_DEVICES).first().copied());
+        let program = self.related(CL_KERNEL_PROGRAM).first().copied();
+        let device = program.and_then(|program| program.related(CL_PROGRAM_DEVICES).first().copied());
         let limit = |name: u32| {
-            device
-                .and_then(|d| self.ask(Api::clGetKernelWorkGroupInfo, &[d.handle, name.into()]).ok())
-                .unwrap_or_default()
+            let Some(device) = device else { return Vec::new() };
+            self.ask(Api::clGetKernelWorkGroupInfo, &[device.handle, name.into()]).unwrap_or_default()
         };
         let count = self.number(CL_KERNEL_NUM_ARGS).unwrap_or(0);
+        // A signature with a parameter missing is of no use.
+        let parameters: Option<Vec<_>> = (0..count).map(|index| self.kernel_parameter(index)).collect();
         KernelInfo {
             kernel: id.0,
             name: self.text(CL_KERNEL_FUNCTION_NAME),
             parameter_count: count as u32,
-            parameters: (0..count).map(parameter).collect::<Option<_>>().unwrap_or_default(),
+            parameters: parameters.unwrap_or_default(),
             work_group_size: number(&limit(CL_KERNEL_WORK_GROUP_SIZE)).unwrap_or(0),
             required_work_group_size: words(&limit(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)).filter(|&n| n != 0).collect(),
             local_memory: number(&limit(CL_KERNEL_LOCAL_MEM_SIZE)).unwrap_or(0),
         }
+    }
+
+    fn kernel_parameter(self, index: u64) -> Option<KernelParameter> {
+        let ask = |name: u32| self.ask(Api::clGetKernelArgInfo, &[index, name.into()]).ok();
+        let string = |name| Some(String::from_utf8_lossy(&text(ask(name)?)).into_owned());
+        Some(KernelParameter {
+            address_qualifier: number(&ask(CL_KERNEL_ARG_ADDRESS_QUALIFIER)?)? as u32,
+            access_qualifier: number(&ask(CL_KERNEL_ARG_ACCESS_QUALIFIER)?)? as u32,
+            type_qualifier: number(&ask(CL_KERNEL_ARG_TYPE_QUALIFIER)?)?,
+            type_name: string(CL_KERNEL_ARG_TYPE_NAME)?,
+            name: string(CL_KERNEL_ARG_NAME).unwrap_or_default(),
+        })
     }
 }

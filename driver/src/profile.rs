@@ -4,6 +4,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::schema::{ImageFormats, Property};
 use cltrace_proto::{Api, Device, Value, Version};
 
+use crate::object::names_with_versions;
 use crate::{Object, out};
 
 #[derive(Clone, Copy)]
@@ -15,13 +16,21 @@ enum Answer {
     Names,
 }
 
+struct Query {
+    name: &'static str,
+    value: u32,
+    answer: Answer,
+    /// The first major version of OpenCL that has it.
+    since: u8,
+}
+
 macro_rules! queries {
     ($($answer:ident since $major:literal: $($name:ident)*;)*) => {
-        &[$($((stringify!($name), $name, Answer::$answer, $major),)*)*]
+        &[$($(Query { name: stringify!($name), value: $name, answer: Answer::$answer, since: $major },)*)*]
     };
 }
 
-const QUERIES: &[(&str, u32, Answer, u8)] = queries! {
+const QUERIES: &[Query] = queries! {
     Text since 1: CL_PLATFORM_NAME CL_PLATFORM_VENDOR CL_PLATFORM_VERSION CL_DEVICE_NAME CL_DEVICE_VENDOR
         CL_DEVICE_VERSION CL_DRIVER_VERSION CL_DEVICE_PROFILE CL_DEVICE_OPENCL_C_VERSION CL_DEVICE_EXTENSIONS;
     Text since 2: CL_DEVICE_IL_VERSION;
@@ -53,52 +62,68 @@ const IMAGE_TYPES: [u32; 6] = [
 impl Object<'_> {
     /// This device's profile. Image formats are there only with a context that has the device.
     pub fn profile(self, driver: &str, context: Option<Object<'_>>) -> Device {
-        // Drivers such as Oclgrind report a query that they do not know as the program's mistake.
         let version = Version::find(&String::from_utf8_lossy(&self.text(CL_DEVICE_VERSION))).unwrap_or(Version(1, 0));
         let platform = self.related(CL_DEVICE_PLATFORM).first().copied();
-        let property = |&(name, query, answer, _): &(&str, u32, Answer, u8)| {
-            let asked = if query < CL_DEVICE_TYPE { platform? } else { self };
-            let value = match answer {
-                Answer::Text => Value::of_bytes(asked.text(query)),
-                Answer::Number => Value::of_number(asked.number(query)?),
-                Answer::Sizes => Value::of_numbers(asked.sizes(query)),
-                Answer::Names => {
-                    let entries = asked.info(query).ok()?;
-                    let names =
-                        entries.as_chunks::<68>().0.iter().filter_map(|e| e[4..].split(|&byte| byte == 0).next());
-                    Value::of_bytes(names.collect::<Vec<_>>().join(&b' '))
-                }
-            };
-            Some(Property { name: name.into(), value: Some(value) })
-        };
-        let properties = QUERIES.iter().filter(|query| query.3 <= version.0).filter_map(property).collect();
-        let has_images = self.number(CL_DEVICE_IMAGE_SUPPORT) == Some(1);
-        let image_formats = context.filter(|_| has_images).map(|context| context.image_formats(version));
-        Device {
-            driver: driver.into(),
-            properties,
-            image_formats: image_formats.unwrap_or_default(),
-            ..Device::default()
+        let mut profile = Device { driver: driver.into(), ..Device::default() };
+        for query in QUERIES {
+            // Drivers such as Oclgrind report a query that they do not know as the program's mistake.
+            if query.since > version.0 {
+                continue;
+            }
+            let is_for_platform = query.value < CL_DEVICE_TYPE;
+            let object = if is_for_platform { platform } else { Some(self) };
+            if let Some(value) = object.and_then(|object| object.answer(query)) {
+                profile.properties.push(Property { name: query.name.into(), value: Some(value) });
+            }
         }
+        if let Some(context) = context
+            && self.number(CL_DEVICE_IMAGE_SUPPORT) == Some(1)
+        {
+            profile.image_formats = context.all_image_formats(version);
+        }
+        profile
     }
 
-    fn image_formats(self, version: Version) -> Vec<ImageFormats> {
-        let list = |flags: u64, image_type: u32| {
-            let ask = |tail: [u64; 3]| {
-                let words = [[self.handle(), flags, image_type.into()], tail].concat();
-                // SAFETY: the context is alive, and the list has room for as many formats as is said.
-                unsafe { self.functions.try_call(Api::clGetSupportedImageFormats, &words) }.ok()
-            };
-            let mut count = 0u32;
-            ask([0, 0, out(&mut count)])?;
-            let mut formats = vec![0u32; 2 * count.min(4096) as usize];
-            if count != 0 {
-                ask([formats.len() as u64 / 2, out(&mut formats[..]), 0])?;
+    fn answer(self, query: &Query) -> Option<Value> {
+        Some(match query.answer {
+            Answer::Text => Value::of_bytes(self.text(query.value)),
+            Answer::Number => Value::of_number(self.number(query.value)?),
+            Answer::Sizes => Value::of_numbers(self.sizes(query.value)),
+            Answer::Names => {
+                let items = names_with_versions(&self.info(query.value).ok()?);
+                let names: Vec<_> = items.into_iter().map(|(_, name)| name).collect();
+                Value::of_bytes(names.join(&b' '))
             }
-            Some(ImageFormats { flags, image_type, formats })
+        })
+    }
+
+    fn all_image_formats(self, version: Version) -> Vec<ImageFormats> {
+        // OpenCL 1.2 added all types but the first two.
+        let types = if version < Version(1, 2) { &IMAGE_TYPES[..2] } else { &IMAGE_TYPES[..] };
+        let mut all = Vec::new();
+        for &image_type in types {
+            for flags in [CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, CL_MEM_READ_WRITE] {
+                if let Ok(formats) = self.image_formats(flags, image_type) {
+                    all.push(ImageFormats { flags, image_type, formats });
+                }
+            }
+        }
+        all
+    }
+
+    /// Each format is two numbers: its channel order and its channel type.
+    fn image_formats(self, flags: u64, image_type: u32) -> Result<Vec<u32>, i32> {
+        let ask = |capacity: u64, list: u64, count: u64| {
+            let words = [self.handle(), flags, image_type.into(), capacity, list, count];
+            // SAFETY: the context is alive, and the list has room for `capacity` formats.
+            unsafe { self.functions.try_call(Api::clGetSupportedImageFormats, &words) }
         };
-        let types = &IMAGE_TYPES[..if version < Version(1, 2) { 2 } else { IMAGE_TYPES.len() }];
-        let uses = [CL_MEM_READ_ONLY, CL_MEM_WRITE_ONLY, CL_MEM_READ_WRITE];
-        types.iter().flat_map(|&image_type| uses.into_iter().filter_map(move |flags| list(flags, image_type))).collect()
+        let mut count = 0u32;
+        ask(0, 0, out(&mut count))?;
+        let mut formats = vec![0u32; 2 * count.min(4096) as usize];
+        if count != 0 {
+            ask(formats.len() as u64 / 2, out(&mut formats[..]), 0)?;
+        }
+        Ok(formats)
     }
 }

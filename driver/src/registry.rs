@@ -49,9 +49,11 @@ impl Entry {
             ("igdrcl", "intel"),
         ];
         let file = Path::new(&library).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let plain = file.trim_start_matches("lib").split('.').next().unwrap_or_default();
-        let name = KNOWN.iter().find(|(part, _)| file.contains(part)).map_or(plain, |known| known.1).into();
-        Self { name, library, source }
+        let name = match KNOWN.iter().find(|(part, _)| file.contains(part)) {
+            Some((_, name)) => name,
+            None => file.trim_start_matches("lib").split('.').next().unwrap_or_default(),
+        };
+        Self { name: name.into(), library, source }
     }
 
     /// An unreadable or empty file names no library, which then fails to load.
@@ -82,8 +84,13 @@ pub fn own_value(variable: &str) -> Option<OsString> {
 
 /// The `.icd` files of a folder, in the order in which a loader meets them.
 pub fn in_folder(folder: &Path) -> Vec<Entry> {
-    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths.filter(|path| path.extension().is_some_and(|ending| ending == "icd")).map(Entry::of_icd_file).collect()
+    let Ok(files) = std::fs::read_dir(folder) else { return Vec::new() };
+    let paths = files.flatten().map(|file| file.path());
+    paths.filter(|path| is_icd_file(path)).map(Entry::of_icd_file).collect()
+}
+
+fn is_icd_file(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "icd")
 }
 
 pub fn from_filenames() -> Vec<Entry> {
@@ -94,17 +101,29 @@ pub fn from_filenames() -> Vec<Entry> {
 
 /// The drivers that [`VENDORS`] or the default folder registers. With `ocl_icd`, as that loader
 /// reads the variable; `default_folder` is the one built into the loader, if that is known.
-pub fn from_vendors(ocl_icd: bool, default_folder: Option<PathBuf>) -> Vec<Entry> {
-    let default_folder = own_value("OPENCL_VENDOR_PATH").filter(|_| ocl_icd).map(PathBuf::from).or(default_folder);
-    match own_value(VENDORS).filter(|_| system::LOADER_READS_VENDORS).map(PathBuf::from) {
-        None => default_folder.map_or_else(system::registered, |folder| in_folder(&folder)),
-        Some(path) if path.is_dir() || !ocl_icd => in_folder(&path),
-        Some(path) if path.extension().is_some_and(|ending| ending == "icd") => {
-            let beside = default_folder.unwrap_or_else(|| system::VENDORS_FOLDER.into()).join(&path);
-            vec![Entry::of_icd_file(if path.components().count() == 1 && beside.exists() { beside } else { path })]
-        }
-        Some(path) => vec![Entry::of_library(path.into(), Source::Variable(VENDORS))],
+pub fn from_vendors(ocl_icd: bool, mut default_folder: Option<PathBuf>) -> Vec<Entry> {
+    if ocl_icd && let Some(folder) = own_value("OPENCL_VENDOR_PATH") {
+        default_folder = Some(folder.into());
     }
+    let vendors = if system::LOADER_READS_VENDORS { own_value(VENDORS) } else { None };
+    let Some(path) = vendors.map(PathBuf::from) else {
+        return match default_folder {
+            Some(folder) => in_folder(&folder),
+            None => system::registered(),
+        };
+    };
+    if path.is_dir() || !ocl_icd {
+        return in_folder(&path);
+    }
+    if !is_icd_file(&path) {
+        return vec![Entry::of_library(path.into(), Source::Variable(VENDORS))];
+    }
+    let in_default_folder = default_folder.unwrap_or_else(|| system::VENDORS_FOLDER.into()).join(&path);
+    let is_bare_name = path.components().count() == 1;
+    if is_bare_name && in_default_folder.exists() {
+        return vec![Entry::of_icd_file(in_default_folder)];
+    }
+    vec![Entry::of_icd_file(path)]
 }
 
 /// Every driver here, in an order that does not change: those that a loader would load, by name,

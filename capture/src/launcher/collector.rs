@@ -23,9 +23,9 @@ use crate::system;
 /// A recording takes two descriptors, and the collector needs some more for looking into folders.
 const SPARE_DESCRIPTORS: usize = 6;
 
-/// The naps between looks at the rings grow from the first to the second while nothing comes.
-const SHORTEST_NAP: Duration = Duration::from_micros(100);
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+/// The pause between polls of the rings grows from the first of these to the second while nothing comes.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
 struct Recording {
     ring: Drain,
@@ -63,7 +63,11 @@ pub fn serve() {
     };
     let (sender, notices) = mpsc::channel();
     std::thread::spawn(move || {
-        while receive::<Notice>(&mut io::stdin().lock()).is_some_and(|notice| sender.send(notice).is_ok()) {}
+        while let Some(notice) = receive::<Notice>(&mut io::stdin().lock()) {
+            if sender.send(notice).is_err() {
+                break;
+            }
+        }
     });
     let mut session = Session {
         started: Instant::now(),
@@ -98,9 +102,9 @@ pub fn serve() {
     send(&mut io::stdout(), &done);
     while lingering {
         let since = Instant::now();
-        let mut nap = SHORTEST_NAP;
+        let mut pause = SHORTEST_PAUSE;
         while since.elapsed() < Duration::from_millis(100) {
-            std::thread::sleep(session.step(&mut nap));
+            std::thread::sleep(session.step(&mut pause));
         }
         lingering = session.is_needed();
     }
@@ -109,7 +113,7 @@ pub fn serve() {
 impl Session {
     /// Collects until the launcher has nothing more to say. False where it has said to stop.
     fn follow_program(&mut self, notices: &mpsc::Receiver<Notice>) -> bool {
-        let mut nap = SHORTEST_NAP;
+        let mut pause = SHORTEST_PAUSE;
         let mut wait = Duration::ZERO;
         loop {
             match notices.recv_timeout(wait) {
@@ -127,7 +131,7 @@ impl Session {
                     self.stop_all();
                     return false;
                 }
-                Err(RecvTimeoutError::Timeout) => wait = self.step(&mut nap),
+                Err(RecvTimeoutError::Timeout) => wait = self.step(&mut pause),
                 Err(RecvTimeoutError::Disconnected) => {
                     self.program = None;
                     return true;
@@ -142,11 +146,11 @@ impl Session {
         let is_known =
             system::any_process_has(self.folder.path().as_os_str().as_encoded_bytes(), self.started.elapsed());
         let since = Instant::now();
-        let mut nap = SHORTEST_NAP;
-        self.step(&mut nap);
+        let mut pause = SHORTEST_PAUSE;
+        self.step(&mut pause);
         // A process that has just ended may still be letting go of its memory, and with it of its ring.
         while !is_known && self.is_recording() && since.elapsed() < Duration::from_secs(2) {
-            std::thread::sleep(self.step(&mut nap));
+            std::thread::sleep(self.step(&mut pause));
         }
         is_known || self.is_recording()
     }
@@ -181,7 +185,7 @@ impl Session {
     }
 
     /// Takes what has come, and returns how long to wait for more.
-    fn step(&mut self, nap: &mut Duration) -> Duration {
+    fn step(&mut self, pause: &mut Duration) -> Duration {
         self.accept_rings();
         let mut taken = 0;
         let all = std::mem::take(&mut self.recordings);
@@ -202,30 +206,44 @@ impl Session {
                 self.stop(recording, "the collector did not get to this process; it may lack descriptors (ulimit -n)");
                 continue;
             }
-            let id = recording.ring.process_id;
-            let of = |how: How, reason: &str| Ending { how: how.into(), reason: reason.into(), ..Ending::default() };
-            let ending = match &self.ended {
-                _ if !is_over => None,
-                _ if ids[position + 1..].contains(&id) => {
-                    Some(of(How::Exited, "it started another program in its place"))
-                }
-                Some((program, ending)) if *program == id => Some(ending.clone()),
-                _ if self.program == Some(id) => None,
-                _ if recording.collector.saw_exit() => Some(of(How::Exited, "its exit status is not known")),
-                _ => Some(of(How::Unknown, "")),
-            };
+            let was_replaced = ids[position + 1..].contains(&recording.ring.process_id);
+            let ending = if is_over { self.ending_of(&recording, was_replaced) } else { None };
             match ending {
                 Some(ending) => self.finish(recording, ending),
                 None => self.recordings.push(recording),
             }
         }
         // Small batches are left to grow: reading just behind the writer would take its cache lines away.
-        *nap = if taken >= 256 << 10 {
-            SHORTEST_NAP
+        *pause = if taken >= 256 << 10 {
+            SHORTEST_PAUSE
+        } else if taken > 0 {
+            (*pause * 2).min(LONGEST_PAUSE / 4)
         } else {
-            (*nap * 2).min(if taken > 0 { LONGEST_NAP / 4 } else { LONGEST_NAP })
+            (*pause * 2).min(LONGEST_PAUSE)
         };
-        if taken >= 1 << 20 { Duration::ZERO } else { *nap }
+        if taken >= 1 << 20 { Duration::ZERO } else { *pause }
+    }
+
+    /// How a recording whose ring is abandoned has ended; `None` while the launcher has yet to say.
+    /// `was_replaced` says that a later ring has the same process id, as happens after `exec`.
+    fn ending_of(&self, recording: &Recording, was_replaced: bool) -> Option<Ending> {
+        let ending = |how: How, reason: &str| Ending { how: how.into(), reason: reason.into(), ..Ending::default() };
+        let id = recording.ring.process_id;
+        if was_replaced {
+            return Some(ending(How::Exited, "it started another program in its place"));
+        }
+        if let Some((program, known)) = &self.ended
+            && *program == id
+        {
+            return Some(known.clone());
+        }
+        if self.program == Some(id) {
+            return None;
+        }
+        if recording.collector.saw_exit() {
+            return Some(ending(How::Exited, "its exit status is not known"));
+        }
+        Some(ending(How::Unknown, ""))
     }
 
     fn begin(&mut self, ring: Drain) {
@@ -238,19 +256,18 @@ impl Session {
         let problem = file.as_ref().err().map(ToString::to_string);
         self.traces.push(Written { path: path.into(), running: problem.is_none(), problem });
         let Ok(file) = file else { return ring.refuse() };
-        let collector =
-            Collector::new(Writer::headless(file, if self.output.small { Effort::Small } else { Effort::Quick }));
-        let collector = match self.output.max_size {
-            Some(size) => collector.with_max_size(size),
-            None => collector,
-        };
+        let effort = if self.output.small { Effort::Small } else { Effort::Quick };
+        let mut collector = Collector::new(Writer::headless(file, effort));
+        if let Some(size) = self.output.max_size {
+            collector = collector.with_max_size(size);
+        }
         self.recordings.push(Recording { ring, collector, index });
     }
 
     fn stop_all(&mut self) {
-        let mut nap = SHORTEST_NAP;
+        let mut pause = SHORTEST_PAUSE;
         loop {
-            self.step(&mut nap);
+            self.step(&mut pause);
             for recording in std::mem::take(&mut self.recordings) {
                 self.stop(recording, "cltrace was interrupted");
             }

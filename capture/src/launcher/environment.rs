@@ -12,8 +12,10 @@ pub type Variables = Vec<(OsString, OsString)>;
 
 const LAYERS: &str = "OPENCL_LAYERS";
 
-fn joined(parts: impl IntoIterator<Item = Option<OsString>>) -> OsString {
-    let paths = parts.into_iter().flatten().flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>());
+/// Two lists of paths, as one.
+fn joined(first: &OsStr, second: &OsStr) -> OsString {
+    let lists = [first, second].into_iter().filter(|list| !list.is_empty());
+    let paths = lists.flat_map(std::env::split_paths);
     std::env::join_paths(paths).unwrap_or_default()
 }
 
@@ -22,7 +24,7 @@ pub fn for_program(options: &Options, layer: &Installed, session: &Path, guests:
     let mut set = |name: &str, value: &OsStr| variables.push((name.into(), value.into()));
     let library = layer.library.as_os_str();
     // ocl-icd hides all layers but the first from child processes, and that should be the user's.
-    let layers = joined([registry::own_value(LAYERS), Some(library.into())]);
+    let layers = joined(&registry::own_value(LAYERS).unwrap_or_default(), library);
     // Older Khronos loaders put the file's name straight after the folder's.
     let folder = layer.folder.join("");
     for (name, value) in [(VENDORS, folder.as_os_str()), (FILENAMES, library), (LAYERS, &layers)] {
@@ -37,13 +39,17 @@ pub fn for_program(options: &Options, layer: &Installed, session: &Path, guests:
         set(settings::GUESTS, guests);
     }
     set(settings::OPTIONS, options.settings.to_variable().as_ref());
-    if let Some(recipes) = cache_folder().map(|f| f.join("recipes")).ok().filter(|f| std::fs::create_dir_all(f).is_ok())
-    {
-        set(settings::RECIPES, recipes.as_os_str());
+    if let Ok(cache) = cache_folder() {
+        let recipes = cache.join("recipes");
+        if std::fs::create_dir_all(&recipes).is_ok() {
+            set(settings::RECIPES, recipes.as_os_str());
+        }
     }
     if let Some(driver) = &options.driver {
         set(settings::ONLY_DRIVER, driver);
-        registry::enabling_variables().for_each(|(name, value)| set(name, value.as_ref()));
+        for (name, value) in registry::enabling_variables() {
+            set(name, value.as_ref());
+        }
     }
     if options.settings.from_source {
         // PyOpenCL, OpenCV and hashcat keep their binaries there, so they find none.
@@ -60,10 +66,7 @@ fn preload(library: &OsStr) -> Variables {
     let preloaded = std::env::var_os(system::PRELOAD).unwrap_or_default();
     let runtime = std::env::split_paths(&preloaded).find(|path| path.to_string_lossy().contains("liboclgrind-rt"));
     let Some(runtime) = runtime else { return Variables::new() };
-    vec![
-        (system::PRELOAD.into(), joined([Some(library.into()), Some(preloaded)])),
-        (settings::FORWARD.into(), runtime.into()),
-    ]
+    vec![(system::PRELOAD.into(), joined(library, &preloaded)), (settings::FORWARD.into(), runtime.into())]
 }
 
 /// The `oclgrind` wrapper replaces what is preloaded, so cltrace steps in again between it and the program.
@@ -82,12 +85,17 @@ pub fn reach_through_wrapper(words: &[OsString]) -> Vec<OsString> {
         "--plugins",
     ];
     let mut words = words.to_vec();
+    if !Path::new(&words[0]).ends_with("oclgrind") {
+        return words;
+    }
     let is_program = |index: &usize| {
-        !words[*index].to_string_lossy().starts_with('-')
-            && !WITH_VALUE.iter().any(|option| words[index - 1] == *option)
+        let is_option = words[*index].to_string_lossy().starts_with('-');
+        let is_value = WITH_VALUE.iter().any(|option| words[index - 1] == *option);
+        !is_option && !is_value
     };
-    let program = (1..words.len()).find(is_program).filter(|_| Path::new(&words[0]).ends_with("oclgrind"));
-    if let Some((index, cltrace)) = program.zip(std::env::current_exe().ok()) {
+    if let Some(index) = (1..words.len()).find(is_program)
+        && let Ok(cltrace) = std::env::current_exe()
+    {
         words.splice(index..index, [cltrace.into(), OCLGRIND_COMMAND.into()]);
     }
     words

@@ -23,16 +23,28 @@ pub struct Installed {
 
 /// This user's folder for cltrace: in the cache, or where the home cannot be written, among temporary files.
 pub fn cache_folder() -> io::Result<PathBuf> {
-    let usable = |folder: PathBuf| {
-        system::private_folder(&folder)?;
-        tempfile::tempfile_in(&folder)?;
-        // Loaders cut their lists at a colon.
-        let cuts = folder.to_string_lossy().contains(':') && cfg!(unix);
-        if cuts { Err(io::Error::other("its path has a colon")) } else { Ok(folder) }
-    };
-    let spare = std::env::temp_dir().join(format!("cltrace-{}", system::user_tag()));
-    let home = dirs::cache_dir().ok_or(io::ErrorKind::NotFound.into()).and_then(|cache| usable(cache.join("cltrace")));
-    home.or_else(|_| usable(spare.clone()).map_err(|error| io::Error::other(format!("{}: {error}", spare.display()))))
+    if let Some(cache) = dirs::cache_dir() {
+        let folder = cache.join("cltrace");
+        if prepare_cache(&folder).is_ok() {
+            return Ok(folder);
+        }
+    }
+    let folder = std::env::temp_dir().join(format!("cltrace-{}", system::user_tag()));
+    match prepare_cache(&folder) {
+        Ok(()) => Ok(folder),
+        Err(error) => Err(io::Error::other(format!("{}: {error}", folder.display()))),
+    }
+}
+
+/// Makes the folder, and checks that it can hold the layer.
+fn prepare_cache(folder: &Path) -> io::Result<()> {
+    system::private_folder(folder)?;
+    tempfile::tempfile_in(folder)?;
+    // Loaders cut their lists at a colon.
+    if cfg!(unix) && folder.to_string_lossy().contains(':') {
+        return Err(io::Error::other("its path has a colon"));
+    }
+    Ok(())
 }
 
 /// A program that gives up root must still be able to load the layer, or it would find no driver at all.
@@ -42,7 +54,7 @@ fn share_if_root(path: &Path, mode: u32) -> io::Result<()> {
 
 /// Another cltrace may be doing the same, so the file appears whole or not at all.
 fn place(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    if path.metadata().is_ok_and(|about| about.len() == bytes.len() as u64) {
+    if path.metadata().is_ok_and(|metadata| metadata.len() == bytes.len() as u64) {
         return Ok(());
     }
     let mut file = tempfile::Builder::new()
@@ -57,11 +69,11 @@ impl Installed {
     /// Unpacks `carried`, or the library that [`LAYER_VARIABLE`] names, and checks that it loads.
     pub fn new(carried: &[u8]) -> Result<Self, Error> {
         cltrace_driver::system::prepare_own_signals();
-        let prebuilt = settings::path(LAYER_VARIABLE).map(|path| {
-            std::fs::read(&path)
-                .map_err(|error| Error::Layer(format!("{LAYER_VARIABLE} names {}: {error}", path.display())))
-        });
-        let prebuilt = prebuilt.transpose()?;
+        let mut prebuilt = None;
+        if let Some(path) = settings::path(LAYER_VARIABLE) {
+            let unreadable = |error| Error::Layer(format!("{LAYER_VARIABLE} names {}: {error}", path.display()));
+            prebuilt = Some(std::fs::read(&path).map_err(unreadable)?);
+        }
         let bytes = prebuilt.as_deref().unwrap_or(carried);
         if system::is_root()
             && let Ok(installed) = Self::install(bytes, Path::new(ROOT_CACHE))

@@ -23,7 +23,7 @@ use crate::system;
 pub use crate::system::{UNAVAILABLE, exit_like};
 use protocol::{Notice, Report, receive, send};
 
-/// The hidden commands through which cltrace's binary runs the two functions above.
+/// The hidden commands through which cltrace's binary runs [`serve`] and [`continue_under_oclgrind`].
 pub const COLLECT_COMMAND: &str = "__collect";
 pub const OCLGRIND_COMMAND: &str = "__under-oclgrind";
 
@@ -75,8 +75,9 @@ impl Session {
         command.arg(COLLECT_COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         system::detach(command.env_remove(system::PRELOAD).env_remove(crate::settings::SESSION));
         let mut collector = command.spawn().map_err(failed)?;
-        let pipes = collector.stdin.take().zip(collector.stdout.take().map(BufReader::new));
-        let (mut to_collector, mut from_collector) = pipes.ok_or_else(|| failed(io::ErrorKind::BrokenPipe.into()))?;
+        let no_pipe = || failed(io::ErrorKind::BrokenPipe.into());
+        let mut to_collector = collector.stdin.take().ok_or_else(no_pipe)?;
+        let mut from_collector = BufReader::new(collector.stdout.take().ok_or_else(no_pipe)?);
         send(&mut to_collector, &options.output);
         let (folder, guests) = match receive(&mut from_collector) {
             Some(Report::Ready { folder, guests }) => (PathBuf::from(folder), guests),
@@ -95,10 +96,8 @@ impl Session {
         let mut program = system::start_program(&words, &self.variables).map_err(failed)?;
         send(&mut self.to_collector, &Notice::Started(program.id()));
         let status = system::wait_relaying_signals(&mut program).map_err(failed)?;
-        send(
-            &mut self.to_collector,
-            &Notice::Ended { code: status.code(), signal: cltrace_driver::system::signal_of(status) },
-        );
+        let signal = cltrace_driver::system::signal_of(status);
+        send(&mut self.to_collector, &Notice::Ended { code: status.code(), signal });
         Ok(status)
     }
 

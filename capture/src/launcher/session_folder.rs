@@ -21,7 +21,10 @@ impl SessionFolder {
     pub fn make() -> io::Result<Self> {
         let mut made = Err(io::ErrorKind::NotFound.into());
         for parent in system::shared_memory_folders() {
-            made = made.or_else(|_| Self::make_in(&parent));
+            made = Self::make_in(&parent);
+            if made.is_ok() {
+                break;
+            }
         }
         made
     }
@@ -74,7 +77,8 @@ impl SessionFolder {
             if !entry.file_name().to_string_lossy().starts_with(PREFIX) {
                 continue;
             }
-            let age = entry.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+            let age =
+                entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
             if age > Some(Duration::from_secs(5)) && !Presence::is_in(&entry.path()) {
                 std::fs::remove_dir_all(entry.path()).ok();
             }

@@ -34,11 +34,11 @@ struct Version {
 impl Version {
     /// `None` unless it is a plain file with something in it.
     fn of(path: &Path) -> Option<Self> {
-        let about = path.metadata().ok()?;
-        if !about.is_file() || about.len() == 0 {
+        let metadata = path.metadata().ok()?;
+        if !metadata.is_file() || metadata.len() == 0 {
             return None;
         }
-        Some(Self { size: about.len(), modified: about.modified().ok()? })
+        Some(Self { size: metadata.len(), modified: metadata.modified().ok()? })
     }
 }
 

@@ -7,9 +7,9 @@ use std::ffi::CStr;
 
 use cltrace_driver::Words;
 use cltrace_driver::system::is_readable;
-use cltrace_proto::api::{Parameter, Role};
+use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
-use cltrace_proto::image::ImageDesc;
+use cltrace_proto::image::{Image, ImageDesc};
 use cltrace_proto::schema::{Guess, value};
 use cltrace_proto::spool::CallEncoder;
 use cltrace_proto::state::Argument;
@@ -21,19 +21,36 @@ use super::objects::Objects;
 const TRUSTED_BYTES: u64 = 256;
 const MAX_PROPERTIES: u64 = 512;
 
+const MAX_ITEMS: u64 = 1 << 20;
+/// No system maps the first page, so a lower address is NULL or a small number passed by mistake.
+const LOWEST_ADDRESS: u64 = 4096;
+
 /// The bytes at an address that the program passed; `None` where they cannot all be there.
+///
+/// # Safety
+/// The range is one that the running call lets a driver read, and the slice is not used after that call.
 #[inline]
-pub fn bytes<'a>(address: u64, length: u64) -> Option<&'a [u8]> {
-    let is_there = address >= 4096
-        && (length <= TRUSTED_BYTES
-            || (length <= 4 * MAX_RECORD_BYTES as u64 && is_readable(address as usize, length as usize)));
-    // SAFETY: the program passed this range to be read during the call.
-    is_there.then(|| unsafe { std::slice::from_raw_parts(address as *const u8, length as usize) })
+pub unsafe fn bytes<'a>(address: u64, length: u64) -> Option<&'a [u8]> {
+    if address < LOWEST_ADDRESS || length > 4 * MAX_RECORD_BYTES as u64 {
+        return None;
+    }
+    if length > TRUSTED_BYTES && !is_readable(address as usize, length as usize) {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    Some(unsafe { std::slice::from_raw_parts(address as *const u8, length as usize) })
 }
 
-/// An array of numbers of `width` bytes each.
-pub fn numbers(address: u64, count: u64, width: usize) -> Option<Vec<u64>> {
-    let bytes = bytes(address, count.checked_mul(width as u64).filter(|_| count <= 1 << 20)?)?;
+/// An array of numbers of `width` bytes each, where that is 4 or 8.
+///
+/// # Safety
+/// As for [`bytes`].
+pub unsafe fn numbers(address: u64, count: u64, width: usize) -> Option<Vec<u64>> {
+    if count > MAX_ITEMS {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { bytes(address, count * width as u64) }?;
     Some(match width {
         4 => bytes.as_chunks().0.iter().map(|item| u32::from_ne_bytes(*item).into()).collect(),
         _ => bytes.as_chunks().0.iter().map(|item| u64::from_ne_bytes(*item)).collect(),
@@ -41,30 +58,50 @@ pub fn numbers(address: u64, count: u64, width: usize) -> Option<Vec<u64>> {
 }
 
 /// An array of pointers or of `size_t`.
-pub fn words(address: u64, count: u64) -> Option<Vec<u64>> {
-    numbers(address, count, size_of::<usize>())
+///
+/// # Safety
+/// As for [`bytes`].
+pub unsafe fn words(address: u64, count: u64) -> Option<Vec<u64>> {
+    // SAFETY: the caller's promise.
+    unsafe { numbers(address, count, size_of::<usize>()) }
 }
 
-fn text(address: u64) -> Option<Vec<u8>> {
-    // SAFETY: the program passed this as a C string.
-    (address >= 4096).then(|| unsafe { CStr::from_ptr(address as *const _) }.to_bytes().into())
+/// # Safety
+/// The program passed this address as a C string.
+unsafe fn text(address: u64) -> Option<Vec<u8>> {
+    if address < LOWEST_ADDRESS {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    Some(unsafe { CStr::from_ptr(address as *const _) }.to_bytes().into())
 }
 
-/// A list of `step` items at a time that ends at a key of 0.
-fn terminated(address: u64, width: usize, step: u64) -> Option<Vec<u64>> {
-    let item = |index: u64| numbers(address + index * width as u64, 1, width)?.pop();
-    let end = (0..MAX_PROPERTIES).step_by(step as usize).find(|&index| item(index).is_none_or(|key| key == 0))?;
+/// A list of properties, each of `step` numbers, without the key of 0 that ends it.
+///
+/// # Safety
+/// The program passed this address as such a list.
+unsafe fn property_list(address: u64, width: usize, step: usize) -> Option<Vec<u64>> {
+    // SAFETY: the list is read only as far as its end.
+    let item = |index: u64| unsafe { numbers(address + index * width as u64, 1, width) }?.pop();
+    let mut keys = (0..MAX_PROPERTIES).step_by(step);
+    let end = keys.find(|&index| item(index).is_none_or(|key| key == 0))?;
     (0..end).map(item).collect()
 }
 
-/// A call as the program made it. Its words are valid arguments as far as the program got them right.
+/// A call as the program made it.
 #[derive(Clone, Copy)]
 pub struct Arguments<'a> {
-    pub api: Api,
-    pub given: &'a Words,
+    api: Api,
+    given: &'a Words,
 }
 
-impl Arguments<'_> {
+impl<'a> Arguments<'a> {
+    /// # Safety
+    /// `given` are the arguments of a running call of `api`, so what they point to may be read as a driver would.
+    #[inline(always)]
+    pub unsafe fn new(api: Api, given: &'a Words) -> Self {
+        Self { api, given }
+    }
     /// The argument of that name; 0 where there is none.
     #[inline]
     pub fn word(self, param: Param) -> u64 {
@@ -73,22 +110,25 @@ impl Arguments<'_> {
 
     #[inline(always)]
     pub fn encode(self, encoder: &mut CallEncoder, objects: &mut Objects) {
-        for (parameter, &word) in self.api.parameters().iter().zip(self.given) {
+        // The words of a launch, by position: a search by name would slow the fast path.
+        let [_queue, kernel, dimensions, ..] = *self.given;
+        for (index, (parameter, &word)) in self.api.parameters().iter().zip(self.given).enumerate() {
             match parameter.role {
                 Role::Number | Role::Signed | Role::Enum(_) | Role::Flags(_) => encoder.number(word),
                 Role::KernelArgument => self.encode_kernel_argument(encoder, objects),
                 _ if word == 0 => encoder.null(),
                 Role::Handle(kind) => encoder.object(objects.id(kind, word)),
                 role if role.is_output() => encoder.number(1),
-                Role::Sizes if self.api.is_launch() && (1..=3).contains(&self.given[2]) && word >= 4096 => {
-                    let sizes = bytes(word, self.given[2] * size_of::<usize>() as u64).unwrap_or_default();
+                Role::Sizes if self.api.is_launch() && (1..=3).contains(&dimensions) && word >= LOWEST_ADDRESS => {
+                    // SAFETY: a launch has one size for each of its dimensions.
+                    let sizes = unsafe { bytes(word, dimensions * size_of::<usize>() as u64) }.unwrap_or_default();
                     encoder.numbers(sizes.as_chunks().0.iter().map(|size| usize::from_ne_bytes(*size) as u64));
                 }
-                _ => encoder.value(&self.read(parameter, word, objects).unwrap_or(Value::OPAQUE)),
+                _ => encoder.value(&self.read(index, objects).unwrap_or(Value::OPAQUE)),
             }
         }
         if self.api.is_launch() {
-            let kernel = objects.id(Kind::Kernel, self.given[1]);
+            let kernel = objects.id(Kind::Kernel, kernel);
             objects.note_launch(kernel);
         }
     }
@@ -96,13 +136,15 @@ impl Arguments<'_> {
     /// Only a value of a pointer's size can be an object.
     #[inline(always)]
     fn encode_kernel_argument(self, encoder: &mut CallEncoder, objects: &mut Objects) {
-        match bytes(self.given[3], self.given[2]) {
+        let [_kernel, _index, size, address, ..] = *self.given;
+        // SAFETY: the program passed a value of that size there.
+        match unsafe { bytes(address, size) } {
             Some(bytes) if bytes.len() != size_of::<usize>() => encoder.bytes(bytes),
             given => self.encode_possible_object(given, encoder, objects),
         }
     }
 
-    /// Only the signature can say for sure whether it is one.
+    /// A number can equal a handle by chance, so only the kernel's signature can say for sure which this is.
     fn encode_possible_object(self, given: Option<&[u8]>, encoder: &mut CallEncoder, objects: &mut Objects) {
         let [kernel, index, size, address, ..] = *self.given;
         let handle = given.and_then(|bytes| bytes.try_into().ok()).map(|bytes| usize::from_ne_bytes(bytes) as u64);
@@ -127,98 +169,131 @@ impl Arguments<'_> {
             (_, None, Some(true)) if handle != Some(0) => Value::of_object(Id::new(Kind::Mem, 0)),
             (Some(bytes), ..) => {
                 encoder.bytes(bytes);
-                return objects.state.set_argument(
-                    kernel,
-                    index,
-                    Argument { set_by: 0, set_with: self.api, size, value: Value::NULL },
-                );
+                // The state only needs to know that the argument is no longer memory.
+                let argument = Argument { set_by: 0, set_with: self.api, size, value: Value::NULL };
+                objects.state.set_argument(kernel, index, argument);
+                return;
             }
         };
         encoder.value(&value);
         objects.state.set_argument(kernel, index, Argument { set_by: 0, set_with: self.api, size, value });
     }
 
-    /// An argument that is not null and points to something.
-    fn read(self, parameter: &Parameter, address: u64, objects: &Objects) -> Option<Value> {
+    /// What the argument at `index`, which is not null, points to.
+    fn read(self, index: usize, objects: &Objects) -> Option<Value> {
+        const WORD: usize = size_of::<usize>();
+        let parameter = &self.api.parameters()[index];
+        let address = self.given[index];
+        // An array whose length no other parameter gives is an origin or a region.
         let length = parameter.length.map_or(3, |index| self.given[index]);
-        let pointers = |count| Some(Value::of_pointers(words(address, count)?.into_iter().map(|a| objects.pointer(a))));
-        Some(match parameter.role {
-            Role::Handles(kind) => Value::of_objects(words(address, length)?.into_iter().map(|h| objects.id(kind, h))),
-            // A driver refuses a fourth dimension before it reads any.
-            Role::Sizes if parameter.name.ends_with("_size") || parameter.name.ends_with("_offset") => {
-                Value::of_numbers(words(address, length.min(3))?)
-            }
-            Role::Sizes if parameter.name.ends_with("origin") => {
-                Value::of_numbers(words(address, self.origin_length(parameter.name, objects))?)
-            }
-            Role::Sizes | Role::Lengths => Value::of_numbers(words(address, length)?),
-            Role::Uints => Value::of_numbers(numbers(address, length, 4)?),
-            Role::Bytes => Value::of_bytes(bytes(address, length)?),
-            Role::Text => Value::of_bytes(text(address)?),
-            Role::Texts => Value::of_strings(self.read_texts(address, length)?),
-            Role::Properties => Value::of_numbers(terminated(address, 8, 2)?),
-            Role::PartitionProperties => Value::of_numbers(terminated(address, size_of::<usize>(), 1)?),
-            Role::ContextProperties => {
-                let mut list = terminated(address, size_of::<usize>(), 2)?;
-                for pair in list.chunks_exact_mut(2).filter(|pair| pair[0] == CL_CONTEXT_PLATFORM as u64) {
-                    pair[1] = objects.id(Kind::Platform, pair[1]).0;
+        let pointers = |addresses: Vec<u64>| Value::of_pointers(addresses.into_iter().map(|at| objects.pointer(at)));
+        // SAFETY: each arm reads what the API says that a parameter of its role points to, as a driver would.
+        unsafe {
+            Some(match parameter.role {
+                Role::Handles(kind) => {
+                    let handles = words(address, length)?;
+                    Value::of_objects(handles.into_iter().map(|handle| objects.id(kind, handle)))
                 }
-                Value::of_numbers(list)
-            }
-            Role::ImageFormat => Value::of_numbers(numbers(address, 2, 4)?),
-            Role::BufferRegion => Value::of_numbers(words(address, 2)?),
-            Role::ImageDesc => Value::of_numbers(read_image_desc(address, objects)?.to_numbers()),
-            Role::FillColor => {
-                let image = objects.state.mem(objects.id(Kind::Mem, self.word(Param::mem))).and_then(|mem| mem.image);
-                Value::of_bytes(bytes(
-                    address,
-                    if image.is_some_and(|image| image.format.order == CL_DEPTH) { 4 } else { 16 },
-                )?)
-            }
-            Role::ExecInfo => match self.word(Param::name) as u32 {
-                CL_KERNEL_EXEC_INFO_SVM_PTRS | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => {
-                    pointers(length / size_of::<usize>() as u64)?
+                Role::Sizes => {
+                    let count = self.count_sizes(self.api.params()[index], length, objects);
+                    Value::of_numbers(words(address, count)?)
                 }
-                _ => Value::of_bytes(bytes(address, length)?),
-            },
-            Role::Pointer => Value::of_pointers([objects.pointer(address)]),
-            Role::Pointers => pointers(length)?,
-            _ => return None,
-        })
-    }
-
-    /// An origin has three items, and a fourth where that is the place of its image's mip level.
-    fn origin_length(self, name: &str, objects: &Objects) -> u64 {
-        let owner = match name {
-            "source_origin" => Param::source,
-            "destination_origin" => Param::destination,
-            _ => Param::mem,
-        };
-        let image = objects.state.mem(objects.id(Kind::Mem, self.word(owner))).and_then(|mem| mem.image);
-        match image {
-            Some(image) if image.desc.mip_level_index() == Some(3) => 4,
-            _ => 3,
+                Role::Lengths => Value::of_numbers(words(address, length)?),
+                Role::Uints => Value::of_numbers(numbers(address, length, 4)?),
+                Role::Bytes => Value::of_bytes(bytes(address, length)?),
+                Role::Text => Value::of_bytes(text(address)?),
+                Role::Texts => Value::of_strings(self.read_texts(address, length)?),
+                Role::Properties => Value::of_numbers(property_list(address, 8, 2)?),
+                Role::PartitionProperties => Value::of_numbers(property_list(address, WORD, 1)?),
+                Role::ContextProperties => {
+                    let mut list = property_list(address, WORD, 2)?;
+                    for pair in list.chunks_exact_mut(2) {
+                        if pair[0] == CL_CONTEXT_PLATFORM as u64 {
+                            pair[1] = objects.id(Kind::Platform, pair[1]).0;
+                        }
+                    }
+                    Value::of_numbers(list)
+                }
+                Role::ImageFormat => Value::of_numbers(numbers(address, 2, 4)?),
+                Role::BufferRegion => Value::of_numbers(words(address, 2)?),
+                Role::ImageDesc => Value::of_numbers(read_image_desc(address, objects)?.to_numbers()),
+                Role::FillColor => {
+                    let is_depth = self.image(Param::mem, objects).is_some_and(|image| image.format.order == CL_DEPTH);
+                    let size = if is_depth { 4 } else { 16 };
+                    Value::of_bytes(bytes(address, size)?)
+                }
+                Role::ExecInfo => match self.word(Param::name) as u32 {
+                    CL_KERNEL_EXEC_INFO_SVM_PTRS | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => {
+                        pointers(words(address, length / WORD as u64)?)
+                    }
+                    _ => Value::of_bytes(bytes(address, length)?),
+                },
+                Role::Pointer => Value::of_pointers([objects.pointer(address)]),
+                Role::Pointers => pointers(words(address, length)?),
+                _ => return None,
+            })
         }
     }
 
-    /// A source piece with a length needs no terminator; one with length 0 has one.
-    fn read_texts(self, address: u64, count: u64) -> Option<Vec<Vec<u8>>> {
-        let lengths = words(self.word(Param::lengths), count).unwrap_or_default();
-        let piece = |(index, piece): (usize, u64)| match lengths.get(index).copied().unwrap_or(0) {
-            0 if self.api == Api::clCreateProgramWithBinary => Some(Vec::new()),
-            0 => text(piece),
-            length => bytes(piece, length).map(Vec::from),
+    /// How many items of an array of sizes a driver reads.
+    fn count_sizes(self, param: Param, length: u64, objects: &Objects) -> u64 {
+        let image = match param {
+            // A driver refuses a fourth dimension before it reads any.
+            Param::global_offset | Param::global_size | Param::local_size => return length.min(3),
+            Param::origin => self.image(Param::mem, objects),
+            Param::source_origin => self.image(Param::source, objects),
+            Param::destination_origin => self.image(Param::destination, objects),
+            _ => return length,
         };
-        words(address, count)?.into_iter().enumerate().map(piece).collect()
+        // An origin has a fourth item where that is the place of its image's mip level.
+        if image.is_some_and(|image| image.desc.mip_level_index() == Some(3)) { 4 } else { 3 }
+    }
+
+    fn image(self, param: Param, objects: &Objects) -> Option<Image> {
+        let id = objects.id(Kind::Mem, self.word(param));
+        objects.state.mem(id)?.image
+    }
+
+    /// The pieces of a source, the binaries, or the names of headers.
+    ///
+    /// # Safety
+    /// `address` is this call's array of `count` such pieces.
+    unsafe fn read_texts(self, address: u64, count: u64) -> Option<Vec<Vec<u8>>> {
+        // SAFETY: the lengths, where given, are as many as the pieces.
+        let lengths = unsafe { words(self.word(Param::lengths), count) }.unwrap_or_default();
+        // SAFETY: the caller's promise.
+        let addresses = unsafe { words(address, count) }?;
+        let mut pieces = Vec::new();
+        for (index, address) in addresses.into_iter().enumerate() {
+            let piece = match lengths.get(index).copied().unwrap_or(0) {
+                0 if self.api == Api::clCreateProgramWithBinary => Vec::new(),
+                // SAFETY: a text without a length has a terminator.
+                0 => unsafe { text(address) }?,
+                // SAFETY: the program gave this length for the piece.
+                length => unsafe { bytes(address, length) }?.to_vec(),
+            };
+            pieces.push(piece);
+        }
+        Some(pieces)
     }
 }
 
-fn read_image_desc(address: u64, objects: &Objects) -> Option<ImageDesc> {
+/// # Safety
+/// The program passed this address as a `cl_image_desc`.
+unsafe fn read_image_desc(address: u64, objects: &Objects) -> Option<ImageDesc> {
     const WORD: u64 = size_of::<usize>() as u64;
-    let [width, height, depth, array_size, row_pitch, slice_pitch] = words(address + WORD, 6)?.try_into().ok()?;
-    let [mip_levels, samples] = numbers(address + 7 * WORD, 2, 4)?.try_into().ok()?;
+    // SAFETY: the struct starts with its type, in a word of its own.
+    let image_type = unsafe { numbers(address, 1, 4) }?[0];
+    // SAFETY: six sizes follow.
+    let sizes = unsafe { words(address + WORD, 6) }?;
+    // SAFETY: then come two `cl_uint`.
+    let counts = unsafe { numbers(address + 7 * WORD, 2, 4) }?;
+    // SAFETY: it ends with a handle.
+    let memory = unsafe { words(address + 7 * WORD + 8, 1) }?[0];
+    let [width, height, depth, array_size, row_pitch, slice_pitch] = sizes.try_into().ok()?;
+    let [mip_levels, samples] = counts.try_into().ok()?;
     Some(ImageDesc {
-        image_type: numbers(address, 1, 4)?[0] as u32,
+        image_type: image_type as u32,
         width,
         height,
         depth,
@@ -227,7 +302,7 @@ fn read_image_desc(address: u64, objects: &Objects) -> Option<ImageDesc> {
         slice_pitch,
         mip_levels: mip_levels as u32,
         samples: samples as u32,
-        memory: objects.id(Kind::Mem, words(address + 7 * WORD + 8, 1)?[0]),
+        memory: objects.id(Kind::Mem, memory),
     })
 }
 
@@ -240,8 +315,10 @@ mod tests {
     fn create_volume(objects: &mut Objects, handle: u64, mip_levels: u32) {
         let desc = ImageDesc::from_numbers(&[CL_MEM_OBJECT_IMAGE3D.into(), 8, 8, 8, 0, 0, 0, mip_levels.into()]);
         let format = Value::of_numbers([CL_R.into(), CL_FLOAT.into()]);
-        let mut call =
-            Call::new(Api::clCreateImage, [("format", format), ("desc", Value::of_numbers(desc.to_numbers()))]);
+        let mut call = Call::with(
+            Api::clCreateImage,
+            [(Param::format, format), (Param::desc, Value::of_numbers(desc.to_numbers()))],
+        );
         call.result = objects.create(Kind::Mem, handle).0;
         objects.state.apply(&call);
     }
@@ -261,7 +338,8 @@ mod tests {
         given[1..5].copy_from_slice(&[MIPMAPPED, PLAIN, address, address]);
         let mut encoder = CallEncoder::new();
         encoder.begin_entry(Api::clEnqueueCopyImage, 0, 0);
-        Arguments { api: Api::clEnqueueCopyImage, given: &given }.encode(&mut encoder, &mut objects);
+        // SAFETY: the only addresses among the words are those of `origin`.
+        unsafe { Arguments::new(Api::clEnqueueCopyImage, &given) }.encode(&mut encoder, &mut objects);
 
         let call = Call::decode(encoder.as_bytes()).unwrap();
         assert_eq!(call.get(Param::source_origin).numbers(), [1, 0, 1, 2]);

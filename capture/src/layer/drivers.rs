@@ -12,9 +12,10 @@ use cltrace_proto::Api;
 
 use super::{Layer, lock, shims};
 
+/// Each driver has a set of shims of its own, so their number is fixed.
 pub const MAX: usize = 12;
 
-pub struct Adopted {
+pub struct HookedDriver {
     pub index: usize,
     /// The driver's own functions.
     pub functions: Functions,
@@ -28,8 +29,8 @@ pub struct Identity {
     pub table: Option<Table>,
 }
 
-static DRIVERS: [Adopted; MAX] = {
-    let mut all = [const { Adopted { index: 0, functions: Functions::new(), identity: OnceLock::new() } }; MAX];
+static DRIVERS: [HookedDriver; MAX] = {
+    let mut all = [const { HookedDriver { index: 0, functions: Functions::new(), identity: OnceLock::new() } }; MAX];
     let mut index = 0;
     while index < MAX {
         all[index].index = index;
@@ -39,12 +40,12 @@ static DRIVERS: [Adopted; MAX] = {
 };
 
 #[inline]
-pub fn get(index: usize) -> &'static Adopted {
+pub fn get(index: usize) -> &'static HookedDriver {
     &DRIVERS[index]
 }
 
 /// A free place for one more driver.
-pub fn claim(identity: Identity) -> Option<&'static Adopted> {
+pub fn claim(identity: Identity) -> Option<&'static HookedDriver> {
     static CLAIMED: AtomicUsize = AtomicUsize::new(0);
     let driver = DRIVERS.get(CLAIMED.fetch_add(1, Ordering::Relaxed))?;
     driver.identity.get_or_init(|| identity);
@@ -53,7 +54,7 @@ pub fn claim(identity: Identity) -> Option<&'static Adopted> {
 
 /// # Safety
 /// `platform` is a live platform.
-pub unsafe fn of_platform(platform: u64) -> Option<&'static Adopted> {
+pub unsafe fn of_platform(platform: u64) -> Option<&'static HookedDriver> {
     // SAFETY: the caller's promise.
     let table = Some(unsafe { Table::of(platform) });
     DRIVERS.iter().find(|driver| driver.identity.get().is_some_and(|identity| identity.table == table))
@@ -64,13 +65,24 @@ pub unsafe fn of_platform(platform: u64) -> Option<&'static Adopted> {
 ///
 /// # Safety
 /// `platform` is a live platform, of `library` if that is given.
-pub unsafe fn adopt(platform: u64, name: Option<&str>, library: Option<Driver>) {
-    static ADOPTING: Mutex<()> = Mutex::new(());
-    let _alone = lock(&ADOPTING);
+pub unsafe fn hook(platform: u64, name: Option<&str>, library: Option<Driver>) {
+    static HOOKING: Mutex<()> = Mutex::new(());
+    let _alone = lock(&HOOKING);
     // SAFETY: the caller's promise.
-    let (table, None) = (unsafe { (Table::of(platform), of_platform(platform)) }) else { return };
-    let home = table.entry(Api::clGetPlatformInfo).and_then(system::locate).unwrap_or_default().0;
-    let name = name.map_or_else(|| Entry::of_library(home.clone().into(), Source::Unregistered).name, String::from);
+    if unsafe { of_platform(platform) }.is_some() {
+        return;
+    }
+    // SAFETY: the caller's promise.
+    let table = unsafe { Table::of(platform) };
+    let name = match name {
+        Some(name) => name.to_owned(),
+        None => {
+            // SAFETY: the table is that of a live platform.
+            let function = unsafe { table.read_entry(Api::clGetPlatformInfo) };
+            let (path, _) = function.and_then(system::locate).unwrap_or_default();
+            Entry::of_library(path.into(), Source::Unregistered).name
+        }
+    };
     let failed = |why: &str| {
         if let Some(layer) = Layer::active() {
             layer.remark(format!("calls to the driver {name} are not recorded: {why}"), true);
@@ -84,22 +96,24 @@ pub unsafe fn adopt(platform: u64, name: Option<&str>, library: Option<Driver>) 
     if Layer::active().is_none() {
         return;
     }
-    if library.is_none() && table.is_managed_by_loader() {
+    // SAFETY: the table is that of a live platform.
+    if library.is_none() && unsafe { table.is_left_to_loader() } {
         return failed("the loader keeps its dispatch table, and the program changed OCL_ICD_VENDORS");
     }
-    let is_replaced = |api: Api| match table.entry(api) {
-        None => false,
-        Some(_) if Table::covers(version, api) => true,
-        // Past what the version promises, only a symbol of the right name shows that this is a slot.
-        Some(entry) => {
-            let is_slot = system::locate(entry)
-                .is_some_and(|(_, symbol)| symbol.is_some_and(|symbol| symbol.trim_start_matches('_') == api.name()));
-            is_slot.then(|| driver.functions.set(api, entry)).is_some()
+    let mut words = Vec::new();
+    for &api in Api::ALL {
+        let Some(slot) = table.slot(api) else { continue };
+        // SAFETY: the table is that of a live platform.
+        let Some(entry) = (unsafe { table.read_entry(api) }) else { continue };
+        if !Table::covers(version, api) {
+            // Past what the version promises, only a symbol of the right name shows that this is a slot.
+            if !is_exported_as(entry, api) {
+                continue;
+            }
+            driver.functions.set(api, entry);
         }
-    };
-    let replaced = Api::ALL.iter().filter(|&&api| is_replaced(api));
-    let mut words: Vec<_> =
-        replaced.filter_map(|&api| Some((table.slot(api)?, shims::address(driver.index, api)))).collect();
+        words.push((slot, shims::address(driver.index, api)));
+    }
     words.sort();
     // SAFETY: each word is a slot of the table, and gets a function of that slot's signature.
     if let Err(error) = unsafe { system::overwrite(&words) } {
@@ -107,7 +121,12 @@ pub unsafe fn adopt(platform: u64, name: Option<&str>, library: Option<Driver>) 
     }
 }
 
-impl Adopted {
+fn is_exported_as(address: usize, api: Api) -> bool {
+    let Some((_, Some(symbol))) = system::locate(address) else { return false };
+    symbol.trim_start_matches('_') == api.name()
+}
+
+impl HookedDriver {
     pub fn name(&self) -> &str {
         self.identity.get().map_or("", |identity| &identity.name)
     }
@@ -118,8 +137,10 @@ impl Adopted {
     pub fn restore_slot_if_circular(&self, api: Api) {
         let Some(slot) = self.identity.get().and_then(|identity| identity.table?.slot(api)) else { return };
         let own = self.functions.address(api);
-        let library = |address| system::locate(address).map(|found| found.0);
-        if own != 0 && library(own).is_some_and(|path| path.to_string_lossy().contains("libOpenCL")) {
+        if own != 0
+            && let Some((library, _)) = system::locate(own)
+            && library.to_string_lossy().contains("libOpenCL")
+        {
             // SAFETY: the slot gets the value that it had.
             unsafe { system::overwrite(&[(slot, own)]) }.ok();
         }

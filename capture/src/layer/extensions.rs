@@ -6,13 +6,13 @@ use cltrace_driver::Functions;
 use cltrace_proto::api::Origin;
 use cltrace_proto::{Api, Call, Param, Value, text};
 
-use super::drivers::Adopted;
-use super::record::Passage;
+use super::drivers::HookedDriver;
+use super::record::InterceptedCall;
 use super::{Layer, lock, shims, thread};
 
 /// A function whose signature is not the table's, or that the table lacks.
 struct Untyped {
-    driver: &'static Adopted,
+    driver: &'static HookedDriver,
     name: Vec<u8>,
     address: usize,
 }
@@ -20,12 +20,14 @@ struct Untyped {
 static UNTYPED: [OnceLock<Untyped>; 64] = [const { OnceLock::new() }; 64];
 
 /// The address to give the program for the one that the driver returned.
-pub fn wrap(passage: &Passage<'_>, name: &[u8]) -> u64 {
-    let driver = passage.driver;
-    let address = passage.returned as usize;
+pub fn wrap(intercepted: &InterceptedCall<'_>, name: &[u8]) -> u64 {
+    let driver = intercepted.driver;
+    let address = intercepted.returned as usize;
     let known = Api::from_name(name).filter(|api| api.function().origin != Origin::Marker);
-    if address == 0 || (known.is_none() && (name.starts_with(b"clGet") || name.starts_with(b"clIcd"))) {
-        return passage.returned;
+    // A replay misses nothing if an unknown query, or a function that is meant for loaders, goes unrecorded.
+    let is_harmless = known.is_none() && (name.starts_with(b"clGet") || name.starts_with(b"clIcd"));
+    if address == 0 || is_harmless {
+        return intercepted.returned;
     }
     if let Some(api) = known {
         // A library with no loader answers with its exports, which may be the layer's.
@@ -33,20 +35,31 @@ pub fn wrap(passage: &Passage<'_>, name: &[u8]) -> u64 {
             driver.functions.set(api, address);
         }
         if api.records_command() {
-            let given = Some(passage.word(Param::platform)).filter(|&platform| platform != 0);
-            if let Some(platform) = given.or_else(|| driver.functions.platforms().ok()?.first().copied()) {
-                // SAFETY: the driver has just answered for this platform.
-                unsafe { driver.functions.learn_command_buffer_revision(platform) };
-            }
+            learn_command_buffer_revision(intercepted);
         }
         if !driver.functions.lacks_properties(api) {
             return shims::address(driver.index, api) as u64;
         }
     }
-    thunk_for(Untyped { driver, name: name.into(), address }).unwrap_or_else(|| {
-        passage.layer.remark(format!("the program got {}, whose calls are not recorded", text::line(name)), true);
-        address
-    }) as u64
+    if let Some(thunk) = thunk_for(Untyped { driver, name: name.into(), address }) {
+        return thunk as u64;
+    }
+    intercepted.layer.remark(format!("the program got {}, whose calls are not recorded", text::line(name)), true);
+    intercepted.returned
+}
+
+/// The signatures of the `clCommand…` functions depend on the revision of their extension.
+fn learn_command_buffer_revision(lookup: &InterceptedCall<'_>) {
+    let functions = lookup.functions();
+    let mut platform = lookup.word(Param::platform);
+    if platform == 0 {
+        // SAFETY: the addresses are the driver's own.
+        let platforms = unsafe { functions.list_platforms() }.unwrap_or_default();
+        let Some(&first) = platforms.first() else { return };
+        platform = first;
+    }
+    // SAFETY: the driver has just answered for this platform.
+    unsafe { functions.learn_command_buffer_revision(platform) };
 }
 
 /// On 64-bit systems one function can pass on the arguments of any other.
@@ -55,21 +68,27 @@ fn thunk_for(function: Untyped) -> Option<usize> {
         ($($high:literal)*) => { [$(thunk::<{ $high * 4 }>, thunk::<{ $high * 4 + 1 }>, thunk::<{ $high * 4 + 2 }>, thunk::<{ $high * 4 + 3 }>),*] };
     }
     static CLAIMING: Mutex<()> = Mutex::new(());
+    if usize::BITS != 64 {
+        return None;
+    }
     let _alone = lock(&CLAIMING);
     let fits = |place: &OnceLock<Untyped>| place.get().is_none_or(|held| held.address == function.address);
-    let index = UNTYPED.iter().position(fits).filter(|_| usize::BITS == 64)?;
+    let index = UNTYPED.iter().position(fits)?;
     UNTYPED[index].get_or_init(|| function);
     Some(thunks!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)[index] as usize)
 }
 
 type U = usize;
 
+/// # Safety
+/// The program calls this in place of the function at that index of [`UNTYPED`].
 #[rustfmt::skip]
 unsafe extern "C-unwind" fn thunk<const INDEX: usize>(
     a: U, b: U, c: U, d: U, e: U, f: U, g: U, h: U, i: U, j: U, k: U, l: U, m: U, n: U, o: U, p: U,
 ) -> U {
+    let Some(function) = UNTYPED[INDEX].get() else { return 0 };
     // SAFETY: the program made this call.
-    UNTYPED[INDEX].get().map_or(0, |function| unsafe { function.call([a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p]) })
+    unsafe { function.call([a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p]) }
 }
 
 impl Untyped {
@@ -80,25 +99,28 @@ impl Untyped {
         if let Some(api) = Api::from_name(&self.name) {
             // An early command buffer function: the table's third parameter is missing.
             let mut words = cltrace_driver::Words::default();
-            for (index, parameter) in api.parameters().iter().enumerate().filter(|(index, _)| *index != 2) {
-                let word = arguments[index - usize::from(index > 2)] as u64;
-                words[index] = if parameter.name == "sync_count" { word & 0xffff_ffff } else { word };
+            for (index, &param) in api.params().iter().enumerate() {
+                let word = match index {
+                    0 | 1 => arguments[index] as u64,
+                    2 => 0,
+                    _ => arguments[index - 1] as u64,
+                };
+                // The count has 32 bits, and the rest of its register or stack slot is junk.
+                words[index] = if param == Param::sync_count { word & 0xffff_ffff } else { word };
             }
             // SAFETY: the caller's promise.
             return unsafe { super::record::intercept(self.driver, api, &words) } as usize;
         }
         let thread = thread::current();
-        let recorded = Layer::active().filter(|_| !thread.is_inside()).map(|layer| {
-            layer.remark(
-                format!("{} cannot be replayed: cltrace does not know this function", text::line(&self.name)),
-                true,
-            );
-            (
-                layer,
-                layer
-                    .enter_marker(thread, Call::new(Api::unknownFunction, [("name", Value::of_bytes(&self.name[..]))])),
-            )
-        });
+        let mut recorded = None;
+        if let Some(layer) = Layer::active()
+            && !thread.is_inside()
+        {
+            let name = text::line(&self.name);
+            layer.remark(format!("{name} cannot be replayed: cltrace does not know this function"), true);
+            let marker = Call::with(Api::unknownFunction, [(Param::name, Value::of_bytes(&self.name[..]))]);
+            recorded = Some((layer, layer.enter_marker(thread, marker)));
+        }
         let _inside = thread.set_inside(true);
         // SAFETY: the caller's promise; no OpenCL function takes a float or a struct by value.
         let returned = unsafe { Functions::call_untyped(self.address, arguments) };

@@ -40,10 +40,10 @@ use crate::system;
 struct Layer {
     spool: Spool,
     settings: Settings,
-    /// Taken in this order where both are needed.
-    memory: Mutex<memory::Memory>,
+    /// Where both locks are needed, `memory` is taken before `objects`.
+    memory: Mutex<memory::MemoryTracker>,
     objects: Mutex<objects::Objects>,
-    hints: memory::Hints,
+    memory_flags: memory::TrackerFlags,
     remarks: Mutex<Vec<String>>,
 }
 
@@ -60,6 +60,20 @@ fn warn(message: &str) {
     let _guard = ThreadGuard::begin();
     let line = format!("cltrace: {message}\n");
     system::write_without_signals(|| io::stderr().write_all(line.as_bytes())).ok();
+}
+
+/// The variables that configure OpenCL, each as `NAME=value`, as they would be without capture.
+fn opencl_variables() -> Vec<Vec<u8>> {
+    let mut variables = Vec::new();
+    for (name, _) in std::env::vars_os() {
+        if let Some(name) = name.to_str()
+            && registry::configures_opencl(name)
+            && let Some(value) = registry::own_value(name)
+        {
+            variables.push([name.as_bytes(), b"=", value.as_encoded_bytes()].concat());
+        }
+    }
+    variables
 }
 
 impl Layer {
@@ -107,9 +121,10 @@ impl Layer {
             return Some(Self::open_ring(&folder).map_err(|error| explain("shared memory", &folder, error)));
         }
         let folder = settings::spool()?;
-        let name = |n| folder.join(format!("{}-{}-{n}.clspool", Self::command(), std::process::id()));
+        let name = |attempt| folder.join(format!("{}-{}-{attempt}.clspool", Self::command(), std::process::id()));
         let path = (1..).map(name).find(|path| !path.exists())?;
-        Some(std::fs::File::create_new(path).and_then(Spool::in_file).map_err(|e| explain("a spool file", &folder, e)))
+        let spool = std::fs::File::create_new(path).and_then(Spool::in_file);
+        Some(spool.map_err(|error| explain("a spool file", &folder, error)))
     }
 
     fn open_ring(session: &Path) -> io::Result<Spool> {
@@ -134,25 +149,29 @@ impl Layer {
 
     fn new(spool: Spool) -> Self {
         let settings = Settings::from_environment();
-        let own = |name: String| {
-            let value = registry::own_value(&name).filter(|_| registry::configures_opencl(&name))?;
-            Some([name.as_bytes(), b"=", value.as_encoded_bytes()].concat())
-        };
         let header = Header {
-            environment: std::env::vars_os().filter_map(|(name, _)| own(name.into_string().ok()?)).collect(),
+            environment: opencl_variables(),
             snapshots: settings.snapshots,
             contents: settings.contents.into(),
             ..Header::new(Self::command().as_bytes())
         };
         spool.meta(&Trace { header: vec![header], ..Trace::default() });
         system::on_fork_and_exit(Self::forked, Self::exiting);
-        let (memory, objects, hints, remarks) = Default::default();
-        Self { spool, settings, memory, objects, hints, remarks }
+        Self {
+            spool,
+            settings,
+            memory: Mutex::default(),
+            objects: Mutex::default(),
+            memory_flags: memory::TrackerFlags::default(),
+            remarks: Mutex::default(),
+        }
     }
 
     /// The child has the parent's locks, but not its threads or its ring.
     extern "C" fn forked() {
-        if let Some(Some(layer)) = LAYER.get().filter(|layer| layer.as_ref().is_some_and(|l| l.spool.is_open())) {
+        if let Some(Some(layer)) = LAYER.get()
+            && layer.spool.is_open()
+        {
             layer.spool.close();
             FORKED.store(true, Ordering::Relaxed);
         }
@@ -160,7 +179,9 @@ impl Layer {
 
     extern "C" fn exiting() {
         // A signal handler may call exit while this thread holds the spool.
-        if let Some(Some(layer)) = LAYER.get().filter(|_| !thread::current().is_inside()) {
+        if let Some(Some(layer)) = LAYER.get()
+            && !thread::current().is_inside()
+        {
             layer.spool.exiting();
         }
     }
@@ -176,10 +197,13 @@ impl Layer {
 
     /// Records contents as far as the settings say. A result is what the program gets back.
     fn payload<'a>(&self, pieces: impl IntoIterator<Item = &'a [u8]>, is_result: bool) -> Payload {
-        match self.settings.contents {
-            Contents::None => Payload { size: pieces.into_iter().map(|p| p.len() as u64).sum(), ..Payload::default() },
-            contents => self.spool.payload(pieces, |_, _| !is_result || contents == Contents::All),
+        let contents = self.settings.contents;
+        if contents == Contents::None {
+            let size = pieces.into_iter().map(|piece| piece.len() as u64).sum();
+            return Payload { size, ..Payload::default() };
         }
+        let keeps_bytes = !is_result || contents == Contents::All;
+        self.spool.payload(pieces, |_, _| keeps_bytes)
     }
 
     /// Runs a step of the recording. Should it panic, recording ends and the program goes on.

@@ -12,14 +12,15 @@ pub struct Objects {
     /// A released object stays until its address is used again, so that a later use names it.
     ids: FxHashMap<u64, Id>,
     last_index: [u64; 16],
-    /// All but events, and the values of arguments that cannot be memory.
+    /// The state of all objects but events. It lacks the values of kernel arguments that cannot be memory.
     pub state: State,
     /// The handle of each memory object and the address of each allocation, while the program has it.
     pub handles: FxHashMap<Id, u64>,
     /// Allocations by address, with their sizes.
     pub allocations: BTreeMap<u64, (Id, u64)>,
-    /// Memory that a kernel or a copy may have written, and memory of which the host has written all.
+    /// Memory that a kernel or a copy may have written.
     pub device_written: FxHashSet<Id>,
+    /// Memory of which the host has written every byte.
     pub host_defined: FxHashSet<Id>,
     pub profiles: FxHashMap<Id, Device>,
     pub unset_user_events: FxHashSet<Id>,
@@ -63,7 +64,7 @@ impl Objects {
     }
 
     /// An object that a query gave, which may be new to the trace.
-    pub fn meet(&mut self, kind: Kind, handle: u64) -> Id {
+    pub fn find_or_create(&mut self, kind: Kind, handle: u64) -> Id {
         match self.ids.entry(handle) {
             Entry::Occupied(known) if known.get().is(kind) => *known.get(),
             _ => self.create(kind, handle),
@@ -78,10 +79,11 @@ impl Objects {
         }
     }
 
-    /// Notes what a launch may write. This is on the plain path, so it allocates nothing.
+    /// Notes what a launch may write. This is on the fast path, so it allocates nothing.
     #[inline]
     pub fn note_launch(&mut self, kernel: Id) {
-        for (_, argument) in self.state.kernel(kernel).into_iter().flat_map(|kernel| kernel.set_arguments()) {
+        let Some(kernel) = self.state.kernel(kernel) else { return };
+        for (_, argument) in kernel.set_arguments() {
             if let Some(mem) = argument.memory().and_then(|id| self.state.mem(id)) {
                 self.device_written.insert(mem.root);
             }
@@ -90,7 +92,9 @@ impl Objects {
 
     /// Forgets memory that the program has let go of.
     pub fn forget(&mut self, id: Id) {
-        if let Some(address) = self.handles.remove(&id).filter(|_| id.is(Kind::Allocation)) {
+        if let Some(address) = self.handles.remove(&id)
+            && id.is(Kind::Allocation)
+        {
             self.allocations.remove(&address);
         }
         if !self.state.is_alive(id) {

@@ -1,7 +1,8 @@
 //! Remembers which source a program binary was built from, in this run and for later ones.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use cltrace_proto::schema::{Recipe, Unit};
@@ -42,20 +43,30 @@ pub fn of_program(state: &State, id: Id) -> Option<Recipe> {
 
 pub fn remember(binary: &[u8], recipe: &Recipe) {
     let hash = payload::hash(binary);
-    let save = |path: PathBuf| {
-        // Another process may be reading it, so it appears whole or not at all.
-        let partial = path.with_extension(std::process::id().to_string());
-        let written = system::write_without_signals(|| std::fs::write(&partial, recipe.encode_to_vec()));
-        let saved = written.and_then(|()| std::fs::rename(&partial, path));
-        saved.inspect_err(|_| drop(std::fs::remove_file(&partial))).ok()
-    };
-    if path(hash).and_then(save).is_none() {
+    let is_saved = path(hash).is_some_and(|path| save(&path, recipe).is_ok());
+    if !is_saved {
         lock(&UNSAVED).insert(hash, recipe.clone());
     }
 }
 
+/// Another process may be reading the file, so it appears whole or not at all.
+fn save(path: &Path, recipe: &Recipe) -> io::Result<()> {
+    let partial = path.with_extension(std::process::id().to_string());
+    let written = system::write_without_signals(|| std::fs::write(&partial, recipe.encode_to_vec()));
+    let saved = written.and_then(|()| std::fs::rename(&partial, path));
+    if saved.is_err() {
+        std::fs::remove_file(&partial).ok();
+    }
+    saved
+}
+
 pub fn recall(binary: &[u8]) -> Option<Recipe> {
     let hash = payload::hash(binary);
-    let saved = path(hash).and_then(|path| Recipe::decode(&std::fs::read(path).ok()?[..]).ok());
-    saved.or_else(|| lock(&UNSAVED).get(&hash).cloned())
+    if let Some(path) = path(hash)
+        && let Ok(bytes) = std::fs::read(path)
+        && let Ok(recipe) = Recipe::decode(&bytes[..])
+    {
+        return Some(recipe);
+    }
+    lock(&UNSAVED).get(&hash).cloned()
 }

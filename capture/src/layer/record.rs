@@ -12,29 +12,30 @@ use cltrace_proto::system::ThreadGuard;
 use cltrace_proto::{Api, Call, Kind, MAX_RECORD_BYTES, Message, Param, Value, Version};
 
 use super::arguments::Arguments;
-use super::drivers::Adopted;
+use super::drivers::HookedDriver;
 use super::thread::{self, Thread};
 use super::{Layer, callbacks, extensions, lock, memory, outputs};
 
-/// One call on its way.
-pub struct Passage<'a> {
+/// A call of the program, from its entry to its return. Its words are arguments that the driver may be given.
+pub struct InterceptedCall<'a> {
     pub layer: &'static Layer,
-    pub driver: &'static Adopted,
+    pub driver: &'static HookedDriver,
     pub api: Api,
-    /// As the program passed them, and as the driver gets them.
+    /// The arguments as the program passed them.
     pub given: &'a Words,
-    pub words: Words,
+    /// The arguments that the driver gets, with some outputs and callbacks replaced by the layer's own.
+    pub driver_words: Words,
     pub number: u64,
     pub status: i32,
     pub returned: u64,
     /// Where the driver writes what the program did not ask for.
-    pub private: outputs::Private,
+    pub private: outputs::PrivateOutputs,
     /// Set where a callback may have met the result before the call returned it.
     pub early_result: Option<&'static callbacks::Registration>,
 }
 
 /// What only the calls that are decoded have.
-pub struct Detail {
+pub struct DecodedCall {
     pub call: Call,
     /// The part of the call that is recorded at its return.
     pub rest: Call,
@@ -44,16 +45,16 @@ pub struct Detail {
 /// # Safety
 /// `given` are the arguments of a call that the program made.
 #[inline(always)]
-pub unsafe fn intercept(driver: &'static Adopted, api: Api, given: &Words) -> u64 {
+pub unsafe fn intercept(driver: &'static HookedDriver, api: Api, given: &Words) -> u64 {
     // SAFETY: the caller's promise.
     unsafe {
         // Word 2 is the argument's size, and word 8 the place for the launch's event.
         match api {
-            Api::clSetKernelArg if given[2] <= 4096 => bare::<{ Api::clSetKernelArg as u32 }>(driver, given),
+            Api::clSetKernelArg if given[2] <= 4096 => fast_path::<{ Api::clSetKernelArg as u32 }>(driver, given),
             Api::clEnqueueNDRangeKernel if given[8] == 0 => {
-                bare::<{ Api::clEnqueueNDRangeKernel as u32 }>(driver, given)
+                fast_path::<{ Api::clEnqueueNDRangeKernel as u32 }>(driver, given)
             }
-            _ => in_full(driver, api, given),
+            _ => general_path(driver, api, given),
         }
     }
 }
@@ -64,17 +65,20 @@ pub unsafe fn intercept(driver: &'static Adopted, api: Api, given: &Words) -> u6
 /// # Safety
 /// As for [`intercept`].
 #[inline(never)]
-unsafe fn bare<const FUNCTION: u32>(driver: &'static Adopted, given: &Words) -> u64 {
+unsafe fn fast_path<const FUNCTION: u32>(driver: &'static HookedDriver, given: &Words) -> u64 {
     let api = Api::from_id(FUNCTION);
     let thread = thread::current();
-    let is_fit = |layer: &&Layer| !thread.is_inside() && !layer.settings.sync && layer.is_plain(api, given);
-    // SAFETY: the caller's promise.
-    let Some(layer) = Layer::active().filter(is_fit) else { return unsafe { in_full(driver, api, given) } };
+    let layer = match Layer::active() {
+        Some(layer) if !thread.is_inside() && !layer.settings.sync && layer.needs_no_decoding(api, given) => layer,
+        // SAFETY: the caller's promise.
+        _ => return unsafe { general_path(driver, api, given) },
+    };
     let _inside = thread.set_inside(true);
     let enter = |encoder: &mut CallEncoder| {
         let api = Api::from_id(FUNCTION);
         encoder.begin_entry(api, thread.number(), thread.running.get());
-        Arguments { api, given }.encode(encoder, &mut lock(&layer.objects));
+        // SAFETY: the caller's promise.
+        unsafe { Arguments::new(api, given) }.encode(encoder, &mut lock(&layer.objects));
         layer.spool.enter(api, thread.number(), encoder.as_bytes())
     };
     let number = layer.guarded(|| thread.with_encoder(enter)).unwrap_or(0);
@@ -88,45 +92,64 @@ unsafe fn bare<const FUNCTION: u32>(driver: &'static Adopted, given: &Words) -> 
 /// # Safety
 /// As for [`intercept`].
 #[inline(never)]
-unsafe fn in_full(driver: &'static Adopted, api: Api, given: &Words) -> u64 {
+unsafe fn general_path(driver: &'static HookedDriver, api: Api, given: &Words) -> u64 {
     let thread = thread::current();
-    let Some(layer) = Layer::active().filter(|_| !thread.is_inside()) else {
-        if matches!(api.function().origin, Origin::Core(since) if since > Version(1, 2))
-            && api != Api::clSetKernelArgSVMPointer
-        {
-            driver.restore_slot_if_circular(api);
-        }
+    let layer = match Layer::active() {
+        Some(layer) if !thread.is_inside() => layer,
         // SAFETY: the caller's promise.
-        return unsafe { driver.functions.call(api, given) };
+        _ => return unsafe { pass_unrecorded(driver, api, given) },
     };
     let _inside = thread.set_inside(true);
-    let words = *given;
-    let private = outputs::Private::default();
-    let mut passage =
-        Passage { layer, driver, api, given, words, number: 0, status: 0, returned: 0, private, early_result: None };
-    let Some(mut detail) = layer.guarded(|| passage.enter(thread)) else {
+    let mut intercepted = InterceptedCall {
+        layer,
+        driver,
+        api,
+        given,
+        driver_words: *given,
+        number: 0,
+        status: 0,
+        returned: 0,
+        private: outputs::PrivateOutputs::default(),
+        early_result: None,
+    };
+    let Some(mut decoded) = layer.guarded(|| intercepted.enter(thread)) else {
         // SAFETY: the caller's promise.
         return unsafe { driver.functions.call(api, given) };
     };
-    thread.running.set(passage.number);
-    if !detail.as_ref().is_some_and(|detail| passage.refuses_binary(&detail.call)) {
+    thread.running.set(intercepted.number);
+    let is_refused = decoded.as_ref().is_some_and(|decoded| intercepted.refuse_unknown_binary(&decoded.call));
+    if !is_refused {
         // SAFETY: the program's arguments, with some outputs and callbacks replaced by the layer's own.
-        passage.returned = unsafe { driver.functions.call(api, &passage.words) };
+        intercepted.returned = unsafe { driver.functions.call(api, &intercepted.driver_words) };
     }
-    layer.guarded(|| passage.leave(thread, detail.as_deref_mut()));
-    passage.returned
+    layer.guarded(|| intercepted.leave(thread, decoded.as_deref_mut()));
+    intercepted.returned
+}
+
+/// For a call that a driver makes itself, or that comes when nothing is recorded.
+///
+/// # Safety
+/// As for [`intercept`].
+#[inline(always)]
+unsafe fn pass_unrecorded(driver: &HookedDriver, api: Api, given: &Words) -> u64 {
+    let is_after_1_2 = matches!(api.function().origin, Origin::Core(since) if since > Version(1, 2));
+    if is_after_1_2 && api != Api::clSetKernelArgSVMPointer {
+        driver.restore_slot_if_circular(api);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { driver.functions.call(api, given) }
 }
 
 impl Layer {
-    /// Whether the call is of no concern to anything but the trace.
+    /// Whether the call only has to be written down, as it makes no object and moves no memory.
     #[inline(always)]
-    fn is_plain(&self, api: Api, given: &Words) -> bool {
+    fn needs_no_decoding(&self, api: Api, given: &Words) -> bool {
         use Api::*;
-        let hints = &self.hints;
+        let flags = &self.memory_flags;
         match api {
             clSetKernelArg | clRetainEvent | clReleaseEvent | clGetEventProfilingInfo | clFlush => true,
-            clEnqueueNDRangeKernel | clEnqueueTask => !hints.has_regions() && !self.settings.snapshots,
-            clFinish | clWaitForEvents | clGetEventInfo => !hints.has_pending(),
+            clEnqueueNDRangeKernel | clEnqueueTask => !flags.has_regions() && !self.settings.snapshots,
+            clFinish | clWaitForEvents | clGetEventInfo => !flags.has_pending(),
             clGetProgramInfo => given[1] as u32 != CL_PROGRAM_BINARIES,
             clGetDeviceIDs | clGetExtensionFunctionAddress | clGetExtensionFunctionAddressForPlatform => false,
             other => other.is_query(),
@@ -142,39 +165,62 @@ impl Layer {
 
 /// What a fill writes is contents, though the call has it as an argument.
 fn leave_out_fill_value(call: &mut Call) {
-    for name in ["pattern", "color", "byte"] {
-        if !call.get(name).is_null() {
-            call.set(name, Value::OPAQUE);
+    for param in [Param::pattern, Param::color, Param::byte] {
+        if !call.get(param).is_null() {
+            call.set(param, Value::OPAQUE);
         }
     }
 }
 
-impl Passage<'_> {
+/// Keeps a call within the size of a record. Such a call cannot be replayed.
+fn leave_out_large_arguments(call: &mut Call) {
+    for value in &mut call.arguments {
+        if value.encoded_len() > 1 << 20 {
+            *value = Value::OPAQUE;
+        }
+    }
+    call.facts = None;
+    call.facts_mut().unreplayable = "its source or binary is over the limit of 36 MiB".into();
+}
+
+impl InterceptedCall<'_> {
+    #[inline(always)]
+    fn arguments(&self) -> Arguments<'_> {
+        // SAFETY: these are the arguments of a call that the program made, and that has not returned.
+        unsafe { Arguments::new(self.api, self.given) }
+    }
+
     /// The argument of that name, as the program passed it; 0 where there is none.
     pub fn word(&self, param: Param) -> u64 {
-        Arguments { api: self.api, given: self.given }.word(param)
+        self.arguments().word(param)
     }
 
     pub fn functions(&self) -> &'static Functions {
         &self.driver.functions
     }
 
-    /// An object that this successful call was given or has made.
-    pub fn object(&self, kind: Kind, handle: u64) -> Object<'static> {
-        // SAFETY: the driver has just accepted or returned it, and the program cannot release it yet.
-        unsafe { self.functions().object(kind, handle) }
+    /// An object that the call was given. Ask it nothing unless the driver has accepted it.
+    pub fn argument_object(&self, kind: Kind, param: Param) -> Object<'static> {
+        // SAFETY: the driver has just accepted it, and the program cannot release it before the call returns.
+        unsafe { self.functions().object(kind, self.word(param)) }
+    }
+
+    /// The object that the call has made.
+    pub fn returned_object(&self, kind: Kind) -> Object<'static> {
+        // SAFETY: the driver has just returned it, and the program does not have it yet.
+        unsafe { self.functions().object(kind, self.returned) }
     }
 
     #[inline]
-    fn enter(&mut self, thread: &Thread) -> Option<Box<Detail>> {
-        let detail = thread.with_encoder(|encoder| {
+    fn enter(&mut self, thread: &Thread) -> Option<Box<DecodedCall>> {
+        let decoded = thread.with_encoder(|encoder| {
             encoder.begin_entry(self.api, thread.number(), thread.running.get());
-            Arguments { api: self.api, given: self.given }.encode(encoder, &mut lock(&self.layer.objects));
-            if self.layer.is_plain(self.api, self.given) && encoder.as_bytes().len() < MAX_RECORD_BYTES / 2 {
+            self.arguments().encode(encoder, &mut lock(&self.layer.objects));
+            if self.layer.needs_no_decoding(self.api, self.given) && encoder.as_bytes().len() < MAX_RECORD_BYTES / 2 {
                 self.number = self.layer.spool.enter(self.api, thread.number(), encoder.as_bytes());
                 return None;
             }
-            Some(self.enter_in_detail(encoder))
+            Some(self.enter_decoded(encoder))
         });
         if self.layer.settings.sync
             && (self.api.is_launch() || self.api.is_build() || self.api == Api::clEnqueueCommandBufferKHR)
@@ -182,10 +228,10 @@ impl Passage<'_> {
             self.layer.spool.sync();
         }
         self.supply_outputs();
-        detail
+        decoded
     }
 
-    fn enter_in_detail(&mut self, encoder: &CallEncoder) -> Box<Detail> {
+    fn enter_decoded(&mut self, encoder: &CallEncoder) -> Box<DecodedCall> {
         let _guard = ThreadGuard::begin();
         let mut call = Call::decode(encoder.as_bytes()).unwrap_or_default();
         if self.layer.settings.contents == Contents::None {
@@ -194,59 +240,57 @@ impl Passage<'_> {
         self.add_entry_facts(&mut call);
         let memory = self.plan_memory(&mut call);
         if call.encoded_len() > MAX_RECORD_BYTES / 4 * 3 {
-            let large = call.arguments.iter_mut().filter(|value| value.encoded_len() > 1 << 20);
-            large.for_each(|value| *value = Value::OPAQUE);
-            call.facts = None;
-            call.facts_mut().unreplayable = "its source or binary is over the limit of 36 MiB".into();
+            leave_out_large_arguments(&mut call);
         }
         self.number = self.layer.spool.enter(self.api, call.thread, &call.encode_to_vec());
         call.number = self.number;
         self.wrap_callback();
-        if let Some(index) =
-            self.api.position(Param::event).filter(|&index| memory.needs_event && self.given[index] == 0)
+        if memory.needs_event
+            && let Some(index) = self.api.position(Param::event)
+            && self.given[index] == 0
         {
-            self.words[index] = out(&mut self.private.event);
+            self.driver_words[index] = out(&mut self.private.event);
         }
-        Box::new(Detail { call, rest: Call::default(), memory })
+        Box::new(DecodedCall { call, rest: Call::default(), memory })
     }
 
     #[inline]
-    fn leave(&mut self, thread: &Thread, detail: Option<&mut Detail>) {
+    fn leave(&mut self, thread: &Thread, decoded: Option<&mut DecodedCall>) {
         self.find_status();
         thread.with_encoder(|encoder| {
             self.encode_outputs(encoder);
-            if let Some(detail) = detail {
-                self.leave_in_detail(encoder, detail);
+            if let Some(decoded) = decoded {
+                self.leave_decoded(encoder, decoded);
             }
             self.layer.spool.leave(self.number, self.status != CL_SUCCESS, encoder.as_bytes());
         });
     }
 
-    fn leave_in_detail(&mut self, encoder: &mut CallEncoder, detail: &mut Detail) {
+    fn leave_decoded(&mut self, encoder: &mut CallEncoder, decoded: &mut DecodedCall) {
         let _guard = ThreadGuard::begin();
-        detail.call.merge(encoder.as_bytes()).ok();
-        detail.call.settle_outputs();
-        self.add_return_facts(detail);
-        if let Some(facts) = &detail.rest.facts {
-            detail.call.facts_mut().merge(&facts.encode_to_vec()[..]).ok();
+        decoded.call.merge(encoder.as_bytes()).ok();
+        decoded.call.settle_outputs();
+        self.add_return_facts(decoded);
+        if let Some(facts) = &decoded.rest.facts {
+            decoded.call.facts_mut().merge(&facts.encode_to_vec()[..]).ok();
         }
-        // Events are released on the plain path, which the state never sees.
-        detail.call.set(Param::event, Value::NULL);
-        if !cltrace_proto::Id(detail.call.result).is(Kind::Event) {
-            lock(&self.layer.objects).state.apply(&detail.call);
+        // The state must not hold events: their releases are not decoded, so it would never drop them.
+        decoded.call.set(Param::event, Value::NULL);
+        if !cltrace_proto::Id(decoded.call.result).is(Kind::Event) {
+            lock(&self.layer.objects).state.apply(&decoded.call);
         }
-        self.follow_memory(detail);
-        encoder.merge(&detail.rest);
+        self.follow_memory(decoded);
+        encoder.merge(&decoded.rest);
         if self.api.function().returns == Role::Address {
-            self.returned = extensions::wrap(self, detail.call.get(Param::name).bytes());
+            self.returned = extensions::wrap(self, decoded.call.get(Param::name).bytes());
         }
         let reasons = [
-            self.api.function().unreplayable,
-            Some(&detail.call.facts().unreplayable),
-            Some(&detail.rest.facts().unreplayable),
+            self.api.function().unreplayable.unwrap_or_default(),
+            &decoded.call.facts().unreplayable,
+            &decoded.rest.facts().unreplayable,
         ];
-        if let Some(reason) =
-            reasons.into_iter().flatten().find(|reason| !reason.is_empty()).filter(|_| self.status == CL_SUCCESS)
+        if self.status == CL_SUCCESS
+            && let Some(reason) = reasons.iter().find(|reason| !reason.is_empty())
         {
             self.layer.remark(format!("{} cannot be replayed: {reason}", self.api.name()), true);
         }

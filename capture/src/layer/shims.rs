@@ -24,6 +24,8 @@ macro_rules! shims {
         fn of_driver<const DRIVER: usize>(api: Api) -> usize {
             match api {
                 $(Api::$name => {
+                    /// # Safety
+                    /// The program calls this in place of the driver's function.
                     unsafe extern "system-unwind" fn shim<const DRIVER: usize>(
                         $($parameter: <roles::$role as Typed>::C),*
                     ) -> <roles::$returns as Typed>::C {

@@ -2,7 +2,7 @@
 //!
 //! 1. As a **stand-in driver**: the only one that a loader finds. It loads the real ones and hands
 //!    out their platforms. This works under every loader, and is there when a driver crashes on loading.
-//! 2. As a **loader layer**, for programs that choose their drivers themselves. It adopts the
+//! 2. As a **loader layer**, for programs that choose their drivers themselves. It hooks the
 //!    platforms that the loader found, and then declines to stay in the chain.
 //! 3. As the **library itself**, preloaded or installed as `libOpenCL.so`, where there is no loader.
 
@@ -16,9 +16,9 @@ use cltrace_driver::{Driver, Functions, Object, Table, system};
 use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
 use cltrace_proto::system::ThreadGuard;
-use cltrace_proto::{Api, Id, Kind, Param, Value};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
 
-use super::drivers::{self, Adopted, Identity};
+use super::drivers::{self, HookedDriver, Identity};
 use super::{Layer, lock, shims, thread, warn};
 use crate::settings;
 
@@ -49,31 +49,39 @@ pub unsafe fn exported<const N: usize>(api: Api, arguments: [u64; N]) -> u64 {
             return unsafe { shims::pass(driver.index, api, arguments) };
         }
     }
-    match forwarded().filter(|driver| driver.functions.has(api)) {
+    if let Some(driver) = forwarded()
+        && driver.functions.has(api)
+    {
         // SAFETY: the caller's promise.
-        Some(driver) => unsafe { shims::pass(driver.index, api, arguments) },
-        None => {
-            let status = if api == Api::clGetPlatformIDs { CL_PLATFORM_NOT_FOUND_KHR } else { CL_INVALID_OPERATION };
-            if let Some(&place) =
-                api.position(Param::errcode).and_then(|at| arguments.get(at)).filter(|&&place| place != 0)
-            {
-                // SAFETY: the program passed this as the place for a status.
-                unsafe { (place as *mut i32).write_unaligned(status) };
-            }
-            if api.function().returns == Role::Status { status as u64 } else { 0 }
-        }
+        return unsafe { shims::pass(driver.index, api, arguments) };
     }
+
+    // There is no library that could take the call.
+    let status = if api == Api::clGetPlatformIDs { CL_PLATFORM_NOT_FOUND_KHR } else { CL_INVALID_OPERATION };
+    if let Some(index) = api.position(Param::errcode)
+        && let Some(&errcode) = arguments.get(index)
+        && errcode != 0
+    {
+        // SAFETY: the program passed this as the place for a status.
+        unsafe { (errcode as *mut i32).write_unaligned(status) };
+    }
+    if api.function().returns == Role::Status { status as u64 } else { 0 }
 }
 
 /// The library that the exports lead to.
-fn forwarded() -> Option<&'static Adopted> {
-    static FORWARDED: OnceLock<Option<&'static Adopted>> = OnceLock::new();
+fn forwarded() -> Option<&'static HookedDriver> {
+    static FORWARDED: OnceLock<Option<&'static HookedDriver>> = OnceLock::new();
     let load = || {
         let _guard = ThreadGuard::begin();
         let name = OsString::from(settings::forward()?);
         // SAFETY: the program would have loaded this library itself.
-        let loaded = unsafe { Driver::load(&name) };
-        let library = loaded.map_err(|error| warn(&format!("cannot load {}: {error}", name.display()))).ok()?;
+        let library = match unsafe { Driver::load(&name) } {
+            Ok(library) => library,
+            Err(error) => {
+                warn(&format!("cannot load {}: {error}", name.display()));
+                return None;
+            }
+        };
         Layer::start();
         let name = Entry::of_library(name, Source::Variable(settings::FORWARD)).name;
         let driver = drivers::claim(Identity { name, library: Some(library), table: None })?;
@@ -104,7 +112,7 @@ fn offer(name: &CStr) -> Option<*const ()> {
 ///
 /// A loader passes `clGetExtensionFunctionAddress` to the export of the first driver whose suffix, such as
 /// `INTEL`, ends the name. Under capture that export is the stand-in's, whichever driver was meant.
-fn driver_for_extension(name: &CStr) -> Option<&'static Adopted> {
+fn driver_for_extension(name: &CStr) -> Option<&'static HookedDriver> {
     let _inside = thread::current().set_inside(true);
     let ocl_icd = LOADER_IS_OCL_ICD.load(Ordering::Relaxed);
     let mut candidates = Vec::new();
@@ -138,19 +146,31 @@ fn count_gpus(platform: Object<'_>) -> usize {
     devices.iter().filter(|device| device.number(CL_DEVICE_TYPE).unwrap_or(0) & CL_DEVICE_TYPE_GPU != 0).count()
 }
 
-/// The drivers that the calling loader would load, each with whether it relies on the stand-in for it.
-fn wanted_drivers(ocl_icd: bool) -> Vec<(Entry, bool)> {
+/// A driver that the calling loader would load without capture.
+struct Wanted {
+    entry: Entry,
+    /// The loader gets its platforms from the stand-in. Otherwise the loader finds the driver by itself.
+    is_behind_stand_in: bool,
+}
+
+fn wanted_drivers(ocl_icd: bool) -> Vec<Wanted> {
     if let Some(library) = settings::path(settings::ONLY_DRIVER) {
         let registered = registry::all().into_iter().find(|entry| entry.library == library);
-        return vec![(registered.unwrap_or_else(|| Entry::of_library(library.into(), Source::Unregistered)), true)];
+        let entry = registered.unwrap_or_else(|| Entry::of_library(library.into(), Source::Unregistered));
+        return vec![Wanted { entry, is_behind_stand_in: true }];
     }
-    let first = if ocl_icd { Vec::new() } else { registry::from_filenames() };
-    let built_in = registry::own_value(registry::VENDORS).is_none().then(system::loader_vendors_folder).flatten();
-    let lists = [(first, registry::FILENAMES), (registry::from_vendors(ocl_icd, built_in), registry::VENDORS)];
-    let flagged = |(list, variable): (Vec<Entry>, &'static str)| {
-        list.into_iter().map(move |entry| (entry, registry::names_stand_in(variable)))
-    };
-    lists.into_iter().flat_map(flagged).collect()
+    let mut wanted = Vec::new();
+    if !ocl_icd {
+        for entry in registry::from_filenames() {
+            wanted.push(Wanted { entry, is_behind_stand_in: registry::names_stand_in(registry::FILENAMES) });
+        }
+    }
+    let has_vendors_variable = registry::own_value(registry::VENDORS).is_some();
+    let default_folder = if has_vendors_variable { None } else { system::loader_vendors_folder() };
+    for entry in registry::from_vendors(ocl_icd, default_folder) {
+        wanted.push(Wanted { entry, is_behind_stand_in: registry::names_stand_in(registry::VENDORS) });
+    }
+    wanted
 }
 
 /// Loads the drivers. The trace shows this as the `clGetPlatformIDs` that the loader answers itself.
@@ -160,25 +180,30 @@ fn load_platforms(ocl_icd: bool) -> Vec<u64> {
     let thread = thread::current();
     let _inside = thread.set_inside(true);
     STOOD_IN.store(true, Ordering::Relaxed);
-    let call = layer.map(|layer| layer.enter_marker(thread, cltrace_proto::Call::new(Api::clGetPlatformIDs, [])));
+    let no_arguments: [(Param, Value); 0] = [];
+    let call = layer.map(|layer| layer.enter_marker(thread, Call::with(Api::clGetPlatformIDs, no_arguments)));
     let mut seen = Vec::new();
     let mut offered = Vec::new();
-    for (entry, is_ours) in wanted_drivers(ocl_icd) {
+    for Wanted { entry, is_behind_stand_in } in wanted_drivers(ocl_icd) {
         // SAFETY: the loader would have loaded this library itself.
-        let loaded = unsafe { Driver::load(&entry.library) }.and_then(|library| Ok((library, library.platforms()?)));
-        let Ok((library, platforms)) = loaded else { continue };
-        // SAFETY: the driver has just returned these platforms.
-        for platform in platforms.into_iter().filter(|&platform| unsafe { Table::of(platform) }.0 != 0) {
-            if !seen.contains(&platform) {
-                // SAFETY: as above.
-                unsafe { drivers::adopt(platform, Some(&entry.name), Some(library)) };
-                seen.push(platform);
-                offered.extend(is_ours.then_some(platform));
+        let Ok(library) = (unsafe { Driver::load(&entry.library) }) else { continue };
+        for platform in library.platforms().unwrap_or_default() {
+            // SAFETY: the driver has just returned this platform.
+            let has_table = unsafe { Table::of(platform) }.0 != 0;
+            if !has_table || seen.contains(&platform) {
+                continue;
+            }
+            // SAFETY: as above.
+            unsafe { drivers::hook(platform, Some(&entry.name), Some(library)) };
+            seen.push(platform);
+            if is_behind_stand_in {
+                offered.push(platform);
             }
         }
     }
     if let Some((layer, call)) = layer.zip(call) {
-        let ids: Vec<Id> = seen.iter().map(|&platform| lock(&layer.objects).meet(Kind::Platform, platform)).collect();
+        let ids: Vec<Id> =
+            seen.iter().map(|&platform| lock(&layer.objects).find_or_create(Kind::Platform, platform)).collect();
         let status = if ids.is_empty() { CL_PLATFORM_NOT_FOUND_KHR } else { CL_SUCCESS };
         thread.with_encoder(|encoder| {
             encoder.begin_return(status, Id::NULL);
@@ -191,68 +216,89 @@ fn load_platforms(ocl_icd: bool) -> Vec<u64> {
     offered
 }
 
+/// # Safety
+/// The arguments are those of `clIcdGetPlatformIDsKHR`.
 unsafe extern "system-unwind" fn list_platforms(capacity: u32, list: *mut usize, count: *mut u32) -> i32 {
     let ocl_icd = LOADER_IS_OCL_ICD.load(Ordering::Relaxed);
     let platforms = PLATFORMS[usize::from(ocl_icd)].get_or_init(|| load_platforms(ocl_icd));
-    // SAFETY: the loader passes room for a count and for `capacity` platforms, or null.
-    unsafe {
-        for (index, &platform) in platforms.iter().take(capacity as usize).enumerate().filter(|_| !list.is_null()) {
-            list.add(index).write(platform as usize);
+    if !list.is_null() {
+        for (index, &platform) in platforms.iter().take(capacity as usize).enumerate() {
+            // SAFETY: the loader passes room for `capacity` platforms.
+            unsafe { list.add(index).write(platform as usize) };
         }
-        if !count.is_null() {
-            count.write(platforms.len() as u32);
-        }
+    }
+    if !count.is_null() {
+        // SAFETY: the loader passes room for a count.
+        unsafe { count.write(platforms.len() as u32) };
     }
     if platforms.is_empty() { CL_PLATFORM_NOT_FOUND_KHR } else { CL_SUCCESS }
 }
 
+/// # Safety
+/// The arguments are those of `clGetPlatformInfo`, for a platform that [`list_platforms`] gave.
 unsafe extern "system-unwind" fn platform_info(
     platform: usize,
     name: u32,
-    size: usize,
+    capacity: usize,
     value: usize,
-    ret: usize,
+    size: usize,
 ) -> i32 {
     let _inside = thread::current().set_inside(true);
-    let words = [platform as u64, name.into(), size as u64, value as u64, ret as u64];
-    // SAFETY: the loader asks about a platform that it got from `list_platforms`.
-    unsafe {
-        let own = Functions::new();
-        own.set(Api::clGetPlatformInfo, Table::of(words[0]).entry(Api::clGetPlatformInfo).unwrap_or(0));
-        let functions = drivers::of_platform(words[0]).map_or(&own, |driver| &driver.functions);
-        functions.try_call(Api::clGetPlatformInfo, &words).err().unwrap_or(CL_SUCCESS)
-    }
+    let api = Api::clGetPlatformInfo;
+    let platform = platform as u64;
+    let from_table = Functions::new();
+    // SAFETY: the caller's promise.
+    let functions = match unsafe { drivers::of_platform(platform) } {
+        Some(driver) => &driver.functions,
+        None => {
+            // SAFETY: the platform is alive, and so is its table.
+            from_table.set(api, unsafe { Table::of(platform).read_entry(api) }.unwrap_or(0));
+            &from_table
+        }
+    };
+    let words = [platform, name.into(), capacity as u64, value as u64, size as u64];
+    // SAFETY: the caller's promise.
+    unsafe { functions.try_call(api, &words) }.err().unwrap_or(CL_SUCCESS)
 }
 
 /// Calls one of the two functions of `cl_khr_icd` 2.0 on the platform's real driver.
 ///
 /// # Safety
 /// The loader made this call.
-unsafe fn pass_to_driver(name: &CStr, platform: usize, argument: usize) -> Option<(&'static Adopted, usize)> {
+unsafe fn pass_to_driver(name: &CStr, platform: usize, argument: usize) -> Option<(&'static HookedDriver, usize)> {
     type Function = unsafe extern "system-unwind" fn(usize, usize) -> usize;
-    // SAFETY: the platform came from `list_platforms`, and both functions take it and one pointer.
-    unsafe {
-        let driver = drivers::of_platform(platform as u64)?;
-        let function = Some(driver.identity.get()?.library?.loader_function(name)).filter(|&address| address != 0)?;
-        Some((driver, std::mem::transmute::<usize, Function>(function)(platform, argument)))
+    // SAFETY: the platform came from `list_platforms`.
+    let driver = unsafe { drivers::of_platform(platform as u64) }?;
+    let function = driver.identity.get()?.library?.loader_function(name);
+    if function == 0 {
+        return None;
     }
+    // SAFETY: both functions take the platform and one pointer.
+    let returned = unsafe { std::mem::transmute::<usize, Function>(function)(platform, argument) };
+    Some((driver, returned))
 }
 
 /// With `cl_khr_icd` 2.0 the loader builds the table, from the addresses that it is given here.
+///
+/// # Safety
+/// The arguments are those of `clIcdGetFunctionAddressForPlatformKHR`.
 unsafe extern "system-unwind" fn function_for_loader(platform: usize, name: usize) -> usize {
-    // SAFETY: the loader passes a platform and a C string.
-    let (passed, name) = unsafe {
-        (pass_to_driver(c"clIcdGetFunctionAddressForPlatformKHR", platform, name), CStr::from_ptr(name as *const _))
-    };
-    match (passed, Api::from_name(name.to_bytes())) {
-        (Some((driver, address)), Some(api)) if address != 0 => {
-            driver.functions.set(api, address);
-            shims::address(driver.index, api)
-        }
-        (passed, _) => passed.map_or(0, |(_, address)| address),
+    // SAFETY: the loader made this call.
+    let passed = unsafe { pass_to_driver(c"clIcdGetFunctionAddressForPlatformKHR", platform, name) };
+    let Some((driver, address)) = passed else { return 0 };
+    // SAFETY: the loader passes a C string.
+    let name = unsafe { CStr::from_ptr(name as *const _) };
+    if address != 0
+        && let Some(api) = Api::from_name(name.to_bytes())
+    {
+        driver.functions.set(api, address);
+        return shims::address(driver.index, api);
     }
+    address
 }
 
+/// # Safety
+/// The arguments are those of `clIcdSetPlatformDispatchDataKHR`.
 unsafe extern "system-unwind" fn set_dispatch_data(platform: usize, data: usize) -> i32 {
     // SAFETY: the loader made this call.
     let passed = unsafe { pass_to_driver(c"clIcdSetPlatformDispatchDataKHR", platform, data) };
@@ -262,36 +308,44 @@ unsafe extern "system-unwind" fn set_dispatch_data(platform: usize, data: usize)
 /// # Safety
 /// The arguments are those of `clGetLayerInfo`.
 pub unsafe fn layer_info(name: u32, capacity: usize, value: *mut u32, size: *mut usize) -> i32 {
-    const API_VERSION: u32 = 0x4240;
-    if name != API_VERSION || (!value.is_null() && capacity < 4) {
+    const CL_LAYER_API_VERSION: u32 = 0x4240;
+    const CL_LAYER_API_VERSION_100: u32 = 100;
+    if name != CL_LAYER_API_VERSION || (!value.is_null() && capacity < size_of::<u32>()) {
         return CL_INVALID_VALUE;
     }
-    // SAFETY: each pointer is null or has room.
-    unsafe {
-        value.as_mut().into_iter().for_each(|value| *value = 100);
-        size.as_mut().into_iter().for_each(|size| *size = 4);
+    if !value.is_null() {
+        // SAFETY: the loader passes room for `capacity` bytes, which was checked to be enough.
+        unsafe { value.write(CL_LAYER_API_VERSION_100) };
+    }
+    if !size.is_null() {
+        // SAFETY: the loader passes room for a size.
+        unsafe { size.write(size_of::<u32>()) };
     }
     CL_SUCCESS
 }
 
+/// Hooks the loader's platforms. It always returns an error, so that the loader drops the layer from its chain.
+///
 /// # Safety
 /// `below` is the dispatch table that the loader passed to `clInitLayer`.
 pub unsafe fn init_layer(below: *const usize) -> i32 {
     let _guard = ThreadGuard::begin();
     // The user's own layers are below, and should see no call that the program did not make.
-    let has_company = registry::own_value("OPENCL_LAYERS").is_some();
-    if !(has_company && STOOD_IN.load(Ordering::Relaxed)) && Layer::start().is_some() {
-        let _inside = thread::current().set_inside(true);
-        let loader = Functions::new();
-        // SAFETY: the table starts with clGetPlatformIDs, which returns live platforms.
-        unsafe {
-            loader.set(Api::clGetPlatformIDs, *below);
-            loader
-                .platforms()
-                .unwrap_or_default()
-                .into_iter()
-                .for_each(|platform| drivers::adopt(platform, None, None));
-        }
+    let has_other_layers = registry::own_value("OPENCL_LAYERS").is_some();
+    if has_other_layers && STOOD_IN.load(Ordering::Relaxed) {
+        return CL_INVALID_OPERATION;
+    }
+    if Layer::start().is_none() {
+        return CL_INVALID_OPERATION;
+    }
+    let _inside = thread::current().set_inside(true);
+    let loader = Functions::new();
+    // SAFETY: the caller's promise.
+    loader.set(Api::clGetPlatformIDs, unsafe { *below });
+    // SAFETY: a dispatch table starts with `clGetPlatformIDs`.
+    for platform in unsafe { loader.list_platforms() }.unwrap_or_default() {
+        // SAFETY: the loader has just listed the platform.
+        unsafe { drivers::hook(platform, None, None) };
     }
     CL_INVALID_OPERATION
 }

@@ -81,7 +81,7 @@ mod launching {
 
     /// From now on Ctrl-C is only noted. The console sends it to the program as well.
     pub fn catch_signals() {
-        unsafe extern "system" fn note(_event: u32) -> i32 {
+        extern "system" fn note(_event: u32) -> i32 {
             RECEIVED.store(true, Ordering::SeqCst);
             1
         }

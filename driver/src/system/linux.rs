@@ -16,8 +16,11 @@ pub fn api_libraries() -> Vec<PathBuf> {
     let lib = if usize::BITS == 64 { "lib64" } else { "lib" };
     if cfg!(target_os = "android") {
         let names = ["libOpenCL.so", "egl/libGLES_mali.so", "libPVROCL.so", "libOpenCL-pixel.so"];
-        let in_folder = |root: &str| names.map(|name| Path::new(root).join(lib).join(name));
-        return ["/vendor", "/system/vendor", "/system"].into_iter().flat_map(in_folder).collect();
+        let mut paths = Vec::new();
+        for root in ["/vendor", "/system/vendor", "/system"] {
+            paths.extend(names.map(|name| Path::new(root).join(lib).join(name)));
+        }
+        return paths;
     }
     let folders = [format!("lib/{}-linux-gnu", std::env::consts::ARCH), lib.into(), "lib".into()];
     folders.iter().map(|folder| format!("/usr/{folder}/libOpenCL.so.1").into()).collect()
@@ -25,11 +28,12 @@ pub fn api_libraries() -> Vec<PathBuf> {
 
 /// The drivers that are registered for the whole system.
 pub fn registered() -> Vec<Entry> {
-    let own = api_libraries().into_iter().filter(|_| cfg!(target_os = "android")).find(|path| path.exists());
-    own.map_or_else(
-        || registry::in_folder(Path::new(VENDORS_FOLDER)),
-        |path| vec![Entry::of_library(path.into(), Source::System)],
-    )
+    if cfg!(target_os = "android")
+        && let Some(path) = api_libraries().into_iter().find(|path| path.exists())
+    {
+        return vec![Entry::of_library(path.into(), Source::System)];
+    }
+    registry::in_folder(Path::new(VENDORS_FOLDER))
 }
 
 /// Drivers in the places where their packages put them, registered or not.
@@ -44,11 +48,27 @@ pub fn installed() -> Vec<PathBuf> {
         "libpocl.so.2",
     ];
     let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let system = [&multiarch, "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/local/nvidia/lib64", "/opt/rocm/lib"];
-    let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-    let folders = system.into_iter().chain(["/opt/intel/oneapi/compiler/latest/lib"]).map(PathBuf::from);
-    let folders = folders.chain(prefixes.map(|prefix| Path::new(&prefix).join("lib")));
-    folders.flat_map(|folder| LIBRARIES.map(|name| folder.join(name))).filter(|path| path.exists()).collect()
+    let system = [
+        &multiarch,
+        "/usr/lib",
+        "/usr/lib64",
+        "/usr/local/lib",
+        "/usr/local/nvidia/lib64",
+        "/opt/rocm/lib",
+        "/opt/intel/oneapi/compiler/latest/lib",
+    ];
+    let mut folders = system.map(PathBuf::from).to_vec();
+    for variable in ["VIRTUAL_ENV", "CONDA_PREFIX"] {
+        if let Some(prefix) = std::env::var_os(variable) {
+            folders.push(Path::new(&prefix).join("lib"));
+        }
+    }
+    let mut paths = Vec::new();
+    for folder in folders {
+        paths.extend(LIBRARIES.map(|name| folder.join(name)));
+    }
+    paths.retain(|path| path.exists());
+    paths
 }
 
 /// The folders in which the dynamic linker looks for a library that is named without one, in order.
@@ -77,18 +97,23 @@ pub fn is_readable(address: usize, length: usize) -> bool {
     // Android's headers lack the name.
     const MADV_POPULATE_READ: i32 = 22;
     let start = address / page_size() * page_size();
-    let Some(length) = address.checked_add(length).map(|end| end - start) else { return false };
-    let is_listed = || Some(protections(start, start + length)?.iter().all(|p| p & libc::PROT_READ != 0));
+    let Some(end) = address.checked_add(length) else { return false };
     // Going through the pages of a long range takes half as long as reading them.
-    if length >= 16 << 20 && is_listed() == Some(true) {
+    if end - start >= 16 << 20 && is_mapped_readable(start, end) {
         return true;
     }
-    // SAFETY: both calls only look at the range. Older kernels, and device memory, answer the first
-    // with EINVAL; so does a page that may not be read, which only the map of the process tells apart.
-    unsafe {
-        libc::madvise(start as *mut _, length, MADV_POPULATE_READ) == 0
-            || (io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) && is_listed() == Some(true))
+    // SAFETY: this only looks at the range.
+    if unsafe { libc::madvise(start as *mut _, end - start, MADV_POPULATE_READ) } == 0 {
+        return true;
     }
+    // Older kernels, and device memory, answer EINVAL. So does a page that may not be read, and only
+    // the map of the process tells these apart.
+    io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) && is_mapped_readable(start, end)
+}
+
+fn is_mapped_readable(start: usize, end: usize) -> bool {
+    let Some(protections) = protections(start, end) else { return false };
+    protections.iter().all(|protection| protection & libc::PROT_READ != 0)
 }
 
 /// The protection of each mapping in the range; `None` where it has a hole.
@@ -104,15 +129,20 @@ fn protections(mut start: usize, end: usize) -> Option<Vec<i32>> {
         let low = usize::from_str_radix(low, 16).ok()?;
         let high = usize::from_str_radix(high, 16).ok()?;
         if (low..high).contains(&start) && start < end {
-            let flags = rest.bytes().zip([libc::PROT_READ, libc::PROT_WRITE, libc::PROT_EXEC]);
-            found.push(flags.filter(|(letter, _)| *letter != b'-').map(|(_, flag)| flag).sum());
+            let mut protection = libc::PROT_NONE;
+            for (letter, flag) in rest.bytes().zip([libc::PROT_READ, libc::PROT_WRITE, libc::PROT_EXEC]) {
+                if letter != b'-' {
+                    protection |= flag;
+                }
+            }
+            found.push(protection);
             start = high;
         }
         if high >= end {
             break;
         }
     }
-    (start >= end).then_some(found)
+    if start >= end { Some(found) } else { None }
 }
 
 /// Stores each value at its address, in memory that may be read-only, and leaves it protected as it was.
@@ -129,7 +159,9 @@ pub unsafe fn overwrite(words: &[(*mut usize, usize)]) -> io::Result<()> {
             if libc::mprotect(page as *mut _, page_size(), before | libc::PROT_WRITE) != 0 {
                 return Err(io::Error::last_os_error());
             }
-            on_page.iter().for_each(|&(place, value)| place.write_volatile(value));
+            for &(place, value) in on_page {
+                place.write_volatile(value);
+            }
             libc::mprotect(page as *mut _, page_size(), before);
         }
     }
@@ -141,8 +173,8 @@ pub unsafe fn overwrite(words: &[(*mut usize, usize)]) -> io::Result<()> {
 pub fn loader_vendors_folder() -> Option<PathBuf> {
     let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
     let mut paths = maps.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
-    let loader =
-        std::fs::read(paths.find(|path| path.contains("/libOpenCL") && !path.starts_with("/usr/lib"))?).ok()?;
+    let loader_path = paths.find(|path| path.contains("/libOpenCL") && !path.starts_with("/usr/lib"))?;
+    let loader = std::fs::read(loader_path).ok()?;
     let mut strings = loader.split(|&byte| byte == 0).filter_map(|string| std::str::from_utf8(string).ok());
     let is_folder = |text: &&str| text.starts_with('/') && text.trim_end_matches('/').ends_with("/OpenCL/vendors");
     strings.find(is_folder).map(PathBuf::from)

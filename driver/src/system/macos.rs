@@ -41,10 +41,9 @@ pub fn loader_vendors_folder() -> Option<PathBuf> {
 /// Whether the range is mapped, which is all that a replay asks.
 pub fn is_readable(address: usize, length: usize) -> bool {
     let start = address / page_size() * page_size();
+    let Some(end) = address.checked_add(length) else { return false };
     // SAFETY: this only looks at the range, and fails where a part of it is not mapped.
-    address
-        .checked_add(length)
-        .is_some_and(|end| unsafe { libc::msync(start as *mut _, end - start, libc::MS_ASYNC) } == 0)
+    unsafe { libc::msync(start as *mut _, end - start, libc::MS_ASYNC) == 0 }
 }
 
 /// Only capture changes a driver's tables.

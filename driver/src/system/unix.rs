@@ -46,8 +46,11 @@ pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
         if libc::dladdr(address as *const _, &mut info) == 0 || info.dli_fname.is_null() {
             return None;
         }
-        let starts_there = !info.dli_sname.is_null() && info.dli_saddr as usize == address;
-        let symbol = starts_there.then(|| CStr::from_ptr(info.dli_sname).to_string_lossy().into());
-        Some((std::ffi::OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into(), symbol))
+        let library = PathBuf::from(std::ffi::OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()));
+        if info.dli_sname.is_null() || info.dli_saddr as usize != address {
+            return Some((library, None));
+        }
+        let symbol = CStr::from_ptr(info.dli_sname).to_string_lossy().into();
+        Some((library, Some(symbol)))
     }
 }

@@ -47,11 +47,17 @@ fn of_devices(class: &str) -> Vec<Entry> {
 /// The drivers that the registry names. Where it names none, `OpenCL.dll` may still have some in
 /// another way, as Wine's and Microsoft's compatibility pack do.
 pub fn registered() -> Vec<Entry> {
-    let enabled = vendors().into_iter().filter(|(_, is_enabled)| *is_enabled);
-    let listed = enabled.map(|(library, _)| Entry::of_library(library.into(), Source::Registry(VENDORS_FOLDER.into())));
-    let mut entries: Vec<_> = DEVICE_CLASSES.into_iter().flat_map(of_devices).chain(listed).collect();
-    let own = api_libraries().into_iter().filter(|path| entries.is_empty() && path.exists()).collect::<Vec<_>>();
-    entries.extend(own.into_iter().map(|path| Entry::of_library(path.into(), Source::System)));
+    let mut entries: Vec<_> = DEVICE_CLASSES.into_iter().flat_map(of_devices).collect();
+    for (library, is_enabled) in vendors() {
+        if is_enabled {
+            entries.push(Entry::of_library(library.into(), Source::Registry(VENDORS_FOLDER.into())));
+        }
+    }
+    if entries.is_empty() {
+        for path in api_libraries().into_iter().filter(|path| path.exists()) {
+            entries.push(Entry::of_library(path.into(), Source::System));
+        }
+    }
     entries
 }
 
@@ -117,11 +123,12 @@ pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
     let mut module = std::ptr::null_mut();
     let mut path = vec![0; 32768];
     let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
-    // SAFETY: with this flag the name is only taken as an address, and the path has the room that is named.
-    let length = unsafe {
-        let is_found = address != 0 && GetModuleHandleExW(flags, address as *const _, &mut module) != 0;
-        is_found.then(|| GetModuleFileNameW(module, path.as_mut_ptr(), path.len() as u32))?
-    };
+    // SAFETY: with this flag the name is only taken as an address.
+    if address == 0 || unsafe { GetModuleHandleExW(flags, address as *const _, &mut module) } == 0 {
+        return None;
+    }
+    // SAFETY: the path has the room that is named.
+    let length = unsafe { GetModuleFileNameW(module, path.as_mut_ptr(), path.len() as u32) };
     Some((OsString::from_wide(&path[..length as usize]).into(), None))
 }
 

@@ -130,8 +130,12 @@ fn load_devices(job: &Job) -> Result<Vec<LoadedDevice>, LoadError> {
     let mut devices = Vec::new();
     let exports: &'static Functions = Box::leak(Box::default());
     driver.fill_from_exports(exports);
-    let platforms =
-        if job.exports_api { exports.platforms().map_err(LoadError::NoPlatform) } else { driver.platforms() };
+    let platforms = if job.exports_api {
+        // SAFETY: the addresses are the library's own exports.
+        unsafe { exports.list_platforms() }.map_err(LoadError::NoPlatform)
+    } else {
+        driver.platforms()
+    };
     for platform in platforms? {
         let functions = if job.exports_api { exports } else { Box::leak(Box::default()) };
         // SAFETY: the driver has just returned the platform, and it lives as long as the process.

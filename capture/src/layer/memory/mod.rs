@@ -13,26 +13,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cltrace_driver::host::HostRows;
 use cltrace_proto::cl::*;
-use cltrace_proto::{Api, Call, Id, Kind, Param};
+use cltrace_proto::{Api, Call, Id, Param};
 
 use super::lock;
-use super::record::{Detail, Passage};
+use super::record::{DecodedCall, InterceptedCall};
 use pending::{Pending, Work};
 
 #[derive(Default)]
-pub struct Memory {
+pub struct MemoryTracker {
     regions: Vec<regions::Region>,
     pending: Vec<Pending>,
 }
 
-/// What the plain path needs to know of [`Memory`], without its lock.
+/// What the fast path needs to know of [`MemoryTracker`], without its lock.
 #[derive(Default)]
-pub struct Hints {
+pub struct TrackerFlags {
     regions: AtomicBool,
     pending: AtomicBool,
 }
 
-impl Hints {
+impl TrackerFlags {
     #[inline]
     pub fn has_regions(&self) -> bool {
         self.regions.load(Ordering::Acquire)
@@ -43,7 +43,7 @@ impl Hints {
         self.pending.load(Ordering::Acquire)
     }
 
-    fn update(&self, memory: &Memory) {
+    fn update(&self, memory: &MemoryTracker) {
         self.regions.store(memory.regions.iter().any(regions::Region::takes_stores), Ordering::Release);
         self.pending.store(!memory.pending.is_empty(), Ordering::Release);
     }
@@ -63,9 +63,9 @@ pub struct Plan {
 }
 
 /// With this many commands pending, finished ones are looked for without waiting for the program to.
-const SWEEP_AT: usize = 512;
+const COLLECT_EVERY: usize = 512;
 
-impl Passage<'_> {
+impl InterceptedCall<'_> {
     pub fn plan_memory(&self, call: &mut Call) -> Plan {
         let mut plan = Plan::default();
         if call.blocks() || self.api == Api::clSetUserEventStatus {
@@ -82,33 +82,42 @@ impl Passage<'_> {
         plan
     }
 
-    pub fn follow_memory(&self, Detail { call, rest, memory: plan }: &mut Detail) {
+    pub fn follow_memory(&self, DecodedCall { call, rest, memory: plan }: &mut DecodedCall) {
         let mut work = self.follow_transfer(call, plan, rest);
         self.follow_objects(call, plan, rest, &mut work);
-        work.push(Work::Regions(std::mem::take(&mut plan.busy)));
-        let event =
-            self.event().filter(|_| plan.needs_event && call.succeeded()).map(|event| self.object(Kind::Event, event));
-        let is_private = self.private.event != 0;
-        // A program may release its own event at once, so the layer takes a reference too.
-        match event.filter(|event| is_private || event.retain().is_ok()).map(pending::Event::own) {
-            Some(event) => {
-                if self.layer.settings.snapshots && self.api.is_launch() {
-                    self.take_snapshots(call, event.object(), rest);
-                }
-                work.retain(|work| !matches!(work, Work::Regions(regions) if regions.is_empty()));
-                rest.watched = !work.is_empty();
-                if rest.watched && self.watch(call, event, work).is_multiple_of(SWEEP_AT) {
-                    self.layer.sweep(rest, None);
-                }
+        if !plan.busy.is_empty() {
+            work.push(Work::Regions(std::mem::take(&mut plan.busy)));
+        }
+        let event = if plan.needs_event && call.succeeded() { self.own_event() } else { None };
+        let Some(event) = event else {
+            // Earlier commands first: this one may have to be the last on a region.
+            if self.tells_of_completion(call) {
+                self.layer.collect_finished(rest, None);
             }
-            None => {
-                // Earlier commands first: this one may have to be the last on a region.
-                if self.tells_of_completion(call) {
-                    self.layer.sweep(rest, None);
-                }
-                self.layer.complete_now(work, call.succeeded(), rest);
+            self.layer.complete_now(work, call.succeeded(), rest);
+            return;
+        };
+        if self.layer.settings.snapshots && self.api.is_launch() {
+            self.take_snapshots(call, event.object(), rest);
+        }
+        rest.watched = !work.is_empty();
+        if rest.watched {
+            let pending_count = self.watch(call, event, work);
+            if pending_count.is_multiple_of(COLLECT_EVERY) {
+                self.layer.collect_finished(rest, None);
             }
         }
+    }
+
+    /// A reference of the layer's own to the command's event.
+    fn own_event(&self) -> Option<pending::Event> {
+        let event = self.event()?;
+        let is_programs = self.private.event == 0;
+        if is_programs {
+            // The program may release its event at once.
+            event.retain().ok()?;
+        }
+        Some(pending::Event::own(event))
     }
 
     /// Whether the program may conclude from this call's return that some command is over.
@@ -125,18 +134,24 @@ impl Passage<'_> {
         let in_order = lock(&self.layer.objects).state.queue(queue).is_some_and(|queue| queue.is_in_order());
         memory.pending.push(Pending {
             call: self.number,
-            in_order_queue: in_order.then_some(queue),
+            in_order_queue: if in_order { Some(queue) } else { None },
             event: event.into(),
             work,
         });
-        self.layer.hints.update(&memory);
+        self.layer.memory_flags.update(&memory);
         memory.pending.len()
     }
 }
 
-/// The rows, where the kernel says that they can be read. Memory that is looked at after its call has
-/// returned may be gone, if the program freed it too early.
-fn rows_if_there<'a>(rows: HostRows) -> Option<impl Iterator<Item = &'a [u8]>> {
-    // SAFETY: the range is mapped and readable.
-    rows.is_readable().then(|| unsafe { rows.rows() })
+/// The rows, if the operating system says that they can be read. Memory that is looked at after its call
+/// has returned may be gone, because the program freed it too early.
+///
+/// # Safety
+/// The program passed these rows to OpenCL, and does not unmap them while the slices are in use.
+unsafe fn readable_rows<'a>(rows: HostRows) -> Option<impl Iterator<Item = &'a [u8]>> {
+    if !rows.is_readable() {
+        return None;
+    }
+    // SAFETY: the range is mapped and readable, and the caller vouches that it stays so.
+    Some(unsafe { rows.rows() })
 }

@@ -13,7 +13,7 @@ use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::{Api, Call, Data, Id};
 
 use super::transfers::Side;
-use super::{Memory, rows_if_there};
+use super::{MemoryTracker, readable_rows};
 use crate::layer::{Layer, lock, thread};
 
 /// At a wait, only writes up to this size are hashed again.
@@ -39,6 +39,7 @@ impl Drop for Event {
     }
 }
 
+/// What is left to record when a command is over.
 pub enum Work {
     /// `hashes` are those that were recorded; `None` once the source is no longer watched.
     Write {
@@ -62,7 +63,7 @@ pub struct Pending {
     pub work: Vec<Work>,
 }
 
-impl Memory {
+impl MemoryTracker {
     /// The host memory that unfinished reads and maps are to fill, with their calls, oldest first.
     pub(super) fn pending_fills(&self) -> impl DoubleEndedIterator<Item = (u64, HostRows)> + '_ {
         self.pending.iter().flat_map(move |pending| {
@@ -74,8 +75,8 @@ impl Memory {
         })
     }
 
-    /// A new read is to fill `rows`.
-    pub(super) fn give_way_to(&mut self, rows: &HostRows) {
+    /// A new command is to fill `rows`, so they will no longer show what earlier transfers wrote or read.
+    pub(super) fn note_overwrite(&mut self, rows: &HostRows) {
         for work in self.pending.iter_mut().flat_map(|pending| &mut pending.work) {
             match work {
                 Work::Write { side, hashes } if side.rows.overlaps(rows) => *hashes = None,
@@ -87,24 +88,28 @@ impl Memory {
 }
 
 impl Layer {
-    /// Records the results of all commands that are over. `told` is an event and its status, as a
+    /// Records the results of all commands that are over. `reported` is an event and its status, as a
     /// callback was given them: a driver may not be asked about that one.
-    pub(in crate::layer) fn sweep(&self, rest: &mut Call, told: Option<(u64, i32)>) {
-        if !self.hints.has_pending() {
+    pub(in crate::layer) fn collect_finished(&self, rest: &mut Call, reported: Option<(u64, i32)>) {
+        if !self.memory_flags.has_pending() {
             return;
         }
-        let listed: Vec<_> =
-            lock(&self.memory).pending.iter().map(|p| (p.call, p.in_order_queue, Arc::clone(&p.event))).collect();
+        // The events are copied out, since no lock may be held while the driver is asked.
+        let mut listed = Vec::new();
+        for pending in &lock(&self.memory).pending {
+            listed.push((pending.call, pending.in_order_queue, Arc::clone(&pending.event)));
+        }
         let mut over = Vec::new();
+        // In-order queues with an unfinished command. Their later commands need not be asked about.
         let mut stalled = Vec::new();
         for (call, queue, event) in &listed {
-            let status = match told {
+            let status = match reported {
                 Some((handle, status)) if handle == event.0.handle() => status,
                 _ if queue.is_some_and(|queue| stalled.contains(&queue)) => continue,
                 _ => event.0.execution_status(),
             };
             if status == CL_COMPLETE && !thread::current().in_callback.get() {
-                // Only a wait makes the bytes visible, and only there does Intel's driver own up to a failure.
+                // Only a wait makes the bytes visible, and only there does Intel's driver report a failure.
                 over.push((*call, event.0.wait().err().unwrap_or(CL_COMPLETE)));
             } else if status <= CL_COMPLETE {
                 over.push((*call, status));
@@ -120,61 +125,74 @@ impl Layer {
         for pending in &mut finished {
             rest.completed.push(pending.call);
             let succeeded = status_of(pending.call) == Ok(CL_COMPLETE);
-            pending.work.drain(..).for_each(|work| self.complete(&mut memory, work, pending.call, succeeded, rest));
+            for work in pending.work.drain(..) {
+                self.complete(&mut memory, work, pending.call, succeeded, rest);
+            }
         }
-        self.hints.update(&memory);
+        self.memory_flags.update(&memory);
+        // Dropping `finished` releases events, which must not happen under the lock.
         drop(memory);
     }
 
     /// For the work of a call that was over, or refused, when it returned.
     pub(super) fn complete_now(&self, work: Vec<Work>, succeeded: bool, rest: &mut Call) {
-        for work in work.into_iter().filter(|work| !matches!(work, Work::Regions(regions) if regions.is_empty())) {
+        for work in work {
             self.complete(&mut lock(&self.memory), work, 0, succeeded, rest);
         }
     }
 
-    fn complete(&self, memory: &mut Memory, work: Work, call: u64, succeeded: bool, rest: &mut Call) {
+    fn complete(&self, memory: &mut MemoryTracker, work: Work, call: u64, succeeded: bool, rest: &mut Call) {
         let outputs = match work {
             Work::Read { side, overwritten: false } if succeeded => vec![side],
             Work::Read { .. } | Work::Write { .. } => Vec::new(),
             Work::Map(id) => memory.open_mapping(id, succeeded).into_iter().collect(),
             Work::Regions(ids) => {
-                ids.into_iter().filter_map(|id| memory.leave_region(id)).filter(|_| succeeded).collect()
+                // The regions stop being busy even if the command failed.
+                let sides = ids.into_iter().filter_map(|id| memory.leave_region(id)).collect();
+                if succeeded { sides } else { Vec::new() }
             }
         };
         for side in outputs {
-            let payload = rows_if_there(side.rows).map(|rows| self.payload(rows, true));
-            rest.data.extend(payload.map(|payload| Data { call, ..side.data(DataKind::Output, payload) }));
+            // SAFETY: the command has filled these rows, and the program does not yet know that it is over.
+            if let Some(rows) = unsafe { readable_rows(side.rows) } {
+                let payload = self.payload(rows, true);
+                rest.data.push(Data { call, ..side.data(DataKind::Output, payload) });
+            }
         }
     }
 
     /// Records the sources of unfinished writes that the host has changed since: those that overlap
     /// `near`, or without it all that are worth the time.
     pub(super) fn check_pending_writes(&self, call: &mut Call, near: Option<&HostRows>) {
-        if !self.hints.has_pending() || self.settings.contents == Contents::None {
+        if !self.memory_flags.has_pending() || self.settings.contents == Contents::None {
             return;
         }
-        let opens_gate = call.api() == Api::clSetUserEventStatus;
+        // Setting a user event lets waiting writes start, so all of them are checked, whatever their size.
+        let sets_user_event = call.api() == Api::clSetUserEventStatus;
         let is_due = |side: &Side| match near {
             Some(rows) => rows.overlaps(&side.rows),
-            None => opens_gate || side.rows.rect.packed_size() <= MAX_RECHECKED_BYTES,
+            None => sets_user_event || side.rows.rect.packed_size() <= MAX_RECHECKED_BYTES,
         };
         let mut changed = Vec::new();
         for pending in &mut lock(&self.memory).pending {
             for work in &mut pending.work {
                 let Work::Write { side, hashes: Some(hashes) } = work else { continue };
-                let now = is_due(side)
-                    .then(|| rows_if_there(side.rows))
-                    .flatten()
-                    .map(|rows| self.spool.payload(rows, |_, _| false));
-                if let Some(now) = now.filter(|now| now.hashes != *hashes) {
+                if !is_due(side) {
+                    continue;
+                }
+                // SAFETY: these rows are the source of a write that the program has not seen finish.
+                let Some(rows) = (unsafe { readable_rows(side.rows) }) else { continue };
+                let now = self.spool.payload(rows, |_, _| false);
+                if now.hashes != *hashes {
                     *hashes = now.hashes;
                     changed.push((pending.call, *side, Arc::clone(&pending.event)));
                 }
             }
         }
         for (write, side, event) in changed {
-            let rows = (event.0.execution_status() > CL_COMPLETE).then(|| rows_if_there(side.rows)).flatten();
+            let is_unfinished = event.0.execution_status() > CL_COMPLETE;
+            // SAFETY: these rows are the source of a write that has not finished.
+            let rows = if is_unfinished { unsafe { readable_rows(side.rows) } } else { None };
             let data = match rows {
                 Some(rows) => side.data(DataKind::Changed, self.payload(rows, false)),
                 None => side.data(DataKind::ChangedLate, Default::default()),

@@ -13,12 +13,12 @@ use cltrace_proto::rect::Rect;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
 
-use super::pending::Work;
+use super::pending::{Pending, Work};
 use super::shadow::Shadow;
 use super::transfers::Side;
-use super::{Memory, Plan};
+use super::{MemoryTracker, Plan};
 use crate::layer::objects::Objects;
-use crate::layer::record::Passage;
+use crate::layer::record::InterceptedCall;
 use crate::layer::{Layer, lock};
 
 pub struct Region {
@@ -29,6 +29,7 @@ pub struct Region {
     /// A mapping's flags; the other regions are read and written.
     flags: u64,
     shadow: Shadow,
+    /// How many unfinished commands may write it.
     busy: u32,
     /// A mapping that is not yet known to be there.
     opening: bool,
@@ -36,10 +37,19 @@ pub struct Region {
     is_device_memory: bool,
 }
 
-fn without(spans: Vec<u64>, hole: &Range<u64>) -> Vec<u64> {
-    let sides = |span: Range<u64>| [span.start..span.end.min(hole.start), span.start.max(hole.end)..span.end];
-    let kept = cltrace_proto::payload::ranges(&spans).flat_map(sides).filter(|side| !side.is_empty());
-    kept.flat_map(|side| [side.start, side.end - side.start]).collect()
+/// The spans, each a start and a length, less the bytes of `hole`.
+fn without(spans: &[u64], hole: &Range<u64>) -> Vec<u64> {
+    let mut kept = Vec::new();
+    for span in cltrace_proto::payload::ranges(spans) {
+        let before = span.start..span.end.min(hole.start);
+        let after = span.start.max(hole.end)..span.end;
+        for part in [before, after] {
+            if !part.is_empty() {
+                kept.extend([part.start, part.end - part.start]);
+            }
+        }
+    }
+    kept
 }
 
 impl Region {
@@ -47,30 +57,39 @@ impl Region {
         self.flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0
     }
 
-    fn look(&mut self) {
+    fn update_shadow(&mut self) {
         if self.takes_stores() && self.side.rows.is_readable() {
             // SAFETY: the range is mapped and readable.
             self.shadow.update(&unsafe { self.side.rows.packed() });
         }
     }
 
-    /// What the host has stored since the last look. At an unmap there is no next look, and
-    /// `filled` are the bytes that unfinished reads are to fill, which are not the host's to store.
+    /// What the host has stored since the shadow was updated. `filled` is given only at an unmap, after which
+    /// the shadow is not needed: it has the bytes that unfinished reads are to fill, which are not the host's stores.
     fn stores(&mut self, layer: &Layer, zeros_are_stores: bool, filled: Option<&[Range<u64>]>) -> Option<Data> {
         if !self.takes_stores() || !self.side.rows.is_readable() {
             return None;
         }
         // SAFETY: the range is mapped and readable.
         let now = unsafe { self.side.rows.packed() };
-        let changes = self.shadow.changes(&now, zeros_are_stores, filled.is_none());
-        let spans = filled.unwrap_or_default().iter().fold(changes, without);
+        let mut spans = self.shadow.changes(&now, zeros_are_stores, filled.is_none());
+        for hole in filled.unwrap_or_default() {
+            spans = without(&spans, hole);
+        }
+        if spans.is_empty() {
+            return None;
+        }
         let pieces = cltrace_proto::payload::ranges(&spans).map(|range| &now[range.start as usize..range.end as usize]);
-        let data = (!spans.is_empty()).then(|| Data::new(DataKind::Store, self.id, 0, layer.payload(pieces, false)))?;
-        Some(if data.payload().size == now.len() as u64 { data } else { Data { spans, ..data } })
+        let mut data = Data::new(DataKind::Store, self.id, 0, layer.payload(pieces, false));
+        let is_whole_region = data.payload().size == now.len() as u64;
+        if !is_whole_region {
+            data.spans = spans;
+        }
+        Some(data)
     }
 }
 
-impl Memory {
+impl MemoryTracker {
     pub(super) fn region(&self, id: Id) -> Option<&Region> {
         self.regions.iter().find(|region| region.id == id)
     }
@@ -91,32 +110,36 @@ impl Memory {
             let is_linear = own.rect.rows * own.rect.slices == 1;
             is_linear && !region.is_device_memory && extent.start <= rows.base && rows.extent().end <= extent.end
         };
-        self.regions
-            .iter()
-            .rfind(holds)
-            .map(|region| Pointer { object: region.id, offset: rows.base - region.side.rows.base })
+        let region = self.regions.iter().rfind(holds)?;
+        Some(Pointer { object: region.id, offset: rows.base - region.side.rows.base })
     }
 
     /// The map's command is over. Returns what the program can read there.
     pub(super) fn open_mapping(&mut self, id: Id, succeeded: bool) -> Option<Side> {
-        let region = self.region_mut(id).filter(|_| succeeded)?;
+        if !succeeded {
+            return None;
+        }
+        let region = self.region_mut(id)?;
         region.opening = false;
         if !matches!(region.shadow, Shadow::Unknown) {
-            region.look();
+            region.update_shadow();
         }
-        (region.flags & CL_MAP_READ != 0).then_some(region.side)
+        if region.flags & CL_MAP_READ != 0 { Some(region.side) } else { None }
     }
 
     /// A command that may have written the region is over. Returns what the program can read there.
     pub(super) fn leave_region(&mut self, id: Id) -> Option<Side> {
         let region = self.region_mut(id)?;
         region.busy = region.busy.saturating_sub(1);
-        (region.busy == 0).then(|| region.look())?;
-        (id.is(Kind::Allocation) && !region.is_device_memory).then_some(region.side)
+        if region.busy > 0 {
+            return None;
+        }
+        region.update_shadow();
+        if id.is(Kind::Allocation) && !region.is_device_memory { Some(region.side) } else { None }
     }
 }
 
-impl Passage<'_> {
+impl InterceptedCall<'_> {
     pub(super) fn plan_regions(&self, call: &mut Call, plan: &mut Plan) {
         let is_free = self.api.frees_allocations();
         if !self.api.is_command() && !is_free && self.api != Api::clReleaseMemObject {
@@ -125,25 +148,30 @@ impl Passage<'_> {
         let mut memory = lock(&self.layer.memory);
         let mut objects = lock(&self.layer.objects);
         if is_free || self.api == Api::clReleaseMemObject {
-            let is_last =
-                |id: &Id| objects.state.mem(*id).and(objects.state.object(*id)).is_some_and(|o| o.references == 1);
-            plan.released = call.uses().filter(is_last).collect();
+            for id in call.uses() {
+                let is_last_reference = objects.state.object(id).is_some_and(|object| object.references == 1);
+                if is_last_reference && objects.state.mem(id).is_some() {
+                    plan.released.push(id);
+                }
+            }
             // The program may free the storage from a destructor callback, inside this very call.
             memory.regions.retain(|region| !plan.released.contains(&region.id));
-            plan.released.iter().for_each(|&id| objects.forget(id));
+            for &id in &plan.released {
+                objects.forget(id);
+            }
         } else if matches!(self.api, Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap) {
             self.plan_unmap(call, &mut memory, &mut objects);
         } else {
             self.plan_command(call, plan, &mut memory, &mut objects);
         }
-        self.layer.hints.update(&memory);
+        self.layer.memory_flags.update(&memory);
     }
 
-    fn plan_command(&self, call: &mut Call, plan: &mut Plan, memory: &mut Memory, objects: &mut Objects) {
+    fn plan_command(&self, call: &mut Call, plan: &mut Plan, memory: &mut MemoryTracker, objects: &mut Objects) {
         let accesses = objects.state.accesses(call);
+        let source = call.get(Param::source);
+        let is_copy = !source.object().is_null() || source.pointer().is_some_and(|pointer| !pointer.object.is_null());
         for access in accesses.iter().filter(|access| access.writes) {
-            let is_copy = !call.get(Param::source).object().is_null()
-                || call.get(Param::source).pointer().is_some_and(|p| !p.object.is_null());
             if is_copy || !access.exact {
                 objects.device_written.insert(access.root);
             } else if objects.state.mem(access.root).is_some_and(|root| access.range == (0..root.size)) {
@@ -163,8 +191,9 @@ impl Passage<'_> {
                 || (follows_pointers && region.id.is(Kind::Allocation));
             let is_mapped =
                 region.id.is(Kind::Mem) && objects.state.mem(region.id).is_some_and(|mem| !mem.mappings.is_empty());
-            // A second map does not make the stores into the first one due.
-            if !is_used || is_mapped || (region.id.is(Kind::Mapping) && !call.get(Param::flags).is_null()) {
+            // A second map does not use the stores into the first one, so they are not recorded yet.
+            let is_second_map = region.id.is(Kind::Mapping) && !call.get(Param::flags).is_null();
+            if !is_used || is_mapped || is_second_map {
                 continue;
             }
             let size = region.side.rows.rect.packed_size();
@@ -181,52 +210,51 @@ impl Passage<'_> {
     }
 
     /// Nested maps return equal pointers: the latest one of this object and pointer ends.
-    fn plan_unmap(&self, call: &mut Call, memory: &mut Memory, objects: &mut Objects) {
+    fn plan_unmap(&self, call: &mut Call, memory: &mut MemoryTracker, objects: &mut Objects) {
         let address = self.word(Param::mapping);
         let mem = call.id(Param::mem);
-        let is_it = |region: &Region| {
+        let is_unmapped = |region: &Region| {
             let of_object =
                 if mem.is_null() { region.side.object.is(Kind::Allocation) } else { region.side.object == mem };
             region.id.is(Kind::Mapping) && region.side.rows.base == address && of_object
         };
-        let Some(index) = memory.regions.iter().rposition(is_it) else {
-            return call.set(
-                Param::mapping,
-                if address == 0 { Value::NULL } else { Value::of_pointers([Pointer::default()]) },
-            );
+        let Some(index) = memory.regions.iter().rposition(is_unmapped) else {
+            let unknown = if address == 0 { Value::NULL } else { Value::of_pointers([Pointer::default()]) };
+            call.set(Param::mapping, unknown);
+            return;
         };
         // It stays until the driver has accepted the call, but the memory may be gone from then on.
         let region = &mut memory.regions[index];
         call.set(Param::mapping, Value::of_pointers([Pointer { object: region.id, offset: 0 }]));
-        let is_gated = region.opening && !objects.unset_user_events.is_empty();
-        let own = region.side.rows;
-        let reads = memory.pending.iter().flat_map(|pending| &pending.work).filter_map(|work| match work {
-            Work::Read { side, .. } if own.rect.is_contiguous() && side.rows.overlaps(&own) => Some(side.rows),
-            _ => None,
-        });
-        let within = |address: u64| address.saturating_sub(own.base);
-        let filled: Vec<_> = reads.flat_map(HostRows::ranges).map(|row| within(row.start)..within(row.end)).collect();
+        let may_wait_for_user_event = region.opening && !objects.unset_user_events.is_empty();
+        let filled = filled_by_reads(&memory.pending, region.side.rows);
         if region.opening {
             region.shadow = Shadow::Unknown;
         }
-        if region.busy == 0 && !is_gated {
-            let stores = region.stores(self.layer, !objects.host_defined.contains(&region.root), Some(&filled));
+        if region.busy == 0 && !may_wait_for_user_event {
+            let zeros_are_stores = !objects.host_defined.contains(&region.root);
+            let stores = region.stores(self.layer, zeros_are_stores, Some(&filled));
             let size = objects.state.mem(region.root).map(|root| root.size);
             if stores.as_ref().is_some_and(|data| Some(data.payload().size) == size) {
                 objects.host_defined.insert(region.root);
             }
             call.data.extend(stores);
         }
-        (region.opening, region.shadow) = (true, Shadow::Unknown);
+        region.opening = true;
+        region.shadow = Shadow::Unknown;
         let id = region.id;
         let root = region.root;
         let rows = region.side.rows;
         for pending in &mut memory.pending {
             pending.work.retain(|work| !matches!(work, Work::Map(mapping) if *mapping == id));
         }
-        memory.give_way_to(&rows);
-        // The stores went through the mapping, so they are no news to the storage behind it.
-        memory.regions.iter_mut().filter(|region| region.id == root && root.is(Kind::Mem)).for_each(Region::look);
+        memory.note_overwrite(&rows);
+        // The stores were recorded for the mapping, and must not be found again in the storage behind it.
+        if root.is(Kind::Mem)
+            && let Some(storage) = memory.region_mut(root)
+        {
+            storage.update_shadow();
+        }
     }
 
     /// Starts and ends regions with the objects that a call has made and unmade.
@@ -239,11 +267,15 @@ impl Passage<'_> {
         }
         let mut memory = lock(&self.layer.memory);
         let mut objects = lock(&self.layer.objects);
-        plan.released.iter().for_each(|&id| objects.forget(id));
-        match unmapped {
-            Some(id) if call.succeeded() => memory.regions.retain(|region| region.id != id),
-            Some(id) => memory.region_mut(id).into_iter().for_each(|region| region.opening = false),
-            None => {}
+        for &id in &plan.released {
+            objects.forget(id);
+        }
+        if let Some(mapping) = unmapped {
+            if call.succeeded() {
+                memory.regions.retain(|region| region.id != mapping);
+            } else if let Some(region) = memory.region_mut(mapping) {
+                region.opening = false;
+            }
         }
         if id.is(Kind::Allocation) {
             objects.allocations.insert(self.returned, (id, call.int(Param::size)));
@@ -253,29 +285,35 @@ impl Passage<'_> {
         }
         if let Some(mut region) = self.new_region(call, &objects, rest) {
             if id.is(Kind::Mem) {
-                region.look();
+                region.update_shadow();
             }
-            work.extend(region.opening.then_some(Work::Map(id)));
+            if region.opening {
+                work.push(Work::Map(id));
+            }
             memory.regions.push(region);
         }
-        self.layer.hints.update(&memory);
+        self.layer.memory_flags.update(&memory);
+    }
+
+    /// The region of a new allocation or memory object, if the host can store into it with no call.
+    fn new_storage_region(&self, call: &Call, objects: &Objects) -> Option<Region> {
+        let id = Id(call.result);
+        let mem = objects.state.mem(id)?;
+        let is_trusted = self.layer.settings.trust_host_memory;
+        let is_device_memory = is_device_usm_on_cpu(call, objects) && !is_trusted;
+        let (side, shadow) = if mem.is_shared() || is_device_memory {
+            (Side { rows: HostRows::linear(self.returned, mem.size), object: id, offset: 0 }, Shadow::Unknown)
+        } else if call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0 && !is_trusted {
+            (self.initial_contents(call)?, Shadow::wanted())
+        } else {
+            return None;
+        };
+        Some(Region { id, root: id, side, flags: CL_MAP_WRITE, shadow, busy: 0, opening: false, is_device_memory })
     }
 
     fn new_region(&self, call: &Call, objects: &Objects, rest: &mut Call) -> Option<Region> {
         let id = Id(call.result);
-        let Some(mapping) = objects.state.mapping(id) else {
-            let mem = objects.state.mem(id)?;
-            let watches_storage =
-                call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0 && !self.layer.settings.trust_host_memory;
-            let is_device_memory = is_device_usm_on_cpu(call, objects) && !self.layer.settings.trust_host_memory;
-            let (side, shadow) = if mem.is_shared() || is_device_memory {
-                (Side { rows: HostRows::linear(self.returned, mem.size), object: id, offset: 0 }, Shadow::Unknown)
-            } else {
-                (self.initial_contents(call).filter(|_| watches_storage)?, Shadow::wanted())
-            };
-            let flags = CL_MAP_WRITE;
-            return Some(Region { id, root: id, side, flags, shadow, busy: 0, opening: false, is_device_memory });
-        };
+        let Some(mapping) = objects.state.mapping(id) else { return self.new_storage_region(call, objects) };
         let mem = objects.state.mem(mapping.mem)?;
         let rect = objects.state.host_rect(call);
         if rect.is_none() {
@@ -296,6 +334,24 @@ impl Passage<'_> {
         let flags = if mem.is_shared() { 0 } else { mapping.flags };
         Some(Region { id, root: mem.root, side, flags, shadow, busy: 0, opening: true, is_device_memory: false })
     }
+}
+
+/// The offsets within `rows` that unfinished reads are to fill.
+fn filled_by_reads(pending: &[Pending], rows: HostRows) -> Vec<Range<u64>> {
+    let mut filled = Vec::new();
+    if !rows.rect.is_contiguous() {
+        return filled;
+    }
+    for work in pending.iter().flat_map(|pending| &pending.work) {
+        if let Work::Read { side, .. } = work
+            && side.rows.overlaps(&rows)
+        {
+            for row in side.rows.ranges() {
+                filled.push(row.start.saturating_sub(rows.base)..row.end.saturating_sub(rows.base));
+            }
+        }
+    }
+    filled
 }
 
 fn is_device_usm_on_cpu(call: &Call, objects: &Objects) -> bool {

@@ -21,12 +21,14 @@ pub enum Shadow {
     Hashes(Vec<u64>),
 }
 
-/// In parts, between which a page further on is asked for: memory is slower than the hash.
+/// Memory is slower than the hash, so the page is hashed in parts, with a later page prefetched between them.
 fn hash_page(page: &[u8]) -> u64 {
-    page.chunks(PAGE / 8).fold(0, |before, part| {
+    let mut page_hash = 0u64;
+    for part in page.chunks(PAGE / 8) {
         prefetch::for_reading(part.as_ptr().wrapping_add(2 * PAGE), part.len());
-        before.rotate_left(9) ^ hash(part) as u64
-    })
+        page_hash = page_hash.rotate_left(9) ^ hash(part) as u64;
+    }
+    page_hash
 }
 
 impl Drop for Shadow {
@@ -66,22 +68,28 @@ impl Shadow {
             Self::Hashes(hashes) => {
                 hashes.resize(now.len().div_ceil(PAGE), 0);
                 for (index, (page, before)) in now.chunks(PAGE).zip(hashes).enumerate() {
-                    if std::mem::replace(before, hash_page(page)) != *before || is_zero(page) {
+                    let page_hash = hash_page(page);
+                    if page_hash != *before || is_zero(page) {
                         add(index * PAGE, page.len());
                     }
+                    *before = page_hash;
                 }
                 return spans;
             }
             Self::Copy(bytes) => {
-                let pages = now.chunks(PAGE).zip(bytes.chunks(PAGE)).enumerate();
-                for (index, (page, before)) in pages.filter(|(_, (page, before))| zeros_are_stores || page != before) {
+                for (index, (page, before)) in now.chunks(PAGE).zip(bytes.chunks(PAGE)).enumerate() {
+                    if !zeros_are_stores && page == before {
+                        continue;
+                    }
                     let words = page.chunks(WORD).zip(before.chunks(WORD)).enumerate();
                     let changed = words.filter(|(_, (word, before))| word != before || is_zero(word));
                     // Where most has changed, the rest was stored too, and happened to be equal.
                     if changed.clone().count() * WORD > page.len() / 4 * 3 {
                         add(index * PAGE, page.len());
                     } else {
-                        changed.for_each(|(at, (word, _))| add(index * PAGE + at * WORD, word.len()));
+                        for (word_index, (word, _)) in changed {
+                            add(index * PAGE + word_index * WORD, word.len());
+                        }
                     }
                 }
             }

@@ -9,9 +9,9 @@ use cltrace_proto::transfer::{Direction, Transfer};
 use cltrace_proto::{Call, Data, Id, Kind, Param, Pointer, Value};
 
 use super::pending::Work;
-use super::{Plan, rows_if_there};
+use super::{Plan, readable_rows};
 use crate::layer::lock;
-use crate::layer::record::Passage;
+use crate::layer::record::InterceptedCall;
 
 /// A refused call's input is kept up to this size, so that a driver that accepts it gets the data.
 const MAX_REFUSED_BYTES: u64 = 64 << 20;
@@ -30,7 +30,7 @@ impl Side {
     }
 }
 
-impl Passage<'_> {
+impl InterceptedCall<'_> {
     pub(super) fn plan_transfer(&self, call: &mut Call, plan: &mut Plan) {
         if self.api.action() == Action::Transfer {
             plan.source = self.plan_source(call);
@@ -106,7 +106,7 @@ impl Passage<'_> {
         let (param, side) = self.side(call, Direction::ToHost)?;
         self.layer.check_pending_writes(call, Some(&side.rows));
         let mut memory = lock(&self.layer.memory);
-        memory.give_way_to(&side.rows);
+        memory.note_overwrite(&side.rows);
         let allocation = call.get(param).pointer().filter(|pointer| !pointer.object.is_null());
         match memory.linear_region_around(&side.rows) {
             Some(pointer) => call.set(param, Value::of_pointers([pointer])),
@@ -124,7 +124,9 @@ impl Passage<'_> {
                 // SAFETY: the driver has accepted these rows as the command's source.
                 Some(self.layer.payload(unsafe { side.rows.rows() }, false))
             } else {
-                let rows = (side.rows.rect.end() <= MAX_REFUSED_BYTES).then(|| rows_if_there(side.rows)).flatten();
+                let is_small = side.rows.rect.end() <= MAX_REFUSED_BYTES;
+                // SAFETY: the program passed these rows to the call that is still running.
+                let rows = if is_small { unsafe { readable_rows(side.rows) } } else { None };
                 rows.map(|rows| self.layer.payload(rows, false))
             };
             if let Some(payload) = payload {

@@ -16,7 +16,12 @@ pub fn shared_memory_folders() -> Vec<PathBuf> {
             0
         }
     };
-    (free >= 16 << 20).then(|| "/dev/shm".into()).into_iter().chain([std::env::temp_dir()]).collect()
+    let mut folders = Vec::new();
+    if free >= 16 << 20 {
+        folders.push("/dev/shm".into());
+    }
+    folders.push(std::env::temp_dir());
+    folders
 }
 
 /// Makes a folder that only this user can change, or checks that it is one.

@@ -12,10 +12,16 @@ pub use {folders::*, processes::*, program::*};
 
 /// Where spool files go by default. An Android app may write only to its own folders.
 pub fn spool_folder() -> std::path::PathBuf {
-    let words = std::fs::read("/proc/self/cmdline").ok().filter(|_| cfg!(target_os = "android")).unwrap_or_default();
-    let package = String::from_utf8_lossy(words.split(|byte| b"\0:".contains(byte)).next().unwrap_or_default());
-    let own = std::path::PathBuf::from(format!("/data/data/{package}/cache"));
-    if own.is_dir() { own } else { std::env::temp_dir() }
+    if cfg!(target_os = "android") {
+        // An app's process is called `PACKAGE` or `PACKAGE:SERVICE`.
+        let command_line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+        let package = command_line.split(|byte| b"\0:".contains(byte)).next().unwrap_or_default();
+        let cache = std::path::PathBuf::from(format!("/data/data/{}/cache", String::from_utf8_lossy(package)));
+        if cache.is_dir() {
+            return cache;
+        }
+    }
+    std::env::temp_dir()
 }
 
 pub fn on_fork_and_exit(in_child: extern "C" fn(), at_exit: extern "C" fn()) {

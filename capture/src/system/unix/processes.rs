@@ -9,9 +9,10 @@ use std::{io, mem, ptr};
 pub const PRELOAD: &str = "LD_PRELOAD";
 
 /// Why programs cannot be captured on this system, if they cannot.
-pub const UNAVAILABLE: Option<&str> = match cfg!(target_os = "macos") {
-    true => Some("capture is not available on macOS; traces from other systems can be read and replayed here"),
-    false => None,
+pub const UNAVAILABLE: Option<&str> = if cfg!(target_os = "macos") {
+    Some("capture is not available on macOS; traces from other systems can be read and replayed here")
+} else {
+    None
 };
 
 /// The `si_code` of a signal that the kernel sent, which only Linux has a name for.
@@ -44,7 +45,9 @@ pub fn harden_collector() {
     }
 }
 
-extern "C" fn relay(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+/// # Safety
+/// The kernel calls this as a signal handler.
+unsafe extern "C" fn relay(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
     let child = CHILD.load(Ordering::SeqCst);
     RECEIVED.store(signal, Ordering::SeqCst);
     // SAFETY: the kernel passes the record, and kill may be called in a handler.
@@ -108,16 +111,29 @@ pub fn exit_like(status: ExitStatus) -> ! {
     std::process::exit(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1))
 }
 
-/// Whether a process was started with this text in its environment, which none had before this one,
-/// `age` ago.
+/// Whether any process has a variable that ends with `text`. `age` is how long this process has run: older
+/// ones cannot have the text.
 pub fn any_process_has(text: &[u8], age: Duration) -> bool {
-    // Ids rise until they wrap, which cannot happen twice in a second.
-    let latest =
-        std::fs::read_to_string("/proc/loadavg").ok().and_then(|line| line.rsplit(' ').next()?.trim().parse().ok());
-    let first = if age.as_secs() == 0 && latest >= Some(std::process::id()) { std::process::id() } else { 0 };
-    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let numbered =
-        processes.filter(|entry| entry.file_name().to_string_lossy().parse().is_ok_and(|id: u32| id > first));
-    let mut environments = numbered.filter_map(|entry| std::fs::read(entry.path().join("environ")).ok());
-    environments.any(|environment| environment.split(|&byte| byte == 0).any(|variable| variable.ends_with(text)))
+    // Ids rise until they wrap, which cannot happen twice in a second. If they have not wrapped, every
+    // younger process has a higher id than this one.
+    let own_id = std::process::id();
+    let has_not_wrapped = age.as_secs() == 0 && latest_process_id() >= Some(own_id);
+    let last_skipped = if has_not_wrapped { own_id } else { 0 };
+    let Ok(processes) = std::fs::read_dir("/proc") else { return false };
+    for process in processes.flatten() {
+        let Ok(id) = process.file_name().to_string_lossy().parse::<u32>() else { continue };
+        if id <= last_skipped {
+            continue;
+        }
+        let Ok(environment) = std::fs::read(process.path().join("environ")) else { continue };
+        if environment.split(|&byte| byte == 0).any(|variable| variable.ends_with(text)) {
+            return true;
+        }
+    }
+    false
+}
+
+fn latest_process_id() -> Option<u32> {
+    let line = std::fs::read_to_string("/proc/loadavg").ok()?;
+    line.rsplit(' ').next()?.trim().parse().ok()
 }

@@ -1,4 +1,4 @@
-//! The doctor's patient: a small OpenCL program that goes through the real loader as any program
+//! A small OpenCL program that goes through the real loader as any program
 //! does. It is a hidden subcommand, so that it runs in a process of its own.
 
 use std::ffi::OsString;
@@ -13,7 +13,7 @@ use cltrace_proto::{Api, Kind};
 
 use super::system;
 
-pub const COMMAND: &str = "__patient";
+pub const COMMAND: &str = "__test-program";
 /// Prints the loader's path, and loads no driver.
 pub const FIND_LOADER: &str = "loader";
 /// Runs a kernel on the first device.
@@ -21,9 +21,9 @@ pub const RUN_KERNEL: &str = "kernel";
 
 const SOURCE: &std::ffi::CStr = c"kernel void square(global uint *v) { uint i = get_global_id(0); v[i] = i * i; }";
 
-/// The words that start the patient. It ends itself when `patience` runs out.
-pub fn words(task: &str, patience: Duration) -> Result<[OsString; 4]> {
-    Ok([std::env::current_exe()?.into(), COMMAND.into(), task.into(), patience.as_secs().to_string().into()])
+/// The words that start the test program. It ends itself when `time_limit` runs out.
+pub fn words(task: &str, time_limit: Duration) -> Result<[OsString; 4]> {
+    Ok([std::env::current_exe()?.into(), COMMAND.into(), task.into(), time_limit.as_secs().to_string().into()])
 }
 
 /// Runs a command, and returns what it printed: its output where it succeeded, else its complaint.
@@ -48,7 +48,8 @@ pub fn serve(words: &[OsString]) -> Result<u8> {
     let loader = unsafe { Driver::load(system::LOADER.as_ref()) }?;
     if words[0] == FIND_LOADER {
         let found = cltrace_driver::system::locate(loader.export(Api::clGetPlatformIDs.name()));
-        println!("{}", found.with_context(|| format!("{} lacks clGetPlatformIDs", system::LOADER))?.0.display());
+        let (path, _) = found.with_context(|| format!("{} lacks clGetPlatformIDs", system::LOADER))?;
+        println!("{}", path.display());
     } else {
         let functions = Functions::new();
         loader.fill_from_exports(&functions);
@@ -69,7 +70,8 @@ fn run_kernel(functions: &Functions) -> Result<()> {
         let handle = unsafe { functions.call(api, &[words, &[out(&mut status)]].concat()) };
         if status == 0 { Ok(handle) } else { Err(failed(api, status)) }
     };
-    let platforms = functions.platforms().map_err(|status| failed(clGetPlatformIDs, status))?;
+    // SAFETY: the addresses are the loader's own exports.
+    let platforms = unsafe { functions.list_platforms() }.map_err(|status| failed(clGetPlatformIDs, status))?;
     // SAFETY: the loader has just listed the platform.
     let devices_of = |&platform: &u64| unsafe { functions.object(Kind::Platform, platform) }.devices();
     let first = platforms.iter().flat_map(devices_of).flatten().next().context("the loader offers no device")?;
