@@ -42,7 +42,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     if let Some(prebuilt) = env::var_os("CLTRACE_PREBUILT_LAYER") {
         println!("cargo::rerun-if-changed={}", Path::new(&prebuilt).display());
         // An empty value builds a cltrace that carries none, and needs CLTRACE_LAYER to capture.
-        return Ok(fs::write(carried, if prebuilt.is_empty() { Vec::new() } else { fs::read(prebuilt)? })?);
+        let bytes = if prebuilt.is_empty() { Vec::new() } else { fs::read(prebuilt)? };
+        return Ok(fs::write(carried, bytes)?);
     }
 
     if env::var("CARGO_CFG_TARGET_OS")? == "macos" {

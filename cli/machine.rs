@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use cltrace_analyze::{Error, Runner};
 use cltrace_driver::registry::{self, Entry};
 use cltrace_proto::Device;
@@ -35,12 +35,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn limits(&self) -> Result<Limits> {
-        let timeout =
-            Duration::try_from_secs_f64(self.timeout.unwrap_or(120.0)).ok().filter(|timeout| !timeout.is_zero());
-        Ok(Limits {
-            timeout: timeout.context("--timeout must be a number of seconds above 0")?,
-            sandbox: !self.no_sandbox,
-        })
+        let timeout = Duration::try_from_secs_f64(self.timeout.unwrap_or(120.0)).unwrap_or_default();
+        ensure!(!timeout.is_zero(), "--timeout must be a number of seconds above 0");
+        Ok(Limits { timeout, sandbox: !self.no_sandbox })
     }
 }
 
@@ -101,7 +98,9 @@ impl Machine {
 
     /// The index of the device that a `D` names: a number, a driver, or a part of a device's name.
     pub fn select(&self, name: &str) -> Result<usize> {
-        if let Some(number) = name.parse().ok().filter(|&number: &usize| number < self.devices.len()) {
+        if let Ok(number) = name.parse::<usize>()
+            && number < self.devices.len()
+        {
             return Ok(number);
         }
         let wanted = name.to_lowercase();
@@ -109,8 +108,8 @@ impl Machine {
             (0..self.devices.len()).filter(|&i| test(&self.devices[i])).collect::<Vec<_>>()
         };
         let mut found = matching(&|device| device.driver.to_lowercase() == wanted);
-        if let Some((_, trouble)) =
-            self.troubled.iter().find(|(driver, _)| found.is_empty() && driver.name.to_lowercase() == wanted)
+        if found.is_empty()
+            && let Some((_, trouble)) = self.troubled.iter().find(|(driver, _)| driver.name.to_lowercase() == wanted)
         {
             bail!("cannot use the driver {name}: {trouble}; `cltrace doctor` says more");
         }
@@ -127,10 +126,10 @@ impl Machine {
     fn choices(&self, indexes: impl IntoIterator<Item = usize>) -> String {
         let listed: Vec<_> =
             indexes.into_iter().map(|index| format!("{index}: {}", self.devices[index].label())).collect();
-        match listed.is_empty() {
-            true => "this machine has no OpenCL device; `cltrace doctor` says why".into(),
-            false => format!("choose from {}", listed.join(", ")),
+        if listed.is_empty() {
+            return "this machine has no OpenCL device; `cltrace doctor` says why".into();
         }
+        format!("choose from {}", listed.join(", "))
     }
 
     /// The devices that the names stand for: `all` is every one, and no name the recorded one.
@@ -139,22 +138,22 @@ impl Machine {
         if names.iter().any(|name| name.eq_ignore_ascii_case("all")) && !all.is_empty() {
             // A fault of this machine must not shorten the list in silence.
             for (driver, trouble) in &self.troubled {
-                ensure!(
-                    !matches!(trouble, Trouble::Worker(_)),
-                    "cannot list the devices of {}: {trouble}",
-                    driver.name
-                );
+                if matches!(trouble, Trouble::Worker(_)) {
+                    bail!("cannot list the devices of {}: {trouble}", driver.name);
+                }
             }
             return Ok(all.collect());
         }
         if !names.is_empty() {
             return names.iter().map(|name| self.select(name)).collect();
         }
-        match trace.device().map(|recorded| (recorded, self.find(recorded))) {
-            Some((_, Some(index))) => Ok(vec![index]),
-            None if !all.is_empty() => Ok(vec![0]),
-            None => bail!("{}", self.choices(all)),
-            Some((recorded, None)) => {
+        let Some(recorded) = trace.device() else {
+            ensure!(!all.is_empty(), "{}", self.choices(all));
+            return Ok(vec![0]);
+        };
+        match self.find(recorded) {
+            Some(index) => Ok(vec![index]),
+            None => {
                 bail!("the recorded device, {}, is not here; with --device, {}", recorded.label(), self.choices(all))
             }
         }
@@ -185,7 +184,9 @@ impl Runner for Machine {
 
     fn run(&self, trace: &Trace, device: usize, settings: &Settings) -> cltrace_analyze::Result<Trace> {
         static WARNING: Once = Once::new();
-        if let Some(gap) = cltrace_replay::confinement_gap().filter(|_| self.sandbox) {
+        if self.sandbox
+            && let Some(gap) = cltrace_replay::confinement_gap()
+        {
             WARNING.call_once(|| remark(&format!("warning: the replay is not fully confined: {gap}")));
         }
         let watch = |calls: u64| {

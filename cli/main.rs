@@ -13,7 +13,7 @@ mod print;
 mod progress;
 mod search;
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -40,7 +40,7 @@ fn main() -> ExitCode {
         Ok(status) => status.into(),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            writeln!(std::io::stderr(), "cltrace: {}", cltrace_proto::text::line(format!("{error:#}").as_bytes())).ok();
+            print::remark(&format!("{error:#}"));
             2.into()
         }
     }
@@ -56,8 +56,15 @@ fn run() -> anyhow::Result<u8> {
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let of_json =
-        |cause: &(dyn std::error::Error + 'static)| cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
-    let mut kinds = error.chain().filter_map(|cause| cause.downcast_ref().map(std::io::Error::kind).or(of_json(cause)));
-    kinds.any(|kind| kind == ErrorKind::BrokenPipe)
+    for cause in error.chain() {
+        let kind = if let Some(error) = cause.downcast_ref::<std::io::Error>() {
+            Some(error.kind())
+        } else {
+            cause.downcast_ref::<serde_json::Error>().and_then(serde_json::Error::io_error_kind)
+        };
+        if kind == Some(ErrorKind::BrokenPipe) {
+            return true;
+        }
+    }
+    false
 }

@@ -68,18 +68,29 @@ pub fn findings_to(
 
 /// The findings as text, with colours.
 pub fn render(findings: &Findings, all_clear: &str) -> String {
-    let errors = findings.findings.iter().map(|finding| diagnostic("error", ERROR, finding));
-    let notes = findings.notes.iter().map(|note| diagnostic("note", NOTE, note));
-    let lacking = findings.incomplete.iter().map(|why| format!("{WARNING}incomplete{WARNING:#}: {}\n", safe(why)));
-    let verdict = match findings.exit_status() {
-        0 if !all_clear.is_empty() => format!("{GOOD}{all_clear}{GOOD:#}\n"),
-        2 => "nothing was found in the rest, which proves nothing about the whole\n".into(),
-        _ => String::new(),
-    };
-    let last = lacking.chain([verdict]).collect::<String>();
-    errors.chain(notes).chain([last]).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    let mut paragraphs = Vec::new();
+    for finding in &findings.findings {
+        paragraphs.push(diagnostic("error", ERROR, finding));
+    }
+    for note in &findings.notes {
+        paragraphs.push(diagnostic("note", NOTE, note));
+    }
+    let mut verdict = String::new();
+    for reason in &findings.incomplete {
+        verdict += &format!("{WARNING}incomplete{WARNING:#}: {}\n", safe(reason));
+    }
+    match findings.exit_status() {
+        0 if !all_clear.is_empty() => verdict += &format!("{GOOD}{all_clear}{GOOD:#}\n"),
+        2 => verdict += "nothing was found in the rest, which proves nothing about the whole\n",
+        _ => {}
+    }
+    if !verdict.is_empty() {
+        paragraphs.push(verdict);
+    }
+    paragraphs.join("\n")
 }
 
+/// Text from a trace or a driver, which may hold codes that a terminal would obey.
 fn safe(text: &str) -> String {
     text::block(text.as_bytes())
 }
@@ -87,22 +98,10 @@ fn safe(text: &str) -> String {
 fn diagnostic(level: &str, style: Style, finding: &Finding) -> String {
     let mut lines =
         vec![format!("{style}{level}[{}]{style:#}{BOLD}: {}{BOLD:#}", finding.kind, safe(&finding.message))];
-    let kernel = finding.kernel.as_ref().map(|name| format!("`{name}`")).filter(|name| !finding.message.contains(name));
-    let place = [
-        finding.call.map(|call| format!("call {call}")),
-        finding.function.clone(),
-        kernel.map(|name| format!("kernel {name}")),
-        finding.statuses.as_ref().map(|[a, b]| {
-            format!(
-                "{} {a}, {} {b}",
-                finding.runs.map_or("recorded", |r| r[0]),
-                finding.runs.map_or("replayed", |r| r[1])
-            )
-        }),
-        finding.confidence.map(|confidence| format!("({confidence})")),
-    ];
-    let place = place.into_iter().flatten().collect::<Vec<_>>().join("   ");
-    lines.extend((!place.is_empty()).then(|| safe(&place)));
+    let place = place_of(finding);
+    if !place.is_empty() {
+        lines.push(safe(&place));
+    }
     if let Some(source) = &finding.source {
         let file = source.file.as_ref().map_or("line ".into(), |file| format!("{}:", safe(file)));
         lines.push(format!("{DIM}{file}{} |{DIM:#} {}", source.line, safe(source.text.trim())));
@@ -118,15 +117,52 @@ fn diagnostic(level: &str, style: Style, finding: &Finding) -> String {
     lines.join("\n").replace('\n', "\n  ") + "\n"
 }
 
+/// The line under the message, such as `call 41   clEnqueueNDRangeKernel   recorded CL_SUCCESS, replayed …`.
+fn place_of(finding: &Finding) -> String {
+    let mut parts = Vec::new();
+    if let Some(call) = finding.call {
+        parts.push(format!("call {call}"));
+    }
+    if let Some(function) = &finding.function {
+        parts.push(function.clone());
+    }
+    if let Some(kernel) = &finding.kernel
+        && !finding.message.contains(&format!("`{kernel}`"))
+    {
+        parts.push(format!("kernel `{kernel}`"));
+    }
+    if let Some([first_status, second_status]) = &finding.statuses {
+        let [first_run, second_run] = finding.runs.unwrap_or(["recorded", "replayed"]);
+        parts.push(format!("{first_run} {first_status}, {second_run} {second_status}"));
+    }
+    if let Some(confidence) = finding.confidence {
+        parts.push(format!("({confidence})"));
+    }
+    parts.join("   ")
+}
+
 /// Rows with their columns lined up. Styles in a cell take no room.
 pub fn table(rows: &[Vec<String>]) -> String {
-    let length = |cell: &String| anstream::adapter::strip_str(cell).map(|part| part.chars().count()).sum::<usize>();
-    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(length).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - length(cell))));
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+    let mut widths = Vec::new();
+    for row in rows {
+        widths.resize(widths.len().max(row.len()), 0);
+        for (column, cell) in row.iter().enumerate() {
+            widths[column] = visible_length(cell).max(widths[column]);
+        }
+    }
+    let mut text = String::new();
+    for row in rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(&widths) {
+            line += cell;
+            line += &" ".repeat(width + 2 - visible_length(cell));
+        }
+        text += line.trim_end();
+        text += "\n";
+    }
+    text
+}
+
+fn visible_length(cell: &str) -> usize {
+    anstream::adapter::strip_str(cell).map(|part| part.chars().count()).sum()
 }

@@ -17,10 +17,8 @@ const INTERVAL: Duration = Duration::from_secs(10);
 
 /// Does a long job on the machine. Unless a terminal shows the spinner, a line says now and then what it is at.
 pub fn shown<T>(machine: &Machine, job: impl FnOnce(&dyn Runner) -> T) -> T {
-    let result = match std::io::stderr().is_terminal() {
-        true => job(machine),
-        false => narrated(machine, INTERVAL, remark, job),
-    };
+    let has_spinner = std::io::stderr().is_terminal();
+    let result = if has_spinner { job(machine) } else { narrated(machine, INTERVAL, remark, job) };
     machine.clear_progress();
     result
 }
@@ -34,6 +32,7 @@ fn narrated<T>(
     let narrator = &Narrator { runner, message: Mutex::new("working".into()) };
     let start = Instant::now();
     std::thread::scope(|scope| {
+        // The sender is dropped when the job returns, which ends the thread.
         let (_until_done, done) = mpsc::channel::<()>();
         scope.spawn(move || {
             while done.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {

@@ -77,7 +77,9 @@ pub fn shrinkage(before: &Trace, after: &Trace) -> String {
 /// Says how the search went, and returns the same as JSON.
 pub fn summarise(machine: &Machine, reduced: &Reduced) -> serde_json::Value {
     let good = reduced.passes_on.map(|witness| machine.devices()[witness].label());
-    reduced.remarks.iter().for_each(|text| remark(text));
+    for text in &reduced.remarks {
+        remark(text);
+    }
     match reduced.stop {
         Stop::Done => {}
         Stop::Budget => remark("the time was up before the search was over; --budget gives it more"),
@@ -95,5 +97,12 @@ pub fn summarise(machine: &Machine, reduced: &Reduced) -> serde_json::Value {
         let passes = good.as_ref().map(|good| format!("; it passes on {good}")).unwrap_or_default();
         remark(&format!("the result {fails}{passes}"));
     }
-    json!({ "good": good, "rate": reduced.rate, "runs": reduced.runs, "stop": reduced.stop, "needs_strict": reduced.needs_strict, "steps": reduced.steps })
+    json!({
+        "good": good,
+        "rate": reduced.rate,
+        "runs": reduced.runs,
+        "stop": reduced.stop,
+        "needs_strict": reduced.needs_strict,
+        "steps": reduced.steps,
+    })
 }

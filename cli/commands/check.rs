@@ -39,10 +39,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 
 fn find_device(name: &str) -> Result<Device> {
     if let Some(profile) = profiles::find(name) {
-        return Ok(installed_driver(name).unwrap_or_else(|| {
-            print::remark(&format!("no such device is here; using the shipped profile of {}", profile.label()));
-            profile
-        }));
+        if let Some(device) = installed_driver(name) {
+            return Ok(device);
+        }
+        print::remark(&format!("no such device is here; using the shipped profile of {}", profile.label()));
+        return Ok(profile);
     }
     if input::is_trace_name(name, || device_here(name).is_ok()) {
         let trace = input::open(Some(Path::new(name)))?;

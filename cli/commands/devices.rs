@@ -25,46 +25,52 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let machine = Machine::new(&arguments.running)?;
-    let devices = machine.devices();
-    let mut out = std::io::stdout().lock();
-    let rows = devices.iter().zip(&machine.targets).enumerate();
     if arguments.json {
-        let listed = rows.map(|(number, (device, target))| {
-            json!({
-                "number": number,
-                "driver": device.driver,
-                "name": device.name(),
-                "platform": device.text("CL_PLATFORM_NAME"),
-                "version": device.version().to_string(),
-                "driver_version": device.text("CL_DRIVER_VERSION"),
-                "library": target.driver.library.to_string_lossy(),
-                "registered": target.driver.source != Source::Unregistered,
-            })
-        });
-        let problems = machine
-            .troubled
-            .iter()
-            .map(|(driver, trouble)| json!({ "driver": driver.name, "problem": trouble.to_string() }));
-        writeln!(
-            out,
-            "{:#}",
-            json!({ "devices": listed.collect::<Vec<_>>(), "problems": problems.collect::<Vec<_>>() })
-        )?;
+        writeln!(std::io::stdout(), "{:#}", to_json(&machine))?;
         return Ok(0);
     }
-    let lines = rows.map(|(number, (device, target))| {
-        let mark = if target.driver.source == Source::Unregistered { "  (not registered)" } else { "" };
-        let version = device.version();
-        let release = device.text("CL_DRIVER_VERSION");
-        let versions = format!("OpenCL {version}  driver {release}{mark}");
-        vec![number.to_string(), text::line(device.driver.as_bytes()), device.name(), versions]
-    });
-    write!(out, "{}", print::table(&lines.collect::<Vec<_>>()))?;
-    for (driver, trouble) in machine.troubled.iter().filter(|(_, trouble)| !matches!(trouble, Trouble::NoDevices(_))) {
-        remark(&format!("the driver {}: {trouble}", driver.name));
+    write!(std::io::stdout(), "{}", to_table(&machine))?;
+    for (driver, trouble) in &machine.troubled {
+        if !matches!(trouble, Trouble::NoDevices(_)) {
+            remark(&format!("the driver {}: {trouble}", driver.name));
+        }
     }
-    if devices.is_empty() {
+    if machine.devices().is_empty() {
         remark("this machine has no OpenCL device; `cltrace doctor` says why");
     }
     Ok(0)
+}
+
+fn to_json(machine: &Machine) -> serde_json::Value {
+    let mut devices = Vec::new();
+    for (number, device) in machine.devices().iter().enumerate() {
+        let driver = &machine.targets[number].driver;
+        devices.push(json!({
+            "number": number,
+            "driver": device.driver,
+            "name": device.name(),
+            "platform": device.text("CL_PLATFORM_NAME"),
+            "version": device.version().to_string(),
+            "driver_version": device.text("CL_DRIVER_VERSION"),
+            "library": driver.library.to_string_lossy(),
+            "registered": driver.source != Source::Unregistered,
+        }));
+    }
+    let mut problems = Vec::new();
+    for (driver, trouble) in &machine.troubled {
+        problems.push(json!({ "driver": driver.name, "problem": trouble.to_string() }));
+    }
+    json!({ "devices": devices, "problems": problems })
+}
+
+fn to_table(machine: &Machine) -> String {
+    let mut rows = Vec::new();
+    for (number, device) in machine.devices().iter().enumerate() {
+        let mut versions = format!("OpenCL {}  driver {}", device.version(), device.text("CL_DRIVER_VERSION"));
+        if machine.targets[number].driver.source == Source::Unregistered {
+            versions += "  (not registered)";
+        }
+        rows.push(vec![number.to_string(), text::line(device.driver.as_bytes()), device.name(), versions]);
+    }
+    print::table(&rows)
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
 use crate::{doctor, print};
 
@@ -22,8 +22,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let timeout = Duration::try_from_secs_f64(arguments.timeout).ok().filter(|timeout| !timeout.is_zero());
-    let timeout = timeout.context("--timeout must be a positive number of seconds")?;
+    let timeout = Duration::try_from_secs_f64(arguments.timeout).unwrap_or_default();
+    ensure!(!timeout.is_zero(), "--timeout must be a positive number of seconds");
     let report = doctor::examine(&cltrace_replay::Limits { timeout, sandbox: !arguments.no_sandbox })?;
     if !arguments.print.json {
         let lines: String = report.fine.iter().map(|line| format!("ok: {line}\n")).collect();

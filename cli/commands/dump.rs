@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use cltrace_analyze::show::{self, Filter};
 use cltrace_analyze::source::Signatures;
 use cltrace_proto::api::status_name;
@@ -55,9 +55,12 @@ pub struct Arguments {
 
 fn call_range(text: &str) -> Result<RangeInclusive<u64>, String> {
     let (first, last) = text.split_once("..").unwrap_or((text, text));
-    let end = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
-    let range = end(first, 1).zip(end(last, u64::MAX)).map(|(first, last)| first..=last);
-    range.filter(|range| !range.is_empty()).ok_or_else(|| "expected a call's number, or a range such as 10..20".into())
+    let first = if first.is_empty() { Ok(1) } else { first.parse() };
+    let last = if last.is_empty() { Ok(u64::MAX) } else { last.parse() };
+    match (first, last) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("expected a call's number, or a range such as 10..20".into()),
+    }
 }
 
 #[derive(Serialize)]
@@ -86,11 +89,49 @@ struct Line<'a> {
     build_log: Option<String>,
 }
 
-/// The source that a call gives a program, and the log of the build that it makes.
-fn texts(call: &Call) -> [Option<String>; 2] {
-    let source = (call.api() == Api::clCreateProgramWithSource).then(|| call.get(Param::sources).strings().concat());
-    let log = Some(call.facts().build_log.trim_ascii()).filter(|log| !log.is_empty());
-    [source.as_deref().map(text::block), log.map(text::block)]
+/// The source that a call gives a program.
+fn source_of(call: &Call) -> Option<String> {
+    if call.api() != Api::clCreateProgramWithSource {
+        return None;
+    }
+    Some(text::block(&call.get(Param::sources).strings().concat()))
+}
+
+fn build_log_of(call: &Call) -> Option<String> {
+    let log = call.facts().build_log.trim_ascii();
+    if log.is_empty() { None } else { Some(text::block(log)) }
+}
+
+/// What a line of the plain dump shows besides its call.
+struct Layout {
+    number_width: usize,
+    times: bool,
+    threads: bool,
+    sources: bool,
+}
+
+fn write_plain(line: &mut String, trace: &Trace, state: &State, call: &Call, layout: &Layout) -> Result<()> {
+    let width = layout.number_width;
+    write!(line, "{:>width$} ", call.number)?;
+    if layout.times {
+        write!(line, "{:>12.6} {:>9} ", call.start as f64 / 1e9, show::duration(call.duration))?;
+    }
+    if layout.threads {
+        write!(line, "t{} ", call.thread)?;
+    }
+    show::write_call(line, trace, state, call)?;
+    if trace.is_replay() && call.origin != call.number {
+        write!(line, " [for call {}]", call.origin)?;
+    }
+    if layout.sources {
+        for text in [source_of(call), build_log_of(call)].into_iter().flatten() {
+            for part in text.lines() {
+                write!(line, "\n{:width$} | {part}", "")?;
+            }
+        }
+    }
+    line.push('\n');
+    Ok(())
 }
 
 fn write_json(
@@ -101,7 +142,8 @@ fn write_json(
     text: &str,
     with_sources: bool,
 ) -> Result<()> {
-    let [source, build_log] = if with_sources { texts(call) } else { [None, None] };
+    let source = if with_sources { source_of(call) } else { None };
+    let build_log = if with_sources { build_log_of(call) } else { None };
     let line = Line {
         call: call.number,
         function: trace.function_name(call.function),
@@ -110,7 +152,7 @@ fn write_json(
         start: call.start,
         duration: call.duration,
         in_flight: call.in_flight(),
-        origin: trace.is_replay().then_some(call.origin),
+        origin: if trace.is_replay() { Some(call.origin) } else { None },
         kernel: state.kernel_of(call).map(|kernel| &kernel.name[..]),
         result: Id(call.result).non_null().map(|id| id.to_string()),
         text,
@@ -126,8 +168,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let trace = input::open(trace.as_deref())?;
     let calls = calls.unwrap_or(1..=u64::MAX);
     let filter = Filter { functions: function, kernels: kernel, objects: object, threads: thread, failed, calls };
-    let has_threads = trace.ending().and_then(|ending| ending.summary.as_ref()).is_none_or(|all| all.threads > 1);
-    let width = trace.call_count().to_string().len();
+    let summary = trace.ending().and_then(|ending| ending.summary.as_ref());
+    let layout = Layout {
+        number_width: trace.call_count().to_string().len(),
+        times,
+        threads: summary.is_none_or(|summary| summary.threads > 1),
+        sources,
+    };
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     let mut reader = trace.calls();
     let mut call = Call::default();
@@ -143,21 +190,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 show::write_call(&mut line, &trace, &state, &call)?;
                 write_json(&mut out, &trace, &state, &call, &line, sources)?;
             } else {
-                write!(line, "{:>width$} ", call.number)?;
-                if times {
-                    write!(line, "{:>12.6} {:>9} ", call.start as f64 / 1e9, show::duration(call.duration))?;
-                }
-                if has_threads {
-                    write!(line, "t{} ", call.thread)?;
-                }
-                show::write_call(&mut line, &trace, &state, &call)?;
-                if trace.is_replay() && call.origin != call.number {
-                    write!(line, " [for call {}]", call.origin)?;
-                }
-                for text in sources.then(|| texts(&call)).into_iter().flatten().flatten() {
-                    text.lines().try_for_each(|part| write!(line, "\n{:width$} | {part}", ""))?;
-                }
-                line.push('\n');
+                write_plain(&mut line, &trace, &state, &call, &layout)?;
                 out.write_all(line.as_bytes())?;
             }
         }
@@ -168,6 +201,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     if !has_matched {
         crate::print::remark(&format!("nothing matches among its {}", text::count(trace.call_count(), "call")));
     }
-    let has_all = *filter.calls.end() < call.number;
-    (!has_all).then(|| trace.shortfall()).flatten().map_or(Ok(0), |shortfall| Err(anyhow!(shortfall)))
+    // Damage after the last call that was asked for is of no concern.
+    let has_passed_range = *filter.calls.end() < call.number;
+    if !has_passed_range && let Some(shortfall) = trace.shortfall() {
+        bail!(shortfall);
+    }
+    Ok(0)
 }

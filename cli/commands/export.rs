@@ -69,8 +69,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     ensure!(output != Path::new("-") || format == Format::Perfetto, "this format is several files: name a folder");
     ensure!(arguments.good.good.is_none() || format == Format::C, "--good is for --format c; use --device");
     let trace = input::open(arguments.trace.as_deref())?;
-    let launch =
-        arguments.kernel.as_deref().map(|name| reduce::find_launch(&trace, name)).transpose()?.or(arguments.call);
+    let launch = match &arguments.kernel {
+        Some(name) => Some(reduce::find_launch(&trace, name)?),
+        None => arguments.call,
+    };
     ensure!(
         launch.is_none() || !matches!(format, Format::Perfetto | Format::Sources),
         "this format is always of the whole trace"
@@ -82,7 +84,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Format::Npy => arguments.arrays(&trace, launch),
         Format::Sources => arguments.sources(&trace),
     }?;
-    trace.shortfall().into_iter().for_each(|shortfall| remark(&format!("warning: {shortfall}")));
+    if let Some(shortfall) = trace.shortfall() {
+        remark(&format!("warning: {shortfall}"));
+    }
     remark(&format!("wrote {} ({what})", output.display()));
     Ok(0)
 }
@@ -124,7 +128,9 @@ impl Arguments {
             progress::shown(&machine, |runner| c::prepare(runner, trace, failing, good.as_ref(), launch))?;
         let written = self.written(c::write(&test, &folder.staging()))?;
         folder.finish()?;
-        remarks.iter().chain(&written.notes).for_each(|note| remark(note));
+        for note in remarks.iter().chain(&written.notes) {
+            remark(note);
+        }
         Ok(format!("{}, {}", count(written.calls, "call"), count(written.comparisons, "comparison")))
     }
 
@@ -145,17 +151,20 @@ impl Arguments {
             Err(Error::Io(error)) => Err(error),
             Err(error) => Err(io::Error::other(error)),
         })?;
-        if let Some(ending) = profiled.ending().filter(|_| !reduce::ran_to_end(&profiled)) {
-            remark(&format!(
-                "warning: later commands have no times: the replay {}",
-                cltrace_analyze::show::ending(ending)
-            ));
+        if let Some(ending) = profiled.ending()
+            && !reduce::ran_to_end(&profiled)
+        {
+            let ending = cltrace_analyze::show::ending(ending);
+            remark(&format!("warning: later commands have no times: the replay {ending}"));
         }
         Ok(format!("{}, {} timed", count(trace.call_count(), "call"), count(timed, "command")))
     }
 
     fn simulation(&self, trace: &Trace, launch: Option<u64>) -> Result<String> {
-        let launch = launch.map_or_else(|| oclgrind::only_launch(trace), Ok)?;
+        let launch = match launch {
+            Some(launch) => launch,
+            None => oclgrind::only_launch(trace)?,
+        };
         // `-o` names either the .sim file or its folder. In a folder, the file is named after the kernel.
         let is_file = self.output.extension() == Some("sim".as_ref());
         let place = if is_file { self.output.parent().unwrap_or(Path::new("")) } else { &self.output };

@@ -50,21 +50,30 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn render(overview: &Overview) -> String {
+    format!("{}\n{}", render_facts(overview), render_functions(overview))
+}
+
+fn render_facts(overview: &Overview) -> String {
     let mut rows = Vec::new();
     let mut row = |name: &str, value: String| rows.push(vec![format!("{BOLD}{name}{BOLD:#}"), value]);
-    row(
-        overview.kind,
-        format!("{}, on {}, by cltrace {}", overview.command, overview.system, overview.cltrace_version),
-    );
-    for device in overview.devices.iter().filter(|device| device.used) {
-        row(
-            "device",
-            format!("{} ({}), {}, driver {}", device.name, device.driver, device.version, device.driver_version),
-        );
+    let origin = format!("{}, on {}, by cltrace {}", overview.command, overview.system, overview.cltrace_version);
+    row(overview.kind, origin);
+    let mut unused = Vec::new();
+    for device in &overview.devices {
+        if device.used {
+            let versions = format!("{}, driver {}", device.version, device.driver_version);
+            row("device", format!("{} ({}), {versions}", device.name, device.driver));
+        } else {
+            unused.push(device.name.as_str());
+        }
     }
-    let listed: Vec<_> = overview.devices.iter().filter(|device| !device.used).map(|device| &device.name[..]).collect();
-    (!listed.is_empty()).then(|| row("not used", listed.join("; ")));
-    overview.environment.iter().for_each(|variable| row("variable", variable.clone()));
+    if !unused.is_empty() {
+        row("not used", unused.join("; "));
+    }
+    for variable in &overview.environment {
+        row("variable", variable.clone());
+    }
+
     let threads = text::count(overview.threads.into(), "thread");
     let time = cltrace_analyze::show::duration(overview.nanoseconds);
     row("calls", format!("{} on {threads} in {time}, {} failed", overview.calls, overview.failed));
@@ -72,26 +81,40 @@ fn render(overview: &Overview) -> String {
     let data = text::size(overview.data_bytes);
     let file = text::size(overview.file_bytes);
     row("data", format!("{}{snapshots}: {data} without repeats, in a file of {file}", overview.contents));
-    overview.ending.iter().for_each(|ending| row("ending", format!("the process {ending}")));
-    overview
-        .in_flight
-        .iter()
-        .take(32)
-        .for_each(|call| row("in flight", format!("call {}, {}", call.call, call.function)));
-    overview.remarks.iter().for_each(|remark| row("remark", remark.clone()));
-    overview.unreplayable.iter().for_each(|what| row("no replay", format!("{WARNING}{what}{WARNING:#}")));
-    overview.shortfall.iter().for_each(|what| row("incomplete", format!("{WARNING}{what}{WARNING:#}")));
-    let functions =
-        overview.functions.iter().enumerate().filter(|(rank, tally)| *rank < TOP_FUNCTIONS || tally.failed > 0);
+
+    if let Some(ending) = &overview.ending {
+        row("ending", format!("the process {ending}"));
+    }
+    for call in overview.in_flight.iter().take(32) {
+        row("in flight", format!("call {}, {}", call.call, call.function));
+    }
+    for remark in &overview.remarks {
+        row("remark", remark.clone());
+    }
+    for what in &overview.unreplayable {
+        row("no replay", format!("{WARNING}{what}{WARNING:#}"));
+    }
+    if let Some(shortfall) = &overview.shortfall {
+        row("incomplete", format!("{WARNING}{shortfall}{WARNING:#}"));
+    }
+    print::table(&rows)
+}
+
+/// The most frequent functions, and every one that has failed.
+fn render_functions(overview: &Overview) -> String {
     let width = overview.calls.to_string().len();
-    let line = |(_, tally): (usize, &cltrace_analyze::show::FunctionCount)| {
+    let mut lines = String::new();
+    let mut left_out = 0;
+    for (rank, tally) in overview.functions.iter().enumerate() {
+        if rank >= TOP_FUNCTIONS && tally.failed == 0 {
+            left_out += 1;
+            continue;
+        }
         let failed = if tally.failed == 0 { String::new() } else { format!(" ({} failed)", tally.failed) };
-        format!("  {:>width$}  {}{failed}\n", tally.calls, tally.function)
-    };
-    let lines: Vec<_> = functions.map(line).collect();
-    let more = match (overview.functions.len() - lines.len()) as u64 {
-        0 => String::new(),
-        more => format!("  {:width$}  and {}\n", "", text::count(more, "more function")),
-    };
-    format!("{}\n{}{more}", print::table(&rows), lines.concat())
+        lines += &format!("  {:>width$}  {}{failed}\n", tally.calls, tally.function);
+    }
+    if left_out > 0 {
+        lines += &format!("  {:width$}  and {}\n", "", text::count(left_out, "more function"));
+    }
+    lines
 }

@@ -58,7 +58,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             (alone, Findings::default(), json!({ "launch": launch }))
         }
         None => {
-            let test = arguments.test.as_ref().map(|command| |candidate: &Trace| holds(command, candidate, &machine));
+            let test =
+                arguments.test.as_ref().map(|command| |candidate: &Trace| passes_test(command, candidate, &machine));
             let test = test.as_ref().map(|test| test as _);
             let reduced = progress::shown(&machine, |runner| reduce::reduce(runner, &trace, device, &options, test))?;
             let json = summarise(&machine, &reduced);
@@ -66,27 +67,28 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         }
     };
     let mut out = output.write(|mut file| result.copy_to(&mut file))?;
-    (json["before"], json["after"]) = (measure(&trace), measure(&result));
+    json["before"] = measure(&trace);
+    json["after"] = measure(&result);
     print::findings_to(&mut out, &arguments.search.printing(), findings, "", json)?;
     remark(&format!("wrote {} ({})", arguments.output.display(), shrinkage(&trace, &result)));
     Ok(0)
 }
 
 /// Runs the user's test on a candidate.
-fn holds(command: &str, candidate: &Trace, machine: &Machine) -> cltrace_analyze::Result<bool> {
+fn passes_test(command: &str, candidate: &Trace, machine: &Machine) -> cltrace_analyze::Result<bool> {
     const VARIABLE: &str = "CLTRACE_CANDIDATE";
     let mut file = tempfile::Builder::new().suffix(".cltrace").tempfile()?;
     candidate.copy_to(&mut file)?;
     let path = shlex::try_quote(&file.path().to_string_lossy()).map_err(io::Error::other)?.into_owned();
-    let line = match command.contains("{}") || command.contains(VARIABLE) {
-        true => command.replace("{}", &path),
-        false => format!("{command} {path}"),
-    };
+    let names_candidate = command.contains("{}") || command.contains(VARIABLE);
+    let line = if names_candidate { command.replace("{}", &path) } else { format!("{command} {path}") };
     let mut shell = Command::new("sh");
     shell.args(["-c", &line]).env(VARIABLE, file.path());
     let status = shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
+    if machine.is_interrupted() {
+        return Err(Error::Interrupted);
+    }
     match status.code() {
-        _ if machine.is_interrupted() => Err(Error::Interrupted),
         Some(126 | 127) => Err(io::Error::other(format!("the shell cannot run the test command `{command}`")).into()),
         _ => Ok(status.success()),
     }

@@ -80,9 +80,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     );
     let trace = input::open(arguments.trace.as_deref())?;
     let settings = arguments.settings(&trace)?;
-    // Loading a driver takes longer than many a replay, and only a table shows the devices' numbers.
-    let needed = arguments.device.iter().cloned().chain(trace.device().map(|recorded| recorded.driver.clone()));
-    let needed: Vec<_> = needed.filter(|_| arguments.device.len() <= 1).collect();
+    // Loading a driver takes longer than many a replay, so only the needed ones are loaded. With several
+    // devices all are, since the table shows each device's number.
+    let mut needed = Vec::new();
+    if arguments.device.len() <= 1 {
+        needed.extend(arguments.device.iter().cloned());
+        needed.extend(trace.device().map(|recorded| recorded.driver.clone()));
+    }
     let machine = Machine::for_trace(&arguments.running, &needed, Some(&trace))?;
     let devices = machine.select_many(&arguments.device, &trace)?;
     ensure!(devices.len() == 1 || arguments.output.is_none(), "-o keeps one replay: name one device");
@@ -156,33 +160,45 @@ impl Row {
         let coverage = Coverage::after_ignoring(&mut comparison, printing);
         let mut findings = comparison.findings;
         let label = device.label();
-        findings
-            .findings
-            .iter_mut()
-            .chain(&mut findings.notes)
-            .for_each(|finding| finding.device = Some(label.clone()));
+        for finding in findings.findings.iter_mut().chain(&mut findings.notes) {
+            finding.device = Some(label.clone());
+        }
         Ok(Self { number, label, findings, coverage })
     }
 
     fn verdict(&self) -> &'static str {
-        ["same", "differs", "incomplete"][usize::from(self.findings.exit_status())]
+        match self.findings.exit_status() {
+            0 => "same",
+            1 => "differs",
+            _ => "incomplete",
+        }
     }
 
     fn cells(&self) -> Vec<String> {
-        let style = [GOOD, ERROR, WARNING][usize::from(self.findings.exit_status())];
-        let first = self.findings.findings.first().map(|finding| {
-            let call = finding.call.map_or(String::new(), |call| format!(" at call {call}"));
-            format!(
-                "{}{call}{}",
-                finding.kind,
-                finding.kernel.as_ref().map_or(String::new(), |name| format!(", `{name}`"))
-            )
-        });
-        let mut notes: Vec<_> = self.findings.notes.iter().map(|note| note.kind).collect();
-        notes.dedup();
-        let notes = (!notes.is_empty()).then(|| format!("note: {}", notes.join(", ")));
+        let style = match self.findings.exit_status() {
+            0 => GOOD,
+            1 => ERROR,
+            _ => WARNING,
+        };
         let verdict = format!("{style}{}{style:#}", self.verdict());
-        vec![self.label.clone(), verdict, first.or(notes).unwrap_or_default(), self.coverage.exceptions()]
+        vec![self.label.clone(), verdict, self.first_difference(), self.coverage.exceptions()]
+    }
+
+    /// The first finding, or without one the kinds of the notes.
+    fn first_difference(&self) -> String {
+        if let Some(finding) = self.findings.findings.first() {
+            let mut text = finding.kind.to_owned();
+            if let Some(call) = finding.call {
+                text += &format!(" at call {call}");
+            }
+            if let Some(kernel) = &finding.kernel {
+                text += &format!(", `{kernel}`");
+            }
+            return text;
+        }
+        let mut kinds: Vec<_> = self.findings.notes.iter().map(|note| note.kind).collect();
+        kinds.dedup();
+        if kinds.is_empty() { String::new() } else { format!("note: {}", kinds.join(", ")) }
     }
 
     fn json(&self) -> Result<Json> {
@@ -200,13 +216,18 @@ fn print_table(rows: Vec<Row>, printing: &print::Arguments) -> Result<u8> {
     let mut all = Findings::default();
     for row in &rows {
         all.findings.extend(row.findings.findings.iter().cloned());
-        all.notes.extend(row.findings.notes.iter().filter(|_| printing.json).cloned());
+        if printing.json {
+            all.notes.extend(row.findings.notes.iter().cloned());
+        }
         all.incomplete.extend(row.findings.incomplete.iter().map(|why| format!("{}: {why}", row.label)));
     }
     if !printing.json {
         let head = ["device", "result", "first difference"].map(|title| format!("{BOLD}{title}{BOLD:#}")).to_vec();
-        let table = print::table(&[vec![head], rows.iter().map(Row::cells).collect()].concat());
-        write!(anstream::stdout(), "{table}{}", if all.exit_status() == 0 { "" } else { "\n" })?;
+        let mut table = vec![head];
+        table.extend(rows.iter().map(Row::cells));
+        let gap = if all.exit_status() == 0 { "" } else { "\n" };
+        write!(anstream::stdout(), "{}{gap}", print::table(&table))?;
     }
-    print::findings(printing, all, "", json!({ "devices": rows.iter().map(Row::json).collect::<Result<Vec<_>>>()? }))
+    let devices = rows.iter().map(Row::json).collect::<Result<Vec<_>>>()?;
+    print::findings(printing, all, "", json!({ "devices": devices }))
 }

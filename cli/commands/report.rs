@@ -43,7 +43,8 @@ pub fn run(Arguments { output: path, force, redact, search }: Arguments) -> Resu
     let (machine, device, reduce) = search.prepare(&trace)?;
     let render = |findings: &Findings| anstream::adapter::strip_str(&print::render(findings, "")).to_string();
     let patience = search.running.timeout.and(Some(search.running.limits()?.timeout));
-    let options = report::Options { reduce, redact: redact.then(identity), patience, render: &render };
+    let options =
+        report::Options { reduce, redact: if redact { Some(identity()) } else { None }, patience, render: &render };
     let report = progress::shown(&machine, |runner| report::report(runner, &trace, device, &options))?;
 
     // The side trace goes first, so that there is never a zip whose trace is missing.
@@ -53,14 +54,20 @@ pub fn run(Arguments { output: path, force, redact, search }: Arguments) -> Resu
     let bytes = report.zip.metadata()?.len();
     let mut out = output.write(|mut file| std::io::copy(&mut &report.zip, &mut file).map(drop))?;
     let mut json = summarise(&machine, &report.reduced);
-    (json["before"], json["after"]) = (measure(&trace), measure(&report.trace));
-    (json["bytes"], json["files"], json["discloses"]) = (json!(bytes), json!(report.files), json!(report.discloses));
-    (json["still_fails"], json["warnings"]) = (json!(report.still_fails), json!(report.warnings));
+    json["before"] = measure(&trace);
+    json["after"] = measure(&report.trace);
+    json["bytes"] = json!(bytes);
+    json["files"] = json!(report.files);
+    json["discloses"] = json!(report.discloses);
+    json["still_fails"] = json!(report.still_fails);
+    json["warnings"] = json!(report.warnings);
     print::findings_to(&mut out, &search.printing(), report.findings.clone(), "", json)?;
     if !search.json {
         writeln!(out, "\nThe zip discloses:\n  {}", report.discloses.join("\n  "))?;
     }
-    report.warnings.iter().for_each(|warning| remark(&format!("warning: {warning}")));
+    for warning in &report.warnings {
+        remark(&format!("warning: {warning}"));
+    }
     if !report.holds_trace() {
         remark(&format!("wrote {}", side_path.display()));
     } else if side_path.exists() {

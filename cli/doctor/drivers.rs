@@ -1,5 +1,7 @@
 //! Loads each driver in a worker, and says why one fails.
 
+use std::path::PathBuf;
+
 use cltrace_analyze::Finding;
 use cltrace_driver::registry::{self, Entry, Source};
 use cltrace_proto::{Device, text};
@@ -18,9 +20,14 @@ type Probed = (Entry, Result<Vec<Device>, Trouble>);
 
 fn probe_all(entries: Vec<Entry>, limits: &Limits) -> Vec<Probed> {
     std::thread::scope(|scope| {
-        let probe = |entry| scope.spawn(move || (cltrace_replay::probe(&entry, limits), entry));
-        let threads: Vec<_> = entries.into_iter().map(probe).collect();
-        threads.into_iter().filter_map(|thread| thread.join().ok()).map(|(result, entry)| (entry, result)).collect()
+        let mut threads = Vec::new();
+        for entry in entries {
+            threads.push(scope.spawn(move || {
+                let result = cltrace_replay::probe(&entry, limits);
+                (entry, result)
+            }));
+        }
+        threads.into_iter().filter_map(|thread| thread.join().ok()).collect()
     })
 }
 
@@ -54,11 +61,8 @@ pub fn examine(limits: &Limits, report: &mut Report) -> Drivers {
     if active.is_empty() {
         let finding = Finding::new("no-driver", "no driver is registered, so programs find no platform");
         let is_installed = others.iter().any(|(_, result)| result.is_ok());
-        report.problem(finding.hint(if is_installed {
-            "the notes name drivers that work"
-        } else {
-            system::INSTALL_DRIVER
-        }));
+        let hint = if is_installed { "the notes name drivers that work" } else { system::INSTALL_DRIVER };
+        report.problem(finding.hint(hint));
     }
     let working = visible.or_else(|| probed.iter().find(|(_, result)| result.is_ok()));
     Drivers {
@@ -74,10 +78,15 @@ fn is_mesa(entry: &Entry) -> bool {
 /// The setting that cltrace's workers make for this driver, and that the user has not made.
 fn hidden_until(entry: &Entry) -> Option<String> {
     let library = shown(&entry.library).to_uppercase();
-    let mut unset = registry::enabling_variables();
-    let (name, value) =
-        unset.find(|(name, _)| name.split('_').next().is_some_and(|driver| library.contains(driver)))?;
-    Some(format!("{name}={value}"))
+    for (name, value) in registry::enabling_variables() {
+        // Such a variable starts with its driver's name, as `RUSTICL_ENABLE` does.
+        if let Some((driver, _)) = name.split_once('_')
+            && library.contains(driver)
+        {
+            return Some(format!("{name}={value}"));
+        }
+    }
+    None
 }
 
 fn report_devices(entry: &Entry, devices: &[Device], others_work: bool, report: &mut Report) {
@@ -92,15 +101,19 @@ fn report_devices(entry: &Entry, devices: &[Device], others_work: bool, report: 
 }
 
 fn note_duplicates(active: &[Probed], report: &mut Report) {
-    let file = |entry: &Entry| system::find_library(&entry.library)?.canonicalize().ok();
-    let in_files = active.iter().filter(|(entry, result)| result.is_ok() && matches!(entry.source, Source::IcdFile(_)));
-    let in_files: Vec<_> = in_files.map(|(entry, _)| (entry, file(entry))).collect();
-    for (index, (entry, path)) in in_files.iter().enumerate().filter(|(_, (_, path))| path.is_some()) {
-        if let Some((first, _)) = in_files[..index].iter().find(|(_, other)| other == path) {
+    let mut seen: Vec<(&Entry, PathBuf)> = Vec::new();
+    for (entry, result) in active {
+        if result.is_err() || !matches!(entry.source, Source::IcdFile(_)) {
+            continue;
+        }
+        let Some(file) = system::find_library(&entry.library) else { continue };
+        let Ok(file) = file.canonicalize() else { continue };
+        if let Some((first, _)) = seen.iter().find(|(_, other)| *other == file) {
             let message = format!("{} and {} name the same library", origin(first), origin(entry));
             let hint = format!("some loaders list its platform twice; {}", removal(entry));
             report.note(Finding::new("driver-registered-twice", message).hint(hint));
         }
+        seen.push((entry, file));
     }
 }
 
@@ -156,12 +169,15 @@ fn diagnose(entry: &Entry, trouble: &Trouble, limits: &Limits) -> Finding {
                 .hint(replace)
         }
         Trouble::NoDevices(why) => {
-            let selectors = ["POCL_DEVICES", "RUSTICL_ENABLE", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
-            let set =
-                selectors.iter().filter_map(|name| Some(format!("{name} is `{}`", shown(std::env::var_os(name)?))));
+            let message = format!("{driver} loads, but offers no device");
+            let mut finding = Finding::new("driver-without-devices", message).detail(said(why));
+            for name in ["POCL_DEVICES", "RUSTICL_ENABLE", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"] {
+                if let Some(value) = std::env::var_os(name) {
+                    finding = finding.detail(format!("{name} is `{}`", shown(value)));
+                }
+            }
             let hint = "check that its hardware and kernel driver are there and that you may open the device; if not,";
-            let finding = Finding::new("driver-without-devices", format!("{driver} loads, but offers no device"));
-            set.fold(finding.detail(said(why)), Finding::detail).hint(format!("{hint} {}", removal(entry)))
+            finding.hint(format!("{hint} {}", removal(entry)))
         }
         Trouble::Worker(why) => {
             Finding::new("driver-not-examined", format!("{driver} could not be tried: {}", said(why)))
@@ -181,7 +197,9 @@ fn diagnose_load(entry: &Entry, message: &str) -> Finding {
     let file = system::find_library(&entry.library);
     let built_for = file.as_deref().and_then(system::architecture);
     let own = std::env::current_exe().ok().and_then(|path| system::architecture(&path));
-    if let Some((built_for, own)) = built_for.zip(own).filter(|(built_for, own)| built_for != own) {
+    if let (Some(built_for), Some(own)) = (built_for, own)
+        && built_for != own
+    {
         let message = format!("{origin} names {library}, which is built for {built_for}; programs here are {own}");
         return Finding::new("driver-wrong-architecture", message)
             .hint(format!("install the {own} driver, or {removal}"));
@@ -211,17 +229,19 @@ fn diagnose_load(entry: &Entry, message: &str) -> Finding {
 fn malformed(entry: &Entry) -> Option<String> {
     let Source::IcdFile(path) = &entry.source else { return None };
     let name = entry.library.to_string_lossy();
-    let fault = match std::fs::read(path) {
-        Err(error) => return Some(format!("cannot be read: {error}")),
-        Ok(_) if name.trim().is_empty() => "names no library",
-        Ok(_) if name.ends_with('\r') => {
-            "has Windows line endings (CRLF), and loaders take the CR for part of the name"
-        }
-        Ok(_) if name.starts_with('\u{feff}') => {
-            "starts with a byte order mark, which loaders take for part of the name"
-        }
-        Ok(_) if name.trim() != name => "has white space round the library's name, which loaders take for part of it",
-        Ok(_) => return None,
+    if let Err(error) = std::fs::read(path) {
+        return Some(format!("cannot be read: {error}"));
+    }
+    let fault = if name.trim().is_empty() {
+        "names no library"
+    } else if name.ends_with('\r') {
+        "has Windows line endings (CRLF), and loaders take the CR for part of the name"
+    } else if name.starts_with('\u{feff}') {
+        "starts with a byte order mark, which loaders take for part of the name"
+    } else if name.trim() != name {
+        "has white space round the library's name, which loaders take for part of it"
+    } else {
+        return None;
     };
     Some(fault.into())
 }

@@ -39,10 +39,12 @@ pub fn examine(limits: &cltrace_replay::Limits) -> Result<Report> {
     let loader = loader::examine(&mut report)?;
     variables::examine(loader.as_ref(), &mut report);
     let drivers = drivers::examine(limits, &mut report);
-    if let Some(working) = drivers.working.filter(|_| loader.is_some()) {
+    if loader.is_some()
+        && let Some(working) = drivers.working
+    {
         // Compiling a kernel takes much longer than loading a driver.
         let time_limit = limits.timeout.max(Duration::from_secs(60));
-        let only = drivers.needs_isolation.then_some(&working);
+        let only = if drivers.needs_isolation { Some(&working) } else { None };
         match working.source {
             Source::System => round_trip::examine_without_capture(time_limit, &mut report)?,
             _ => round_trip::examine(only, time_limit, limits.sandbox, &mut report)?,

@@ -17,12 +17,20 @@ fn does_not_run() -> Finding {
         .hint("reinstall the first platform's driver, and check that its compiler's cache can be written")
 }
 
+/// Adds the first lines of what the failing command printed.
+fn with_output(mut finding: Finding, output: &str) -> Finding {
+    for line in output.lines().take(SHOWN_LINES) {
+        finding = finding.detail(line);
+    }
+    finding
+}
+
 /// For a system whose library has no loader in it that would take cltrace's layer.
 pub fn examine_without_capture(time_limit: Duration, report: &mut Report) -> Result<()> {
     let [cltrace, task @ ..] = test_program::words(test_program::RUN_KERNEL, time_limit)?;
     match test_program::outcome(Command::new(cltrace).args(task))? {
         Ok(_) => report.fine.push("ran a kernel; capture was not tried, since this library takes no layers".into()),
-        Err(complaint) => report.problem(complaint.lines().take(SHOWN_LINES).fold(does_not_run(), Finding::detail)),
+        Err(complaint) => report.problem(with_output(does_not_run(), &complaint)),
     }
     Ok(())
 }
@@ -44,33 +52,31 @@ pub fn examine(only: Option<&Entry>, time_limit: Duration, sandbox: bool, report
         }
         command
     };
-    let mut failed = |finding: Finding, complaint: String| {
-        report.problem(complaint.lines().take(SHOWN_LINES).fold(finding, Finding::detail));
-        Ok(())
-    };
-    let capture = ["capture", "--require-trace", "-o"];
-    if let Err(complaint) =
-        test_program::outcome(command().args(capture).arg(&trace).arg("--").arg(&cltrace).args(&task))?
-    {
-        return match test_program::outcome(command().args(&task))? {
-            Err(complaint) => failed(does_not_run(), complaint),
-            Ok(_) => {
-                let finding = Finding::new("capture-fails", "a small program runs, but cannot be captured");
-                let hint = "cltrace needs a cache folder (XDG_CACHE_HOME, or /var/cache/cltrace for root) that it may write and load a library from";
-                failed(finding.hint(hint), complaint)
-            }
-        };
+    let mut capture = command();
+    capture.args(["capture", "--require-trace", "-o"]).arg(&trace).arg("--").arg(&cltrace).args(&task);
+    if let Err(complaint) = test_program::outcome(&mut capture)? {
+        if let Err(complaint) = test_program::outcome(command().args(&task))? {
+            report.problem(with_output(does_not_run(), &complaint));
+            return Ok(());
+        }
+        let finding = Finding::new("capture-fails", "a small program runs, but cannot be captured");
+        let hint = "cltrace needs a cache folder (XDG_CACHE_HOME, or /var/cache/cltrace for root) \
+            that it may write and load a library from";
+        report.problem(with_output(finding.hint(hint), &complaint));
+        return Ok(());
     }
+
     let device = Trace::open(&trace)?.device().map_or_else(|| "no device".into(), |device| device.label());
     let mut replay = command();
     replay.arg("replay").arg(&trace).args(["--timeout", &time_limit.as_secs().to_string()]);
-    if let Err(complaint) = test_program::outcome(replay.args((!sandbox).then_some("--no-sandbox")))? {
-        let finding =
-            Finding::new("replay-fails", format!("a small program was captured on {device}, but its replay fails"));
-        return failed(
-            finding.hint("try --no-sandbox: the driver may need something that the sandbox denies"),
-            complaint,
-        );
+    if !sandbox {
+        replay.arg("--no-sandbox");
+    }
+    if let Err(complaint) = test_program::outcome(&mut replay)? {
+        let message = format!("a small program was captured on {device}, but its replay fails");
+        let hint = "try --no-sandbox: the driver may need something that the sandbox denies";
+        report.problem(with_output(Finding::new("replay-fails", message).hint(hint), &complaint));
+        return Ok(());
     }
     let alone = only.map(|entry| format!(", with only `{}` visible", shown(&entry.name))).unwrap_or_default();
     report.fine.push(format!("captured and replayed a kernel on {device}{alone}"));

@@ -58,10 +58,17 @@ fn open_stream(mut stream: impl Read) -> Result<Trace> {
 }
 
 fn newest_capture() -> Result<Trace> {
-    let dated = |path: PathBuf| Some((path.metadata().ok().filter(|meta| meta.is_file())?.modified().ok()?, path));
-    let paths = std::fs::read_dir(".")?.filter_map(|entry| Some(PathBuf::from(entry.ok()?.file_name())));
-    let mut found: Vec<_> =
-        paths.filter(|path| path.extension().is_some_and(|e| e == "cltrace")).filter_map(dated).collect();
+    let mut found = Vec::new();
+    for entry in std::fs::read_dir(".")?.flatten() {
+        let path = PathBuf::from(entry.file_name());
+        if path.extension() == Some("cltrace".as_ref())
+            && let Ok(metadata) = path.metadata()
+            && metadata.is_file()
+            && let Ok(modified) = metadata.modified()
+        {
+            found.push((modified, path));
+        }
+    }
     found.sort();
     for (_, path) in found.iter().rev() {
         // An unreadable file is reported: passing over it would quietly pick an older run.

@@ -16,13 +16,11 @@ fn count(desk: &Desk, trace: &str, function: &str) -> usize {
 
 /// The Khronos loader, and CUDA's, which knows no layers.
 pub fn other_loaders() -> [PathBuf; 2] {
-    let found = Ran::of(Command::new("find").arg(installed("python/lib")).args([
-        "-path",
-        "*nvidia*",
-        "-name",
-        "libOpenCL.so.1",
-    ]));
-    [installed("intel/lib/libOpenCL.so.1"), found.stdout.lines().next().expect("CUDA's loader is missing").into()]
+    let mut find = Command::new("find");
+    find.arg(installed("python/lib")).args(["-path", "*nvidia*", "-name", "libOpenCL.so.1"]);
+    let found = Ran::of(&mut find).stdout;
+    let cuda = found.lines().next().expect("CUDA's loader is missing");
+    [installed("intel/lib/libOpenCL.so.1"), cuda.into()]
 }
 
 #[test]
@@ -72,11 +70,8 @@ fn with_a_device_the_program_sees_only_its_driver() {
 fn a_driver_whose_table_the_loader_builds_is_recorded() {
     let desk = Desk::new();
     std::fs::create_dir(desk.path("vendors")).unwrap();
-    std::fs::write(
-        desk.path("vendors/managed.icd"),
-        build("tests/fakes/managed_driver.c", &["-shared", "-fPIC"]).to_str().unwrap(),
-    )
-    .unwrap();
+    let driver = build("tests/fakes/managed_driver.c", &["-shared", "-fPIC"]);
+    std::fs::write(desk.path("vendors/managed.icd"), driver.to_str().unwrap()).unwrap();
     let mut command = desk.command("all", CLTRACE);
     command.env("OCL_ICD_VENDORS", desk.path("vendors")).env("LD_LIBRARY_PATH", installed("intel/lib"));
     Ran::of(command.args(["capture", "-o", "app.cltrace", "--", "clinfo", "-l"])).prints("Managed device");
@@ -140,11 +135,8 @@ fn a_program_that_cltrace_cannot_start_is_recorded_through_printed_variables() {
 #[test]
 fn streams_and_exit_status_are_the_programs_own() {
     let desk = Desk::new();
-    let ran = Ran::of(desk.command("pocl", "sh").args([
-        "-c",
-        "echo in | $0 capture -- sh -c 'cat; echo err >&2; exit 42'",
-        CLTRACE,
-    ]));
+    let script = "echo in | $0 capture -- sh -c 'cat; echo err >&2; exit 42'";
+    let ran = Ran::of(desk.command("pocl", "sh").args(["-c", script, CLTRACE]));
     assert_eq!(ran.exits(42).says("err\n").says("made no OpenCL call").stdout, "in\n");
     desk.cltrace("capture --require-trace -- true").exits(2);
     assert_eq!(desk.path("").read_dir().unwrap().count(), 0);
@@ -235,11 +227,8 @@ fn the_list_of_functions_is_that_of_the_table() {
          `UPDATE_DOCS=1 cargo test --test e2e list_of_functions`.\n\n| from | replayed | functions |\n|---|---|---|\n",
     );
     for ((origin, unreplayable), names) in groups {
-        page += &format!(
-            "| {origin} | {} | {} |\n",
-            unreplayable.map_or("yes".into(), |why| format!("no: {why}")),
-            names.join(", ")
-        );
+        let replayed = unreplayable.map_or("yes".into(), |why| format!("no: {why}"));
+        page += &format!("| {origin} | {replayed} | {} |\n", names.join(", "));
     }
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(repository("docs/functions.md"), &page).unwrap();

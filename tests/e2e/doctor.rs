@@ -42,8 +42,10 @@ fn naming(library: PathBuf) -> String {
 
 #[test]
 fn a_healthy_machine_passes_with_a_real_capture_and_replay() {
-    let ran = Desk::new().cltrace("doctor").exits(0).prints("ok: loader").prints("ok: captured and replayed");
-    DRIVERS.iter().fold(ran, |ran, driver| ran.prints(&format!("ok: driver {driver}")));
+    let mut ran = Desk::new().cltrace("doctor").exits(0).prints("ok: loader").prints("ok: captured and replayed");
+    for driver in DRIVERS {
+        ran = ran.prints(&format!("ok: driver {driver}"));
+    }
 }
 
 #[test]

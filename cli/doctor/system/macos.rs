@@ -25,7 +25,8 @@ pub fn architecture(_library: &Path) -> Option<String> {
 pub fn not_found<'a>(message: &'a str, library: &'a str) -> Option<&'a str> {
     match message.split_once("Library not loaded: ") {
         Some((_, rest)) => rest.split([' ', '\\']).next(),
-        None => find_library(library.as_ref()).is_none().then_some(library),
+        None if find_library(library.as_ref()).is_none() => Some(library),
+        None => None,
     }
 }
 

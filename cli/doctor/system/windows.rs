@@ -45,8 +45,11 @@ pub fn architecture(library: &Path) -> Option<String> {
 
 /// What could not be found. Windows gives the same code for the library and for one that it imports.
 pub fn not_found<'a>(message: &'a str, library: &'a str) -> Option<&'a str> {
+    if !message.contains("(os error 126)") {
+        return None;
+    }
     let is_there = find_library(library.as_ref()).is_some();
-    message.contains("(os error 126)").then_some(if is_there { "a DLL that it imports" } else { library })
+    Some(if is_there { "a DLL that it imports" } else { library })
 }
 
 /// Whether a library was found, but not the function that was wanted of it.
