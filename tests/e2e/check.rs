@@ -125,6 +125,8 @@ first_findings! {
         => "use-after-release" at "clEnqueueReadBuffer" with "which call 6 released";
     a_second_release_takes_the_reference_of_a_sub_buffer: "check/misuse released-twice" on "oclgrind"
         => "use-after-release" at "clReleaseMemObject" with "is released again";
+    a_context_that_only_its_queue_keeps_is_refused: "check/kept" on "intel"
+        => "use-after-release" at "clRetainContext" with "which call 5 released";
     a_kernel_writes_a_read_only_buffer: "check/misuse read-only" on "oclgrind"
         => "access-against-flags" at "clEnqueueNDRangeKernel" with "CL_MEM_READ_ONLY";
     the_host_reads_what_it_may_not: "check/misuse no-host-access" on "oclgrind"
@@ -245,6 +247,38 @@ fn another_way_to_the_same_end_is_only_a_note() {
         desk.capture("oclgrind", output, sample("cases/binary-from-other-driver"), &[]).exits(0);
     }
     assert_has(&desk.cltrace("diff built.cltrace cached.cltrace --json"), "notes", "cached-binary");
+}
+
+#[test]
+fn a_refused_retain_is_one_difference_that_names_the_release() {
+    let desk = captured("check/kept", "pocl");
+    desk.cltrace("check").exits(0);
+    let json = desk.cltrace("replay --json --device intel").exits(1).json();
+    assert_is(&json["findings"][0], "use-after-release", "clRetainContext", "which call 5 released");
+    assert_eq!(json["findings"].as_array().unwrap().len(), 1, "{json:#}");
+    assert!(!json.to_string().contains("once too often"), "{json:#}");
+}
+
+#[test]
+fn a_program_that_asked_for_its_limit_is_not_told_to() {
+    let desk = captured("check/adapts", "pocl");
+    assert_eq!(note_kinds(&desk), ["leak"]);
+    let found = desk.cltrace("replay --json --device oclgrind").exits(1).first_finding();
+    assert_is(&found, "work-group-too-large", "clEnqueueNDRangeKernel", "asked for CL_KERNEL_WORK_GROUP_SIZE");
+}
+
+#[test]
+fn a_difference_quotes_a_store_only_if_no_other_can_have_made_it() {
+    let difference = |program| {
+        let desk = captured(program, "oclgrind");
+        desk.cltrace("replay --json --build-options=-DVALUE=2").exits(1).first_finding()
+    };
+    assert_eq!(difference("check/adapts")["source"]["line"], 3);
+    for (program, lines) in [("check/adapts two-lines", "lines 6, 7"), ("check/adapts two-arguments", "lines 2, 3")] {
+        let found = difference(program);
+        assert_is(&found, "data-differs", "clEnqueueReadBuffer", lines);
+        assert!(found["source"].is_null(), "{found:#}");
+    }
 }
 
 /// The text of a file, or of each file below a folder.

@@ -2,96 +2,128 @@
 
 use cltrace_proto::api::Names;
 use cltrace_proto::cl::*;
+use cltrace_proto::state::State;
 use cltrace_proto::{Id, Param, text};
 
+use super::report::Rank;
 use super::subject::Subject;
-use super::touch::{Touch, argument_offset, items};
+use super::touch::{Direction, Touch, argument_offset, items};
 use crate::Finding;
 
-pub const RULES: [fn(&Subject, &Touch) -> Option<Finding>; 3] = [out_of_bounds, against_flags, while_mapped];
+/// How many open mappings of one buffer are looked at.
+const MAX_MAPPINGS: usize = 64;
+
+type AccessRule = fn(&Subject, &Touch) -> Option<Finding>;
+
+pub const RULES: [(Rank, AccessRule); 3] = [
+    (Rank::Fault, out_of_bounds),
+    // Few drivers act on a buffer's flags, so any other fault is the likelier cause.
+    (Rank::Tolerated, against_flags),
+    (Rank::Fault, while_mapped),
+];
 
 /// ``kernel `k` writes buffer 2 through argument 0 (`…`)``.
-pub fn describe(s: &Subject, touch: &Touch, writes: bool) -> String {
-    let through = touch.access.argument.map(|index| format!(" through {}", s.argument(index))).unwrap_or_default();
-    let is_sure = if writes { touch.surely_writes } else { touch.surely_reads };
-    let verb = ["may read", "reads", "may write", "writes"][2 * usize::from(writes) + usize::from(is_sure)];
-    let object = s.state.describe(touch.access.object);
-    format!("{} {verb} {object}{through}", s.actor())
+pub fn describe(subject: &Subject, touch: &Touch, direction: Direction) -> String {
+    let verb = direction.verb(touch.is_sure(direction));
+    let object = subject.state.describe(touch.access.object);
+    match touch.access.argument {
+        Some(index) => format!("{} {verb} {object} through {}", subject.actor(), subject.argument(index)),
+        None => format!("{} {verb} {object}", subject.actor()),
+    }
 }
 
 /// Places a finding at the call, the argument and the line of an access.
-pub fn place(found: Finding, s: &Subject, touch: &Touch, writes: bool) -> Finding {
-    let line = touch.sure_use(writes).and_then(|sure| s.line(sure.place));
-    found.at(s.call, s.state).of_argument(touch.access.argument).quoting(line)
+pub fn place(finding: Finding, subject: &Subject, touch: &Touch, direction: Direction) -> Finding {
+    let line = touch.sure_use(direction).and_then(|sure| subject.line(sure.place));
+    finding.at(subject.call, subject.state).of_argument(touch.access.argument).quoting(line)
 }
 
-fn against_flags(s: &Subject, touch: &Touch) -> Option<Finding> {
-    let flags = s.state.mem(touch.access.object).filter(|_| touch.parameter.is_some())?.flags;
-    let broken = [(true, touch.surely_writes, CL_MEM_READ_ONLY), (false, touch.surely_reads, CL_MEM_WRITE_ONLY)];
-    let (writes, _, flag) = broken.into_iter().find(|&(_, does, flag)| does && flags & flag != 0)?;
-    let message = format!("{}, but it was created with {}", describe(s, touch, writes), Names::MemFlags.spell(flag));
-    Some(place(
-        Finding::new("access-against-flags", message).hint("create it with CL_MEM_READ_WRITE"),
-        s,
-        touch,
-        writes,
-    ))
-}
-
-fn while_mapped(s: &Subject, touch: &Touch) -> Option<Finding> {
-    let state = s.state;
-    let access = &touch.access;
-    let mem = state
-        .mem(access.object)
-        .filter(|_| s.call.get(Param::mapping).is_null() && s.call.get(Param::flags).is_null())?;
-    let root = state.mem(access.root).filter(|root| !root.is_shared())?;
-    let is_used = touch.surely_reads || (access.argument.is_some() && (access.reads || access.writes));
-    let is_in_the_way = |id: &&Id| {
-        let Some((mapping, mapped)) = state.mapping(**id).and_then(|m| Some((m, state.mem(m.mem)?))) else {
-            return false;
-        };
-        let start = mapped.root_offset.saturating_add(mapping.offset);
-        let overlaps = start < access.range.end && access.range.start < start.saturating_add(mapping.size);
-        (overlaps || mapped.image.is_some()) && (touch.surely_writes || (is_used && mapping.is_writable()))
+/// The flags bind only kernels: a transfer may write a read-only buffer.
+fn against_flags(subject: &Subject, touch: &Touch) -> Option<Finding> {
+    touch.parameter?;
+    let flags = subject.state.mem(touch.access.object)?.flags;
+    let (direction, flag) = if touch.surely_writes && flags & CL_MEM_READ_ONLY != 0 {
+        (Direction::Write, CL_MEM_READ_ONLY)
+    } else if touch.surely_reads && flags & CL_MEM_WRITE_ONLY != 0 {
+        (Direction::Read, CL_MEM_WRITE_ONLY)
+    } else {
+        return None;
     };
-    let id = *mem.mappings.iter().chain(&root.mappings).take(64).find(is_in_the_way)?;
+    let what = describe(subject, touch, direction);
+    let message = format!("{what}, but it was created with {}", Names::MemFlags.spell(flag));
+    let finding = Finding::new("access-against-flags", message).hint("create it with CL_MEM_READ_WRITE");
+    Some(place(finding, subject, touch, direction))
+}
+
+fn while_mapped(subject: &Subject, touch: &Touch) -> Option<Finding> {
+    let state = subject.state;
+    let is_map_or_unmap = !subject.call.get(Param::flags).is_null() || !subject.call.get(Param::mapping).is_null();
+    let mem = state.mem(touch.access.object)?;
+    let root = state.mem(touch.access.root)?;
+    if is_map_or_unmap || root.is_shared() {
+        return None;
+    }
+    let mut mappings = mem.mappings.iter().chain(&root.mappings).take(MAX_MAPPINGS);
+    let id = *mappings.find(|&&id| conflicts_with_mapping(state, touch, id))?;
     let call = state.object(id)?.created_by;
     let purpose = if state.mapping(id)?.is_writable() { "writing" } else { "reading" };
-    let message =
-        format!("{} while it is still mapped for {purpose} by call {call}", describe(s, touch, touch.surely_writes));
+    let direction = if touch.surely_writes { Direction::Write } else { Direction::Read };
+    let what = describe(subject, touch, direction);
+    let message = format!("{what} while it is still mapped for {purpose} by call {call}");
     let hint = "unmap it before this command, and map it again after; a mapping may be a copy";
-    Some(place(Finding::new("used-while-mapped", message).hint(hint), s, touch, touch.surely_writes))
+    Some(place(Finding::new("used-while-mapped", message).hint(hint), subject, touch, direction))
+}
+
+/// The device may read what is mapped for reading, and nothing else that is mapped.
+fn conflicts_with_mapping(state: &State, touch: &Touch, id: Id) -> bool {
+    let Some(mapping) = state.mapping(id) else { return false };
+    let Some(mapped) = state.mem(mapping.mem) else { return false };
+    let access = &touch.access;
+    let start = mapped.root_offset.saturating_add(mapping.offset);
+    let end = start.saturating_add(mapping.size);
+    // Where in an image a mapping lies is not tracked.
+    let overlaps = mapped.image.is_some() || (start < access.range.end && access.range.start < end);
+    let is_used = touch.surely_reads || (access.argument.is_some() && (access.reads || access.writes));
+    overlaps && (touch.surely_writes || (is_used && mapping.is_writable()))
 }
 
 /// Only where every work-item takes the element of its own number, with no condition.
-fn out_of_bounds(s: &Subject, touch: &Touch) -> Option<Finding> {
-    let writes = [true, false].into_iter().find(|&w| touch.sure_use(w).is_some_and(|sure| sure.by_every_item))?;
+fn out_of_bounds(subject: &Subject, touch: &Touch) -> Option<Finding> {
+    let is_by_every_item = |direction: &Direction| touch.sure_use(*direction).is_some_and(|sure| sure.by_every_item);
+    let direction = [Direction::Write, Direction::Read].into_iter().find(is_by_every_item)?;
     let parameter = touch.parameter?;
     let index = touch.access.argument?;
-    let items = items(s)?;
+    let items = items(subject)?;
     let layout = parameter.layout?;
-    let mem = s.state.mem(touch.access.object)?;
-    let room = mem.size.saturating_sub(argument_offset(s, index)).div_ceil(layout.size);
-    let outside = items.end.checked_sub(room.max(items.start)).filter(|&count| count > 0)?;
+    let mem = subject.state.mem(touch.access.object)?;
+    let room = mem.size.saturating_sub(argument_offset(subject, index)).div_ceil(layout.size);
+    let outside = items.end.saturating_sub(room.max(items.start));
+    if outside == 0 {
+        return None;
+    }
     let message = format!(
         "{} out of bounds: its {} hold {room} elements of {}, and {} at indexes up to {} lie past the end",
-        describe(s, touch, writes),
+        describe(subject, touch, direction),
         text::size(mem.size),
         text::count(layout.size, "byte"),
         text::count(outside, "work-item"),
         items.end - 1,
     );
     let element = text::line(parameter.declared.type_name.trim_end_matches('*').as_bytes());
-    let hint = match mem.size.checked_div(items.end).filter(|each| each * items.end == mem.size) {
-        Some(each) if layout.has_triple => format!(
-            "the host seems to take `{element}` for {each} bytes, but a vector of three has the size and alignment \
-             of four; use cl_float3 and its kin on the host"
-        ),
-        Some(each) => {
-            format!("the buffer has {each} bytes for each work-item; size it for `{element}`, or launch fewer")
-        }
-        None => format!("return early where `get_global_id(0) >= {room}`, or make the buffer larger"),
+    let bytes_per_item = mem.size / items.end;
+    let hint = if !mem.size.is_multiple_of(items.end) {
+        format!("return early where `get_global_id(0) >= {room}`, or make the buffer larger")
+    } else if layout.has_triple {
+        format!(
+            "the host seems to take `{element}` for {bytes_per_item} bytes, but a vector of three has the size and \
+             alignment of four; use cl_float3 and its kin on the host"
+        )
+    } else {
+        format!("the buffer has {bytes_per_item} bytes for each work-item; size it for `{element}`, or launch fewer")
     };
-    let kind = if writes { "out-of-bounds-write" } else { "out-of-bounds-read" };
-    Some(place(Finding::new(kind, message).hint(hint), s, touch, writes))
+    let kind = match direction {
+        Direction::Read => "out-of-bounds-read",
+        Direction::Write => "out-of-bounds-write",
+    };
+    Some(place(Finding::new(kind, message).hint(hint), subject, touch, direction))
 }

@@ -27,27 +27,45 @@ impl Clock {
         self.0.get(stamp.lane).is_some_and(|&call| call >= stamp.call)
     }
 
-    fn join(&mut self, other: Option<&Self>) {
-        let Some(other) = other else { return };
-        self.0.resize(self.0.len().max(other.0.len()), 0);
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own = (*own).max(*other));
+    /// Adds what is over by the other clock.
+    fn join(&mut self, other: &Self) {
+        for (lane, &call) in other.0.iter().enumerate() {
+            self.add(Stamp { lane, call });
+        }
+    }
+
+    fn add(&mut self, stamp: Stamp) {
+        if self.0.len() <= stamp.lane {
+            self.0.resize(stamp.lane + 1, 0);
+        }
+        self.0[stamp.lane] = self.0[stamp.lane].max(stamp.call);
     }
 }
 
 #[derive(Default)]
-struct Queue {
-    /// What every later command waits for, and all commands so far.
+struct QueueClocks {
+    /// What every later command waits for.
     barrier: Clock,
+    /// All commands so far.
     all: Clock,
+}
+
+#[derive(Default)]
+struct Lane {
+    last_call: u64,
+    /// What is over once that call's command is.
+    clock: Clock,
 }
 
 #[derive(Default)]
 pub struct Clocks {
     pub host: Clock,
-    /// The clock of each lane's last command.
-    lanes: Vec<(u64, Clock)>,
-    queues: FxHashMap<Id, Queue>,
+    lanes: Vec<Lane>,
+    queues: FxHashMap<Id, QueueClocks>,
     events: FxHashMap<Id, Clock>,
+    /// The clocks of events that have a callback, by the call that registered it: the event itself
+    /// may be released before its callback runs.
+    callbacks: FxHashMap<u64, Clock>,
 }
 
 pub fn queue_of(call: &Call, state: &State) -> Id {
@@ -58,71 +76,114 @@ pub fn queue_of(call: &Call, state: &State) -> Id {
 impl Clocks {
     /// Takes a successful call. For a command, returns its stamp and what is over before it starts.
     pub fn advance(&mut self, call: &Call, state: &State) -> Option<(Stamp, Clock)> {
-        let api = call.api();
-        let name = call.int(Param::name) as u32;
-        match api {
-            _ if api.is_command() => return Some(self.command(call, state)),
-            Api::clEnqueueBarrier | Api::clEnqueueWaitForEvents => _ = self.command(call, state),
-            Api::clFinish => self.host.join(self.queues.get(&call.id(Param::queue)).map(|queue| &queue.all)),
-            Api::clWaitForEvents => call.uses().for_each(|id| self.host.join(self.events.get(&id))),
-            Api::clGetEventInfo if name != CL_EVENT_COMMAND_EXECUTION_STATUS => {}
-            Api::clGetEventInfo if matches!(call.get(Param::value).bytes(), [1..=3, 0, 0, 0]) => {}
-            Api::clGetEventInfo | Api::clGetEventProfilingInfo => {
-                self.host.join(self.events.get(&call.id(Param::event)))
+        if call.api().is_command() {
+            return Some(self.command(call, state));
+        }
+        match call.api() {
+            Api::clEnqueueBarrier | Api::clEnqueueWaitForEvents => {
+                self.command(call, state);
             }
-            Api::clSetEventCallback => {
-                // The event may be released before its callback runs, so the registration stands for it.
-                let clock =
-                    self.events.get(&call.id(Param::event)).filter(|_| call.int(Param::execution_status) == 0).cloned();
-                self.events.extend(clock.map(|clock| (registration(call.number), clock)));
+            Api::clFinish => {
+                if let Some(queue) = self.queues.get(&call.id(Param::queue)) {
+                    self.host.join(&queue.all);
+                }
             }
-            Api::callback => self.host.join(self.events.remove(&registration(call.int(Param::registered_by))).as_ref()),
-            Api::clMemBlockingFreeINTEL => self.lanes.iter().for_each(|lane| self.host.join(Some(&lane.1))),
+            Api::clWaitForEvents => {
+                for event in call.uses() {
+                    self.host_sees_end_of(event);
+                }
+            }
+            Api::clGetEventInfo if shows_command_over(call) => self.host_sees_end_of(call.id(Param::event)),
+            // Only a command that is over has times.
+            Api::clGetEventProfilingInfo => self.host_sees_end_of(call.id(Param::event)),
+            Api::clSetEventCallback if call.int(Param::execution_status) == CL_COMPLETE as u64 => {
+                if let Some(clock) = self.events.get(&call.id(Param::event)) {
+                    self.callbacks.insert(call.number, clock.clone());
+                }
+            }
+            Api::callback => {
+                if let Some(clock) = self.callbacks.remove(&call.int(Param::registered_by)) {
+                    self.host.join(&clock);
+                }
+            }
+            Api::clMemBlockingFreeINTEL => {
+                for lane in &self.lanes {
+                    self.host.join(&lane.clock);
+                }
+            }
             _ => {}
         }
         None
     }
 
+    fn host_sees_end_of(&mut self, event: Id) {
+        if let Some(clock) = self.events.get(&event) {
+            self.host.join(clock);
+        }
+    }
+
     fn command(&mut self, call: &Call, state: &State) -> (Stamp, Clock) {
-        let id = queue_of(call, state);
         let api = call.api();
-        let queue = self.queues.entry(id).or_default();
-        let mut before = self.host.clone();
         let is_barrier =
             matches!(api, Api::clEnqueueBarrier | Api::clEnqueueBarrierWithWaitList | Api::clEnqueueWaitForEvents);
         let is_marker = matches!(api, Api::clEnqueueMarker | Api::clEnqueueMarkerWithWaitList);
-        before.join(Some(if (is_barrier || is_marker) && call.int(Param::wait_count) == 0 {
-            &queue.all
-        } else {
-            &queue.barrier
-        }));
-        call.get(Param::wait_list).objects().for_each(|event| before.join(self.events.get(&event)));
-        let followed = (0..self.lanes.len()).find(|&lane| before.has(Stamp { lane, call: self.lanes[lane].0 }));
-        let oldest =
-            || (0..self.lanes.len()).min_by_key(|&lane| self.lanes[lane].0).filter(|_| self.lanes.len() == MAX_LANES);
-        let lane = followed.or_else(oldest).unwrap_or(self.lanes.len());
-        self.lanes.resize_with(self.lanes.len().max(lane + 1), Default::default);
-        before.join(Some(&self.lanes[lane].1));
-        let mut after = before.clone();
-        after.0.resize(after.0.len().max(lane + 1), 0);
-        after.0[lane] = call.number;
-        queue.all.join(Some(&after));
-        if is_barrier || state.queue(id).is_none_or(|queue| queue.is_in_order()) {
-            queue.barrier.join(Some(&after));
+        let waits_for_whole_queue = (is_barrier || is_marker) && call.int(Param::wait_count) == 0;
+        let queue_id = queue_of(call, state);
+        let queue = self.queues.entry(queue_id).or_default();
+
+        let mut before = self.host.clone();
+        before.join(if waits_for_whole_queue { &queue.all } else { &queue.barrier });
+        for event in call.get(Param::wait_list).objects() {
+            if let Some(clock) = self.events.get(&event) {
+                before.join(clock);
+            }
         }
-        self.host.join(call.blocks().then_some(&after));
-        self.events.extend(call.id(Param::event).non_null().map(|event| (event, after.clone())));
-        self.lanes[lane] = (call.number, after);
-        (Stamp { lane, call: call.number }, before)
+        let stamp = Stamp { lane: choose_lane(&mut self.lanes, &before), call: call.number };
+        before.join(&self.lanes[stamp.lane].clock);
+
+        let mut after = before.clone();
+        after.add(stamp);
+        queue.all.join(&after);
+        if is_barrier || state.queue(queue_id).is_none_or(|queue| queue.is_in_order()) {
+            queue.barrier.join(&after);
+        }
+        if call.blocks() {
+            self.host.join(&after);
+        }
+        if let Some(event) = call.id(Param::event).non_null() {
+            self.events.insert(event, after.clone());
+        }
+        self.lanes[stamp.lane] = Lane { last_call: call.number, clock: after };
+        (stamp, before)
     }
 
     pub fn forget_dead(&mut self, state: &State) {
-        self.events.retain(|&id, _| id.kind().is_none() || state.is_alive(id));
+        self.events.retain(|&id, _| state.is_alive(id));
         self.queues.retain(|&id, _| state.is_alive(id));
     }
 }
 
-/// A key that no event has.
-fn registration(call: u64) -> Id {
-    Id(call << 4)
+/// A lane whose last command is over before the new one starts, or else a new lane, or else the oldest.
+fn choose_lane(lanes: &mut Vec<Lane>, before: &Clock) -> usize {
+    let mut oldest = 0;
+    for (index, lane) in lanes.iter().enumerate() {
+        if before.has(Stamp { lane: index, call: lane.last_call }) {
+            return index;
+        }
+        if lane.last_call < lanes[oldest].last_call {
+            oldest = index;
+        }
+    }
+    if lanes.len() == MAX_LANES {
+        return oldest;
+    }
+    lanes.push(Lane::default());
+    lanes.len() - 1
+}
+
+/// Whether a `clGetEventInfo` tells the host that the event's command is complete or has failed.
+fn shows_command_over(call: &Call) -> bool {
+    let status = call.get(Param::value).bytes().first_chunk().map(|bytes| i32::from_le_bytes(*bytes));
+    let is_pending = matches!(status, Some(CL_QUEUED | CL_SUBMITTED | CL_RUNNING));
+    call.int(Param::name) as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS && !is_pending
 }

@@ -5,42 +5,20 @@ use std::collections::VecDeque;
 
 use cltrace_proto::api::{Role, status_name};
 use cltrace_proto::cl::*;
-use cltrace_proto::{Api, Id, Kind, Param};
+use cltrace_proto::{Api, Call, Id, Kind, Param};
 
-use super::report::Report;
+use super::report::{Rank, Report};
+use super::rules;
 use super::subject::Subject;
 use super::touch::Touch;
 use crate::Finding;
 
-/// How many failures are followed at a time, and for how many calls a NULL is put down to one.
+/// How many failures are followed at a time.
 const MAX_OPEN: usize = 16;
+/// For this many calls after a failure, a NULL handle is taken for the one that it returned.
 const NULL_REACH: u64 = 256;
 /// A program that ends well after more errors than this was testing for them.
 const MAX_ACCIDENTS: u64 = 2;
-
-enum Outcome {
-    /// No command has succeeded since.
-    Stopped,
-    WentOn,
-    /// The program got the same done in another way.
-    Handled,
-    /// The call that relies on it.
-    Ignored(u64, Api),
-}
-
-struct Failure {
-    call: u64,
-    api: Api,
-    status: i32,
-    /// The kernel, program or memory that it was about, and the argument's index.
-    target: (Id, u64),
-    kernel: Option<String>,
-    /// The memory that it should have written.
-    unwritten: Vec<Id>,
-    cause: Option<Finding>,
-    outcome: Outcome,
-    followers: u64,
-}
 
 #[derive(Default)]
 pub struct Failures {
@@ -48,154 +26,308 @@ pub struct Failures {
     count: u64,
 }
 
-fn target(s: &Subject) -> (Id, u64) {
-    (
-        ["kernel", "program", "mem"].iter().find_map(|name| s.call.id(name).non_null()).unwrap_or_default(),
-        s.call.int(Param::index),
-    )
+struct Failure {
+    call: u64,
+    api: Api,
+    status: i32,
+    target: Target,
+    kernel: Option<String>,
+    /// The memory that it should have written.
+    unwritten: Vec<Id>,
+    /// The kinds of object that it and its consequences should have created.
+    uncreated: Vec<Kind>,
+    /// Why it failed, where a rule knows.
+    cause: Option<Finding>,
+    outcome: Outcome,
+    /// How many later calls fail because of it.
+    consequences: u64,
+}
+
+/// What a call acts on.
+#[derive(PartialEq)]
+struct Target {
+    object: Id,
+    argument_index: u64,
+}
+
+/// What the program has done since a failure.
+#[derive(PartialEq)]
+enum Outcome {
+    /// No command has succeeded.
+    Stopped,
+    WentOn,
+    /// It got the same done in another way.
+    Handled,
+    /// It made this call, which relies on the failed one.
+    Ignored {
+        call: u64,
+        api: Api,
+    },
+}
+
+impl Failures {
+    /// Returns whether the call goes wrong only because an earlier one did.
+    pub fn follow(&mut self, subject: &Subject, touches: &[Touch]) -> bool {
+        let call = subject.call;
+        if call.api().is_query() && !is_search(call.api()) {
+            return false;
+        }
+        let mut is_consequence = false;
+        for failure in self.open.iter_mut().rev() {
+            if !is_consequence && failure.is_relied_on(subject, touches) {
+                is_consequence = failure.follow_dependent_call(subject);
+            } else if call.succeeded() {
+                failure.follow_success(subject, touches);
+            }
+        }
+        is_consequence
+    }
+
+    pub fn add(&mut self, subject: &Subject, status: i32, touches: &[Touch], report: &mut Report) {
+        let api = subject.call.api();
+        let cause = rules::cause(subject);
+        if is_probe(api) {
+            if let Some(cause) = cause.filter(is_dead_handle) {
+                report.add(Rank::Fault, cause);
+            }
+            return;
+        }
+        if !found_nothing(api, status) {
+            self.count += 1;
+        }
+        if self.open.len() == MAX_OPEN
+            && let Some(oldest) = self.open.pop_front()
+        {
+            oldest.conclude(false, false, report);
+        }
+        let written = touches.iter().filter(|touch| touch.access.writes);
+        self.open.push_back(Failure {
+            call: subject.call.number,
+            api,
+            status,
+            target: Target::of(subject.call),
+            kernel: subject.kernel.map(|kernel| kernel.name.clone()),
+            unwritten: written.map(|touch| touch.access.root).collect(),
+            uncreated: Vec::from_iter(created_kind(api)),
+            cause,
+            outcome: Outcome::Stopped,
+            consequences: 0,
+        });
+    }
+
+    pub fn finish(self, ended_badly: bool, report: &mut Report) {
+        for failure in self.open {
+            failure.conclude(ended_badly, self.count <= MAX_ACCIDENTS, report);
+        }
+    }
+}
+
+impl Target {
+    fn of(call: &Call) -> Self {
+        let object = if call.api().reference_change() == 0 {
+            [Param::kernel, Param::program, Param::mem].into_iter().find_map(|parameter| call.id(parameter).non_null())
+        } else {
+            call.uses().next()
+        };
+        Self { object: object.unwrap_or_default(), argument_index: call.int(Param::index) }
+    }
 }
 
 /// Queries fail all the time, by design: that is how a program finds out what there is.
 fn is_probe(api: Api) -> bool {
-    api.is_query() && !matches!(api, Api::clGetEventProfilingInfo | Api::clGetDeviceIDs | Api::clGetPlatformIDs)
+    api.is_query() && api != Api::clGetEventProfilingInfo && !is_search(api)
 }
 
-impl Failures {
-    /// Returns whether the call fails only because an earlier one did.
-    pub fn follow(&mut self, s: &Subject, touches: &[Touch]) -> bool {
-        let mut follows = false;
-        for failure in self.open.iter_mut().rev().filter(|_| !s.call.api().is_query()) {
-            if !follows && failure.is_relied_on(s, touches) {
-                follows = !s.call.succeeded() && !s.call.in_flight() && !failure.is_tried_again(s);
-                failure.followers += u64::from(follows);
-                if !matches!(failure.outcome, Outcome::Ignored(..)) {
-                    failure.outcome = Outcome::Ignored(s.call.number, s.call.api());
-                }
-            } else if s.call.succeeded() && matches!(failure.outcome, Outcome::Stopped | Outcome::WentOn) {
-                let had_output = !failure.unwritten.is_empty();
-                failure.unwritten.retain(|&id| !touches.iter().any(|t| t.access.root == id && t.access.writes));
-                if failure.is_tried_again(s) || (had_output && failure.unwritten.is_empty()) {
-                    failure.outcome = Outcome::Handled;
-                } else if s.call.api().is_launch() || touches.iter().any(|_| s.call.get(Param::mapping).is_null()) {
-                    failure.outcome = Outcome::WentOn;
-                }
-            }
-        }
-        follows
-    }
+/// Whether the function looks for platforms or devices.
+fn is_search(api: Api) -> bool {
+    matches!(api, Api::clGetPlatformIDs | Api::clGetDeviceIDs | Api::clCreateContextFromType)
+}
 
-    pub fn add(&mut self, s: &Subject, status: i32, touches: &[Touch], cause: Option<Finding>, report: &mut Report) {
-        let api = s.call.api();
-        if is_probe(api) {
-            return;
-        }
-        self.count += 1;
-        if let Some(oldest) = (self.open.len() == MAX_OPEN).then(|| self.open.pop_front()).flatten() {
-            oldest.conclude(false, false, report);
-        }
-        self.open.push_back(Failure {
-            call: s.call.number,
-            api,
-            status,
-            target: target(s),
-            kernel: s.kernel.map(|kernel| kernel.name.clone()),
-            unwritten: touches.iter().filter(|touch| touch.access.writes).map(|touch| touch.access.root).collect(),
-            cause,
-            outcome: Outcome::Stopped,
-            followers: 0,
-        });
-    }
+/// The specification has no empty answer to a search: these errors stand for it.
+fn found_nothing(api: Api, status: i32) -> bool {
+    is_search(api) && matches!(status, CL_DEVICE_NOT_FOUND | CL_PLATFORM_NOT_FOUND_KHR)
+}
 
-    pub fn finish(self, ended_well: bool, report: &mut Report) {
-        for failure in self.open {
-            failure.conclude(!ended_well, self.count <= MAX_ACCIDENTS, report);
-        }
+/// No program passes a released handle to find out what happens, so this is a fault whatever follows.
+fn is_dead_handle(cause: &Finding) -> bool {
+    cause.kind == "use-after-release"
+}
+
+fn created_kind(api: Api) -> Option<Kind> {
+    match api.function().returns {
+        Role::Handle(kind) => Some(kind),
+        _ => None,
     }
+}
+
+/// Whether the call is given NULL where it needs an object of this kind.
+fn is_given_null(subject: &Subject, kind: Kind) -> bool {
+    let call = subject.call;
+    if call.status == Some(kind.invalid_status())
+        && call.parameters().any(|(parameter, value)| parameter.role == Role::Handle(kind) && value.is_null())
+    {
+        return true;
+    }
+    // NULL is a legal value for a kernel's pointer, so no status shows this case.
+    if kind != Kind::Mem || call.api() != Api::clSetKernelArg {
+        return false;
+    }
+    let index = call.int(Param::index) as usize;
+    let Some(parameter) = subject.kernel.and_then(|kernel| kernel.parameter(index)) else { return false };
+    let value = call.get(Param::value);
+    let is_null = value.object().is_null() && value.bytes().iter().all(|&byte| byte == 0);
+    is_null && matches!(parameter.address_qualifier, CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT)
 }
 
 impl Failure {
-    fn made(&self) -> Option<Kind> {
-        if let Role::Handle(kind) = self.api.function().returns { Some(kind) } else { None }
+    /// Takes a call that relies on the failed one, and returns whether it goes wrong for that reason.
+    fn follow_dependent_call(&mut self, subject: &Subject) -> bool {
+        let call = subject.call;
+        if !matches!(self.outcome, Outcome::Ignored { .. }) {
+            self.outcome = Outcome::Ignored { call: call.number, api: call.api() };
+        }
+        // The program's count of references is right, even if a driver takes this release for one too many.
+        let pairs_with_retain = self.is_retain() && call.api().reference_change() < 0;
+        let fails_too = subject.refusal.is_some() && !self.is_tried_again(subject);
+        if !pairs_with_retain && !fails_too {
+            return false;
+        }
+        self.consequences += 1;
+        if let Some(kind) = created_kind(call.api())
+            && !self.uncreated.contains(&kind)
+        {
+            self.uncreated.push(kind);
+        }
+        true
     }
 
-    fn is_tried_again(&self, s: &Subject) -> bool {
-        let call = s.call;
-        let api = s.call.api();
-        match self.made() {
-            _ if self.api.is_launch() => api.is_launch() && s.kernel.map(|kernel| &kernel.name) == self.kernel.as_ref(),
-            _ if self.api.is_build() => api.is_build(),
-            _ if matches!(self.api, Api::clGetDeviceIDs | Api::clGetPlatformIDs) => call.result != 0,
-            Some(_) => api.function().returns == self.api.function().returns,
-            None => api == self.api && target(s) == self.target,
+    /// Takes a successful call that does not rely on the failed one.
+    fn follow_success(&mut self, subject: &Subject, touches: &[Touch]) {
+        if !matches!(self.outcome, Outcome::Stopped | Outcome::WentOn) {
+            return;
+        }
+        let had_output = !self.unwritten.is_empty();
+        for touch in touches.iter().filter(|touch| touch.access.writes) {
+            self.unwritten.retain(|&id| id != touch.access.root);
+        }
+        let is_output_replaced = had_output && self.unwritten.is_empty();
+        // A program that gives up may still unmap its memory.
+        let is_unmap = !subject.call.get(Param::mapping).is_null();
+        if is_output_replaced || self.is_tried_again(subject) {
+            self.outcome = Outcome::Handled;
+        } else if subject.call.api().is_launch() || (!touches.is_empty() && !is_unmap) {
+            self.outcome = Outcome::WentOn;
         }
     }
 
-    fn is_relied_on(&self, s: &Subject, touches: &[Touch]) -> bool {
-        let call = s.call;
-        let api = s.call.api();
-        if let Some(kind) = self.made().filter(|_| call.number - self.call < NULL_REACH) {
-            let is_refused = call.status == Some(kind.invalid_status());
-            let lacks_handle =
-                is_refused && call.parameters().any(|(p, value)| p.role == Role::Handle(kind) && value.is_null());
-            let declared = s.kernel.and_then(|kernel| kernel.parameter(call.int(Param::index) as usize));
-            let takes_memory = declared.is_some_and(|p| {
-                matches!(p.address_qualifier, CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT)
-            });
-            let is_null =
-                call.id(Param::value).is_null() && call.get(Param::value).bytes().iter().all(|&byte| byte == 0);
-            return lacks_handle || (kind == Kind::Mem && api == Api::clSetKernelArg && takes_memory && is_null);
+    fn is_retain(&self) -> bool {
+        self.api.reference_change() > 0
+    }
+
+    fn is_tried_again(&self, subject: &Subject) -> bool {
+        let call = subject.call;
+        let api = call.api();
+        if self.api.is_launch() {
+            api.is_launch() && subject.kernel.map(|kernel| &kernel.name) == self.kernel.as_ref()
+        } else if self.api.is_build() {
+            api.is_build()
+        } else if is_search(self.api) {
+            // Whoever creates an object has found a device.
+            api == self.api || api == Api::clGetDeviceIDs || call.result != 0
+        } else if let Some(kind) = created_kind(self.api) {
+            created_kind(api) == Some(kind)
+        } else {
+            api == self.api && Target::of(call) == self.target
         }
-        match self.api {
-            _ if matches!(self.outcome, Outcome::Handled) && !self.api.is_build() => false,
-            _ if self.api.is_build() => {
-                let is_broken = || {
-                    s.state.program(self.target.0).and_then(|p| p.build.as_ref()).is_some_and(|b| b.call == self.call)
-                };
-                matches!(api, Api::clCreateKernel | Api::clCreateKernelsInProgram)
-                    && call.id(Param::program) == self.target.0
-                    && is_broken()
+    }
+
+    fn is_relied_on(&self, subject: &Subject, touches: &[Touch]) -> bool {
+        let call = subject.call;
+        if call.number - self.call < NULL_REACH {
+            if self.uncreated.iter().any(|&kind| is_given_null(subject, kind)) {
+                return true;
             }
-            Api::clSetKernelArg => api.is_launch() && call.id(Param::kernel) == self.target.0,
-            _ if self.is_tried_again(s) || !call.succeeded() => false,
-            _ => touches.iter().any(|touch| touch.access.reads && self.unwritten.contains(&touch.access.root)),
+            if created_kind(self.api).is_some() {
+                return false;
+            }
         }
+        if self.api.is_build() {
+            let latest_build = subject.state.program(self.target.object).and_then(|program| program.build.as_ref());
+            return matches!(call.api(), Api::clCreateKernel | Api::clCreateKernelsInProgram)
+                && call.id(Param::program) == self.target.object
+                && latest_build.is_some_and(|build| build.call == self.call);
+        }
+        if self.outcome == Outcome::Handled {
+            return false;
+        }
+        if self.is_retain() {
+            return !self.is_tried_again(subject) && call.uses().any(|id| id == self.target.object);
+        }
+        if self.api == Api::clSetKernelArg {
+            return call.api().is_launch() && call.id(Param::kernel) == self.target.object;
+        }
+        let reads_output = |touch: &Touch| touch.access.reads && self.unwritten.contains(&touch.access.root);
+        call.succeeded() && !self.is_tried_again(subject) && touches.iter().any(reads_output)
     }
 
+    /// `is_accident`: the program has had too few errors to have been testing for them.
     fn conclude(self, ended_badly: bool, is_accident: bool, report: &mut Report) {
-        let is_fatal = ended_badly || (is_accident && self.cause.is_some());
+        let Some(rank) = self.rank(ended_badly, is_accident) else { return };
+        let sequel = match self.outcome {
+            Outcome::Ignored { call, api } => {
+                format!("the program goes on to {} at call {call} as if it had worked", api.name())
+            }
+            Outcome::Stopped => "the program does no more work after it".into(),
+            Outcome::WentOn => "the program goes on without it".into(),
+            Outcome::Handled => "the program then gets it done in another way".into(),
+        };
+        let function = self.api.name();
+        let story = format!("{function} returned {}, and {sequel}", status_name(self.status));
+        let finding = match self.cause {
+            Some(cause) => cause.detail(story),
+            None => {
+                let kind =
+                    if matches!(self.outcome, Outcome::Ignored { .. }) { "ignored-error" } else { "call-failed" };
+                let finding = Finding::new(kind, story).hint(hint_for(self.status)).at_number(self.call, self.api);
+                Finding { kernel: self.kernel, ..finding }
+            }
+        };
+        report.add(rank, Finding { folded: self.consequences, ..finding });
+    }
+
+    /// `None` where the failure is not worth a note.
+    fn rank(&self, ended_badly: bool, is_accident: bool) -> Option<Rank> {
+        if matches!(self.outcome, Outcome::Ignored { .. }) || self.cause.as_ref().is_some_and(is_dead_handle) {
+            return Some(Rank::Fault);
+        }
+        // A trace does not show whether the program gave up for lack of a device or died of something else.
+        if found_nothing(self.api, self.status) {
+            return if ended_badly && self.outcome == Outcome::Stopped { Some(Rank::Note) } else { None };
+        }
         // A program may try whether a device takes a command, but not one that no device takes.
         let is_misuse = self.api.is_command() && self.cause.as_ref().is_some_and(|cause| cause.device.is_none());
-        let function = self.api.name();
-        let status = status_name(self.status);
-        let (kind, is_finding, sequel) = match self.outcome {
-            Outcome::Ignored(call, api) => (
-                "ignored-error",
-                true,
-                format!("the program goes on to {} at call {call} as if it had worked", api.name()),
-            ),
-            Outcome::Stopped => ("call-failed", is_fatal, "the program does no more work after it".into()),
-            Outcome::WentOn => ("call-failed", is_misuse && is_accident, "the program goes on without it".into()),
-            Outcome::Handled => ("call-failed", false, "the program then gets it done in another way".into()),
+        let is_fault = match self.outcome {
+            Outcome::Stopped => ended_badly || (is_accident && self.cause.is_some()),
+            Outcome::WentOn => is_misuse && is_accident,
+            Outcome::Handled | Outcome::Ignored { .. } => false,
         };
-        let told = format!("{function} returned {status}, and {sequel}");
-        let found = match self.cause {
-            Some(cause) => cause.detail(told),
-            None if !is_finding && (self.api.is_query() || matches!(self.outcome, Outcome::Handled)) => return,
-            None => {
-                let hint = match self.status {
-                    CL_DEVICE_NOT_FOUND => {
-                        "this platform has no device of that type; try the others, or CL_DEVICE_TYPE_ALL"
-                    }
-                    CL_OUT_OF_RESOURCES | CL_INVALID_COMMAND_QUEUE | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST => {
-                        "an earlier kernel may have faulted on the device; `cltrace explain` looks for it"
-                    }
-                    CL_PLATFORM_NOT_FOUND_KHR => "run `cltrace doctor`",
-                    _ => "check the status of every call; the specification lists what this one means here",
-                };
-                let found = Finding::new(kind, told).hint(hint);
-                Finding { call: Some(self.call), function: Some(function.into()), kernel: self.kernel, ..found }
-            }
-        };
-        report.add(Finding { folded: self.followers, ..found }, is_finding);
+        if is_fault {
+            Some(Rank::Fault)
+        } else if self.cause.is_none() && (self.api.is_query() || self.outcome == Outcome::Handled) {
+            None
+        } else {
+            Some(Rank::Note)
+        }
+    }
+}
+
+fn hint_for(status: i32) -> &'static str {
+    match status {
+        CL_DEVICE_NOT_FOUND => "this platform has no device of that type; try the others, or CL_DEVICE_TYPE_ALL",
+        CL_OUT_OF_RESOURCES | CL_INVALID_COMMAND_QUEUE | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST => {
+            "an earlier kernel may have faulted on the device; `cltrace explain` looks for it"
+        }
+        CL_PLATFORM_NOT_FOUND_KHR => "run `cltrace doctor`",
+        _ => "check the status of every call; the specification lists what this one means here",
     }
 }

@@ -1,12 +1,14 @@
 //! Rules on versions, extensions and optional features.
 
+use std::sync::Arc;
+
 use cltrace_proto::api::Origin;
 use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::{Api, Device, Param, Value, Version};
 
 use super::subject::Subject;
-use crate::source::{BuildError, Unit};
+use crate::source::{BuildError, Parsed, Place, Unit};
 use crate::{Finding, SourceLine};
 
 const GENERIC: &str = "__opencl_c_generic_address_space";
@@ -16,13 +18,16 @@ pub fn has(device: &Device, query: &str) -> bool {
     device.limit(query).map_or(device.version().0 == 2, |answer| answer != 0)
 }
 
-pub fn function(s: &Subject) -> Option<Finding> {
-    let api = s.call.api();
+pub fn function(subject: &Subject) -> Option<Finding> {
+    let api = subject.call.api();
     match api.function().origin {
-        Origin::Core(since) if since > s.device.version() && s.device.get("CL_DEVICE_VERSION").is_some() => {
-            let has = match s.is_minimum() {
-                true => "many drivers stop at 1.2".into(),
-                false => format!("{} has OpenCL {}", s.device.label(), s.device.version()),
+        Origin::Core(since)
+            if since > subject.device.version() && subject.device.get("CL_DEVICE_VERSION").is_some() =>
+        {
+            let has = if subject.is_minimum() {
+                "many drivers stop at 1.2".into()
+            } else {
+                format!("{} has OpenCL {}", subject.device.label(), subject.device.version())
             };
             let message = format!("{} is a function of OpenCL {since}; {has}, where it may crash or hang", api.name());
             let instead = match api {
@@ -36,26 +41,25 @@ pub fn function(s: &Subject) -> Option<Finding> {
             let hint = format!("look at CL_PLATFORM_VERSION at run time, and {instead} below {since}");
             Some(Finding::new("api-too-new", message).hint(hint))
         }
-        Origin::Extension(name) if !s.device.has_extension(name) => {
-            let message = format!("{} belongs to the extension {name}, {}", api.name(), s.lacks());
-            Some(
-                Finding::new("extension-missing", message)
-                    .hint(format!("look for {name} in CL_DEVICE_EXTENSIONS first")),
-            )
+        Origin::Extension(name) if !subject.device.has_extension(name) => {
+            let message = format!("{} belongs to the extension {name}, {}", api.name(), subject.lacks());
+            let hint = format!("look for {name} in CL_DEVICE_EXTENSIONS first");
+            Some(Finding::new("extension-missing", message).hint(hint))
         }
         _ => None,
     }
 }
 
-fn unsupported(s: &Subject, feature: &str, query: &str) -> Finding {
-    let message = format!("{} needs {feature}, {}", s.actor(), s.lacks());
+fn unsupported(subject: &Subject, feature: &str, query: &str) -> Finding {
+    let message = format!("{} needs {feature}, {}", subject.actor(), subject.lacks());
     Finding::new("feature-unsupported", message).hint(format!("ask for {query} first, and keep a way without it"))
 }
 
-pub fn optional(s: &Subject) -> Option<Finding> {
+pub fn optional(subject: &Subject) -> Option<Finding> {
     const SVM: &str = "CL_DEVICE_SVM_CAPABILITIES";
-    let flags = s.call.int(Param::flags);
-    let api = s.call.api();
+    let flags = subject.call.int(Param::flags);
+    let api = subject.call.api();
+    // The device has the feature if its answer to the query has one of the bits.
     let (feature, query, bits) = match api {
         Api::clSVMAlloc if flags & CL_MEM_SVM_ATOMICS != 0 => ("SVM with atomics", SVM, CL_DEVICE_SVM_ATOMICS),
         Api::clSVMAlloc if flags & CL_MEM_SVM_FINE_GRAIN_BUFFER != 0 => {
@@ -64,19 +68,32 @@ pub fn optional(s: &Subject) -> Option<Finding> {
         Api::clSVMAlloc => ("shared virtual memory", SVM, !0),
         Api::clCreatePipe => ("pipes", "CL_DEVICE_PIPE_SUPPORT", !0),
         Api::clCreateProgramWithIL => {
-            let is_lacking = s.device.get("CL_DEVICE_IL_VERSION")?.bytes().trim_ascii().is_empty();
-            return is_lacking.then(|| unsupported(s, "SPIR-V", "CL_DEVICE_IL_VERSION"));
+            let versions = subject.device.get("CL_DEVICE_IL_VERSION")?.bytes();
+            if !versions.trim_ascii().is_empty() {
+                return None;
+            }
+            return Some(unsupported(subject, "SPIR-V", "CL_DEVICE_IL_VERSION"));
         }
-        _ => Image::of_call(s.call).map(|_| ("images", "CL_DEVICE_IMAGE_SUPPORT", !0))?,
+        _ if Image::of_call(subject.call).is_some() => ("images", "CL_DEVICE_IMAGE_SUPPORT", !0),
+        _ => return None,
     };
-    (s.device.limit(query)? & bits == 0).then(|| unsupported(s, feature, query))
+    if subject.device.limit(query)? & bits != 0 {
+        return None;
+    }
+    Some(unsupported(subject, feature, query))
 }
 
-pub fn queue(s: &Subject) -> Option<Finding> {
+pub fn queue(subject: &Subject) -> Option<Finding> {
     const QUERY: &str = "CL_DEVICE_QUEUE_PROPERTIES";
-    let flags = s.call.get(Param::properties).property(CL_QUEUE_PROPERTIES.into()).unwrap_or(s.call.int(Param::flags));
-    let lacking = flags & !s.device.limit(QUERY)? & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
-    (lacking != 0 && flags & CL_QUEUE_ON_DEVICE == 0).then(|| unsupported(s, "out-of-order queues", QUERY))
+    let call = subject.call;
+    let flags = call.get(Param::properties).property(CL_QUEUE_PROPERTIES.into()).unwrap_or(call.int(Param::flags));
+    // A queue on the device is always out of order, and has a query of its own.
+    let is_wanted = flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 && flags & CL_QUEUE_ON_DEVICE == 0;
+    let is_supported = subject.device.limit(QUERY)? & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0;
+    if !is_wanted || is_supported {
+        return None;
+    }
+    Some(unsupported(subject, "out-of-order queues", QUERY))
 }
 
 fn has_in_language(device: &Device, feature: &str) -> bool {
@@ -103,28 +120,57 @@ fn marks(feature: &str) -> &'static [&'static str] {
     }
 }
 
-/// What a source needs of the compiler. Where the build is known to fail, its log must agree.
-pub fn language(s: &Subject) -> Option<Finding> {
-    let units = Unit::of_build(s.state, s.call);
-    let error = s.refusal.and_then(|_| BuildError::first_in(s.log));
-    let agrees = |feature| error.as_ref().is_none_or(|e| marks(feature).iter().any(|mark| e.message.contains(mark)));
-    let needs = units.iter().zip(&s.source.built).flat_map(|(unit, parsed)| {
-        let logged =
-            parsed.extensions.iter().filter(|(name, _)| error.as_ref().is_some_and(|e| e.message.contains(name)));
-        let used = parsed.features.iter().copied().filter(|(feature, _)| agrees(feature));
-        used.chain(logged.map(|(name, place)| (&**name, *place))).map(move |(name, place)| (name, unit, Some(place)))
-    });
-    // The compiler sees passings of pointers that the parser does not.
-    let is_passing = |e: &BuildError| e.message.contains("changes address space") && e.message.contains("__private");
-    let passing = error.as_ref().filter(|e| is_passing(e)).and(units.first()).map(|unit| (GENERIC, unit, None));
-    let is_lacking = |feature| !has_in_language(s.device, feature) || (feature == GENERIC && error.is_some());
-    let (feature, unit, place) = needs.chain(passing).find(|need| is_lacking(need.0))?;
-    let line = error.as_ref().and_then(|error| error.line(unit)).or_else(|| unit.line(place?));
-    let details = error.iter().map(|error| format!("the compiler says: {}", error.message)).collect();
-    Some(Finding { details, ..lacking(s, feature, line.as_ref()) }.quoting(line))
+/// An optional feature that a source uses.
+struct Need<'a> {
+    feature: &'a str,
+    unit: &'a Unit<'a>,
+    place: Option<Place>,
 }
 
-fn lacking(s: &Subject, feature: &str, line: Option<&SourceLine>) -> Finding {
+/// What a source needs of the compiler. Where the build is known to fail, its log must agree.
+pub fn language(subject: &Subject) -> Option<Finding> {
+    let units = Unit::of_build(subject.state, subject.call);
+    let error = if subject.refusal.is_some() { BuildError::first_in(subject.log) } else { None };
+    // A device may have the generic address space, and its compiler still leave it off.
+    let is_lacking =
+        |need: &Need| !has_in_language(subject.device, need.feature) || (need.feature == GENERIC && error.is_some());
+    let need = needs(&units, &subject.source.built, error.as_ref()).into_iter().find(is_lacking)?;
+    let logged_line = error.as_ref().and_then(|error| error.line(need.unit));
+    let line = logged_line.or_else(|| need.unit.line(need.place?));
+    let mut finding = lacking(subject, need.feature, line.as_ref());
+    if let Some(error) = &error {
+        finding.details.push(format!("the compiler says: {}", error.message));
+    }
+    Some(finding.quoting(line))
+}
+
+/// The features that the units use. With the compiler's error, only those that it may be about.
+fn needs<'a>(units: &'a [Unit<'a>], parsed: &'a [Arc<Parsed>], error: Option<&BuildError>) -> Vec<Need<'a>> {
+    let error_has = |word: &str| error.is_some_and(|error| error.message.contains(word));
+    let mut needs = Vec::new();
+    for (unit, parsed) in units.iter().zip(parsed) {
+        for &(feature, place) in &parsed.features {
+            if error.is_none() || marks(feature).iter().any(|mark| error_has(mark)) {
+                needs.push(Need { feature, unit, place: Some(place) });
+            }
+        }
+        for (extension, place) in &parsed.extensions {
+            if error_has(extension) {
+                needs.push(Need { feature: extension, unit, place: Some(*place) });
+            }
+        }
+    }
+    // The compiler sees pointers being passed where the parser does not.
+    if error_has("changes address space")
+        && error_has("__private")
+        && let Some(unit) = units.first()
+    {
+        needs.push(Need { feature: GENERIC, unit, place: None });
+    }
+    needs
+}
+
+fn lacking(subject: &Subject, feature: &str, line: Option<&SourceLine>) -> Finding {
     let place = line.map_or("the source".into(), |line| format!("line {}", line.line));
     let (kind, needs, hint) = match feature {
         GENERIC => (
@@ -140,7 +186,7 @@ fn lacking(s: &Subject, feature: &str, line: Option<&SourceLine>) -> Finding {
         ),
         _ => ("extension-missing", format!("needs {feature}"), format!("put the code under `#ifdef {feature}`")),
     };
-    let is_only_off = has_in_language(s.device, feature) && s.device.version() >= Version(2, 0);
-    let lacks = if is_only_off { "which is off without -cl-std=CL2.0 or later".into() } else { s.lacks() };
+    let is_only_off = has_in_language(subject.device, feature) && subject.device.version() >= Version(2, 0);
+    let lacks = if is_only_off { "which is off without -cl-std=CL2.0 or later".into() } else { subject.lacks() };
     Finding::new(kind, format!("{place} {needs}, {lacks}")).hint(hint)
 }

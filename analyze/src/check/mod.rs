@@ -5,6 +5,7 @@
 
 mod access;
 mod arguments;
+mod asked;
 mod build;
 mod clocks;
 mod failures;
@@ -20,80 +21,119 @@ pub mod profiles;
 mod report;
 mod rules;
 mod subject;
+#[cfg(test)]
+mod tests;
 mod touch;
 mod unwritten;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::state::{Detail, State};
-use cltrace_proto::{Api, Call, Device, Param, text};
+use cltrace_proto::{Api, Call, Device, Id, Param, text};
 
 use crate::source::Signatures;
-use crate::{Finding, Findings, Result};
+use crate::{Finding, Findings, Result, trace};
+pub(crate) use asked::AskedLimits;
 use report::{Rank, Report};
-use rules::Class;
+use rules::{Class, Rule};
 use subject::{Source, Subject};
+use touch::Touch;
 
 /// After this many calls, what is known of dead objects is dropped.
 const FORGET_EVERY: u64 = 1 << 16;
+/// How many of the capture's remarks on what it missed are passed on.
+const MAX_GAPS: usize = 8;
 
 /// The trace's faults on a device. Without one they are those on the recorded device, and what
 /// exceeds the specification's minimums is noted.
 pub fn check(trace: &Trace, device: Option<&Device>) -> Result<Findings> {
-    let mut state = State::default();
     let mut signatures = Signatures::default();
-    let mut checker =
-        Checker { target: device, minimum: device.is_none().then(profiles::minimum), ..Checker::default() };
-    let unknown = Device::default();
-    for mut call in trace.calls() {
-        // A replay did not make these calls.
-        if call.facts().missing == 0 && (!trace.is_replay() || call.facts().unreplayable.is_empty()) {
-            signatures.complete(&state, &mut call);
-            let source = Source::of(&call, &state, &mut signatures);
-            let recorded = Subject::new(&state, &call, &source, device_of(trace, &state, &call).unwrap_or(&unknown));
-            let refusal = call.status.filter(|&status| status != 0);
-            let quotes = checker.report.wants_lines() && checker.unwritten.unseen.wants_lines();
-            checker.look_at(&Subject { is_recorded: true, quotes, refusal, log: &call.facts().build_log, ..recorded });
-        }
-        state.apply(&call);
-        checker.follow_objects(&call, &state);
+    let mut checker = Checker { target: device, ..Checker::default() };
+    if device.is_none() {
+        checker.minimum = Some(profiles::minimum());
     }
-    let gaps =
-        trace.remarks().iter().filter(|remark| remark.incomplete).map(|remark| text::line(remark.text.as_bytes()));
-    let incomplete = trace.shortfall().into_iter().chain(gaps.take(8)).collect();
-    Ok(Findings { incomplete, ..checker.finish(trace, &state) })
+    let unknown_device = Device::default();
+    let state = trace::walk(trace, u64::MAX, |state, call| {
+        checker.follow_objects(state, call);
+        if was_made(trace, call) {
+            let source = Source::of(call, state, &mut signatures);
+            let device = device_of(trace, state, call).unwrap_or(&unknown_device);
+            checker.look_at(&Subject {
+                is_recorded: true,
+                quotes_source: checker.report.wants_lines() && checker.unwritten.unseen.wants_lines(),
+                refusal: call.status.filter(|&status| status != 0),
+                log: &call.facts().build_log,
+                ..Subject::new(state, call, &source, device)
+            });
+        }
+        Ok(())
+    })?;
+    let mut findings = checker.finish(trace, &state);
+    findings.incomplete.extend(trace.shortfall());
+    for gap in trace.remarks().iter().filter(|remark| remark.incomplete).take(MAX_GAPS) {
+        findings.incomplete.push(text::line(gap.text.as_bytes()));
+    }
+    Ok(findings)
 }
 
 /// Why a device answers a call with this error, where a rule can tell. `state` is that before the call.
 pub fn why_refused(state: &State, call: &Call, status: i32, device: &Device, build_log: &[u8]) -> Option<Finding> {
     let source = Source::of(call, state, &mut Signatures::default());
-    let subject = Subject::new(state, call, &source, device);
-    let is_recorded = call.status == Some(status);
-    let refusal = Some(status).filter(|&status| status != 0);
-    rules::cause(&Subject { is_recorded, refusal, log: build_log, ..subject })
+    rules::cause(&Subject {
+        is_recorded: call.status == Some(status),
+        refusal: if status == 0 { None } else { Some(status) },
+        log: build_log,
+        ..Subject::new(state, call, &source, device)
+    })
 }
 
-/// The device that a call went to: its queue's, or the first of its program or context.
+/// A replay also lists the calls that it had to skip.
+fn was_made(trace: &Trace, call: &Call) -> bool {
+    let facts = call.facts();
+    facts.missing == 0 && (!trace.is_replay() || facts.unreplayable.is_empty())
+}
+
+/// The device that a call went to.
 fn device_of<'t>(trace: &'t Trace, state: &State, call: &Call) -> Option<&'t Device> {
-    let find = || {
-        let program = state.program(state.kernel_of(call).map_or(call.id(Param::program), |kernel| kernel.program));
-        let context = program
-            .map(|p| p.context)
-            .or(state.mem(call.id(Param::mem)).map(|m| m.context))
-            .unwrap_or(call.id(Param::context));
-        let first = state
-            .object(context)
-            .and_then(|object| if let Detail::Context(all) = &object.detail { all.first().copied() } else { None });
-        let named = call.id(Param::device).non_null().or(call.get(Param::devices).objects().next());
-        trace.device_by_id(state.queue(call.id(Param::queue)).map(|queue| queue.device).or(named).or(first)?)
+    if trace.devices().len() > 1
+        && let Some(id) = device_id_of(state, call)
+        && let Some(device) = trace.device_by_id(id)
+    {
+        return Some(device);
+    }
+    trace.device()
+}
+
+/// The device of the call's queue, or one that the call names, or else the first of its context.
+fn device_id_of(state: &State, call: &Call) -> Option<Id> {
+    if let Some(queue) = state.queue(call.id(Param::queue)) {
+        return Some(queue.device);
+    }
+    let named = call.id(Param::device).non_null().or(call.get(Param::devices).objects().next());
+    if named.is_some() {
+        return named;
+    }
+    let program = state.kernel_of(call).map_or(call.id(Param::program), |kernel| kernel.program);
+    let context = if let Some(program) = state.program(program) {
+        program.context
+    } else if let Some(mem) = state.mem(call.id(Param::mem)) {
+        mem.context
+    } else {
+        call.id(Param::context)
     };
-    (trace.devices().len() > 1).then(find).flatten().or(trace.device())
+    match &state.object(context)?.detail {
+        Detail::Context(devices) => devices.first().copied(),
+        _ => None,
+    }
 }
 
 #[derive(Default)]
 struct Checker<'a> {
+    /// The device to check against, where that is not the recorded one.
     target: Option<&'a Device>,
+    /// Without a target: the weakest device that the specification allows.
     minimum: Option<Device>,
+    asked: AskedLimits,
     failures: failures::Failures,
     host: host::HostMemory,
     order: order::Order,
@@ -102,92 +142,120 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
+    fn follow_objects(&mut self, state: &State, call: &Call) {
+        if call.number.is_multiple_of(FORGET_EVERY) {
+            self.unwritten.forget_dead(state);
+            self.order.forget_dead(state);
+        }
+        self.unwritten.follow_objects(call);
+        self.host.follow_objects(state, call, &mut self.report);
+    }
+
     fn look_at(&mut self, recorded: &Subject) {
         let touches = touch::touches(recorded);
-        let follows = self.failures.follow(recorded, &touches);
-        match recorded.refusal {
-            Some(_) if follows => {}
-            Some(status) => match rules::cause(recorded) {
-                // Nobody probes with a dead handle.
-                Some(cause) if cause.kind == "use-after-release" => self.report.add(cause, true),
-                cause => self.failures.add(recorded, status, &touches, cause, &mut self.report),
-            },
-            None => {
-                self.apply_rules(recorded);
-                let found =
-                    touches.iter().flat_map(|touch| access::RULES.iter().filter_map(|rule| rule(recorded, touch)));
-                // Few drivers act on a buffer's flags, so any other fault is the likelier cause.
-                let rank =
-                    |found: &Finding| if found.kind == "access-against-flags" { Rank::Tolerated } else { Rank::Fault };
-                found.for_each(|found| self.report.add_ranked(rank(&found), found));
+        let is_consequence = self.failures.follow(recorded, &touches);
+        if !is_consequence {
+            match recorded.refusal {
+                Some(status) => self.failures.add(recorded, status, &touches, &mut self.report),
+                None => self.apply_rules(recorded, &touches),
             }
         }
+        self.asked.follow(recorded.state, recorded.call);
         self.unwritten.command(recorded, &touches, &mut self.report);
         self.host.call(recorded, &touches, &mut self.report);
         self.order.call(recorded, &touches, &mut self.report);
     }
 
     /// For a call that the recorded device took, or never returned from.
-    fn apply_rules(&mut self, recorded: &Subject) {
+    fn apply_rules(&mut self, recorded: &Subject, touches: &[Touch]) {
         let call = recorded.call;
-        let is_same = self.target.is_none_or(|target| call.in_flight() && target.is_same_as(recorded.device));
-        let target =
-            Subject { device: self.target.unwrap_or(recorded.device), is_recorded: is_same, log: &[], ..*recorded };
+        let target = Subject {
+            device: self.target.unwrap_or(recorded.device),
+            is_recorded: self.target.is_none_or(|target| call.in_flight() && target.is_same_as(recorded.device)),
+            log: &[],
+            ..*recorded
+        };
         for rule in rules::for_function(call.api()) {
-            let found = rules::apply(rule, &target);
-            let is_tolerated =
-                || call.succeeded() && target.device.is_same_as(recorded.device) && (rule.apply)(recorded).is_some();
-            match (found, rule.class) {
-                (Some(found), Class::Limit) if is_tolerated() => {
-                    let found = found.detail("this device took the call all the same; others enforce their limit");
-                    self.report.add_ranked(Rank::Tolerated, found);
-                }
-                (Some(found), class) if class == Class::Misuse || !is_tolerated() => {
-                    // A program with a cache of its own would have built the source for the other device.
-                    self.report.add(found, call.facts().recipe.is_none() || !call.succeeded());
-                }
-                (_, Class::Misuse) => {}
-                _ => {
-                    let weakest = self.minimum.as_ref().map(|device| Subject { device, is_recorded: false, ..target });
-                    weakest
-                        .and_then(|s| rules::apply(rule, &s))
-                        .into_iter()
-                        .for_each(|note| self.report.add_ranked(Rank::Portability, note));
+            self.apply_rule(rule, recorded, &target);
+        }
+        if call.api() == Api::clCreateProgramWithBinary
+            && call.succeeded()
+            && target.device.get("CL_PLATFORM_NAME") != recorded.device.get("CL_PLATFORM_NAME")
+        {
+            let finding = build::foreign_binary(&target, &format!("but is for {}", recorded.device.label()));
+            self.report.add(rank_on_target(call), finding.at(call, recorded.state));
+        }
+        for touch in touches {
+            for (rank, rule) in access::RULES {
+                if let Some(finding) = rule(recorded, touch) {
+                    self.report.add(rank, finding);
                 }
             }
         }
-        let is_other_driver = || target.device.get("CL_PLATFORM_NAME") != recorded.device.get("CL_PLATFORM_NAME");
-        if call.api() == Api::clCreateProgramWithBinary && call.succeeded() && is_other_driver() {
-            let found = build::foreign_binary(&target, &format!("but is for {}", recorded.device.label()));
-            self.report.add(found.at(call, recorded.state), call.facts().recipe.is_none());
+    }
+
+    fn apply_rule(&mut self, rule: &Rule, recorded: &Subject, target: &Subject) {
+        let Some(mut finding) = rules::apply(rule, target) else {
+            self.note_portability(rule, target);
+            return;
+        };
+        let call = recorded.call;
+        let is_broken_in_recording = (rule.apply)(recorded).is_some();
+        let is_tolerated = is_broken_in_recording && call.succeeded() && target.device.is_same_as(recorded.device);
+        match rule.class {
+            Class::Limit if is_tolerated => {
+                let finding = finding.detail("this device took the call all the same; others enforce their limit");
+                self.report.add(Rank::Tolerated, finding);
+            }
+            Class::Support if is_tolerated => self.note_portability(rule, target),
+            Class::Misuse | Class::Limit | Class::Support => {
+                if !is_broken_in_recording {
+                    self.asked.qualify(&mut finding);
+                }
+                self.report.add(rank_on_target(call), finding);
+            }
         }
     }
 
-    /// Takes a call that has been applied, and forgets what it has destroyed.
-    fn follow_objects(&mut self, call: &Call, state: &State) {
-        if call.result != 0 || call.api() == Api::clReleaseMemObject || call.api().function().unreplayable.is_some() {
-            self.unwritten.follow_objects(call, state);
-            self.host.follow_objects(call, state, &mut self.report);
+    /// Notes what the recorded device allows but the specification does not guarantee.
+    fn note_portability(&mut self, rule: &Rule, target: &Subject) {
+        let Some(minimum) = &self.minimum else { return };
+        if rule.class == Class::Misuse {
+            return;
         }
-        if call.number.is_multiple_of(FORGET_EVERY) {
-            self.unwritten.forget_dead(state);
-            self.order.forget_dead(state);
+        let on_minimum = Subject { device: minimum, is_recorded: false, ..*target };
+        // A program that asks for a limit and keeps to the answer relies on no guarantee.
+        if let Some(note) = rules::apply(rule, &on_minimum)
+            && !self.asked.has_asked_about(&note)
+        {
+            self.report.add(Rank::Portability, note);
         }
     }
 
     fn finish(mut self, trace: &Trace, state: &State) -> Findings {
-        let ending =
-            trace.ending().filter(|_| trace.known_damage().is_none()).map(|ending| (ending.how(), ending.code));
-        let has_exited = ending == Some((How::Exited, 0));
-        let has_failed = !has_exited && matches!(ending, Some((How::Exited | How::Signalled | How::Hung, _)));
-        self.failures.finish(!has_failed, &mut self.report);
-        self.unwritten.finish(!has_exited, &mut self.report);
-        self.order.finish(state, has_exited, &mut self.report);
-        if has_exited {
-            self.host.finish(state, &mut self.report);
-            lifetimes::leaks(state).into_iter().for_each(|note| self.report.add(note, false));
+        // The ending of a damaged trace may be far from its last readable call.
+        let ending = if trace.known_damage().is_none() { trace.ending() } else { None };
+        let (ended_well, ended_badly) = match ending.map(|ending| (ending.how(), ending.code)) {
+            Some((How::Exited, 0)) => (true, false),
+            Some((How::Exited | How::Signalled | How::Hung, _)) => (false, true),
+            Some((How::Stopped | How::Unknown, _)) | None => (false, false),
+        };
+        self.failures.finish(ended_badly, &mut self.report);
+        self.unwritten.finish(ended_well, &mut self.report);
+        self.order.finish(state, ended_well, &mut self.report);
+        self.host.finish(state, ended_well, &mut self.report);
+        if ended_well && let Some(note) = lifetimes::leaks(state) {
+            self.report.add(Rank::Note, note);
         }
-        lifetimes::crash_after_release(trace, state).into_iter().for_each(|note| self.report.add(note, false));
+        if let Some(note) = lifetimes::crash_after_release(trace, state) {
+            self.report.add(Rank::Note, note);
+        }
         self.report.finish()
     }
+}
+
+/// A program that loads a binary from its own cache would have built the source for another device.
+fn rank_on_target(call: &Call) -> Rank {
+    let is_cached_binary = call.facts().recipe.is_some() && call.succeeded();
+    if is_cached_binary { Rank::Note } else { Rank::Fault }
 }

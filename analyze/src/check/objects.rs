@@ -2,117 +2,194 @@
 
 use cltrace_proto::api::Names;
 use cltrace_proto::cl::*;
+use cltrace_proto::image::Image;
 use cltrace_proto::rect::Rect;
+use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Api, Id, Kind, Param, text};
 
 use super::subject::{Subject, shape};
 use crate::Finding;
 use crate::source::{Unit, functions};
 
-pub fn other_context(s: &Subject) -> Option<Finding> {
-    let queue = s.call.id(Param::queue);
-    let state = s.state;
-    let own = state.queue(queue)?.context;
-    let context = |id: Id| match id.kind()? {
+/// How many of a source's kernels a hint names.
+const MAX_LISTED_KERNELS: usize = 12;
+
+/// The parameters by which a transfer names a memory object and an origin in it, and the start of
+/// the names of the other parameters for that object.
+const SIDES: [(Param, Param, &str); 3] = [
+    (Param::mem, Param::origin, ""),
+    (Param::source, Param::source_origin, "source_"),
+    (Param::destination, Param::destination_origin, "destination_"),
+];
+
+pub fn other_context(subject: &Subject) -> Option<Finding> {
+    let state = subject.state;
+    let queue = subject.call.id(Param::queue);
+    let queue_context = state.queue(queue)?.context;
+    let arguments = subject.kernel.into_iter().flat_map(Kernel::set_arguments);
+    let argument_memory = arguments.filter_map(|(_, argument)| argument.memory());
+    for id in subject.call.uses().chain(argument_memory) {
+        let Some(context) = context_of(state, id) else { continue };
+        let is_known = context.index() != 0;
+        if is_known && context != queue_context {
+            let [object, context, queue, queue_context] =
+                [id, context, queue, queue_context].map(|id| state.describe(id));
+            let message = format!("{object} belongs to {context}, but is used on {queue} of {queue_context}");
+            let hint = "create objects that work together in one context";
+            return Some(Finding::new("context-mismatch", message).hint(hint));
+        }
+    }
+    None
+}
+
+fn context_of(state: &State, id: Id) -> Option<Id> {
+    match id.kind()? {
         Kind::Mem => Some(state.mem(id)?.context),
         Kind::Kernel => Some(state.program(state.kernel(id)?.program)?.context),
         Kind::Event => Some(state.queue(state.event(id)?.queue)?.context),
         _ => None,
-    };
-    let arguments = s.kernel.into_iter().flat_map(|kernel| kernel.set_arguments().filter_map(|(_, a)| a.memory()));
-    let mut used = s.call.uses().chain(arguments);
-    let (id, other) =
-        used.find_map(|id| Some((id, context(id).filter(|other| *other != own && other.index() != 0)?)))?;
-    let [id, other, queue, own] = [id, other, queue, own].map(|id| state.describe(id));
-    let message = format!("{id} belongs to {other}, but is used on {queue} of {own}");
-    Some(Finding::new("context-mismatch", message).hint("create objects that work together in one context"))
-}
-
-pub fn out_of_range(s: &Subject) -> Option<Finding> {
-    let call = s.call;
-    let function = s.call.api().name();
-    let found = |message, hint| Some(Finding::new("out-of-range", message).hint(hint));
-    let is_empty = call.api().position(Param::size).is_some() && call.int(Param::size) == 0;
-    if is_empty && matches!(s.refusal, Some(CL_INVALID_VALUE | CL_INVALID_BUFFER_SIZE)) {
-        return found(
-            format!("{function} is given a size of 0, which {} refuses", s.device.label()),
-            "skip the call when there is nothing to do",
-        );
     }
-    [("mem", ""), ("source", "source_"), ("destination", "destination_")].into_iter().find_map(|(name, side)| {
-        let id = call.id(name);
-        let region = call.get(Param::region).triple();
-        let mem = s.state.mem(id).filter(|_| !is_empty)?;
-        if let Some(image) = mem.image {
-            let origin = call.get(&format!("{side}origin")).triple();
-            let sides = image.desc.region();
-            (0..3)
-                .find(|&axis| origin[axis].saturating_add(region[axis]) > sides[axis] && image.desc.mip_levels < 2)?;
-            let region = shape(&region);
-            let image = s.state.describe(id);
-            let sides = shape(&sides);
-            let message = format!("{function} covers {region} pixels from {origin:?}, but {image} has {sides}");
-            return found(message, "origin and region count pixels, and unused sides of the region are 1");
-        }
-        let rect = match call.api() {
-            Api::clCreateSubBuffer => Rect::linear(region[0], region[1]),
-            _ => s.state.extent(call, id, side)?,
+}
+
+pub fn out_of_range(subject: &Subject) -> Option<Finding> {
+    let call = subject.call;
+    if call.api().position(Param::size).is_some() && call.int(Param::size) == 0 {
+        return refused_empty_range(subject);
+    }
+    for (object_parameter, origin_parameter, prefix) in SIDES {
+        let id = call.id(object_parameter);
+        let Some(mem) = subject.state.mem(id) else { continue };
+        let finding = match &mem.image {
+            Some(image) => outside_image(subject, id, image, call.get(origin_parameter).triple()),
+            None => outside_buffer(subject, id, mem.size, prefix),
         };
-        let end = Some(rect.end()).filter(|&end| end > mem.size)?;
-        let message = format!("{function} covers bytes {} to {end}, past the end of {}", rect.offset, s.sized(id));
-        found(message, "offsets and sizes count bytes; make the buffer larger or the range smaller")
-    })
+        if finding.is_some() {
+            return finding;
+        }
+    }
+    None
 }
 
-pub fn copy_overlap(s: &Subject) -> Option<Finding> {
-    let accesses = (s.call.api() == Api::clEnqueueCopyBuffer).then(|| s.state.accesses(s.call))?;
-    let [.., from, to] = &accesses[..] else { return None };
-    let message =
-        || format!("bytes {:?} of {} are copied onto bytes {:?}", from.range, s.state.describe(from.root), to.range);
-    from.overlaps(to).then(|| Finding::new("copy-overlap", message()).hint("copy through a second buffer"))
+/// Drivers differ on a size of 0, so only a refusal counts.
+fn refused_empty_range(subject: &Subject) -> Option<Finding> {
+    if !matches!(subject.refusal?, CL_INVALID_VALUE | CL_INVALID_BUFFER_SIZE) {
+        return None;
+    }
+    let function = subject.call.api().name();
+    let message = format!("{function} is given a size of 0, which {} refuses", subject.device.label());
+    Some(Finding::new("out-of-range", message).hint("skip the call when there is nothing to do"))
 }
 
-pub fn host_access(s: &Subject) -> Option<Finding> {
-    let id = s.call.id(Param::mem);
-    let api = s.call.api();
-    let name = api.name();
-    let map_flags = s.call.int(Param::flags);
-    let flags = s.state.mem(id)?.flags;
-    let reads = api.is_read() || map_flags & CL_MAP_READ != 0;
-    let writes = api.is_write() || map_flags & !CL_MAP_READ != 0;
-    let forbidding =
-        [(reads, CL_MEM_HOST_WRITE_ONLY), (writes, CL_MEM_HOST_READ_ONLY), (reads || writes, CL_MEM_HOST_NO_ACCESS)];
-    let flag = Names::MemFlags.spell(forbidding.into_iter().find(|&(does, flag)| does && flags & flag != 0)?.1);
-    let message = format!("{name} is used on {}, which was created with {flag}", s.state.describe(id));
+fn outside_image(subject: &Subject, id: Id, image: &Image, origin: [u64; 3]) -> Option<Finding> {
+    let region = subject.call.get(Param::region).triple();
+    let sides = image.desc.region();
+    let is_inside = (0..3).all(|axis| origin[axis].saturating_add(region[axis]) <= sides[axis]);
+    // With mipmaps, one number of the origin is the level.
+    if is_inside || image.desc.mip_levels > 1 {
+        return None;
+    }
+    let message = format!(
+        "{} covers {} pixels from {origin:?}, but {} has {}",
+        subject.call.api().name(),
+        shape(&region),
+        subject.state.describe(id),
+        shape(&sides),
+    );
+    let hint = "origin and region count pixels, and unused sides of the region are 1";
+    Some(Finding::new("out-of-range", message).hint(hint))
+}
+
+fn outside_buffer(subject: &Subject, id: Id, buffer_size: u64, prefix: &str) -> Option<Finding> {
+    let call = subject.call;
+    let rect = if call.api() == Api::clCreateSubBuffer {
+        let [origin, size, _] = call.get(Param::region).triple();
+        Rect::linear(origin, size)
+    } else {
+        subject.state.extent(call, id, prefix)?
+    };
+    let end = rect.end();
+    if end <= buffer_size {
+        return None;
+    }
+    let function = call.api().name();
+    let message = format!("{function} covers bytes {} to {end}, past the end of {}", rect.offset, subject.sized(id));
+    let hint = "offsets and sizes count bytes; make the buffer larger or the range smaller";
+    Some(Finding::new("out-of-range", message).hint(hint))
+}
+
+pub fn copy_overlap(subject: &Subject) -> Option<Finding> {
+    if subject.call.api() != Api::clEnqueueCopyBuffer {
+        return None;
+    }
+    let accesses = subject.state.accesses(subject.call);
+    let [.., from, to] = accesses.as_slice() else { return None };
+    if !from.overlaps(to) {
+        return None;
+    }
+    let buffer = subject.state.describe(from.root);
+    let message = format!("bytes {:?} of {buffer} are copied onto bytes {:?}", from.range, to.range);
+    Some(Finding::new("copy-overlap", message).hint("copy through a second buffer"))
+}
+
+pub fn host_access(subject: &Subject) -> Option<Finding> {
+    let call = subject.call;
+    let id = call.id(Param::mem);
+    let flags = subject.state.mem(id)?.flags;
+    let map_flags = call.int(Param::flags);
+    let reads = call.api().is_read() || map_flags & CL_MAP_READ != 0;
+    let writes = call.api().is_write() || map_flags & !CL_MAP_READ != 0;
+    let flag = if reads && flags & CL_MEM_HOST_WRITE_ONLY != 0 {
+        CL_MEM_HOST_WRITE_ONLY
+    } else if writes && flags & CL_MEM_HOST_READ_ONLY != 0 {
+        CL_MEM_HOST_READ_ONLY
+    } else if (reads || writes) && flags & CL_MEM_HOST_NO_ACCESS != 0 {
+        CL_MEM_HOST_NO_ACCESS
+    } else {
+        return None;
+    };
+    let flag = Names::MemFlags.spell(flag);
+    let object = subject.state.describe(id);
+    let message = format!("{} is used on {object}, which was created with {flag}", call.api().name());
     Some(Finding::new("access-against-flags", message).hint(format!("create it without {flag}")))
 }
 
-pub fn no_such_kernel(s: &Subject) -> Option<Finding> {
-    let id = s.call.id(Param::program);
-    let name = text::line(s.call.get(Param::name).bytes());
-    if s.refusal == Some(CL_INVALID_PROGRAM_EXECUTABLE) && s.state.program(id)?.build.is_none() {
-        let message = format!("{} has no kernel `{name}`, because it was never built", s.state.describe(id));
+pub fn no_such_kernel(subject: &Subject) -> Option<Finding> {
+    let refusal = subject.refusal?;
+    let id = subject.call.id(Param::program);
+    let program = subject.state.describe(id);
+    let name = text::line(subject.call.get(Param::name).bytes());
+    if refusal == CL_INVALID_PROGRAM_EXECUTABLE && subject.state.program(id)?.build.is_none() {
+        let message = format!("{program} has no kernel `{name}`, because it was never built");
         return Some(Finding::new("kernel-not-found", message).hint("call clBuildProgram first, for a binary too"));
     }
-    s.refusal.filter(|&status| status == CL_INVALID_KERNEL_NAME)?;
-    let all = Unit::all(s.state, id).into_iter().flat_map(|unit| functions(unit.source));
-    let kernels: Vec<_> = all.filter(|function| function.is_kernel).map(|function| function.name).take(12).collect();
-    let hint = match kernels.contains(&name) {
-        true => "the source has it; look at the `#if` round it and at the -D options".into(),
-        false if kernels.is_empty() => "declare the function `__kernel`".into(),
-        false => format!("the source has: {}", kernels.join(", ")),
+    if refusal != CL_INVALID_KERNEL_NAME {
+        return None;
+    }
+    let defined = Unit::all(subject.state, id).into_iter().flat_map(|unit| functions(unit.source));
+    let mut kernels: Vec<_> = defined.filter(|function| function.is_kernel).map(|function| function.name).collect();
+    let hint = if kernels.contains(&name) {
+        "the source has it; look at the `#if` round it and at the -D options".into()
+    } else if kernels.is_empty() {
+        "declare the function `__kernel`".into()
+    } else {
+        kernels.truncate(MAX_LISTED_KERNELS);
+        format!("the source has: {}", kernels.join(", "))
     };
-    Some(Finding::new("kernel-not-found", format!("{} has no kernel `{name}`", s.state.describe(id))).hint(hint))
+    Some(Finding::new("kernel-not-found", format!("{program} has no kernel `{name}`")).hint(hint))
 }
 
-pub fn not_profiled(s: &Subject) -> Option<Finding> {
-    s.refusal.filter(|&status| status == CL_PROFILING_INFO_NOT_AVAILABLE)?;
-    let (event, queue) = (s.state.describe(s.call.id(Param::event)), s.state.event(s.call.id(Param::event))?.queue);
-    let (reason, hint) = match s.state.queue(queue)?.flags & CL_QUEUE_PROFILING_ENABLE {
-        0 => {
-            (format!("{} does not profile", s.state.describe(queue)), "create the queue with CL_QUEUE_PROFILING_ENABLE")
-        }
-        _ => ("its command is not over".into(), "wait for the event first"),
+pub fn not_profiled(subject: &Subject) -> Option<Finding> {
+    if subject.refusal != Some(CL_PROFILING_INFO_NOT_AVAILABLE) {
+        return None;
+    }
+    let state = subject.state;
+    let event = subject.call.id(Param::event);
+    let queue = state.event(event)?.queue;
+    let (reason, hint) = if state.queue(queue)?.flags & CL_QUEUE_PROFILING_ENABLE == 0 {
+        (format!("{} does not profile", state.describe(queue)), "create the queue with CL_QUEUE_PROFILING_ENABLE")
+    } else {
+        ("its command is not over".into(), "wait for the event first")
     };
-    Some(Finding::new("profiling-unavailable", format!("the times of {event} are asked for, but {reason}")).hint(hint))
+    let message = format!("the times of {} are asked for, but {reason}", state.describe(event));
+    Some(Finding::new("profiling-unavailable", message).hint(hint))
 }

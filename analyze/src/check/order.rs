@@ -8,80 +8,130 @@ use cltrace_proto::{Api, Id, Param};
 use rustc_hash::FxHashMap;
 
 use super::access::{describe, place};
-use super::clocks::{Clocks, Stamp, queue_of};
-use super::report::Report;
+use super::clocks::{Clock, Clocks, Stamp, queue_of};
+use super::report::{Rank, Report};
 use super::subject::Subject;
-use super::touch::{Cover, Touch};
+use super::touch::{Cover, Direction, Touch};
 use crate::Finding;
 
-/// How many unfinished accesses of one buffer are remembered, and how many conflicts are held back.
+/// How many unfinished accesses of one buffer are remembered.
 const MAX_ACCESSES: usize = 16;
-const MAX_HELD: usize = 256;
+/// How many conflicts are held back while a user event is unset.
+const MAX_CONFLICTS: usize = 256;
 
-struct Earlier {
+#[derive(Default)]
+pub struct Order {
+    clocks: Clocks,
+    /// By the object that owns the memory, the latest last.
+    accesses: FxHashMap<Id, Vec<PendingAccess>>,
+    /// User events that are waited for and not yet set, with the first call that waits.
+    unset_events: BTreeMap<Id, (u64, Api)>,
+    /// Conflicts found meanwhile: the host may order them by waiting before it sets the event.
+    conflicts: Vec<Conflict>,
+    /// The last non-blocking read of each lane.
+    reads: BTreeMap<usize, NonBlockingRead>,
+    /// A call that waits for the device never returned.
+    is_stuck: bool,
+}
+
+/// An access by a command that the host has not seen end.
+struct PendingAccess {
     stamp: Stamp,
     queue: Id,
     api: Api,
     kernel: Option<String>,
     range: Range<u64>,
     cover: Cover,
-    writes: bool,
+    direction: Direction,
     is_sure: bool,
 }
 
-#[derive(Default)]
-pub struct Order {
-    clocks: Clocks,
-    accesses: FxHashMap<Id, Vec<Earlier>>,
-    /// User events that are waited for and not yet set, with the first call that waits.
-    gates: BTreeMap<Id, (u64, Api)>,
-    /// Conflicts found meanwhile: the host may order them by waiting before it sets the event.
-    held: Vec<([Stamp; 2], Finding, bool)>,
-    /// The last non-blocking read of each lane.
-    reads: BTreeMap<usize, (u64, Api, Id)>,
-    /// A call that waits for the device never returned.
-    is_stuck: bool,
+struct Conflict {
+    commands: [Stamp; 2],
+    rank: Rank,
+    finding: Finding,
+}
+
+struct NonBlockingRead {
+    call: u64,
+    api: Api,
+    mem: Id,
 }
 
 impl Order {
-    pub fn call(&mut self, s: &Subject, touches: &[Touch], report: &mut Report) {
-        let call = s.call;
-        let state = s.state;
+    pub fn call(&mut self, subject: &Subject, touches: &[Touch], report: &mut Report) {
+        let call = subject.call;
         self.is_stuck |= call.in_flight() && call.blocks();
-        let is_unset =
-            |id: &Id| state.event(*id).is_some_and(|event| event.queue.is_null() && event.user_status.is_none());
-        for gate in call.get(Param::wait_list).objects().filter(is_unset).filter(|_| call.status.is_none_or(|s| s == 0))
+        self.follow_user_events(subject);
+        if call.succeeded()
+            && let Some((stamp, before)) = self.clocks.advance(call, subject.state)
         {
-            self.gates.entry(gate).or_insert((call.number, call.api()));
-        }
-        if call.api() == Api::clSetUserEventStatus {
-            self.gates.remove(&call.id(Param::event));
-        }
-        if let Some((stamp, before)) = call.succeeded().then(|| self.clocks.advance(call, state)).flatten() {
-            if call.api().is_read() && !call.blocks() {
-                self.reads.insert(stamp.lane, (call.number, call.api(), call.id(Param::mem)));
+            let api = call.api();
+            if api.is_read() && !call.blocks() {
+                self.reads.insert(stamp.lane, NonBlockingRead { call: call.number, api, mem: call.id(Param::mem) });
             }
-            // Memory that host and device share may be made for use from several sides at once.
-            for touch in touches.iter().filter(|touch| state.mem(touch.access.root).is_some_and(|m| !m.is_shared())) {
-                let new = Earlier::of(s, touch, stamp).filter(|_| touch.access.reads || touch.access.writes);
-                let (Some(new), list) = (new, self.accesses.entry(touch.access.root).or_default()) else { continue };
-                let open = list.iter().rev().filter(|old| old.stamp.call != stamp.call && !before.has(old.stamp));
-                let conflicts = open.filter_map(|old| Some((old.conflicts_with(&new)?, old)));
-                if let Some((is_sure, old)) =
-                    conflicts.min_by_key(|(is_sure, _)| !is_sure).filter(|_| self.held.len() < MAX_HELD)
-                {
-                    self.held.push(([old.stamp, stamp], unordered(s, touch, old, &new, is_sure), is_sure));
+            for touch in touches {
+                self.add_access(subject, touch, stamp, &before);
+            }
+        }
+        if self.unset_events.is_empty() {
+            let sets_last_event = call.api() == Api::clSetUserEventStatus;
+            for conflict in self.conflicts.drain(..) {
+                let host_has_waited = conflict.commands.iter().any(|&stamp| self.clocks.host.has(stamp));
+                if !(sets_last_event && host_has_waited) {
+                    report.add(conflict.rank, conflict.finding);
                 }
-                list.retain(|old| !(self.clocks.host.has(old.stamp) || before.has(old.stamp) && new.stands_for(old)));
-                list.drain(..(list.len() + 1).saturating_sub(MAX_ACCESSES));
-                list.push(new);
             }
         }
-        if self.gates.is_empty() {
-            let was_gated = call.api() == Api::clSetUserEventStatus;
-            let is_open = |stamps: &[Stamp; 2]| !was_gated || !stamps.iter().any(|&stamp| self.clocks.host.has(stamp));
-            self.held.drain(..).filter(|held| is_open(&held.0)).for_each(|(_, found, sure)| report.add(found, sure));
+    }
+
+    fn follow_user_events(&mut self, subject: &Subject) {
+        let call = subject.call;
+        if call.api() == Api::clSetUserEventStatus {
+            self.unset_events.remove(&call.id(Param::event));
         }
+        if subject.refusal.is_some() {
+            return;
+        }
+        for id in call.get(Param::wait_list).objects() {
+            if subject.state.event(id).is_some_and(|event| event.queue.is_null() && event.user_status.is_none()) {
+                self.unset_events.entry(id).or_insert((call.number, call.api()));
+            }
+        }
+    }
+
+    /// `before` is what is over before the command starts.
+    fn add_access(&mut self, subject: &Subject, touch: &Touch, stamp: Stamp, before: &Clock) {
+        // Memory that host and device share may be made for use from several sides at once.
+        if subject.state.mem(touch.access.root).is_none_or(|mem| mem.is_shared()) {
+            return;
+        }
+        let Some(new) = PendingAccess::of(subject, touch, stamp) else { return };
+        let pending = self.accesses.entry(touch.access.root).or_default();
+
+        let is_unordered = |old: &&PendingAccess| old.stamp.call != stamp.call && !before.has(old.stamp);
+        let rivals = || pending.iter().rev().filter(is_unordered).filter(|old| old.may_conflict_with(&new));
+        let sure_rival = rivals().find(|old| old.surely_conflicts_with(&new));
+        if let Some(old) = sure_rival.or(rivals().next())
+            && self.conflicts.len() < MAX_CONFLICTS
+        {
+            let is_sure = sure_rival.is_some();
+            self.conflicts.push(Conflict {
+                commands: [old.stamp, stamp],
+                rank: if is_sure { Rank::Fault } else { Rank::Note },
+                finding: unordered(subject, touch, old, &new, is_sure),
+            });
+        }
+
+        pending.retain(|old| {
+            let is_over = self.clocks.host.has(old.stamp);
+            let is_superseded = before.has(old.stamp) && new.stands_for(old);
+            !is_over && !is_superseded
+        });
+        if pending.len() == MAX_ACCESSES {
+            pending.remove(0);
+        }
+        pending.push(new);
     }
 
     pub fn forget_dead(&mut self, state: &State) {
@@ -89,45 +139,72 @@ impl Order {
         self.accesses.retain(|&id, _| state.is_alive(id));
     }
 
-    pub fn finish(self, state: &State, has_exited: bool, report: &mut Report) {
-        let at =
-            |found: Finding, call, api: Api| Finding { call: Some(call), function: Some(api.name().into()), ..found };
-        for (gate, (call, api)) in self.gates.into_iter().take(1) {
-            let message = format!("this call waits for user {}, which is never set", state.describe(gate));
-            let found = Finding::new("user-event-never-set", message)
-                .hint("call clSetUserEventStatus before any wait that depends on it");
-            report.add(at(found, call, api), self.is_stuck);
+    pub fn finish(self, state: &State, ended_well: bool, report: &mut Report) {
+        if let Some((&event, &(call, api))) = self.unset_events.first_key_value() {
+            let message = format!("this call waits for user {}, which is never set", state.describe(event));
+            let hint = "call clSetUserEventStatus before any wait that depends on it";
+            let rank = if self.is_stuck { Rank::Fault } else { Rank::Note };
+            report.add(rank, Finding::new("user-event-never-set", message).hint(hint).at_number(call, api));
         }
-        for (lane, (call, api, mem)) in self.reads.into_iter().filter(|_| has_exited) {
+        if !ended_well {
+            return;
+        }
+        for (lane, NonBlockingRead { call, api, mem }) in self.reads {
             if !self.clocks.host.has(Stamp { lane, call }) {
                 let message = format!("nothing ever waits for this non-blocking read of {}", state.describe(mem));
                 let hint = "make it blocking, or wait for its event before using the data; clFlush does not wait";
-                report.add(at(Finding::new("read-never-awaited", message).hint(hint), call, api), false);
+                report.add(Rank::Note, Finding::new("read-never-awaited", message).hint(hint).at_number(call, api));
             }
         }
     }
 }
 
-impl Earlier {
-    fn of(s: &Subject, touch: &Touch, stamp: Stamp) -> Option<Self> {
+impl PendingAccess {
+    fn of(subject: &Subject, touch: &Touch, stamp: Stamp) -> Option<Self> {
         let access = &touch.access;
+        let (direction, is_sure) = if access.writes {
+            (Direction::Write, touch.surely_writes)
+        } else if access.reads {
+            (Direction::Read, touch.surely_reads || touch.parameter.is_some())
+        } else {
+            return None;
+        };
         Some(Self {
             stamp,
-            queue: queue_of(s.call, s.state).non_null()?,
-            api: s.call.api(),
-            kernel: s.kernel.map(|kernel| kernel.name.clone()),
+            queue: queue_of(subject.call, subject.state).non_null()?,
+            api: subject.call.api(),
+            kernel: subject.kernel.map(|kernel| kernel.name.clone()),
             range: access.range.clone(),
             cover: touch.cover,
-            writes: access.writes,
-            is_sure: if access.writes { touch.surely_writes } else { touch.surely_reads || touch.parameter.is_some() },
+            direction,
+            is_sure,
         })
+    }
+
+    fn writes(&self) -> bool {
+        self.direction == Direction::Write
     }
 
     /// Whether whatever conflicts with an older access conflicts with this one too.
     fn stands_for(&self, old: &Self) -> bool {
-        self.range == old.range && self.cover == old.cover && self.writes >= old.writes && self.is_sure >= old.is_sure
+        let is_as_strong = (self.writes() || !old.writes()) && (self.is_sure || !old.is_sure);
+        self.range == old.range && self.cover == old.cover && is_as_strong
     }
 
+    fn may_conflict_with(&self, other: &Self) -> bool {
+        let overlaps = self.range.start < other.range.end && other.range.start < self.range.end;
+        overlaps && (self.writes() || other.writes())
+    }
+
+    /// For two accesses that may conflict.
+    fn surely_conflicts_with(&self, other: &Self) -> bool {
+        // Launches of one kernel, or rectangles of one function, are how work on a buffer is split.
+        let is_split = self.cover == Cover::Somewhere && other.cover == Cover::Somewhere && self.kernel == other.kernel;
+        let meets = self.surely_reaches(&other.range) && other.surely_reaches(&self.range);
+        meets && !is_split && self.is_sure && other.is_sure
+    }
+
+    /// For a range that overlaps its own.
     fn surely_reaches(&self, other: &Range<u64>) -> bool {
         match self.cover {
             Cover::All => true,
@@ -135,31 +212,21 @@ impl Earlier {
             Cover::Somewhere => other.start <= self.range.start && self.range.end <= other.end,
         }
     }
-
-    /// Whether the two surely meet, if they may.
-    fn conflicts_with(&self, new: &Self) -> Option<bool> {
-        let overlaps = self.range.start < new.range.end && new.range.start < self.range.end;
-        // Launches of one kernel, or rectangles of one function, are how work on a buffer is split.
-        let is_split = self.cover == Cover::Somewhere && new.cover == Cover::Somewhere && self.kernel == new.kernel;
-        let meets = self.surely_reaches(&new.range) && new.surely_reaches(&self.range) && !is_split;
-        (overlaps && (self.writes || new.writes)).then_some(meets && self.is_sure && new.is_sure)
-    }
 }
 
-fn unordered(s: &Subject, touch: &Touch, old: &Earlier, new: &Earlier, is_sure: bool) -> Finding {
+fn unordered(subject: &Subject, touch: &Touch, old: &PendingAccess, new: &PendingAccess, is_sure: bool) -> Finding {
     let other = old.kernel.as_ref().map_or(old.api.name().into(), |name| format!("kernel `{name}`"));
-    let does = ["may read", "reads", "may write", "writes"][2 * usize::from(old.writes) + usize::from(is_sure)];
-    let [queue, other_queue] = [new.queue, old.queue].map(|id| s.state.describe(id));
-    let (queues, hint) = match new.queue == old.queue {
-        true => (format!("both are on out-of-order {queue}"), "or put a barrier between them"),
-        false => (
-            format!("they are on {queue} and {other_queue}"),
-            "or call clFinish on its queue first; clFlush does not order",
-        ),
+    let verb = old.direction.verb(is_sure);
+    let queue = subject.state.describe(new.queue);
+    let (queues, remedy) = if new.queue == old.queue {
+        (format!("both are on out-of-order {queue}"), "put a barrier between them")
+    } else {
+        let queues = format!("they are on {queue} and {}", subject.state.describe(old.queue));
+        (queues, "call clFinish on its queue first; clFlush does not order")
     };
-    let what = describe(s, touch, new.writes);
+    let what = describe(subject, touch, new.direction);
     let call = old.stamp.call;
-    let message = format!("{what}, which {other} at call {call} {does}; {queues}, and no event orders them");
-    let hint = format!("put the event of call {call} in this call's wait list, {hint}");
-    place(Finding::new("unordered-commands", message).hint(hint), s, touch, new.writes)
+    let message = format!("{what}, which {other} at call {call} {verb}; {queues}, and no event orders them");
+    let hint = format!("put the event of call {call} in this call's wait list, or {remedy}");
+    place(Finding::new("unordered-commands", message).hint(hint), subject, touch, new.direction)
 }

@@ -15,14 +15,15 @@ macro_rules! shipped {
 const SHIPPED: &[(&str, &[u8])] = shipped!("intel" "nvidia" "oclgrind" "pocl" "rusticl");
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    SHIPPED.iter().map(|profile| profile.0)
+    SHIPPED.iter().map(|(name, _)| *name)
 }
 
 pub fn find(name: &str) -> Option<Device> {
-    let (name, bytes) = SHIPPED.iter().find(|profile| profile.0.eq_ignore_ascii_case(name))?;
+    let (name, bytes) = SHIPPED.iter().find(|(shipped, _)| shipped.eq_ignore_ascii_case(name))?;
     let mut file = tempfile::tempfile().ok()?;
     file.write_all(bytes).ok()?;
-    Some(Device { driver: (*name).into(), ..Trace::from_file(file).ok()?.device()?.clone() })
+    let trace = Trace::from_file(file).ok()?;
+    Some(Device { driver: (*name).into(), ..trace.device()?.clone() })
 }
 
 /// No driver's `.icd` file can have this stem.

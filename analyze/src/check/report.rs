@@ -8,6 +8,7 @@ use crate::{Finding, Findings};
 
 /// Different findings beyond this many are only counted, and so are notes.
 const MAX_KEPT: usize = 100;
+/// Findings beyond this many quote no line of source.
 const MAX_QUOTED: u64 = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,20 +21,32 @@ pub enum Rank {
     Portability,
 }
 
-type Key = (&'static str, Option<String>, Option<String>, Option<usize>);
+/// Findings that agree in all of this are repeats of one another.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    kind: &'static str,
+    function: Option<String>,
+    kernel: Option<String>,
+    argument: Option<usize>,
+}
+
+struct Entry {
+    rank: Rank,
+    first: Finding,
+    repeats: u64,
+}
 
 #[derive(Default)]
 pub struct Report {
-    /// The first of each kind at each function, kernel and argument, and how often it came again.
-    findings: BTreeMap<Key, (Rank, Finding, u64)>,
-    notes: BTreeMap<Key, (Rank, Finding, u64)>,
+    findings: BTreeMap<Key, Entry>,
+    notes: BTreeMap<Key, Entry>,
     left_out: u64,
     quoted: u64,
 }
 
 impl Report {
-    pub fn add(&mut self, found: Finding, is_fault: bool) {
-        self.add_ranked(if is_fault { Rank::Fault } else { Rank::Note }, found);
+    pub fn add(&mut self, rank: Rank, finding: Finding) {
+        self.insert(Entry { rank, first: finding, repeats: 0 });
     }
 
     /// Looking up a line of source takes time, which a fault in a long loop would multiply.
@@ -41,44 +54,58 @@ impl Report {
         self.quoted < MAX_QUOTED
     }
 
-    /// Takes over the findings of another, as faults or as notes.
-    pub fn absorb(&mut self, other: &mut Self, is_fault: bool) {
-        for (_, found, repeats) in std::mem::take(&mut other.findings).into_values() {
-            self.insert(if is_fault { Rank::Fault } else { Rank::Note }, found, repeats);
+    /// Takes over the findings of another report, and gives them this rank.
+    pub fn absorb(&mut self, other: &mut Self, rank: Rank) {
+        for entry in std::mem::take(&mut other.findings).into_values() {
+            self.insert(Entry { rank, ..entry });
         }
     }
 
-    pub fn add_ranked(&mut self, rank: Rank, found: Finding) {
-        self.insert(rank, found, 0);
-    }
-
-    fn insert(&mut self, rank: Rank, found: Finding, more: u64) {
-        self.quoted += u64::from(found.source.is_some());
-        let list = if rank >= Rank::Note { &mut self.notes } else { &mut self.findings };
-        let key = (found.kind, found.function.clone(), found.kernel.clone(), found.argument);
-        let is_full = list.len() >= MAX_KEPT;
-        let key = if rank == Rank::Portability { (found.kind, None, None, None) } else { key };
-        match list.get_mut(&key) {
-            Some((_, first, repeats)) => *repeats += more + u64::from(first.call != found.call),
-            None if is_full => self.left_out += 1,
-            None => _ = list.insert(key, (rank, found, more)),
+    fn insert(&mut self, entry: Entry) {
+        let finding = &entry.first;
+        if finding.source.is_some() {
+            self.quoted += 1;
+        }
+        let mut key = Key { kind: finding.kind, ..Key::default() };
+        if entry.rank != Rank::Portability {
+            key.function = finding.function.clone();
+            key.kernel = finding.kernel.clone();
+            key.argument = finding.argument;
+        }
+        let entries = if entry.rank >= Rank::Note { &mut self.notes } else { &mut self.findings };
+        if let Some(known) = entries.get_mut(&key) {
+            known.repeats += entry.repeats;
+            if known.first.call != finding.call {
+                known.repeats += 1;
+            }
+        } else if entries.len() < MAX_KEPT {
+            entries.insert(key, entry);
+        } else {
+            self.left_out += 1;
         }
     }
 
     pub fn finish(mut self) -> Findings {
         self.notes.retain(|key, _| !self.findings.contains_key(key));
-        let [findings, mut notes] = [self.findings, self.notes].map(|list| {
-            let mut list: Vec<_> = list.into_values().collect();
-            list.sort_by_key(|(rank, found, _)| (*rank, found.call.unwrap_or(u64::MAX)));
-            let with_repeats = |(_, found, repeats): (Rank, Finding, u64)| match repeats {
-                0 => found,
-                _ => found.detail(format!("the same at {}", text::count(repeats, "later call"))),
-            };
-            list.into_iter().map(with_repeats).collect::<Vec<_>>()
-        });
+        let findings = in_order(self.findings);
+        let mut notes = in_order(self.notes);
         if self.left_out > 0 {
             notes.push(Finding::new("left-out", format!("{} more are not shown", self.left_out)));
         }
         Findings { findings, notes, incomplete: Vec::new() }
     }
+}
+
+/// By rank, and within a rank by call.
+fn in_order(entries: BTreeMap<Key, Entry>) -> Vec<Finding> {
+    let mut entries: Vec<_> = entries.into_values().collect();
+    entries.sort_by_key(|entry| (entry.rank, entry.first.call.unwrap_or(u64::MAX)));
+    let mut findings = Vec::new();
+    for Entry { mut first, repeats, .. } in entries {
+        if repeats > 0 {
+            first.details.push(format!("the same at {}", text::count(repeats, "later call")));
+        }
+        findings.push(first);
+    }
+    findings
 }

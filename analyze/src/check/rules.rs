@@ -21,6 +21,7 @@ pub enum Class {
 pub struct Rule {
     pub class: Class,
     pub apply: fn(&Subject) -> Option<Finding>,
+    /// The errors with which drivers answer this fault.
     statuses: &'static [i32],
 }
 
@@ -32,7 +33,8 @@ macro_rules! rules {
 
 rules! {
     EVERY_CALL {
-        Misuse lifetimes::released: CL_INVALID_MEM_OBJECT CL_INVALID_KERNEL CL_INVALID_EVENT CL_INVALID_COMMAND_QUEUE;
+        Misuse lifetimes::released: CL_INVALID_MEM_OBJECT CL_INVALID_KERNEL CL_INVALID_EVENT CL_INVALID_COMMAND_QUEUE
+            CL_INVALID_CONTEXT CL_INVALID_PROGRAM CL_INVALID_SAMPLER;
     }
     NEWER {
         Support features::function: CL_INVALID_OPERATION;
@@ -110,7 +112,8 @@ pub fn for_function(api: Api) -> impl Iterator<Item = &'static Rule> {
         _ => &[],
     };
     let is_everywhere = matches!(api.function().origin, Origin::Core(Version(1, 0)) | Origin::Marker);
-    EVERY_CALL.iter().chain(if is_everywhere { &[] } else { NEWER }).chain(own)
+    let newer = if is_everywhere { &[] } else { NEWER };
+    EVERY_CALL.iter().chain(newer).chain(own)
 }
 
 /// Why the subject's device refused the call. Drivers differ in their errors, so a rule that goes
@@ -123,7 +126,12 @@ pub fn cause(subject: &Subject) -> Option<Finding> {
 
 /// The rule's finding, placed at the call unless the rule has blamed another.
 pub fn apply(rule: &Rule, subject: &Subject) -> Option<Finding> {
-    let found = (rule.apply)(subject)?;
-    let device = (rule.class != Class::Misuse && !subject.is_minimum()).then(|| subject.device.label());
-    Some(Finding { device, ..if found.call.is_some() { found } else { found.at(subject.call, subject.state) } })
+    let mut finding = (rule.apply)(subject)?;
+    if finding.call.is_none() {
+        finding = finding.at(subject.call, subject.state);
+    }
+    if rule.class != Class::Misuse && !subject.is_minimum() {
+        finding.device = Some(subject.device.label());
+    }
+    Some(finding)
 }

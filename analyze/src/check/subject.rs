@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cltrace_proto::state::{Kernel, State};
-use cltrace_proto::{Call, Device, Id, text};
+use cltrace_proto::{Api, Call, Device, Id, text};
 
 use super::profiles;
 use crate::source::{Parsed, Place, Signature, Signatures, Unit, Use};
@@ -12,6 +12,7 @@ use crate::{Finding, SourceLine};
 /// What the source says of a call's kernel, or of the units that the call builds.
 #[derive(Default)]
 pub struct Source {
+    /// With the index in [`Unit::all`] of the unit that has the kernel.
     signature: Option<(usize, Arc<Signature>)>,
     pub built: Vec<Arc<Parsed>>,
 }
@@ -39,7 +40,7 @@ pub struct Subject<'a> {
     pub refusal: Option<i32>,
     pub log: &'a [u8],
     /// Findings are to quote their line of source.
-    pub quotes: bool,
+    pub quotes_source: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -53,12 +54,12 @@ impl<'a> Subject<'a> {
             is_recorded: false,
             refusal: None,
             log: &[],
-            quotes: true,
+            quotes_source: true,
         }
     }
 
     pub fn signature(&self) -> Option<&'a Signature> {
-        self.source.signature.as_ref().map(|found| &*found.1)
+        self.source.signature.as_ref().map(|(_, signature)| signature.as_ref())
     }
 
     /// The device's limit, where `amount` is above it. A limit of 0 is one that the device lacks.
@@ -72,17 +73,19 @@ impl<'a> Subject<'a> {
 
     /// `Oclgrind Simulator (oclgrind) allows 64 KiB`.
     pub fn allows(&self, amount: impl std::fmt::Display) -> String {
-        match self.is_minimum() {
-            true => format!("the specification guarantees only {amount}"),
-            false => format!("{} allows {amount}", self.device.label()),
+        if self.is_minimum() {
+            format!("the specification guarantees only {amount}")
+        } else {
+            format!("{} allows {amount}", self.device.label())
         }
     }
 
     /// Ends a sentence about a feature.
     pub fn lacks(&self) -> String {
-        match self.is_minimum() {
-            true => "which not every device has".into(),
-            false => format!("which {} does not support", self.device.label()),
+        if self.is_minimum() {
+            "which not every device has".into()
+        } else {
+            format!("which {} does not support", self.device.label())
         }
     }
 
@@ -106,20 +109,32 @@ impl<'a> Subject<'a> {
 
     /// A line of the unit that has the call's kernel.
     pub fn line(&self, place: Place) -> Option<SourceLine> {
-        Unit::all(self.state, self.kernel.filter(|_| self.quotes)?.program)
-            .get(self.source.signature.as_ref()?.0)?
-            .line(place)
+        if !self.quotes_source {
+            return None;
+        }
+        let (unit, _) = self.source.signature.as_ref()?;
+        Unit::all(self.state, self.kernel?.program).get(*unit)?.line(place)
     }
 
     /// Whether this launch makes the access: a zero or NULL argument that guards it may switch it off.
     pub fn makes(&self, access: &Use) -> bool {
-        let arguments = self.kernel.into_iter().flat_map(Kernel::set_arguments);
-        let mut guards = arguments.filter(|(index, _)| *index < 64 && access.guards >> index & 1 != 0);
-        guards.all(|(_, argument)| argument.memory().is_some() || argument.value.bytes().iter().any(|&byte| byte != 0))
+        let Some(kernel) = self.kernel else { return true };
+        for (index, argument) in kernel.set_arguments() {
+            let is_guard = index < 64 && access.guards & (1 << index) != 0;
+            if is_guard && argument.memory().is_none() && argument.value.bytes().iter().all(|&byte| byte == 0) {
+                return false;
+            }
+        }
+        true
     }
 }
 
 impl Finding {
+    /// Places it at an earlier call, of which only the number and the function are still known.
+    pub(super) fn at_number(self, call: u64, api: Api) -> Self {
+        Self { call: Some(call), function: Some(api.name().into()), ..self }
+    }
+
     pub(super) fn of_argument(self, index: impl Into<Option<usize>>) -> Self {
         Self { argument: index.into(), ..self }
     }

@@ -3,34 +3,35 @@
 use std::ops::Range;
 
 use cltrace_proto::cl::*;
-use cltrace_proto::state::State;
+use cltrace_proto::state::{Access, State};
 use cltrace_proto::{Api, Call, Id, Param, text};
 use rustc_hash::FxHashMap;
 
 use super::access::{describe, place};
-use super::report::Report;
+use super::report::{Rank, Report};
 use super::subject::Subject;
-use super::touch::{Cover, Touch};
+use super::touch::{Cover, Direction, Touch};
 use crate::Finding;
+use crate::trace::fresh;
 
-/// Only memory that was created without contents and is not yet wholly written has an entry: the
-/// smallest range that holds all writes. Gaps count as written, so they give no finding.
 #[derive(Default)]
 pub struct Unwritten {
+    /// For fresh memory that is not yet wholly written: the smallest range that holds all writes.
+    /// Gaps in it count as written, so they give no finding.
     written: FxHashMap<Id, Range<u64>>,
     /// Reads by kernels that no result can depend on yet, because the host has fetched nothing since.
     pub unseen: Report,
 }
 
 impl Unwritten {
-    /// Takes a call that has been applied.
-    pub fn follow_objects(&mut self, call: &Call, state: &State) {
-        let id = Id(call.result);
-        let has_contents = call.int(Param::flags) & (CL_MEM_COPY_HOST_PTR | CL_MEM_USE_HOST_PTR) != 0;
+    pub fn follow_objects(&mut self, call: &Call) {
         if call.api().function().unreplayable.is_some() {
+            // Such a call may write any memory.
             self.written.clear();
-        } else if state.mem(id).is_some_and(|mem| mem.root == id && !mem.is_shared()) && !has_contents {
-            self.written.extend((call.api() != Api::clCreatePipe).then_some((id, 0..0)));
+        } else if let Some(id) = fresh::created_by(call)
+            && call.api() != Api::clCreatePipe
+        {
+            self.written.insert(id, 0..0);
         }
     }
 
@@ -38,74 +39,98 @@ impl Unwritten {
         self.written.retain(|&id, _| state.is_alive(id));
     }
 
-    pub fn command(&mut self, s: &Subject, touches: &[Touch], report: &mut Report) {
-        for touch in touches.iter().filter(|touch| touch.surely_reads && s.call.succeeded()) {
-            match self.read(s, touch, touches) {
-                Some((found, true)) if s.kernel.is_some() => self.unseen.add(found, true),
-                Some((found, is_fault)) => report.add(found, is_fault),
-                None => {}
+    pub fn command(&mut self, subject: &Subject, touches: &[Touch], report: &mut Report) {
+        for touch in touches {
+            if touch.surely_reads
+                && subject.call.succeeded()
+                && let Some((rank, finding)) = self.judge_read(subject, touch, touches)
+            {
+                if rank == Rank::Fault && subject.kernel.is_some() {
+                    self.unseen.add(rank, finding);
+                } else {
+                    report.add(rank, finding);
+                }
             }
         }
-        let is_in_sight = |touch: &Touch| match s.state.mem(touch.access.root) {
-            Some(mem) if mem.is_shared() || mem.flags & CL_MEM_USE_HOST_PTR != 0 => true,
-            _ => s.kernel.is_none() && touch.access.reads,
-        };
-        if touches.iter().any(is_in_sight) {
-            self.finish(true, report);
+        if touches.iter().any(|touch| reaches_host(subject, touch)) {
+            report.absorb(&mut self.unseen, Rank::Fault);
         }
         // A failed command counts too: it is the failure that needs a finding, not what follows.
-        for access in touches.iter().map(|touch| &touch.access).filter(|access| access.writes) {
-            let Some(written) = self.written.get_mut(&access.root) else { continue };
-            let start = if written.is_empty() { access.range.start } else { written.start.min(access.range.start) };
-            *written = start..written.end.max(access.range.end);
-            if s.state.mem(access.root).is_none_or(|root| *written == (0..root.size)) {
-                self.written.remove(&access.root);
-            }
+        for touch in touches.iter().filter(|touch| touch.access.writes) {
+            self.record_write(subject.state, &touch.access);
         }
     }
 
     /// A benchmark may read garbage on purpose, so what no result depends on is only a note.
-    pub fn finish(&mut self, is_fault: bool, report: &mut Report) {
-        report.absorb(&mut self.unseen, is_fault);
+    pub fn finish(&mut self, ended_well: bool, report: &mut Report) {
+        let rank = if ended_well { Rank::Note } else { Rank::Fault };
+        report.absorb(&mut self.unseen, rank);
     }
 
-    /// The finding, and whether it is a fault.
-    fn read(&self, s: &Subject, touch: &Touch, all: &[Touch]) -> Option<(Finding, bool)> {
-        let access = &touch.access;
+    fn record_write(&mut self, state: &State, access: &Access) {
+        let Some(written) = self.written.get_mut(&access.root) else { return };
+        let start = if written.is_empty() { access.range.start } else { written.start.min(access.range.start) };
+        *written = start..written.end.max(access.range.end);
+        if state.mem(access.root).is_none_or(|root| *written == (0..root.size)) {
+            self.written.remove(&access.root);
+        }
+    }
+
+    fn judge_read(&self, subject: &Subject, touch: &Touch, touches: &[Touch]) -> Option<(Rank, Finding)> {
         let range = &touch.access.range;
-        let written = self.written.get(&access.root)?;
-        let created = s.state.object(access.root)?;
-        let is_twin = |other: &Touch| other.access.root == access.root && other.access.argument != access.argument;
-        // Memory that is mapped has a finding of its own, and mapping fresh memory is how it gets filled.
-        if touch.parameter.is_some_and(|parameter| !parameter.usage.reads_first)
-            || all.iter().any(|other| other.access.writes && is_twin(other))
-            || [access.object, access.root]
-                .iter()
-                .any(|&id| s.state.mem(id).is_some_and(|mem| !mem.mappings.is_empty()))
-            || s.call.result != 0
-        {
+        let written = self.written.get(&touch.access.root)?;
+        if may_be_written_otherwise(subject, touch, touches) {
             return None;
         }
-        let known = written.end.min(range.end).saturating_sub(written.start.max(range.start));
-        let fresh = Some(range.end - range.start - known).filter(|&fresh| fresh > 0)?;
-        let what = describe(s, touch, false);
-        let created = created.created_by;
-        let message = match known {
-            0 => format!(
+        let written_bytes = written.end.min(range.end).saturating_sub(written.start.max(range.start));
+        let fresh_bytes = range.end - range.start - written_bytes;
+        if fresh_bytes == 0 {
+            return None;
+        }
+        let what = describe(subject, touch, Direction::Read);
+        let message = if written_bytes == 0 {
+            let created = subject.state.object(touch.access.root)?.created_by;
+            format!(
                 "{what}, but nothing has written there since call {created} created it: the memory is uninitialised"
-            ),
-            _ if touch.cover == Cover::All && s.kernel.is_some() => {
-                format!(
-                    "{what}, and {} of what it reads are uninitialised: nothing has written them",
-                    text::size(fresh)
-                )
-            }
-            _ => return None,
+            )
+        } else if touch.cover == Cover::All && subject.kernel.is_some() {
+            let amount = text::size(fresh_bytes);
+            format!("{what}, and {amount} of what it reads are uninitialised: nothing has written them")
+        } else {
+            return None;
         };
         let hint = "new memory is not zero on every driver; clear it with clEnqueueFillBuffer, or write it first";
-        let found = place(Finding::new("uninitialised-read", message).hint(hint), s, touch, false);
+        let finding = place(Finding::new("uninitialised-read", message).hint(hint), subject, touch, Direction::Read);
         // Padding may be worked on, and a copy moved about, without any result depending on it.
-        let is_used = s.kernel.is_some() || (written.is_empty() && !s.call.get(Param::host).is_null());
-        Some((found, known == 0 && is_used))
+        let is_used = subject.kernel.is_some() || (written.is_empty() && !subject.call.get(Param::host).is_null());
+        let rank = if written_bytes == 0 && is_used { Rank::Fault } else { Rank::Note };
+        Some((rank, finding))
     }
+}
+
+/// Whether the host can see the memory once this command is over.
+fn reaches_host(subject: &Subject, touch: &Touch) -> bool {
+    let root = subject.state.mem(touch.access.root);
+    let is_host_memory = root.is_some_and(|mem| mem.is_shared() || mem.flags & CL_MEM_USE_HOST_PTR != 0);
+    is_host_memory || (subject.kernel.is_none() && touch.access.reads)
+}
+
+/// Whether the memory may have got its contents from something else than an earlier command.
+fn may_be_written_otherwise(subject: &Subject, touch: &Touch, touches: &[Touch]) -> bool {
+    let state = subject.state;
+    let access = &touch.access;
+    let kernel_writes_first = touch.parameter.is_some_and(|parameter| !parameter.usage.reads_first);
+    let other_argument_writes = touches.iter().any(|other| {
+        other.access.writes && other.access.root == access.root && other.access.argument != access.argument
+    });
+    let is_shared = state.mem(access.root).is_some_and(|root| root.is_shared());
+    // Mapping fresh memory is one way to fill it, and using it while mapped has a finding of its own.
+    let is_mapped = |id| state.mem(id).is_some_and(|mem| !mem.mappings.is_empty());
+    let is_being_mapped = subject.call.result != 0;
+    kernel_writes_first
+        || other_argument_writes
+        || is_shared
+        || is_being_mapped
+        || is_mapped(access.object)
+        || is_mapped(access.root)
 }

@@ -26,6 +26,12 @@ struct Side {
 }
 
 impl Side {
+    fn new(calls: Calls, key: Key) -> Self {
+        let mut side = Self { calls, key, call: Call::default(), has_call: true };
+        side.advance();
+        side
+    }
+
     fn advance(&mut self) {
         self.has_call = self.calls.read_into(&mut self.call);
     }
@@ -34,6 +40,7 @@ impl Side {
         if self.has_call { self.key.of(&self.call) } else { u64::MAX }
     }
 
+    /// Whether the replay made the current call of its own accord.
     fn is_added(&self) -> bool {
         self.has_call && self.key == Key::Origin && self.call.facts.as_ref().is_some_and(|facts| facts.added)
     }
@@ -50,8 +57,9 @@ fn contradict(a: &Call, b: &Call) -> bool {
     let other_value = || {
         a.get(Param::value).object().is_null() && a.int(Param::size) < 8 && a.get(Param::value) != b.get(Param::value)
     };
+    let other_argument = |parameter| a.get(parameter) != b.get(parameter);
     a.function != b.function
-        || ["kernel", "index", "global_size"].iter().any(|name| a.get(name) != b.get(name))
+        || [Param::kernel, Param::index, Param::global_size].into_iter().any(other_argument)
         || other_input()
         || other_value()
 }
@@ -67,14 +75,14 @@ fn pass_over_routine(a: &mut Side, b: &mut Side) -> u64 {
             || api.is_query()
     };
     let mut pairs = 0;
-    while let Some((x, y)) =
-        a.calls.peek().filter(|x| is_routine(Api::from_id(x.function))).and_then(|x| Some((x, b.calls.peek()?)))
+    while let Some(next_a) = a.calls.peek()
+        && is_routine(Api::from_id(next_a.function))
+        && let Some(next_b) = b.calls.peek()
+        && next_a.function == next_b.function
+        && key(a, next_a) == key(b, next_b)
     {
-        if (key(a, x), x.function) != (key(b, y), y.function) {
-            break;
-        }
-        a.calls.pass_over(x);
-        b.calls.pass_over(y);
+        a.calls.pass_over(next_a);
+        b.calls.pass_over(next_b);
         pairs += 1;
     }
     pairs
@@ -83,12 +91,8 @@ fn pass_over_routine(a: &mut Side, b: &mut Side) -> u64 {
 /// Feeds both traces to the walk. With `verify`, gives up where they do not go back to one recording;
 /// a walk that skims is given up at the first difference.
 pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
-    let [mut a, mut b] = [0, 1].map(|index| {
-        let mut side =
-            Side { calls: walk.traces[index].calls(), key: keys[index], call: Call::default(), has_call: true };
-        side.advance();
-        side
-    });
+    let mut a = Side::new(walk.traces[0].calls(), keys[0]);
+    let mut b = Side::new(walk.traces[1].calls(), keys[1]);
     while a.has_call || b.has_call {
         if walk.is_skimming && walk.has_parted {
             return false;
@@ -109,11 +113,15 @@ pub fn pair(walk: &mut Walk, keys: [Key; 2], verify: bool) -> bool {
             a.advance();
             b.advance();
         } else if b.is_added() || !a.has_call || (key_b < key_a && !a.is_added()) {
-            walk.unpaired[1] += u64::from(!a.has_call && !b.is_added());
+            if !a.has_call && !b.is_added() {
+                walk.unpaired[1] += 1;
+            }
             walk.second(&b.call, key_b);
             b.advance();
         } else {
-            walk.unpaired[0] += u64::from(!b.has_call && !a.is_added());
+            if !b.has_call && !a.is_added() {
+                walk.unpaired[0] += 1;
+            }
             walk.first(&mut a.call, key_a, None, None);
             a.advance();
         }

@@ -11,7 +11,7 @@ use super::payloads::{Held, Outcome};
 use super::results::Source;
 use super::walk::Walk;
 use super::{DataDifference, What};
-use crate::Finding;
+
 use crate::show::Element;
 
 impl Walk<'_> {
@@ -107,8 +107,10 @@ impl Walk<'_> {
             self.mention_under_other_calls(cause, data, source, &outcome);
             return self.causes.fold(cause);
         }
-        let line = writer.and_then(|writer| self.kernels.store_line(&self.state, writer));
-        let mut finding = Finding { source: line, ..self.data_finding(data, source, &outcome) };
+        let mut finding = self.data_finding(data, source, &outcome);
+        if let Some(writer) = writer {
+            self.add_store_lines(&mut finding, writer);
+        }
         if outcome.tally.is_reordering() {
             let is_append = writer.is_some_and(|writer| self.kernels.appends(&self.state, writer));
             let why = if is_append {

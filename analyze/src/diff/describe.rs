@@ -3,6 +3,7 @@
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::{Data, Id, text};
 
+use super::flow::Writer;
 use super::payloads::Outcome;
 use super::results::Source;
 use super::walk::Walk;
@@ -104,9 +105,10 @@ impl Walk<'_> {
                 details.push(format!("{argument}{declared} is {object}{written}"));
                 let name = text::line(&writer.kernel.name);
                 let on = self.device_name(1);
-                match source.is_fed(data) {
-                    true => format!("the results of kernel `{name}` are not the same on {on}: {amount}"),
-                    false => format!("kernel `{name}` gives other results on {on}: {amount}"),
+                if source.is_fed(data) {
+                    format!("the results of kernel `{name}` are not the same on {on}: {amount}")
+                } else {
+                    format!("kernel `{name}` gives other results on {on}: {amount}")
                 }
             }
         };
@@ -115,45 +117,73 @@ impl Walk<'_> {
             let at = self.position(data, source, outcome, sample.offset);
             details.push(format!("{at} {first} {a}, {second} {b}"));
         }
-        let nans = [(tally.new_nans, "new NaN"), (tally.lost_nans, "lost NaN")];
-        let nans = nans.iter().filter(|entry| entry.0 > 0).map(|(count, noun)| text::count(*count, noun));
-        let errors: Vec<_> =
-            (tally.largest_error > 0.0).then(|| largest_error(outcome)).into_iter().chain(nans).collect();
-        details.extend((!errors.is_empty()).then(|| errors.join("; ")));
+        let mut errors = Vec::new();
+        if tally.largest_error > 0.0 {
+            errors.push(largest_error(outcome));
+        }
+        if tally.new_nans > 0 {
+            errors.push(text::count(tally.new_nans, "new NaN"));
+        }
+        if tally.lost_nans > 0 {
+            errors.push(text::count(tally.lost_nans, "lost NaN"));
+        }
+        if !errors.is_empty() {
+            details.push(errors.join("; "));
+        }
         if tally.hashed_chunks > 0 {
             let at = self.position(data, source, outcome, tally.first_offset.unwrap_or(0));
             details.push(format!("from {at} on, a trace has only hashes, so no tolerance could be applied"));
         } else if writer.is_some() && outcome.judge.types.region_at(tally.first_offset.unwrap_or(0)).is_none() {
             details.push("their type is not known, so they are compared exactly and shown as uint".into());
         }
-        for (side, &bytes) in outcome.unwritten.only_in.iter().enumerate().filter(|(_, bytes)| **bytes > 0) {
-            let [idle, other] = [self.sides()[side], self.sides()[1 - side]];
-            details.push(format!(
-                "the {idle} run leaves {} unwritten that the {other} run writes",
-                text::count(bytes, "byte")
-            ));
+        let [only_in_first, only_in_second] = outcome.unwritten.only_in;
+        for (idle, other, bytes) in [(first, second, only_in_first), (second, first, only_in_second)] {
+            if bytes > 0 {
+                let bytes = text::count(bytes, "byte");
+                details.push(format!("the {idle} run leaves {bytes} unwritten that the {other} run writes"));
+            }
         }
-        let rounded = self.results.first_rounded.as_ref();
-        if let Some((launch, kernel)) = rounded.filter(|r| writer.is_some_and(|writer| r.0 < writer.launch)) {
+        if let Some((launch, kernel)) = &self.results.first_rounded
+            && writer.is_some_and(|writer| *launch < writer.launch)
+        {
             details.push(format!("before it, kernel `{kernel}` at call {launch} differed within the tolerance"));
         }
         let may_cancel = self.is_separate && self.options.is_default() && tally.may_be_cancellation();
-        let hint = match source.is_fed(data) {
-            _ if may_cancel => {
-                "these floats are small beside others; `cltrace replay` tests whether they are sums that cancel"
-            }
-            true => "earlier kernels fed this one; with --snapshots, cltrace names the first whose output differs",
-            false => "`cltrace explain` looks for the cause",
+        let hint = if may_cancel {
+            "these floats are small beside others; `cltrace replay` tests whether they are sums that cancel"
+        } else if source.is_fed(data) {
+            "earlier kernels fed this one; with --snapshots, cltrace names the first whose output differs"
+        } else {
+            "`cltrace explain` looks for the cause"
         };
         Finding { details, ..self.about("data-differs", message, source) }.hint(hint)
     }
 
+    /// Quotes the line that stored the data, if only one can have. Of several, it names all.
+    pub fn add_store_lines(&mut self, finding: &mut Finding, writer: &Writer) {
+        let mut lines = self.kernels.store_lines(&self.state, writer);
+        if lines.len() < 2 {
+            finding.source = lines.pop();
+            return;
+        }
+        let mut names = Vec::new();
+        for line in lines {
+            names.push(match line.file {
+                Some(file) => format!("{} of {file}", line.line),
+                None => line.line.to_string(),
+            });
+        }
+        finding.details.push(format!("the store is at one of the lines {}", names.join(", ")));
+    }
+
     pub fn note_tolerated(&mut self, data: &Data, source: &Source, outcome: &Outcome) {
         self.results.tolerated += 1;
-        if let Some(writer) = source.provenance.writer.as_ref().filter(|_| self.results.first_rounded.is_none()) {
+        if self.results.first_rounded.is_none()
+            && let Some(writer) = &source.provenance.writer
+        {
             self.results.first_rounded = Some((writer.launch, text::line(&writer.kernel.name)));
         }
-        if self.results.largest.as_ref().is_none_or(|largest| largest.0 < outcome.tally.largest_error) {
+        if self.results.largest.as_ref().is_none_or(|(error, _)| *error < outcome.tally.largest_error) {
             let message = format!("{}, in {}", largest_error(outcome), self.state.describe(Id(data.object)));
             self.results.largest = Some((outcome.tally.largest_error, self.about("within-tolerance", message, source)));
         }
@@ -170,11 +200,12 @@ impl Walk<'_> {
     }
 
     pub fn tolerance_note(&self) -> Option<Finding> {
-        let note = self.results.largest.as_ref()?.1.clone();
+        let (_, mut note) = self.results.largest.clone()?;
         let results = text::count(self.results.tolerated, "result");
-        let message = format!("floats differ within the tolerance in {results}: {}", note.message);
-        let hint = self.options.ulp.is_none().then(|| "--exact or --ulp N is stricter".into());
-        let mut note = Finding { message, hint, ..note };
+        note.message = format!("floats differ within the tolerance in {results}: {}", note.message);
+        if self.options.ulp.is_none() {
+            note.hint = Some("--exact or --ulp N is stricter".into());
+        }
         if self.excused.cancelled_values > 0 {
             let floats = text::count(self.excused.cancelled_values, "float");
             note.details.push(format!("{floats} near zero carried the rounding of larger terms that cancel"));

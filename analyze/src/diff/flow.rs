@@ -10,18 +10,39 @@ use cltrace_proto::{Api, Call, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use super::causes::Cause;
+use crate::trace::fresh;
 
-/// How many launches of a value's past are remembered, and how many written ranges of one object.
+/// How many launches of a value's past are remembered.
 const MAX_LINEAGE: usize = 24;
+/// How many written ranges of one object are told apart.
 const MAX_WRITES: usize = 16;
 
+/// The launch that wrote some bytes.
 #[derive(Clone)]
 pub struct Writer {
     pub launch: u64,
+    /// The launch's work-items in all dimensions but the first.
     pub rows: u64,
     pub program: Id,
     pub kernel: Arc<KernelInfo>,
     pub argument: Option<usize>,
+    /// The other arguments through which it may have written the same memory.
+    pub aliases: Vec<usize>,
+}
+
+impl Writer {
+    fn new(call: &Call, launch: u64, kernel: &Kernel, access: &Access, accesses: &[Access]) -> Self {
+        let [_, rows, layers] = call.get(Param::global_size).triple();
+        let is_alias = |other: &&Access| other.writes && other.argument != access.argument && other.overlaps(access);
+        Self {
+            launch,
+            rows: rows.saturating_mul(layers.max(1)),
+            program: kernel.program,
+            kernel: Arc::clone(&kernel.info),
+            argument: access.argument,
+            aliases: accesses.iter().filter(is_alias).filter_map(|other| other.argument).collect(),
+        }
+    }
 }
 
 /// Where some bytes came from.
@@ -30,25 +51,34 @@ pub struct Provenance {
     pub writer: Option<Writer>,
     /// The latest launches that had a part in them, in order.
     pub lineage: Rc<[u64]>,
+    /// Why they are known not to be the same in both runs.
     pub taint: Option<Cause>,
     /// No call has given the object any contents.
     pub is_untouched: bool,
 }
 
+struct Write {
+    range: Range<u64>,
+    provenance: Provenance,
+}
+
+/// What has been written to one memory object.
 #[derive(Default)]
-struct Memory {
+struct History {
     /// The latest last.
-    writes: Vec<(Range<u64>, Provenance)>,
+    writes: Vec<Write>,
     is_untouched: bool,
 }
 
 #[derive(Default)]
 pub struct Flow {
-    memory: FxHashMap<Id, Memory>,
+    /// By the object that owns the memory.
+    histories: FxHashMap<Id, History>,
     /// Objects that exist in one run only, or are otherwise not the same in both.
     broken: FxHashMap<Id, Cause>,
     /// How large the tables may grow before dead objects are swept out.
     sweep_at: usize,
+    /// Scratch space for a lineage, kept to save an allocation at each call.
     launches: Vec<u64>,
 }
 
@@ -62,13 +92,13 @@ fn earliest(a: Option<Cause>, b: Option<Cause>) -> Option<Cause> {
 
 impl Flow {
     pub fn provenance(&self, root: Id, range: &Range<u64>) -> Provenance {
-        let Some(memory) = self.memory.get(&root) else { return Provenance::default() };
-        let writes = || memory.writes.iter().rev().filter(|write| overlap(&write.0, range)).map(|write| &write.1);
-        let latest = writes().next().cloned().unwrap_or_default();
+        let Some(history) = self.histories.get(&root) else { return Provenance::default() };
+        let overlapping = || history.writes.iter().filter(|write| overlap(&write.range, range));
+        let latest = overlapping().next_back().map(|write| write.provenance.clone());
         Provenance {
-            taint: writes().filter_map(|write| write.taint).min(),
-            is_untouched: memory.is_untouched,
-            ..latest
+            taint: overlapping().filter_map(|write| write.provenance.taint).min(),
+            is_untouched: history.is_untouched,
+            ..latest.unwrap_or_default()
         }
     }
 
@@ -85,7 +115,7 @@ impl Flow {
         if self.broken.is_empty() {
             return None;
         }
-        let kernel = state.kernel_of(call).filter(|_| call.api().is_launch());
+        let kernel = if call.api().is_launch() { state.kernel_of(call) } else { None };
         let arguments = kernel.into_iter().flat_map(Kernel::set_arguments).map(|(_, argument)| argument.value.object());
         call.uses().chain(arguments).filter_map(|id| self.why_broken(id)).min()
     }
@@ -98,30 +128,35 @@ impl Flow {
 
     /// A comparison has shown whether what `launch` left in this range differs.
     pub fn settle(&mut self, root: Id, range: &Range<u64>, launch: u64, taint: Option<Cause>) {
-        let writes = self.memory.get_mut(&root).into_iter().flat_map(|memory| &mut memory.writes);
-        for (written, provenance) in writes.filter(|write| write.1.writer.as_ref().is_some_and(|w| w.launch == launch))
-        {
+        let Some(history) = self.histories.get_mut(&root) else { return };
+        for Write { range: written, provenance } in &mut history.writes {
+            if provenance.writer.as_ref().is_none_or(|writer| writer.launch != launch) {
+                continue;
+            }
             if taint.is_some() && overlap(written, range) {
                 provenance.taint = earliest(provenance.taint, taint);
             } else if range.start <= written.start && written.end <= range.end {
-                (provenance.taint, provenance.lineage) = (None, Rc::default());
+                provenance.taint = None;
+                provenance.lineage = Rc::default();
             }
         }
     }
 
     /// `None` stands for the host's data, which is the same in both runs.
     fn write(&mut self, root: Id, range: Range<u64>, provenance: Option<Provenance>) {
-        let memory = self.memory.entry(root).or_default();
-        memory.is_untouched = false;
-        memory.writes.retain(|(old, _)| old.start < range.start || range.end < old.end);
-        if memory.writes.len() == MAX_WRITES {
+        let history = self.histories.entry(root).or_default();
+        history.is_untouched = false;
+        history.writes.retain(|old| old.range.start < range.start || range.end < old.range.end);
+        if history.writes.len() == MAX_WRITES {
             // The two oldest become one, so that no taint is lost.
-            let (oldest, forgotten) = memory.writes.remove(0);
-            let (next, kept) = &mut memory.writes[0];
-            (*next, kept.taint) =
-                (next.start.min(oldest.start)..next.end.max(oldest.end), earliest(kept.taint, forgotten.taint));
+            let oldest = history.writes.remove(0);
+            let next = &mut history.writes[0];
+            next.range = next.range.start.min(oldest.range.start)..next.range.end.max(oldest.range.end);
+            next.provenance.taint = earliest(next.provenance.taint, oldest.provenance.taint);
         }
-        memory.writes.extend(provenance.map(|provenance| (range, provenance)));
+        if let Some(provenance) = provenance {
+            history.writes.push(Write { range, provenance });
+        }
     }
 
     /// Follows what a call does to memory. `number` is the call's in findings; `cause` is why it did
@@ -145,20 +180,17 @@ impl Flow {
         let lineage: Rc<[u64]> = self.launches[self.launches.len().saturating_sub(MAX_LINEAGE)..].into();
         for access in accesses {
             // Declarations are not kept to: whatever a kernel is given, it may have written.
-            if let Some(memory) = self.memory.get_mut(&access.root).filter(|_| kernel.is_some() || access.writes) {
-                memory.is_untouched = false;
+            if (kernel.is_some() || access.writes)
+                && let Some(history) = self.histories.get_mut(&access.root)
+            {
+                history.is_untouched = false;
             }
             if !access.writes {
                 continue;
             }
             let provenance = match (kernel, &source) {
                 (Some(kernel), _) if access.reads || access.argument.is_some() => {
-                    let program = kernel.program;
-                    let argument = access.argument;
-                    let [_, rows, layers] = call.get(Param::global_size).triple();
-                    let rows = rows.saturating_mul(layers.max(1));
-                    let writer =
-                        Some(Writer { launch: number, rows, program, kernel: Arc::clone(&kernel.info), argument });
+                    let writer = Some(Writer::new(call, number, kernel, access, accesses));
                     Some(Provenance { writer, lineage: Rc::clone(&lineage), taint, is_untouched: false })
                 }
                 (None, Some(source)) => Some(Provenance { taint, ..source.clone() }),
@@ -172,18 +204,21 @@ impl Flow {
 
     /// Takes note of the memory that a call has created. `state` is that after the call.
     pub fn created(&mut self, call: &Call, state: &State) {
-        let id = Id(call.result);
-        // The host reaches other allocations with no call, so no call shows whether they have contents.
-        let is_coarse_svm = call.api() == Api::clSVMAlloc && state.mem(id).is_some_and(|mem| !mem.is_shared());
-        let is_fresh_object = id.is(Kind::Mem) && call.get(Param::host).is_null();
-        if (is_fresh_object || is_coarse_svm) && state.mem(id).is_some_and(|mem| mem.root == id) {
-            self.memory
-                .insert(id, Memory { writes: Vec::new(), is_untouched: call.api().function().unreplayable.is_none() });
+        if let Some(id) = fresh::created_by(call)
+            && let Some(mem) = state.mem(id)
+            && mem.root == id
+        {
+            // The host reaches other allocations with no call, so no call shows whether they have contents.
+            let is_coarse_svm = call.api() == Api::clSVMAlloc && !mem.is_shared();
+            if id.is(Kind::Mem) || is_coarse_svm {
+                let is_untouched = call.api().function().unreplayable.is_none();
+                self.histories.insert(id, History { writes: Vec::new(), is_untouched });
+            }
         }
-        if self.memory.len() + self.broken.len() > self.sweep_at {
-            self.memory.retain(|id, _| state.object(*id).is_some());
+        if self.histories.len() + self.broken.len() > self.sweep_at {
+            self.histories.retain(|id, _| state.object(*id).is_some());
             self.broken.retain(|id, _| state.object(*id).is_some());
-            self.sweep_at = 2 * (self.memory.len() + self.broken.len()) + 8192;
+            self.sweep_at = 2 * (self.histories.len() + self.broken.len()) + 8192;
         }
     }
 }

@@ -1,20 +1,22 @@
 //! What drivers and sources tell of kernels, so that data is typed and put down to the right one.
 
-use cltrace_proto::state::{Access, State};
+use cltrace_proto::state::{Access, Kernel, State};
 use cltrace_proto::{Call, Id, Param};
 use rustc_hash::FxHashMap;
 
 use super::flow::Writer;
 use crate::SourceLine;
-use crate::source::{self, Signatures, Unit};
+use crate::source::{self, Place, Signatures, Unit};
 
 const MAX_KERNELS: usize = 1 << 16;
+/// A longer list of candidates would tell the reader nothing.
+const MAX_STORE_LINES: usize = 12;
 
 #[derive(Default)]
 pub struct Kernels {
     signatures: Signatures,
-    /// By kernel: whether its text may read and may write through each parameter. Empty if unknown.
-    uses: FxHashMap<Id, Vec<[bool; 2]>>,
+    /// By kernel: the parameters through which its text reads and never writes.
+    inputs: FxHashMap<Id, Vec<usize>>,
     /// By kernel and argument: whether the kernel appends to it.
     appends: FxHashMap<(Id, usize), bool>,
 }
@@ -38,23 +40,19 @@ impl Kernels {
     /// As [`State::accesses`], but an input that is not declared `const` does not count as written.
     pub fn accesses(&mut self, state: &State, call: &Call) -> Vec<Access> {
         let mut accesses = state.accesses(call);
-        let is_unclear = accesses.iter().filter(|access| access.writes).count() > 1;
-        if let Some(kernel) = is_unclear.then(|| state.kernel_of(call)).flatten() {
-            if self.uses.len() == MAX_KERNELS {
-                self.uses.clear();
-            }
-            let uses = self.uses.entry(call.id(Param::kernel)).or_insert_with(|| {
-                let found =
-                    self.signatures.find(state, kernel.program, &kernel.info).filter(|found| found.1.is_certain);
-                found
-                    .iter()
-                    .flat_map(|found| &found.1.parameters)
-                    .map(|p| [p.usage.may_read, p.usage.may_write])
-                    .collect()
-            });
-            for access in &mut accesses {
-                // A parameter that seems unused may be used under a macro that only the compiler knows.
-                access.writes &= access.argument.and_then(|index| uses.get(index)) != Some(&[true, false]);
+        // A kernel with only one writable argument must write that one.
+        if accesses.iter().filter(|access| access.writes).count() < 2 {
+            return accesses;
+        }
+        let Some(kernel) = state.kernel_of(call) else { return accesses };
+        if self.inputs.len() == MAX_KERNELS {
+            self.inputs.clear();
+        }
+        let find = || input_parameters(&mut self.signatures, state, kernel);
+        let inputs = self.inputs.entry(call.id(Param::kernel)).or_insert_with(find);
+        for access in &mut accesses {
+            if access.argument.is_some_and(|index| inputs.contains(&index)) {
+                access.writes = false;
             }
         }
         accesses
@@ -70,10 +68,41 @@ impl Kernels {
         *self.appends.entry((Id(writer.kernel.kernel), argument)).or_insert_with(find)
     }
 
-    /// The line that stores through the writer's argument, where the source shows one.
-    pub fn store_line(&mut self, state: &State, writer: &Writer) -> Option<SourceLine> {
-        let (unit, signature) = self.signatures.find(state, writer.program, &writer.kernel)?;
-        let store = signature.parameters.get(writer.argument?)?.usage.write?;
-        Unit::all(state, writer.program).get(unit)?.line(store.place)
+    /// The lines that may have stored what the writer left. Empty unless the source shows all of them.
+    pub fn store_lines(&mut self, state: &State, writer: &Writer) -> Vec<SourceLine> {
+        let Some((unit, signature)) = self.signatures.find(state, writer.program, &writer.kernel) else {
+            return Vec::new();
+        };
+        let mut places = Vec::new();
+        for &index in writer.argument.iter().chain(&writer.aliases) {
+            match signature.parameters.get(index) {
+                Some(parameter) if !parameter.usage.hides_stores => places.extend(&parameter.usage.stores),
+                _ => return Vec::new(),
+            }
+        }
+        places.sort_by_key(|place: &Place| (place.file, place.line));
+        places.dedup();
+        if places.len() > MAX_STORE_LINES {
+            return Vec::new();
+        }
+        let units = Unit::all(state, writer.program);
+        let lines: Option<Vec<_>> = places.into_iter().map(|place| units.get(unit)?.line(place)).collect();
+        lines.unwrap_or_default()
     }
+}
+
+/// The indexes of the parameters through which the kernel's text reads and never writes.
+fn input_parameters(signatures: &mut Signatures, state: &State, kernel: &Kernel) -> Vec<usize> {
+    let mut inputs = Vec::new();
+    if let Some((_, signature)) = signatures.find(state, kernel.program, &kernel.info)
+        && signature.is_certain
+    {
+        for (index, parameter) in signature.parameters.iter().enumerate() {
+            // A parameter that seems unused may be used under a macro that only the compiler knows.
+            if parameter.usage.may_read && !parameter.usage.may_write {
+                inputs.push(index);
+            }
+        }
+    }
+    inputs
 }

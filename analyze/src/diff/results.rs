@@ -55,9 +55,12 @@ struct Waiting {
 
 #[derive(Default)]
 pub struct Results {
+    /// For each trace: the results whose twins have not come yet, and the bytes that they take.
     waiting: [VecDeque<Waiting>; 2],
     weights: [usize; 2],
+    /// How many results each trace has brought.
     places: [u64; 2],
+    /// The non-blocking commands whose results are still to come, by call.
     unfinished: BTreeMap<u64, Source>,
     pub compared: u64,
     /// Outputs that have no twin, and results whose contents the traces lack.
@@ -89,7 +92,9 @@ impl Results {
         while self.weights[side] > MAX_WAITING_BYTES {
             let Some(dropped) = self.waiting[side].pop_front() else { break };
             self.weights[side] -= dropped.weight();
-            self.lone += u64::from(side == 0 && dropped.held.data.kind() == DataKind::Output);
+            if side == 0 && dropped.held.data.kind() == DataKind::Output {
+                self.lone += 1;
+            }
         }
         self.weights[side] += result.weight();
         self.waiting[side].push_back(result);
@@ -98,8 +103,11 @@ impl Results {
     /// A twin is mostly among the latest to have come. Of several in a row, the first is taken.
     fn take(&mut self, side: usize, is_twin: impl Fn(&Waiting) -> bool) -> Option<Waiting> {
         let waiting = &mut self.waiting[side];
-        let last = waiting.iter().rposition(&is_twin)?;
-        let twin = waiting.remove(last - waiting.range(..last).rev().take_while(|other| is_twin(other)).count())?;
+        let mut index = waiting.iter().rposition(&is_twin)?;
+        while index > 0 && is_twin(&waiting[index - 1]) {
+            index -= 1;
+        }
+        let twin = waiting.remove(index)?;
         self.weights[side] -= twin.weight();
         Some(twin)
     }
@@ -116,18 +124,20 @@ impl Results {
             (self.unknown, "could not be compared, because a trace lacks the contents"),
             (if is_explained { 0 } else { lone }, "of one run had no counterpart in the other"),
         ];
-        counts
-            .iter()
-            .filter(|entry| entry.0 > 0)
-            .map(|(n, what)| format!("{} {what}", text::count(*n, "result")))
-            .collect()
+        let mut lines = Vec::new();
+        for (count, what) in counts {
+            if count > 0 {
+                lines.push(format!("{} {what}", text::count(count, "result")));
+            }
+        }
+        lines
     }
 }
 
 impl Walk<'_> {
     /// `range` is in the memory of the object's root.
     fn source(&self, call: &Call, object: Id, range: Range<u64>) -> Source {
-        let (root, start) = self.state.mem(object).map_or((Id::NULL, 0), |mem| (mem.root, mem.root_offset));
+        let (root, start) = self.root_of(object);
         let in_object = range.start.saturating_sub(start)..range.end.saturating_sub(start);
         Source {
             number: self.numbering.of(call),
@@ -141,33 +151,47 @@ impl Walk<'_> {
         }
     }
 
+    /// The object that owns this one's memory, and where in that memory it starts.
+    fn root_of(&self, object: Id) -> (Id, u64) {
+        self.state.mem(object).map_or((Id::NULL, 0), |mem| (mem.root, mem.root_offset))
+    }
+
+    /// For a transfer that has a result, now or later.
+    fn source_of_transfer(&self, call: &Call, accesses: &[Access]) -> Option<Source> {
+        if call.api().is_launch() || (!call.watched && call.data.is_empty()) {
+            return None;
+        }
+        let read = accesses.iter().find(|access| access.reads)?;
+        let source = self.source(call, read.object, read.range.clone());
+        Some(Source { rows: types::rectangle(&self.state, call), ..source })
+    }
+
     pub fn first_results(&mut self, call: &Call, key: u64, accesses: &[Access]) {
-        let read = accesses.iter().find(|access| access.reads && !call.api().is_launch());
-        let own = read.filter(|_| call.watched || !call.data.is_empty()).map(|read| Source {
-            rows: types::rectangle(&self.state, call),
-            ..self.source(call, read.object, read.range.clone())
-        });
-        if let Some(source) = own.clone().filter(|_| call.watched) {
-            self.results.unfinished.insert(call.number, source);
+        let own = self.source_of_transfer(call, accesses);
+        if call.watched
+            && let Some(source) = &own
+        {
+            self.results.unfinished.insert(call.number, source.clone());
             if self.results.unfinished.len() > MAX_UNFINISHED {
                 self.results.unfinished.pop_first();
             }
         }
         for (index, data) in call.data.iter().enumerate().filter(|(_, data)| data.is_result()) {
             let command = if data.call == 0 { own.as_ref() } else { self.results.unfinished.get(&data.call) };
-            let (root, start) =
-                self.state.mem(Id(data.object)).map_or((Id::NULL, 0), |mem| (mem.root, mem.root_offset));
-            let source = command.filter(|source| source.root == root).cloned().unwrap_or_else(|| {
-                let start = start.saturating_add(data.offset);
-                self.source(
-                    call,
-                    Id(data.object),
-                    start..start.saturating_add(data.pieces().last().map_or(0, |piece| piece.end)),
-                )
-            });
+            let (root, root_offset) = self.root_of(Id(data.object));
+            let source = match command {
+                Some(source) if source.root == root => source.clone(),
+                _ => {
+                    let start = root_offset.saturating_add(data.offset);
+                    let length = data.pieces().last().map_or(0, |piece| piece.end);
+                    self.source(call, Id(data.object), start..start.saturating_add(length))
+                }
+            };
             self.offer(0, call, key, index, Some(source));
         }
-        call.completed.iter().for_each(|number| drop(self.results.unfinished.remove(number)));
+        for number in &call.completed {
+            self.results.unfinished.remove(number);
+        }
     }
 
     pub fn second_results(&mut self, call: &Call, key: u64) {
@@ -176,6 +200,7 @@ impl Walk<'_> {
         }
     }
 
+    /// Compares a result with its twin, or keeps it until that comes.
     fn offer(&mut self, side: usize, holder: &Call, key: u64, index: usize, source: Option<Source>) {
         let data = &holder.data[index];
         let place = self.results.places[side];
@@ -197,7 +222,9 @@ impl Walk<'_> {
         match self.results.take(1 - side, is_twin) {
             Some(twin) => {
                 let pair = if side == 0 { [&held, &twin.held] } else { [&twin.held, &held] };
-                source.or(twin.source.clone()).into_iter().for_each(|source| self.compare_result(pair, &source));
+                if let Some(source) = source.as_ref().or(twin.source.as_ref()) {
+                    self.compare_result(pair, source);
+                }
             }
             None => {
                 self.results.wait(side, Waiting { key, held, source });

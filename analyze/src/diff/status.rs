@@ -7,9 +7,12 @@ use cltrace_proto::{Api, Call, Id, Param, text};
 use super::What;
 use super::causes::{Cause, Root};
 use super::walk::Walk;
+use crate::source::BuildError;
 use crate::{Finding, check};
 
+/// How much of a build log a finding quotes.
 const LOG_LINES: usize = 6;
+const LOG_LINE_BYTES: usize = 240;
 
 /// Whether the call asks something that depends on the device, or on timing.
 fn is_device_matter(call: &Call, statuses: [i32; 2]) -> bool {
@@ -19,7 +22,8 @@ fn is_device_matter(call: &Call, statuses: [i32; 2]) -> bool {
         clGetKernelArgInfo | clGetExtensionFunctionAddress | clGetExtensionFunctionAddressForPlatform => true,
         clUnloadCompiler | clUnloadPlatformCompiler => true,
         api => {
-            api.is_query() && statuses.iter().any(|s| matches!(*s, CL_INVALID_VALUE | CL_PROFILING_INFO_NOT_AVAILABLE))
+            api.is_query()
+                && statuses.iter().any(|status| matches!(*status, CL_INVALID_VALUE | CL_PROFILING_INFO_NOT_AVAILABLE))
         }
     }
 }
@@ -27,8 +31,9 @@ fn is_device_matter(call: &Call, statuses: [i32; 2]) -> bool {
 /// The lines of a build log from its first error on.
 fn log_excerpt(log: &[u8]) -> Vec<String> {
     let lines = || log.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty());
-    let first = lines().position(|line| line.windows(5).any(|word| word.eq_ignore_ascii_case(b"error")));
-    lines().skip(first.unwrap_or(0)).take(LOG_LINES).map(|line| text::line(&line[..line.len().min(240)])).collect()
+    let first_error = lines().position(|line| line.windows(5).any(|word| word.eq_ignore_ascii_case(b"error")));
+    let shown = lines().skip(first_error.unwrap_or(0)).take(LOG_LINES);
+    shown.map(|line| text::line(&line[..line.len().min(LOG_LINE_BYTES)])).collect()
 }
 
 /// The status of the call, or of its command where that failed later.
@@ -59,26 +64,29 @@ impl Walk<'_> {
                 self.note(note, |known| known.message == message);
             }
             if !facts.unreplayable.is_empty() {
-                let number = self.numbering.of(call);
-                let reason = text::line(facts.unreplayable.as_bytes());
-                self.left_out
-                    .get_or_insert_with(|| (0, format!("call {number}, {}: {reason}", call.api().name())))
-                    .0 += 1;
+                self.count_skipped(call, &text::line(facts.unreplayable.as_bytes()));
                 cause = Some(Cause::LeftOut);
             } else if facts.missing != 0 && pair[1 - side].facts().missing == 0 {
                 let missing = Id(facts.missing);
-                cause = self.flow.why_broken(missing).map(|cause| self.causes.fold(cause));
-                if cause.is_none() && call.succeeded() && !call.api().is_query() && call.api().reference_change() == 0 {
-                    let number = self.numbering.of(call);
-                    let name = call.api().name();
-                    self.left_out
-                        .get_or_insert_with(|| (0, format!("call {number}, {name}: there is no {missing}")))
-                        .0 += 1;
+                if let Some(known) = self.flow.why_broken(missing) {
+                    cause = Some(self.causes.fold(known));
+                    continue;
                 }
-                cause = cause.or(Some(Cause::LeftOut));
+                let does_work = call.succeeded() && !call.api().is_query() && call.api().reference_change() == 0;
+                if does_work {
+                    self.count_skipped(call, &format!("there is no {missing}"));
+                }
+                cause = Some(Cause::LeftOut);
             }
         }
         cause
+    }
+
+    fn count_skipped(&mut self, call: &Call, reason: &str) {
+        self.skipped_calls += 1;
+        if self.first_skipped.is_none() {
+            self.first_skipped = Some(format!("call {}, {}: {reason}", self.numbering.of(call), call.api().name()));
+        }
     }
 
     fn other_status(&mut self, pair: [&Call; 2]) -> Option<Cause> {
@@ -98,14 +106,16 @@ impl Walk<'_> {
         }
         let side = usize::from(statuses[1] != 0);
         let kernel = self.state.kernel_of(call).map_or("", |kernel| &kernel.name);
-        // Logs start with the name of a temporary file.
-        let log = log_excerpt(&pair[side].facts().build_log);
-        let error = log.first().and_then(|line| line.rsplit(": ").next()).unwrap_or("");
+        let build_log = &pair[side].facts().build_log;
+        let log = log_excerpt(build_log);
+        // Whole logs never repeat, since they name a temporary file.
+        let error = BuildError::first_in(build_log).map(|error| error.message).unwrap_or_default();
         let identity = format!("{} {statuses:?} {kernel} {} {error}", call.function, call.int(Param::index));
         // After a fault in a kernel, some drivers refuse every later call with the same status.
         let is_sticky =
             matches!(statuses[side], CL_OUT_OF_RESOURCES | CL_INVALID_COMMAND_QUEUE) && !call.api().is_launch();
-        let same_status = |root: &Root| is_sticky && matches!(root.difference.what, What::Status(s) if s == statuses);
+        let same_status =
+            |root: &Root| is_sticky && matches!(root.difference.what, What::Status(known) if known == statuses);
         let repeated = self.causes.roots.iter().position(same_status).map(Cause::Found);
         if let Some(cause) = self.causes.repeated(&identity).or(repeated) {
             return Some(self.causes.fold(cause));
@@ -139,6 +149,17 @@ impl Walk<'_> {
             }
             _ => Finding::new("status-differs", format!("{name} fails with {status} on {on}")),
         });
-        Finding { device: device.map(|device| device.label()), ..self.at(finding, call) }
+        let mut finding = Finding { device: device.map(|device| device.label()), ..self.at(finding, call) };
+        if side == 1 && self.keeps_first_devices_limit(call, finding.kind) {
+            self.asked.qualify(&mut finding);
+        }
+        finding
+    }
+
+    /// Whether the first trace's device took the call, and has no fault of this kind to find in it.
+    fn keeps_first_devices_limit(&self, call: &Call, kind: &str) -> bool {
+        let Some(device) = self.traces[0].device() else { return false };
+        let fault = check::why_refused(&self.state, call, CL_SUCCESS, device, &[]);
+        call.succeeded() && fault.is_none_or(|fault| fault.kind != kind)
     }
 }

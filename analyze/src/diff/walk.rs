@@ -15,6 +15,7 @@ use super::kernels::Kernels;
 use super::payloads::Payloads;
 use super::results::Results;
 use super::{Comparison, Excused, Key, Options};
+use crate::check::AskedLimits;
 use crate::types::Types;
 use crate::{Finding, Findings};
 
@@ -34,6 +35,7 @@ pub struct Walk<'a> {
     pub is_skimming: bool,
     pub has_parted: bool,
     pub state: State,
+    pub asked: AskedLimits,
     pub kernels: Kernels,
     pub types: Types,
     pub flow: Flow,
@@ -51,8 +53,9 @@ pub struct Walk<'a> {
     pub unpaired: [u64; 2],
     pub paired: u64,
     pub notes: Vec<Finding>,
-    /// The calls that were not replayed: how many, and the first with its reason.
-    pub left_out: Option<(u64, String)>,
+    /// How many calls were not replayed, and the first of them with its reason.
+    pub skipped_calls: u64,
+    pub first_skipped: Option<String>,
 }
 
 impl<'a> Walk<'a> {
@@ -66,6 +69,7 @@ impl<'a> Walk<'a> {
             is_skimming: false,
             has_parted: false,
             state: State::default(),
+            asked: AskedLimits::default(),
             kernels: Kernels::default(),
             types: Types::new(&traces),
             flow: Flow::default(),
@@ -80,7 +84,8 @@ impl<'a> Walk<'a> {
             unpaired: [0; 2],
             paired: 0,
             notes: Vec::new(),
-            left_out: None,
+            skipped_calls: 0,
+            first_skipped: None,
         }
     }
 
@@ -117,7 +122,9 @@ impl<'a> Walk<'a> {
     /// The key of the command that a call's data belongs to.
     pub fn source_key(&self, side: usize, command: u64, holder: u64) -> u64 {
         let commands = &self.commands[side];
-        commands.binary_search_by_key(&command, |entry| entry.0).map_or(holder, |index| commands[index].1)
+        let Ok(index) = commands.binary_search_by_key(&command, |&(number, _)| number) else { return holder };
+        let (_, key) = commands[index];
+        key
     }
 
     fn remember(&mut self, side: usize, call: &Call, key: u64) {
@@ -142,6 +149,7 @@ impl<'a> Walk<'a> {
             cause = self.compare_statuses(call, twin).or(cause);
             self.has_parted |= cause.is_some();
         }
+        self.asked.follow(&self.state, call);
         let accesses = self.kernels.accesses(&self.state, call);
         if !accesses.is_empty() && (call.succeeded() || cause.is_some()) {
             let cause = cause.or_else(|| self.flow.broken_input(call, &self.state));
@@ -174,17 +182,24 @@ impl<'a> Walk<'a> {
 
     /// Marks what a call makes or changes as not the same in both runs.
     pub fn break_objects(&mut self, call: &Call, cause: Cause) {
+        for id in call.creates() {
+            self.flow.break_object(id, cause);
+        }
+        let Some(first) = call.uses().next() else { return };
         let api = call.api();
-        let is_setter = api.configures_kernel() || api.records_command();
-        let changed = call.uses().next().filter(|id| is_setter || (api.is_build() && id.is(Kind::Program)));
-        call.creates().chain(changed).for_each(|id| self.flow.break_object(id, cause));
+        let builds_program = api.is_build() && first.is(Kind::Program);
+        let retains = api.reference_change() > 0;
+        if api.configures_kernel() || api.records_command() || builds_program || retains {
+            self.flow.break_object(first, cause);
+        }
     }
 
     pub fn finish(mut self) -> Comparison {
         let mut incomplete = self.compare_endings();
         self.compare_printed();
-        if let Some((count, first)) = &self.left_out {
-            incomplete.push(format!("{} could not be replayed, first {first}", text::count(*count, "call")));
+        if let Some(first) = &self.first_skipped {
+            let calls = text::count(self.skipped_calls, "call");
+            incomplete.push(format!("{calls} could not be replayed, first {first}"));
         }
         let is_explained = !incomplete.is_empty() || !self.causes.roots.is_empty();
         incomplete.extend(self.results.shortfall(is_explained));

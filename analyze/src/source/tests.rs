@@ -112,3 +112,20 @@ proptest! {
         prop_assert!(functions(&text).iter().all(|function| text.get(function.range.clone()).is_some()));
     }
 }
+
+#[test]
+fn every_line_that_may_store_is_listed() {
+    let lines = |body| usage(body).stores.iter().map(|place| place.line).collect::<Vec<_>>();
+    assert_eq!(
+        lines("p[i] = 1;\n if (n) p[0] = 2;\n n = p[1] + get(p);\n global int *q = p + 4;\n *q = 3;"),
+        [1, 2, 5]
+    );
+    assert_eq!(lines("n = p[0];\n if (n) { p[1] = 1; p[2] = 2; }"), [2]);
+}
+
+#[test]
+fn stores_are_hidden_by_a_pointer_that_escapes_or_by_the_compilers_macros() {
+    assert!(!usage("p[i] = get(p);").hides_stores);
+    assert!(usage("global int *q; q = p + 1;\n *q = 1; p[0] = 2;").hides_stores);
+    assert!(usage("\n#ifdef cl_khr_fp64\n p[0] = 1;\n#else\n p[0] = 2;\n#endif\n").hides_stores);
+}

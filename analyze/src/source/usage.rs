@@ -32,6 +32,10 @@ pub struct Usage {
     pub strays: bool,
     pub read: Option<Use>,
     pub write: Option<Use>,
+    /// Every line that may write the memory, sure or not, in order. It is complete unless `hides_stores`.
+    pub stores: Vec<Place>,
+    /// The pointer goes where it is not followed, or a store depends on a macro of the compiler's.
+    pub hides_stores: bool,
     /// Nothing in the kernel can have written the memory before `read`.
     pub reads_first: bool,
     /// Where it becomes a pointer that names no address space.
@@ -88,7 +92,11 @@ pub fn usages(code: &Code, body: usize, parameters: &[Declared], callees: &Calle
     let mut walk = Walk { code, parameters, callees, usages, names, varying, ids, moved, jumps };
     match walk.statement(body, code.skip(body), Guard::default(), 0) {
         Some(_) => walk.usages,
-        None => vec![Usage { may_read: true, may_write: true, strays: true, ..Usage::default() }; parameters.len()],
+        None => {
+            let unknown =
+                Usage { may_read: true, may_write: true, strays: true, hides_stores: true, ..Usage::default() };
+            vec![unknown; parameters.len()]
+        }
     }
 }
 
@@ -117,7 +125,10 @@ fn id_variables<'c>(code: &'c Code, body: Range<usize>) -> FxHashSet<&'c str> {
 impl Walk<'_> {
     /// Returns where the next statement starts; `None` where they are nested too deeply.
     fn statement(&mut self, start: usize, limit: usize, guard: Guard, depth: u32) -> Option<usize> {
-        let code = Some(self.code).filter(|_| depth < MAX_NESTING)?;
+        if depth >= MAX_NESTING {
+            return None;
+        }
+        let code = self.code;
         let end_at = |mark: &str| code.outer(start..limit).find(|&index| code.at(index) == mark).unwrap_or(limit);
         match code.at(start) {
             _ if start >= limit => Some(limit),
@@ -174,17 +185,21 @@ impl Walk<'_> {
                 self.varying.insert(word);
             }
             if matches!(word, "?" | "&&" | "||") {
-                (guard.any, guard.uniform) = (true, true);
+                guard.any = true;
+                guard.uniform = true;
             }
-            let named = self.names.get(word).copied().filter(|_| !matches!(code.before(index), "." | "->"));
-            let is_memory =
-                |&at: &usize| self.parameters[at].of.is_pointer || self.parameters[at].of.name.contains("image");
-            if let Some(parameter) = named.filter(is_memory) {
-                written.extend(self.mention(index, parameter, guard).then_some(parameter));
+            let Some(&parameter) = self.names.get(word) else { continue };
+            let is_member = matches!(code.before(index), "." | "->");
+            let declared = &self.parameters[parameter].of;
+            let is_memory = declared.is_pointer || declared.name.contains("image");
+            if is_memory && !is_member && self.mention(index, parameter, guard) {
+                written.push(parameter);
             }
         }
         // In `p[i] = p[i] + 1` the read comes first, wherever it stands.
-        written.into_iter().for_each(|parameter| self.usages[parameter].may_write = true);
+        for parameter in written {
+            self.usages[parameter].may_write = true;
+        }
     }
 
     /// Returns whether it may write.
@@ -214,6 +229,7 @@ impl Walk<'_> {
         {
             usage.made_generic.get_or_insert(place);
         }
+        let escapes = matches!(effect, Effect::Unknown) || callee.is_some_and(|callee| callee.usage.hides_stores);
         let is_id =
             |at: Range<usize>| (at.len() == 1 && self.ids.contains(code.at(at.start))) || is_global_id(code, at);
         let (may_read, may_write, reads, writes, by_item) = match (effect, callee) {
@@ -236,12 +252,21 @@ impl Walk<'_> {
                 (true, true, false, false, false)
             }
         };
-        let sure = Use { place, guards: guard.parameters, by_every_item: by_item && !guard.any };
-        let sure = Some(sure).filter(|_| !guard.uniform && !code.tokens[index].doubtful);
-        if reads && usage.read.is_none() {
-            (usage.read, usage.reads_first) = (sure, sure.is_some() && !usage.may_write);
+        let is_doubtful = code.tokens[index].doubtful;
+        if !guard.uniform && !is_doubtful {
+            let sure = Use { place, guards: guard.parameters, by_every_item: by_item && !guard.any };
+            if reads && usage.read.is_none() {
+                usage.read = Some(sure);
+                usage.reads_first = !usage.may_write;
+            }
+            if writes && usage.write.is_none() {
+                usage.write = Some(sure);
+            }
         }
-        usage.write = usage.write.or(sure.filter(|_| writes));
+        if may_write && usage.stores.last() != Some(&place) {
+            usage.stores.push(place);
+        }
+        usage.hides_stores |= escapes || (may_write && is_doubtful);
         usage.may_read |= may_read;
         usage.strays |= !by_item;
         may_write

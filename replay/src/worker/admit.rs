@@ -36,6 +36,12 @@ impl Player {
             Api::callback => step.waits.extend(self.awaited.remove(&call.int(Param::registered_by))),
             _ => {}
         }
+        // A release that pairs with a refused retain has no reference to give up.
+        if call.api().reference_change() < 0
+            && let Some(index) = self.refused_retains.iter().position(|&id| call.uses().any(|used| used == id))
+        {
+            return Err(Skip::Missing(self.refused_retains.swap_remove(index)));
+        }
         check(call, &self.state)?;
         // The program saw this event complete, so the answer and the later calls may count on that.
         if is_poll(call) || call.api() == Api::clGetEventProfilingInfo {

@@ -45,6 +45,8 @@ pub struct Player {
     /// The events that recorded callbacks wait for, by the call that registered them.
     pub awaited: FxHashMap<u64, Object<'static>>,
     pub unset_user_events: FxHashSet<Id>,
+    /// One entry for each reference that the recorded driver gave and this one refused.
+    pub refused_retains: Vec<Id>,
     /// This driver's number for each recorded sync point of a command buffer.
     pub sync_points: FxHashMap<(Id, u64), u64>,
     pub programs: Programs,
@@ -123,6 +125,7 @@ impl Player {
             pending: BTreeMap::new(),
             awaited: FxHashMap::default(),
             unset_user_events: FxHashSet::default(),
+            refused_retains: Vec::new(),
             sync_points: FxHashMap::default(),
             programs: Programs::default(),
             addresses: Addresses::default(),
@@ -295,6 +298,10 @@ impl Player {
             Role::Handle(_) => self.arena.outputs.status,
             _ => CL_SUCCESS,
         };
+        // Until its status is replaced, the call still has the recorded one.
+        if status != CL_SUCCESS && step.call.succeeded() && api.reference_change() > 0 {
+            self.refused_retains.extend(step.call.uses());
+        }
         step.call.status = Some(status);
         let mut event = None;
         if status == CL_SUCCESS && self.arena.outputs.event != 0 {
