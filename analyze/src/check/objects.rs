@@ -14,12 +14,11 @@ use crate::source::{Unit, functions};
 /// How many of a source's kernels a hint names.
 const MAX_LISTED_KERNELS: usize = 12;
 
-/// The parameters by which a transfer names a memory object and an origin in it, and the start of
-/// the names of the other parameters for that object.
-const SIDES: [(Param, Param, &str); 3] = [
-    (Param::mem, Param::origin, ""),
-    (Param::source, Param::source_origin, "source_"),
-    (Param::destination, Param::destination_origin, "destination_"),
+/// The parameters by which a transfer names a memory object, each with that for the origin in an image.
+const SIDES: [(Param, Param); 3] = [
+    (Param::mem, Param::origin),
+    (Param::source, Param::source_origin),
+    (Param::destination, Param::destination_origin),
 ];
 
 pub fn other_context(subject: &Subject) -> Option<Finding> {
@@ -56,12 +55,12 @@ pub fn out_of_range(subject: &Subject) -> Option<Finding> {
     if call.api().position(Param::size).is_some() && call.int(Param::size) == 0 {
         return refused_empty_range(subject);
     }
-    for (object_parameter, origin_parameter, prefix) in SIDES {
+    for (object_parameter, origin_parameter) in SIDES {
         let id = call.id(object_parameter);
         let Some(mem) = subject.state.mem(id) else { continue };
         let finding = match &mem.image {
             Some(image) => outside_image(subject, id, image, call.get(origin_parameter).triple()),
-            None => outside_buffer(subject, id, mem.size, prefix),
+            None => outside_buffer(subject, object_parameter, mem.size),
         };
         if finding.is_some() {
             return finding;
@@ -99,20 +98,21 @@ fn outside_image(subject: &Subject, id: Id, image: &Image, origin: [u64; 3]) -> 
     Some(Finding::new("out-of-range", message).hint(hint))
 }
 
-fn outside_buffer(subject: &Subject, id: Id, buffer_size: u64, prefix: &str) -> Option<Finding> {
+fn outside_buffer(subject: &Subject, parameter: Param, buffer_size: u64) -> Option<Finding> {
     let call = subject.call;
     let rect = if call.api() == Api::clCreateSubBuffer {
         let [origin, size, _] = call.get(Param::region).triple();
         Rect::linear(origin, size)
     } else {
-        subject.state.extent(call, id, prefix)?
+        subject.state.extent_of(call, parameter)?
     };
     let end = rect.end();
     if end <= buffer_size {
         return None;
     }
     let function = call.api().name();
-    let message = format!("{function} covers bytes {} to {end}, past the end of {}", rect.offset, subject.sized(id));
+    let buffer = subject.sized(call.id(parameter));
+    let message = format!("{function} covers bytes {} to {end}, past the end of {buffer}", rect.offset);
     let hint = "offsets and sizes count bytes; make the buffer larger or the range smaller";
     Some(Finding::new("out-of-range", message).hint(hint))
 }

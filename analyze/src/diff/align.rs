@@ -2,7 +2,7 @@
 
 use cltrace_proto::cl::CL_MEM_WRITE_ONLY;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Call, Id, Param, text};
+use cltrace_proto::{Api, Call, Id, Param, Value, text};
 use rustc_hash::FxHashMap;
 
 use super::causes::{Cause, Root};
@@ -38,8 +38,27 @@ fn source_of(call: &Call) -> Option<Vec<u8>> {
 /// The first line in which two sources differ.
 fn source_lines(a: &[u8], b: &[u8]) -> Option<[String; 2]> {
     let lines = |source| <[u8]>::split(source, |&byte| byte == b'\n').chain([&b"(the end)"[..]]);
-    let (number, (a, b)) = (1..).zip(lines(a).zip(lines(b))).find(|(_, (a, b))| a != b)?;
-    Some([a, b].map(|line| format!("line {number} | {}", text::line(line[..line.len().min(200)].trim_ascii()))))
+    for (index, (line_a, line_b)) in lines(a).zip(lines(b)).enumerate() {
+        if line_a != line_b {
+            return Some([quote_line(index + 1, line_a), quote_line(index + 1, line_b)]);
+        }
+    }
+    None
+}
+
+fn quote_line(number: usize, line: &[u8]) -> String {
+    let start = &line[..line.len().min(200)];
+    format!("line {number} | {}", text::line(start.trim_ascii()))
+}
+
+fn hashed_inputs(call: &Call) -> Vec<Held> {
+    let mut inputs = Vec::new();
+    for (index, data) in call.data.iter().enumerate() {
+        if !data.is_result() && data.payload().is_hashed() {
+            inputs.push(Held { data: data.clone(), holder: call.number, index, place: 0 });
+        }
+    }
+    inputs
 }
 
 impl Aligner<'_, '_> {
@@ -47,10 +66,16 @@ impl Aligner<'_, '_> {
     /// another status or result may well go another way.
     fn fold(&mut self, message: &str) -> Option<Cause> {
         let causes = &mut self.walk.causes;
-        if let Some(finding) = self.cause.and_then(|cause| causes.finding(cause)) {
-            finding.details.extend((finding.details.len() < MAX_DETAILS).then(|| format!("then {message}")));
+        let Some(cause) = self.cause else {
+            let latest = causes.roots.len().checked_sub(1)?;
+            return Some(causes.fold(Cause::Found(latest)));
+        };
+        if let Some(finding) = causes.finding(cause)
+            && finding.details.len() < MAX_DETAILS
+        {
+            finding.details.push(format!("then {message}"));
         }
-        Some(causes.fold(self.cause.or(causes.roots.len().checked_sub(1).map(Cause::Found))?))
+        Some(causes.fold(cause))
     }
 
     /// `number` is the place in the first trace.
@@ -64,57 +89,80 @@ impl Aligner<'_, '_> {
             Some(lines) => lines.map(Some),
             None => [0, 1].map(|side| Some(show::call(self.walk.traces[side], states[side], calls[side]?))),
         };
-        let details =
-            ["first: ", "second:"].iter().zip(lines).filter_map(|(run, line)| Some(format!("{run} {}", line?)));
-        let mut finding = Finding { details: details.collect(), ..Finding::new("calls-differ", message) };
-        let own = (0..2).find_map(|side| Some((calls[side]?, states[side])));
-        if let Some((call, state)) = own {
-            finding = Finding { call: number, ..finding.at(call, state) };
+        let mut finding = Finding::new("calls-differ", message);
+        for (run, line) in ["first: ", "second:"].into_iter().zip(lines) {
+            if let Some(line) = line {
+                finding.details.push(format!("{run} {line}"));
+            }
         }
-        let root = Root::new(finding, own.map(|(call, _)| call.api()), What::Calls, String::new());
-        *self.cause.insert(self.walk.causes.add(root))
+        let side = if calls[0].is_some() { 0 } else { 1 };
+        if let Some(call) = calls[side] {
+            finding = Finding { call: number, ..finding.at(call, states[side]) };
+        }
+        let root = Root::new(finding, calls[side].map(Call::api), What::Calls, String::new());
+        let cause = self.walk.causes.add(root);
+        self.cause = Some(cause);
+        cause
     }
 
     /// The first thing in which two paired calls differ.
     fn mismatch(&mut self, a: &Call, b: &Call) -> Option<String> {
         if token::makes_program(a) {
-            let is_same = source_of(a).zip(source_of(b)).map(|(a, b)| a == b);
-            if a.function != b.function && is_same != Some(false) {
-                let note =
-                    Finding::new("cached-binary", "one run builds this program from source, the other loads a binary");
-                self.walk.note(self.walk.at(note, a), |_| true);
+            if let Some(source_a) = source_of(a)
+                && let Some(source_b) = source_of(b)
+                && source_a != source_b
+            {
+                return Some("another source".into());
             }
-            return (is_same == Some(false)).then(|| "another source".into());
+            if a.function != b.function {
+                let message = "one run builds this program from source, the other loads a binary";
+                let note = self.walk.at(Finding::new("cached-binary", message), a);
+                self.walk.note(note, |_| true);
+            }
+            return None;
         }
-        let is_binary =
-            |state: &State, call: &Call| state.program(call.id(Param::program)).is_some_and(|p| p.source.is_empty());
+        // A cached binary is built without the options of its source.
+        let is_binary = |state: &State, call: &Call| {
+            state.program(call.id(Param::program)).is_some_and(|program| program.source.is_empty())
+        };
         if a.api() == Api::clBuildProgram && is_binary(&self.walk.state, a) != is_binary(&self.state, b) {
             return None;
         }
-        let is_other = |(x, y): (Id, Id)| token::is_telling(x) && self.ids.get(&y).is_some_and(|id| *id != x);
-        for ((parameter, x), y) in a.parameters().zip(&b.arguments).filter(|((p, _), _)| !p.role.is_output()) {
-            let other_object = !self.windows.is_threaded && x.objects().zip(y.objects()).any(is_other);
-            if other_object || token::plain_value(a, parameter, x) != token::plain_value(b, parameter, y) {
+        for ((parameter, value_a), value_b) in a.parameters().zip(&b.arguments) {
+            if parameter.role.is_output() {
+                continue;
+            }
+            let values_differ = token::plain_value(a, parameter, value_a) != token::plain_value(b, parameter, value_b);
+            if values_differ || self.objects_differ(value_a, value_b) {
                 return Some(format!("another `{}`", parameter.name));
             }
         }
         // What an output's memory held at first does not matter.
-        let is_output = a.result != 0 && !a.api().is_command() && a.int(Param::flags) & CL_MEM_WRITE_ONLY != 0;
-        (!is_output && self.inputs_differ(a, b)).then(|| "other data from the host".into())
+        let creates_output = a.result != 0 && !a.api().is_command() && a.int(Param::flags) & CL_MEM_WRITE_ONLY != 0;
+        if !creates_output && self.inputs_differ(a, b) {
+            return Some("other data from the host".into());
+        }
+        None
+    }
+
+    /// Threads create their objects in another order in each run, so with threads this cannot be told.
+    fn objects_differ(&self, a: &Value, b: &Value) -> bool {
+        let is_other = |(id_a, id_b): (Id, Id)| {
+            token::identity_matters(id_a) && self.ids.get(&id_b).is_some_and(|&twin| twin != id_a)
+        };
+        !self.windows.is_threaded && a.objects().zip(b.objects()).any(is_other)
     }
 
     /// The host may be sending back results that differ within the tolerance.
     fn inputs_differ(&mut self, call: &Call, twin: &Call) -> bool {
-        let inputs = |call: &Call| {
-            let data = call.data.iter().enumerate().filter(|(_, data)| !data.is_result() && data.payload().is_hashed());
-            data.map(|(index, data)| Held { data: data.clone(), holder: call.number, index, place: 0 })
-                .collect::<Vec<_>>()
-        };
-        inputs(call).iter().zip(&inputs(twin)).any(|(a, b)| {
+        for (a, b) in hashed_inputs(call).iter().zip(&hashed_inputs(twin)) {
             // Only changed bytes are recorded of a store, so its spans depend on what memory held before.
             let is_comparable = a.data.spans == b.data.spans && a.data.payload().size == b.data.payload().size;
-            is_comparable && a.data.payload().hashes != b.data.payload().hashes && self.input_differs(call, [a, b])
-        })
+            if is_comparable && a.data.payload().hashes != b.data.payload().hashes && self.input_differs(call, [a, b]) {
+                return true;
+            }
+        }
+        false
     }
 
     fn input_differs(&mut self, call: &Call, pair: [&Held; 2]) -> bool {
@@ -138,35 +186,43 @@ impl Aligner<'_, '_> {
             return false;
         }
         if entry.is_matched {
-            self.walk.paired += u64::from(side == 0);
+            if side == 0 {
+                self.walk.paired += 1;
+            }
             return false;
         }
         let is_past_end = other.is_at_end && place >= own.paired_end && self.walk.is_cut_off(1 - side);
-        self.walk.unpaired[side] += u64::from(is_past_end);
+        if is_past_end {
+            self.walk.unpaired[side] += 1;
+        }
         !is_past_end
     }
 
     fn feed_first(&mut self, place: usize) {
         let [own, other] = &mut self.windows.sides;
         let entry = &mut own.entries[place];
-        let twin = entry.twin.map(|twin| (other.entries[twin].call.clone(), other.entries[twin].fine == entry.fine));
+        let twin_entry = entry.twin.map(|twin| &other.entries[twin]);
+        let has_same_history = twin_entry.is_some_and(|twin| twin.fine == entry.fine);
+        let twin = twin_entry.map(|twin| twin.call.clone());
         let mut call = std::mem::take(&mut entry.call);
         let name = call.api().name();
         let number = call.number;
-        let message = match &twin {
-            Some((twin, has_same_history)) => {
-                self.ids.extend(twin.creates().zip(call.creates()).filter(|(id, _)| token::is_telling(*id)));
-                let what = (!has_same_history).then(|| self.mismatch(&call, twin)).flatten();
-                what.map(|what| {
-                    format!("{name} at call {number} is given {what} in the second run (call {})", twin.number)
-                })
+        let mut message = None;
+        if let Some(twin) = &twin {
+            self.ids.extend(twin.creates().zip(call.creates()).filter(|(id, _)| token::identity_matters(*id)));
+            if !has_same_history && let Some(what) = self.mismatch(&call, twin) {
+                let twin_number = twin.number;
+                message =
+                    Some(format!("{name} at call {number} is given {what} in the second run (call {twin_number})"));
             }
-            None => self.is_extra(0, place).then(|| format!("only the first run calls {name}, at call {number}")),
-        };
-        let twin = twin.as_ref().map(|twin| &twin.0);
-        let cause = message.map(|message| self.report(message, [Some(&call), twin], Some(number)));
-        cause.into_iter().for_each(|cause| self.walk.break_objects(&call, cause));
-        self.walk.first(&mut call, self.windows.key(0, place), twin, cause);
+        } else if self.is_extra(0, place) {
+            message = Some(format!("only the first run calls {name}, at call {number}"));
+        }
+        let cause = message.map(|message| self.report(message, [Some(&call), twin.as_ref()], Some(number)));
+        if let Some(cause) = cause {
+            self.walk.break_objects(&call, cause);
+        }
+        self.walk.first(&mut call, self.windows.key(0, place), twin.as_ref(), cause);
     }
 
     /// `next` is the number of the first trace's call that it comes before.
@@ -175,7 +231,9 @@ impl Aligner<'_, '_> {
             let call = self.windows.sides[1].entries[place].call.clone();
             let message = format!("only the second run calls {}, at its call {}", call.api().name(), call.number);
             let cause = self.report(message, [None, Some(&call)], next);
-            if let Some(&kernel) = self.ids.get(&call.id(Param::kernel)).filter(|_| call.api().configures_kernel()) {
+            if call.api().configures_kernel()
+                && let Some(&kernel) = self.ids.get(&call.id(Param::kernel))
+            {
                 self.walk.flow.break_object(kernel, cause);
             }
             for access in self.state.accesses(&call).into_iter().filter(|access| access.writes) {
@@ -204,15 +262,18 @@ impl Aligner<'_, '_> {
                 self.feed_second(next, None);
             }
         }
-        second.for_each(|next| self.feed_second(next, None));
+        for next in second {
+            self.feed_second(next, None);
+        }
     }
 }
 
 pub fn pair(walk: &mut Walk) {
     walk.is_separate = true;
     let windows = Windows::new(walk.traces);
-    let (state, ids, mut places) = Default::default();
-    let mut aligner = Aligner { walk, windows, state, ids, cause: None, final_types: None };
+    let mut aligner =
+        Aligner { walk, windows, state: State::default(), ids: FxHashMap::default(), cause: None, final_types: None };
+    let mut places = [Vec::new(), Vec::new()];
     let mut sweep_at = 0;
     while let Some(settled) = aligner.windows.advance(&places) {
         aligner.feed(&settled);

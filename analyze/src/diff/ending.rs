@@ -24,6 +24,12 @@ struct Place {
     kernel: Option<Arc<KernelInfo>>,
 }
 
+impl Place {
+    fn kernel_name(&self) -> Option<String> {
+        self.kernel.as_ref().map(|kernel| text::line(&kernel.name))
+    }
+}
+
 /// How far one run has come.
 #[derive(Default)]
 pub struct Progress {
@@ -37,15 +43,19 @@ impl Progress {
     /// The run's next call is the twin of this one of the first trace.
     pub fn stands_for(&mut self, key: u64, number: u64, call: &Call, state: &State) {
         let api = call.api();
-        let kernel = api.is_launch().then(|| state.kernel_of(call)).flatten().map(|kernel| Arc::clone(&kernel.info));
-        self.latest = Some(Place { key, number, api, kernel });
+        let mut place = Place { key, number, api, kernel: None };
         if api.is_launch() {
-            self.launch.clone_from(&self.latest);
+            place.kernel = state.kernel_of(call).map(|kernel| Arc::clone(&kernel.info));
+            self.launch = Some(place.clone());
         }
+        self.latest = Some(place);
     }
 
-    pub fn pass(&mut self, call: &Call, key: u64, own: Option<(u64, &Call)>, state: &State) {
-        if let Some((number, call)) = own.filter(|_| !call.facts().added) {
+    /// Takes the run's next call. For the first trace, `number` is what findings call it.
+    pub fn pass(&mut self, call: &Call, key: u64, number: Option<u64>, state: &State) {
+        if !call.facts().added
+            && let Some(number) = number
+        {
             self.stands_for(key, number, call, state);
         }
         if call.in_flight() {
@@ -78,16 +88,17 @@ impl Walk<'_> {
     /// Whether the trace ends before its program would have.
     pub fn is_cut_off(&self, side: usize) -> bool {
         let trace = self.traces[side];
-        trace.known_damage().is_some() || trace.ending().is_none_or(|e| !matches!(e.how(), How::Exited | How::Unknown))
+        trace.known_damage().is_some()
+            || trace.ending().is_none_or(|ending| !matches!(ending.how(), How::Exited | How::Unknown))
     }
 
     fn failure_finding(&self, side: usize, ending: &Ending) -> (Finding, Option<Api>) {
         let Progress { latest, launch, in_flight } = &self.progress[side];
         let trace = self.traces[side];
         let place = in_flight.as_ref().or(latest.as_ref());
-        let name = |place: &Place| place.kernel.as_ref().map(|kernel| text::line(&kernel.name));
-        let kernel = in_flight.as_ref().and_then(name);
-        let (kind, verb) = if ending.how() == How::Hung { ("hang", "hangs") } else { ("crash", "crashes") };
+        let kernel = in_flight.as_ref().and_then(Place::kernel_name);
+        let is_hang = ending.how() == How::Hung;
+        let (kind, verb) = if is_hang { ("hang", "hangs") } else { ("crash", "crashes") };
         let subject = match (&kernel, in_flight) {
             (Some(kernel), _) => format!("kernel `{kernel}`"),
             (None, Some(place)) => place.api.name().into(),
@@ -98,17 +109,21 @@ impl Walk<'_> {
         if in_flight.is_none() {
             details.push("no call was in flight; this one was the last to return".into());
         }
-        if let Some((launch, name)) = launch.as_ref().filter(|_| kernel.is_none()).and_then(|p| Some((p, name(p)?))) {
+        if kernel.is_none()
+            && let Some(launch) = launch
+            && let Some(name) = launch.kernel_name()
+        {
             details.push(format!("the last kernel launched was `{name}`, at call {}", launch.number));
         }
         let said: Vec<_> = lines(&ending.stderr).rev().take(3).collect();
         details.extend(said.iter().rev().map(|line| format!("the driver said: {}", cut(line))));
-        let hint = match kind {
-            "hang" => "if the device is only slow, raise --timeout; otherwise `cltrace explain` looks for the cause",
-            _ => "`cltrace explain` looks for the cause",
+        let hint = if is_hang {
+            "if the device is only slow, raise --timeout; otherwise `cltrace explain` looks for the cause"
+        } else {
+            "`cltrace explain` looks for the cause"
         };
-        let call = place.map(|p| p.number).filter(|&n| n != 0);
-        let function = place.map(|p| p.api.name().into());
+        let call = place.map(|place| place.number).filter(|&number| number != 0);
+        let function = place.map(|place| place.api.name().into());
         let device = trace.device().map(|device| device.label());
         let finding = Finding { call, function, kernel, details, device, ..Finding::new(kind, message) };
         (finding.hint(hint), place.map(|place| place.api))
@@ -135,8 +150,9 @@ impl Walk<'_> {
             };
             let (finding, function) = self.failure_finding(side, ending);
             if side == 0 && failures[1].is_some() {
-                let same = format!("the {} run too {}", sides[0], show::ending(ending));
-                self.causes.roots.last_mut().into_iter().for_each(|root| root.finding.details.push(same.clone()));
+                if let Some(root) = self.causes.roots.last_mut() {
+                    root.finding.details.push(format!("the {} run too {}", sides[0], show::ending(ending)));
+                }
             } else if !trace.is_replay() && other.is_replay() && !self.is_separate {
                 // The program may have died of its own fault, which no replay would show.
                 let message = format!("the recorded program {}; the replay did not crash", show::ending(ending));
@@ -152,12 +168,18 @@ impl Walk<'_> {
     /// Work-items print in no set order, so the lines are compared as a multiset. Only replays have them.
     pub fn compare_printed(&mut self) {
         let is_whole = |trace: &Trace| trace.is_replay() && failure(trace).is_none();
-        let (true, [Some(a), Some(b)]) = (self.traces.into_iter().all(is_whole), self.traces.map(Trace::ending)) else {
+        if !self.traces.into_iter().all(is_whole) {
             return;
-        };
+        }
+        let [Some(first), Some(second)] = self.traces.map(Trace::ending) else { return };
+        // How many more times the first run prints each line than the second.
         let mut balance = BTreeMap::<&[u8], i64>::new();
-        lines(&a.stdout).for_each(|line| *balance.entry(line).or_default() += 1);
-        lines(&b.stdout).for_each(|line| *balance.entry(line).or_default() -= 1);
+        for line in lines(&first.stdout) {
+            *balance.entry(line).or_default() += 1;
+        }
+        for line in lines(&second.stdout) {
+            *balance.entry(line).or_default() -= 1;
+        }
         let count: u64 = balance.values().map(|count| count.unsigned_abs()).sum();
         if count == 0 || self.unpaired != [0, 0] {
             return;
@@ -167,14 +189,13 @@ impl Walk<'_> {
             root.finding.folded += 1;
             return;
         }
-        let only = |side: usize, sign: i64| {
-            let lines = balance.iter().filter(move |entry| entry.1.signum() == sign);
-            let name = self.sides()[side];
-            lines.take(3).map(move |(line, _)| format!("only {name}: {}", cut(line)))
-        };
         let message = format!("the kernels print other text: {} in one run only", text::count(count, "line"));
-        let finding =
-            Finding { details: only(0, 1).chain(only(1, -1)).collect(), ..Finding::new("printf-differs", message) };
+        let mut finding = Finding::new("printf-differs", message);
+        for (run, sign) in self.sides().into_iter().zip([1, -1]) {
+            for (line, _) in balance.iter().filter(|(_, surplus)| surplus.signum() == sign).take(3) {
+                finding.details.push(format!("only {run}: {}", cut(line)));
+            }
+        }
         self.causes.add(Root::new(finding, None, What::Printf, String::new()));
     }
 }

@@ -24,10 +24,8 @@ pub fn is_noise(call: &Call) -> bool {
 /// An argument's value without what belongs to the machine or the run; `None` where nothing is left.
 pub fn plain_value(call: &Call, parameter: &Parameter, value: &Value) -> Option<u64> {
     let is_binary = call.api() == Api::clCreateProgramWithBinary;
-    if parameter.role.is_output()
-        || is_binary
-        || matches!(parameter.name, "device_count" | "device_type" | "wait_count")
-    {
+    let depends_on_machine = matches!(parameter.name, "device_count" | "device_type" | "wait_count");
+    if parameter.role.is_output() || is_binary || depends_on_machine {
         return None;
     }
     Some(match (value.kind.as_ref(), parameter.role) {
@@ -46,7 +44,7 @@ pub fn plain_value(call: &Call, parameter: &Parameter, value: &Value) -> Option<
 }
 
 /// Whether it matters which object of this kind a call is given.
-pub fn is_telling(id: Id) -> bool {
+pub fn identity_matters(id: Id) -> bool {
     [Kind::Mem, Kind::Allocation, Kind::Kernel, Kind::Program, Kind::Sampler].into_iter().any(|kind| id.is(kind))
 }
 
@@ -75,27 +73,35 @@ impl History {
         self.objects.get(&state.mem(id).map_or(id, |mem| mem.root)).copied().unwrap_or(0)
     }
 
-    /// `state` is that before the call.
+    /// The same for calls that do the same to the same data. `state` is that before the call.
     pub fn fine(&mut self, call: &Call, state: &State) -> u64 {
         let values: Vec<_> = call.parameters().map(|(parameter, value)| plain_value(call, parameter, value)).collect();
         let inputs: Vec<_> =
             call.data.iter().filter(|data| !data.is_result()).map(|data| &data.payload().hashes).collect();
-        let mut objects: Vec<_> = call.uses().filter(|id| is_telling(*id)).map(|id| self.of(id, state)).collect();
-        let arguments =
-            state.kernel_of(call).filter(|_| call.api().is_launch()).into_iter().flat_map(|k| k.set_arguments());
-        objects.extend(arguments.map(|(_, argument)| match argument.value.objects().next() {
-            Some(id) => self.of(id, state),
-            None => hash((argument.size, argument.value.bytes())),
-        }));
-        let token = hash((coarse(call, state), values, inputs, objects));
-        let written =
-            state.accesses(call).into_iter().filter(|access| access.writes).map(|access| (access.root, access.exact));
-        for (root, is_replaced) in written.collect::<Vec<_>>() {
-            let before = if is_replaced { 0 } else { self.of(root, state) };
-            self.objects.insert(root, hash((token, before)));
+        let mut objects: Vec<_> = call.uses().filter(|&id| identity_matters(id)).map(|id| self.of(id, state)).collect();
+        if call.api().is_launch()
+            && let Some(kernel) = state.kernel_of(call)
+        {
+            for (_, argument) in kernel.set_arguments() {
+                objects.push(match argument.value.objects().next() {
+                    Some(id) => self.of(id, state),
+                    None => hash((argument.size, argument.value.bytes())),
+                });
+            }
         }
-        // Programs have no history: a kernel is the same one whether it came from source or from a cache.
-        self.objects.extend(call.creates().filter(|id| is_telling(*id) && !id.is(Kind::Program)).map(|id| (id, token)));
+        let token = hash((coarse(call, state), values, inputs, objects));
+        for access in state.accesses(call) {
+            if access.writes {
+                let before = if access.exact { 0 } else { self.of(access.root, state) };
+                self.objects.insert(access.root, hash((token, before)));
+            }
+        }
+        for id in call.creates() {
+            // Programs have no history: a kernel is the same one whether it came from source or from a cache.
+            if identity_matters(id) && !id.is(Kind::Program) {
+                self.objects.insert(id, token);
+            }
+        }
         if self.objects.len() > self.sweep_at {
             self.objects.retain(|id, known| *known == token || state.object(*id).is_some());
             self.sweep_at = 2 * self.objects.len() + 8192;

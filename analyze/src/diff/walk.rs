@@ -142,7 +142,7 @@ impl<'a> Walk<'a> {
     pub fn first(&mut self, call: &mut Call, key: u64, twin: Option<&Call>, mut cause: Option<Cause>) {
         let number = self.numbering.of(call);
         self.remember(0, call, key);
-        self.progress[0].pass(call, key, Some((number, call)), &self.state);
+        self.progress[0].pass(call, key, Some(number), &self.state);
         if let Some(twin) = twin {
             self.paired += 1;
             self.progress[1].stands_for(key, number, call, &self.state);

@@ -21,7 +21,7 @@ pub struct Entry {
     pub call: Call,
     /// The call's number, which stays when the call is taken out.
     pub number: u64,
-    /// `None` for noise.
+    /// The tokens of [`token::coarse`] and [`History::fine`]. Noise has none.
     pub coarse: Option<u64>,
     pub fine: u64,
     /// Its place in the other window.
@@ -46,12 +46,14 @@ fn surplus(traces: [&Trace; 2]) -> Option<Surplus> {
     let mut surplus = Surplus::default();
     while windows.iter().any(|window| !window.is_at_end) {
         for (window, change) in windows.iter_mut().zip([1, -1]) {
-            let Some(identity) = window.read().filter(|entry| entry.coarse.is_some()).map(|entry| entry.identity())
-            else {
+            let Some(entry) = window.read() else { continue };
+            if entry.coarse.is_none() {
                 continue;
-            };
-            let count = surplus.remove(&identity).unwrap_or(0) + change;
-            surplus.extend((count != 0).then_some((identity, count)));
+            }
+            let count = surplus.remove(&entry.identity()).unwrap_or(0) + change;
+            if count != 0 {
+                surplus.insert(entry.identity(), count);
+            }
         }
         if surplus.len() > MAX_SURPLUS {
             return None;
@@ -73,8 +75,14 @@ pub struct Window {
 
 impl Window {
     fn new(trace: &Trace) -> Self {
-        let (entries, state, history) = Default::default();
-        Self { calls: trace.calls(), entries, state, history, is_at_end: false, paired_end: 0 }
+        Self {
+            calls: trace.calls(),
+            entries: Vec::new(),
+            state: State::default(),
+            history: History::default(),
+            is_at_end: false,
+            paired_end: 0,
+        }
     }
 
     fn read(&mut self) -> Option<Entry> {
@@ -83,7 +91,7 @@ impl Window {
         let call = self.calls.find(|call| !is_idle(call) || call.in_flight());
         self.is_at_end = call.is_none();
         let call = call?;
-        let coarse = (!token::is_noise(&call)).then(|| token::coarse(&call, &self.state));
+        let coarse = if token::is_noise(&call) { None } else { Some(token::coarse(&call, &self.state)) };
         let fine = if coarse.is_some() { self.history.fine(&call, &self.state) } else { 0 };
         self.state.apply(&call);
         Some(Entry {
@@ -99,7 +107,9 @@ impl Window {
 
     fn fill(&mut self, calls: usize, surplus: Option<&Surplus>) {
         let mut held: usize = self.entries.iter().map(|entry| entry.bytes).sum();
-        self.entries.iter_mut().for_each(|entry| entry.twin = None);
+        for entry in &mut self.entries {
+            entry.twin = None;
+        }
         while self.entries.len() < calls && held < WINDOW_BYTES {
             let Some(entry) = self.read() else { break };
             held += entry.bytes;
@@ -112,6 +122,7 @@ impl Window {
         if self.is_at_end { self.entries.len() } else { self.entries.len().div_ceil(2) }
     }
 
+    /// The place of each paired call, and that of its twin in the other window.
     fn pairs(&self) -> impl DoubleEndedIterator<Item = [usize; 2]> + '_ {
         self.entries.iter().enumerate().filter_map(|(place, entry)| Some([place, entry.twin?]))
     }
@@ -127,7 +138,8 @@ pub struct Windows {
 impl Windows {
     pub fn new(traces: [&Trace; 2]) -> Self {
         let is_threaded = traces.iter().any(|trace| trace.summary().threads > 1);
-        Self { sides: traces.map(Window::new), is_threaded, surplus: is_threaded.then(|| surplus(traces)).flatten() }
+        let surplus = if is_threaded { surplus(traces) } else { None };
+        Self { sides: traces.map(Window::new), is_threaded, surplus }
     }
 
     /// What the results of a call are known by in both traces.
@@ -153,21 +165,28 @@ impl Windows {
         if let Some(count) = self.link_common_start() {
             return Some([(0..count).collect(), (0..count).collect()]);
         }
-        self.sides.iter_mut().for_each(|window| window.fill(WINDOW_CALLS, self.surplus.as_ref()));
+        for window in &mut self.sides {
+            window.fill(WINDOW_CALLS, self.surplus.as_ref());
+        }
         if self.sides.iter().all(|window| window.entries.is_empty()) {
             return None;
         }
         self.link_all();
         for window in &mut self.sides {
             let last = window.pairs().next_back();
-            window.paired_end = last.map_or(0, |pair| pair[0] + 1);
+            window.paired_end = last.map_or(0, |[place, _]| place + 1);
         }
         let counts = self.settled();
+        let mut settled = counts.map(|count| Vec::from_iter(0..count));
         // Threads pair calls out of order; a settled call's twin must not be paired again.
-        Some([0, 1].map(|side| {
-            let strays = self.sides[side].pairs().filter(|pair| pair[0] >= counts[side] && pair[1] < counts[1 - side]);
-            (0..counts[side]).chain(strays.map(|pair| pair[0])).collect()
-        }))
+        for (side, window) in self.sides.iter().enumerate() {
+            for [place, twin] in window.pairs() {
+                if place >= counts[side] && twin < counts[1 - side] {
+                    settled[side].push(place);
+                }
+            }
+        }
+        Some(settled)
     }
 
     fn unpaired(&self, from: [usize; 2], to: [usize; 2]) -> [Vec<usize>; 2] {
@@ -176,7 +195,8 @@ impl Windows {
     }
 
     fn link(&mut self, a: usize, b: usize) {
-        (self.sides[0].entries[a].twin, self.sides[1].entries[b].twin) = (Some(b), Some(a));
+        self.sides[0].entries[a].twin = Some(b);
+        self.sides[1].entries[b].twin = Some(a);
     }
 
     /// Pairs the calls with which both windows begin, and returns how many they are, if that is enough.
@@ -202,26 +222,41 @@ impl Windows {
         let diff = Diff::compute(Algorithm::Myers, &input);
         let kept_a = places[0].iter().zip(0..).filter(|&(_, index)| !diff.is_removed(index));
         let kept_b = places[1].iter().zip(0..).filter(|&(_, index)| !diff.is_added(index));
-        kept_a.zip(kept_b).for_each(|((&a, _), (&b, _))| self.link(a, b));
+        for ((&a, _), (&b, _)) in kept_a.zip(kept_b) {
+            self.link(a, b);
+        }
+    }
+
+    /// Pairs each of the first window's calls at these places with the second's earliest of the same history.
+    fn link_in_any_order(&mut self, [first, second]: [Vec<usize>; 2]) {
+        let mut by_token = FxHashMap::<u64, VecDeque<usize>>::default();
+        for place in second {
+            by_token.entry(self.sides[1].entries[place].fine).or_default().push_back(place);
+        }
+        for place in first {
+            if let Some(candidates) = by_token.get_mut(&self.sides[0].entries[place].fine)
+                && let Some(twin) = candidates.pop_front()
+            {
+                self.link(place, twin);
+            }
+        }
     }
 
     /// First the calls that are the same in all their history, then those that play the same part.
     fn link_all(&mut self) {
         let ends = self.sides.each_ref().map(|window| window.entries.len());
-        let [all_a, all_b] = self.unpaired([0; 2], ends);
+        let all = self.unpaired([0; 2], ends);
         if self.is_threaded {
-            let mut places = FxHashMap::<u64, VecDeque<usize>>::default();
-            all_b.into_iter().for_each(|b| places.entry(self.sides[1].entries[b].fine).or_default().push_back(b));
-            for a in all_a {
-                if let Some(b) = places.get_mut(&self.sides[0].entries[a].fine).and_then(VecDeque::pop_front) {
-                    self.link(a, b);
-                }
-            }
+            self.link_in_any_order(all);
             let mut rest = self.unpaired([0; 2], ends);
-            (0..2).for_each(|side| rest[side].retain(|&place| !self.sides[side].entries[place].is_matched));
-            return self.link_in_order(rest, |entry| entry.coarse);
+            for (places, window) in rest.iter_mut().zip(&self.sides) {
+                places.retain(|&place| !window.entries[place].is_matched);
+            }
+            self.link_in_order(rest, |entry| entry.coarse);
+            return;
         }
-        self.link_in_order([all_a, all_b], |entry| Some(entry.fine));
+        self.link_in_order(all, |entry| Some(entry.fine));
+        // Then within each gap between two pairs.
         let mut from = [0; 2];
         for to in self.sides[0].pairs().chain([ends]).collect::<Vec<_>>() {
             if from[0] < to[0] && from[1] < to[1] {
@@ -240,8 +275,8 @@ impl Windows {
         if self.is_threaded {
             return [a.half(), b.half()];
         }
-        let early = || a.pairs().filter(|pair| pair[0] < a.half());
-        match early().rfind(|pair| pair[1] < b.half()).or(early().next()) {
+        let early = || a.pairs().filter(|&[place, _]| place < a.half());
+        match early().rfind(|&[_, twin]| twin < b.half()).or(early().next()) {
             Some(pair) => pair.map(|place| place + 1),
             None if a.is_at_end => [0, b.half()],
             None if b.is_at_end => [a.half(), 0],

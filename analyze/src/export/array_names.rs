@@ -67,7 +67,10 @@ impl ArrayNames {
     /// Returns the names under which the call passes objects to a kernel.
     fn learn_launch(&mut self, state: &State, call: &Call) -> FxHashMap<Id, String> {
         let mut passed = FxHashMap::default();
-        let Some(kernel) = state.kernel_of(call).filter(|_| call.api().is_launch()) else { return passed };
+        if !call.api().is_launch() {
+            return passed;
+        }
+        let Some(kernel) = state.kernel_of(call) else { return passed };
         for access in state.kernel_accesses(kernel) {
             let Some(parameter) = access.argument.and_then(|index| kernel.parameter(index)) else { continue };
             let Some(word) = identifier(parameter.name.as_bytes()) else { continue };
@@ -89,6 +92,6 @@ impl ArrayNames {
 }
 
 /// Stores into a mapping are of the object that is mapped.
-fn object_of(state: &State, data: &Data) -> Id {
+pub fn object_of(state: &State, data: &Data) -> Id {
     state.mapping(Id(data.object)).map_or(Id(data.object), |mapping| mapping.mem)
 }

@@ -26,44 +26,47 @@ pub fn identifier(word: &[u8]) -> Option<String> {
 impl Names {
     /// `state` is that before the call.
     pub fn learn(&mut self, state: &State, call: &Call) {
-        call.creates().for_each(|id| *self.counts.entry(id.kind()).or_default() += 1);
+        for id in call.creates() {
+            *self.counts.entry(id.kind()).or_default() += 1;
+        }
         for kernel in call.facts().kernels.iter().filter(|kernel| Id(kernel.kernel).is(Kind::Kernel)) {
             self.offer(Id(kernel.kernel), &kernel.name, "kernel");
         }
         let api = call.api();
         if api.creates_image() {
             self.images.insert(Id(call.result));
-        } else if api.sets_argument() {
-            let parameter = state.kernel_of(call).and_then(|kernel| kernel.parameter(call.int(Param::index) as usize));
-            for (parameter, id) in parameter.into_iter().zip(call.get(Param::value).objects()) {
-                if let Some(mem) = state.mem(id) {
-                    self.offer(id, parameter.name.as_bytes(), mem.noun());
-                }
-            }
+        } else if api.sets_argument()
+            && let Some(kernel) = state.kernel_of(call)
+            && let Some(parameter) = kernel.parameter(call.int(Param::index) as usize)
+            && let Some(id) = call.get(Param::value).objects().next()
+            && let Some(mem) = state.mem(id)
+        {
+            self.offer(id, parameter.name.as_bytes(), mem.noun());
         }
     }
 
+    /// An object keeps the first name that it is offered.
     fn offer(&mut self, id: Id, word: &[u8], noun: &str) {
-        if let Some(word) = identifier(word).filter(|_| !self.given.contains_key(&id)) {
-            let plain = format!("{word}_{noun}");
-            let name = if self.taken.insert(plain.clone()) { plain } else { format!("{plain}{}", id.index()) };
-            self.given.insert(id, name);
+        if self.given.contains_key(&id) {
+            return;
         }
+        let Some(word) = identifier(word) else { return };
+        let plain = format!("{word}_{noun}");
+        let name = if self.taken.insert(plain.clone()) { plain } else { format!("{plain}{}", id.index()) };
+        self.given.insert(id, name);
     }
 
     pub fn of(&self, id: Id) -> String {
-        match (self.given.get(&id), id.kind()) {
-            (Some(name), _) => name.clone(),
-            (None, None) => "host".into(),
-            (None, Some(Kind::Mem)) => {
-                format!("{}{}", if self.images.contains(&id) { "image" } else { "buffer" }, id.index())
-            }
-            (None, Some(kind @ (Kind::Context | Kind::Queue | Kind::Program)))
-                if self.counts.get(&id.kind()) == Some(&1) && id.index() == 1 =>
-            {
-                kind.name().into()
-            }
-            (None, _) => id.to_string(),
+        if let Some(name) = self.given.get(&id) {
+            return name.clone();
+        }
+        let is_only_one = id.index() == 1 && self.counts.get(&id.kind()) == Some(&1);
+        match id.kind() {
+            None => "host".into(),
+            Some(Kind::Mem) if self.images.contains(&id) => format!("image{}", id.index()),
+            Some(Kind::Mem) => format!("buffer{}", id.index()),
+            Some(kind @ (Kind::Context | Kind::Queue | Kind::Program)) if is_only_one => kind.name().into(),
+            Some(_) => id.to_string(),
         }
     }
 }

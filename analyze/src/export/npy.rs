@@ -2,17 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cltrace_proto::cl::*;
 use cltrace_proto::file::{Contents, Trace};
 use cltrace_proto::image::Image;
 use cltrace_proto::payload::CHUNK_BYTES;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::{Data, Id, Param};
+use cltrace_proto::state::State;
+use cltrace_proto::{Call, Data, Id, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::array_names::ArrayNames;
+use super::array_names::{ArrayNames, object_of};
 use super::walk;
 use crate::show::{Element, Scalar};
 use crate::types::Types;
@@ -30,67 +31,117 @@ pub fn write(trace: &Trace, folder: &Path, only: Option<u64>) -> Result<u64> {
         final_types.learn(state, call, &state.accesses(call));
         Ok(())
     })?;
-    let mut types = Types::new(&[trace]);
-    let mut contents = trace.contents();
-    let mut regions = FxHashMap::default();
-    let mut files = 0;
-    let mut file_names = FxHashSet::default();
-    let digits = trace.call_count().to_string().len();
+    let mut exporter = Exporter {
+        folder,
+        contents: trace.contents(),
+        digits: trace.call_count().to_string().len(),
+        names,
+        types: Types::new(&[trace]),
+        final_types,
+        regions: FxHashMap::default(),
+        file_names: FxHashSet::default(),
+        files: 0,
+    };
     walk(trace, |state, call| {
-        types.learn(state, call, &state.accesses(call));
-        // The data of a transfer may come with a later call, and that of a mapping with its unmap.
-        if !call.get(Param::origin).is_null() && (call.watched || call.result != 0) {
-            regions.insert(call.number, call.get(Param::region).triple());
-        }
+        exporter.learn(state, call);
         for (index, data) in call.data.iter().enumerate() {
-            if data.payload().size == 0 || !data.payload().is_kept() {
-                continue;
-            }
             // Scattered stores make no array.
-            if !data.spans.is_empty() || only.is_some_and(|number| number != data.source(call)) {
-                continue;
-            }
-            let mapping = state.mapping(Id(data.object)).zip(state.object(Id(data.object)));
-            let id = mapping.map_or(Id(data.object), |(mapping, _)| mapping.mem);
-            let command = mapping.map_or(data.source(call), |(_, object)| object.created_by);
-            let image = state.mem(id).and_then(|mem| mem.image).or(Image::of_call(call));
-            let image = image.and_then(|image| {
-                let own = (command == call.number && !call.get(Param::origin).is_null())
-                    .then(|| call.get(Param::region).triple());
-                let region = own.or(regions.get(&command).copied()).unwrap_or(image.desc.region());
-                let size = region.iter().try_fold(image.pixel_size, |size, &side| size.checked_mul(side));
-                Some((image, region)).filter(|_| size == Some(data.payload().size))
-            });
-            let declared = [&types, &final_types]
-                .into_iter()
-                .find_map(|t| t.element_of(state, id, data.offset, data.payload().size));
-            let element = image.map_or(declared, |(image, _)| Element::of_image(image.format)).unwrap_or(Element::BYTE);
-            let role = match data.kind() {
-                DataKind::Output => "output",
-                DataKind::Snapshot => "snapshot",
-                DataKind::Input => "input",
-                _ => "store",
-            };
-            let stem = format!("call{:0digits$}-{}", data.source(call), names.of(call.number, index, id));
-            let mut file_name = format!("{stem}-{role}.npy");
-            // One call can bring several pieces of one object.
-            if !file_names.insert(file_name.clone()) {
-                file_name = format!("{stem}-{files}-{role}.npy");
-            }
-            let path = folder.join(file_name);
-            fs::create_dir_all(folder)?;
-            write_array(&path, &mut contents, data, element, image.map(|(_, region)| region))?;
-            files += 1;
-            if let Some((image, region)) = image.filter(|_| data.payload().size <= MAX_PICTURE_BYTES) {
-                files += write_picture(&path.with_extension("png"), &contents.read(data.payload())?, image, region)?;
+            let is_array = data.payload().size > 0 && data.payload().is_kept() && data.spans.is_empty();
+            if is_array && only.is_none_or(|number| number == data.source(call)) {
+                exporter.write_data(state, call, index)?;
             }
         }
         Ok(())
     })?;
-    match (files, only) {
+    match (exporter.files, only) {
         (0, Some(number)) => Err(Error::Cannot(format!("call {number} holds no data"))),
         (0, None) => Err(Error::Cannot("the trace holds no data of buffers or images".into())),
-        _ => Ok(files),
+        (files, _) => Ok(files),
+    }
+}
+
+struct Exporter<'a> {
+    folder: &'a Path,
+    contents: Contents,
+    /// Call numbers are padded to this width, so that the files sort in order.
+    digits: usize,
+    names: ArrayNames,
+    /// The types as known so far, and as known at the end, for inputs that no kernel has used yet.
+    types: Types,
+    final_types: Types,
+    /// The regions of image commands whose data may come with a later call, by call.
+    regions: FxHashMap<u64, [u64; 3]>,
+    file_names: FxHashSet<String>,
+    files: u64,
+}
+
+impl Exporter<'_> {
+    fn learn(&mut self, state: &State, call: &Call) {
+        self.types.learn(state, call, &state.accesses(call));
+        // The data of a transfer may come with a later call, and that of a mapping with its unmap.
+        if !call.get(Param::origin).is_null() && (call.watched || call.result != 0) {
+            self.regions.insert(call.number, call.get(Param::region).triple());
+        }
+    }
+
+    fn write_data(&mut self, state: &State, call: &Call, index: usize) -> Result<()> {
+        let data = &call.data[index];
+        let size = data.payload().size;
+        let id = object_of(state, data);
+        let pixels = self.pixels(state, call, data);
+        let element = match pixels {
+            Some((image, _)) => Element::of_image(image.format),
+            None => {
+                let element_in = |types: &Types| types.element_of(state, id, data.offset, size);
+                element_in(&self.types).or_else(|| element_in(&self.final_types))
+            }
+        };
+        let path = self.new_path(call, index, id);
+        fs::create_dir_all(self.folder)?;
+        let region = pixels.map(|(_, region)| region);
+        write_array(&path, &mut self.contents, data, element.unwrap_or(Element::BYTE), region)?;
+        self.files += 1;
+        if size <= MAX_PICTURE_BYTES
+            && let Some((image, region)) = pixels
+        {
+            let bytes = self.contents.read(data.payload())?;
+            self.files += write_picture(&path.with_extension("png"), &bytes, image, region)?;
+        }
+        Ok(())
+    }
+
+    /// The image and its region, where the data is the packed pixels of one.
+    fn pixels(&self, state: &State, call: &Call, data: &Data) -> Option<(Image, [u64; 3])> {
+        let image = state.mem(object_of(state, data)).and_then(|mem| mem.image).or(Image::of_call(call))?;
+        let command = match state.mapping(Id(data.object)) {
+            Some(_) => state.object(Id(data.object))?.created_by,
+            None => data.source(call),
+        };
+        let region = if command == call.number && !call.get(Param::origin).is_null() {
+            call.get(Param::region).triple()
+        } else {
+            self.regions.get(&command).copied().unwrap_or(image.desc.region())
+        };
+        let size = region.iter().try_fold(image.pixel_size, |size, &side| size.checked_mul(side))?;
+        if size == data.payload().size { Some((image, region)) } else { None }
+    }
+
+    fn new_path(&mut self, call: &Call, index: usize, object: Id) -> PathBuf {
+        let data = &call.data[index];
+        let role = match data.kind() {
+            DataKind::Output => "output",
+            DataKind::Snapshot => "snapshot",
+            DataKind::Input => "input",
+            DataKind::Store | DataKind::Changed | DataKind::ChangedLate => "store",
+        };
+        let name = self.names.of(call.number, index, object);
+        let stem = format!("call{:0digits$}-{name}", data.source(call), digits = self.digits);
+        let mut file_name = format!("{stem}-{role}.npy");
+        // One call can bring several pieces of one object.
+        if !self.file_names.insert(file_name.clone()) {
+            file_name = format!("{stem}-{}-{role}.npy", self.files);
+        }
+        self.folder.join(file_name)
     }
 }
 
@@ -103,15 +154,16 @@ fn write_array(
     region: Option<[u64; 3]>,
 ) -> Result<()> {
     let size = data.payload().size;
-    let scalar =
-        Some(element.scalar).filter(|scalar| size.is_multiple_of(scalar.size() as u64)).unwrap_or(Scalar::Uchar);
+    let scalar = if size.is_multiple_of(element.scalar.size() as u64) { element.scalar } else { Scalar::Uchar };
     let mut shape = match region {
         Some([width, height, 1]) => vec![height, width],
         Some([width, height, depth]) => vec![depth, height, width],
         None => vec![size / element.size() as u64],
     };
     let lanes = size / scalar.size() as u64 / shape.iter().product::<u64>().max(1);
-    shape.extend((lanes > 1).then_some(lanes));
+    if lanes > 1 {
+        shape.push(lanes);
+    }
     let letter = if scalar.is_float() {
         'f'
     } else if scalar.is_signed() {
@@ -121,6 +173,7 @@ fn write_array(
     };
     let shape: String = shape.iter().map(|side| format!("{side},")).collect();
     let header = format!("{{'descr': '<{letter}{}', 'fortran_order': False, 'shape': ({shape})}}", scalar.size());
+    // With the 10 bytes before it and the newline, the array starts at a multiple of 64 as NumPy wants.
     let header = format!("{header:<181}\n");
     let mut out = BufWriter::new(File::create(path)?);
     out.write_all(&[b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes()].concat())?;
@@ -135,11 +188,11 @@ fn write_array(
 
 /// Slices stand one below the other. Returns 0 for a packed or unknown format.
 fn write_picture(path: &Path, bytes: &[u8], image: Image, [width, height, depth]: [u64; 3]) -> Result<u64> {
-    let layout = Element::of_image(image.format).zip(image.format.channels()).zip(image.format.channel_size());
-    let Some(((Element { scalar, .. }, channels), _)) = layout.filter(|((_, n), size)| n * size == image.pixel_size)
-    else {
+    let Some(Element { scalar, .. }) = Element::of_image(image.format) else { return Ok(0) };
+    let Some(channels) = image.format.channels() else { return Ok(0) };
+    if image.format.channel_size().is_none_or(|size| channels * size != image.pixel_size) {
         return Ok(0);
-    };
+    }
     let value = |bytes: &[u8]| scalar.value(scalar.bits(bytes));
     // Normalised channels have a range of their own. Others are stretched only where they leave the usual one.
     let usual = match image.format.channel_type {

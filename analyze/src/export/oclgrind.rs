@@ -29,25 +29,27 @@ fn cannot<T>(what: &str) -> Result<T> {
 
 /// The trace's only launch, for when the user has named none.
 pub fn only_launch(trace: &Trace) -> Result<u64> {
-    match trace.calls().filter(|call| call.api().is_launch()).take(2).collect::<Vec<_>>()[..] {
-        [ref launch] => Ok(launch.number),
-        [] => Err(Error::Cannot("the trace launches no kernel".into())),
-        _ => Err(Error::Cannot("a .sim file holds one launch: choose it with --kernel NAME or --call N".into())),
+    let mut launches = trace.calls().filter(|call| call.api().is_launch());
+    let Some(first) = launches.next() else { return Err(Error::Cannot("the trace launches no kernel".into())) };
+    if launches.next().is_some() {
+        return Err(Error::Cannot("a .sim file holds one launch: choose it with --kernel NAME or --call N".into()));
     }
+    Ok(first.number)
 }
 
 /// The name that the launch's `.sim` file has in a folder: that of its kernel.
 pub fn file_name(trace: &Trace, launch: u64) -> String {
-    let mut state = State::default();
     let mut name = Vec::new();
-    for call in trace.calls().take_while(|call| call.number <= launch) {
+    let find_name = |state: &State, call: &Call| {
         if call.number == launch
-            && let Some(kernel) = state.kernel_of(&call)
+            && let Some(kernel) = state.kernel_of(call)
         {
-            name = kernel.info.name.clone();
+            name.clone_from(&kernel.info.name);
         }
-        state.apply(&call);
-    }
+        Ok(())
+    };
+    // A walk fails only where its visitor does.
+    crate::trace::walk(trace, launch, find_name).ok();
     format!("{}.sim", text::file_name(&name))
 }
 
@@ -58,7 +60,9 @@ pub fn write(trace: &Trace, path: &Path) -> Result<Simulation> {
     walk(trace, |state, call| {
         let given = call.data.iter().filter(|data| data.kind() == DataKind::Input);
         inputs.extend(given.map(|data| (Id(data.object), data.clone())));
-        if let Some(kernel) = state.kernel_of(call).filter(|_| call.api().is_launch()) {
+        if call.api().is_launch()
+            && let Some(kernel) = state.kernel_of(call)
+        {
             written = Some(Launch { trace, state, call, kernel, inputs: &inputs }.write(path)?);
         }
         Ok(())
@@ -75,33 +79,57 @@ struct Launch<'a> {
     inputs: &'a FxHashMap<Id, Data>,
 }
 
+/// What a program was built from.
+struct Source {
+    text: Vec<u8>,
+    includes: Includes,
+    options: Vec<u8>,
+}
+
+impl Source {
+    /// The text with the `-D` options written into it, so that it needs no option to run.
+    fn with_definitions(&self) -> Vec<u8> {
+        let mut text = Vec::new();
+        for (name, value) in options::definitions(&self.options) {
+            let line = [b"#define ", &name[..], b" ", &value[..]].concat();
+            text.extend(line.into_iter().map(|byte| if byte == b'\n' { b' ' } else { byte }));
+            text.push(b'\n');
+        }
+        if !text.is_empty() {
+            text.extend(b"#line 1\n");
+        }
+        text.extend(self.includes.redirect(0, &self.text).into_iter().filter(|&byte| byte != 0));
+        text
+    }
+
+    /// The `-cl-` options that belong to no vendor, and are safe to paste into a shell.
+    fn portable_options(&self) -> String {
+        let mut kept = options::parse(&self.options);
+        kept.retain(|option| {
+            let is_safe = option.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-=.".contains(byte));
+            is_safe && option.starts_with(b"-cl-") && options::vendor_of(option).is_none()
+        });
+        text::line(&kept.join(&b' '))
+    }
+}
+
 impl Launch<'_> {
     fn write(&self, path: &Path) -> Result<Simulation> {
         let name = text::file_name(&self.kernel.info.name);
         let is_file = path.extension().is_some_and(|ending| ending == "sim");
         let path = if is_file { path.into() } else { path.join(format!("{name}.sim")) };
         let stem = text::file_name(path.file_stem().unwrap_or_default().as_encoded_bytes());
-        let (source, includes, recorded_options) = self.source()?;
+        let source = self.source()?;
         let [global, local] = self.sizes()?;
         self.check_arguments()?;
         let folder = path.parent().unwrap_or(Path::new(""));
         fs::create_dir_all(folder)?;
 
-        // With its definitions in the source, the file needs no option to run.
-        let mut text = Vec::new();
-        for (name, value) in options::definitions(&recorded_options) {
-            let line = [b"#define ", &name[..], b" ", &value[..]].concat();
-            text.extend(line.into_iter().map(|byte| if byte == b'\n' { b' ' } else { byte }).chain([b'\n']));
+        fs::write(folder.join(format!("{stem}.cl")), source.with_definitions())?;
+        for (file, text) in source.includes.flat_files() {
+            fs::write(folder.join(file), text)?;
         }
-        text.extend(if text.is_empty() { &b""[..] } else { b"#line 1\n" });
-        text.extend(includes.redirect(0, &source).into_iter().filter(|&byte| byte != 0));
-        fs::write(folder.join(format!("{stem}.cl")), text)?;
-        includes.flat_files().try_for_each(|(file, text)| fs::write(folder.join(file), text))?;
-        let is_plain =
-            |option: &Vec<u8>| option.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-=.".contains(byte));
-        let kept = options::parse(&recorded_options).into_iter().filter(is_plain);
-        let kept = kept.filter(|option| option.starts_with(b"-cl-") && options::vendor_of(option).is_none());
-        let flags = text::line(&kept.collect::<Vec<_>>().join(&b' '));
+        let flags = source.portable_options();
         let flags = if flags.is_empty() { flags } else { format!("--build-options '{flags}' ") };
         let command =
             format!("oclgrind-kernel {flags}{}", text::line(path.file_name().unwrap_or_default().as_encoded_bytes()));
@@ -115,24 +143,27 @@ impl Launch<'_> {
         Ok(Simulation { path, command })
     }
 
-    fn source(&self) -> Result<(Vec<u8>, Includes, Vec<u8>)> {
+    fn source(&self) -> Result<Source> {
         let mut program = self.state.program(self.kernel.program);
-        if let Some([only]) = program.map(|program| &program.linked[..]) {
+        if let Some([only]) = program.map(|program| program.linked.as_slice()) {
             program = self.state.program(*only);
         }
-        let recipe = program.and_then(|program| program.recipe.as_deref()).map(|recipe| &recipe.units[..]);
-        let built = program
-            .filter(|p| p.made_with == Api::clCreateProgramWithSource)
-            .and_then(|p| Some((p, p.build.as_ref()?)));
-        match (built, recipe) {
-            (Some((program, build)), _) if build.headers.is_empty() => {
-                Ok((program.source.to_vec(), build.includes.clone(), build.options.clone()))
+        if let Some(program) = program {
+            if program.made_with == Api::clCreateProgramWithSource
+                && let Some(build) = &program.build
+                && build.headers.is_empty()
+            {
+                let text = program.source.to_vec();
+                return Ok(Source { text, includes: build.includes.clone(), options: build.options.clone() });
             }
-            (_, Some([unit])) => {
-                Ok((unit.source.clone(), unit.includes.clone().unwrap_or_default(), unit.options.clone()))
+            if let Some(recipe) = &program.recipe
+                && let [unit] = recipe.units.as_slice()
+            {
+                let includes = unit.includes.clone().unwrap_or_default();
+                return Ok(Source { text: unit.source.clone(), includes, options: unit.options.clone() });
             }
-            _ => cannot("a program that is not built from one source"),
         }
+        cannot("a program that is not built from one source")
     }
 
     /// Where the program left the local size to the driver, it is the one that Oclgrind would choose.
@@ -152,44 +183,47 @@ impl Launch<'_> {
         if self.kernel.set_arguments().count() != self.kernel.arguments.len().max(count) {
             return cannot("a launch with an argument that is not set");
         }
-        for (_, argument) in
-            self.kernel.set_arguments().filter(|(_, argument)| argument.value.objects().next().is_some())
-        {
+        for (_, argument) in self.kernel.set_arguments() {
+            let is_object = argument.value.objects().next().is_some();
             let mem = argument.memory().and_then(|id| self.state.mem(id));
-            if mem.is_none_or(|mem| matches!(mem.noun(), "image" | "pipe")) {
+            let is_buffer = mem.is_some_and(|mem| mem.image.is_none() && mem.made_with != Api::clCreatePipe);
+            if is_object && !is_buffer {
                 return cannot("an image, a sampler or a pipe");
             }
         }
         let accesses = self.state.kernel_accesses(self.kernel);
-        let shares = |(index, a): (usize, &cltrace_proto::state::Access)| {
-            a.argument.is_none() || accesses[..index].iter().any(|b| a.overlaps(b) && (a.writes || b.writes))
-        };
-        if accesses.iter().enumerate().any(shares) {
-            cannot("arguments that share memory or point to other memory")
-        } else {
-            Ok(())
+        for (index, access) in accesses.iter().enumerate() {
+            let is_shared =
+                accesses[..index].iter().any(|other| access.overlaps(other) && (access.writes || other.writes));
+            if is_shared || access.argument.is_none() {
+                return cannot("arguments that share memory or point to other memory");
+            }
         }
+        Ok(())
     }
 
     fn argument(&self, out: &mut impl Write, index: usize) -> Result<()> {
-        let (Some(Some(argument)), declared) = (self.kernel.arguments.get(index), self.kernel.parameter(index)) else {
-            return Ok(());
-        };
+        let Some(Some(argument)) = self.kernel.arguments.get(index) else { return Ok(()) };
+        let declared = self.kernel.parameter(index);
         writeln!(out, "\n# {}", declared.map_or(format!("argument {index}"), |declared| declared.declaration()))?;
         let space = declared.map(|declared| declared.address_qualifier);
         let takes_buffer = matches!(space, Some(CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT));
         let element = declared.and_then(Element::of_parameter);
         let Some((id, mem)) = argument.memory().and_then(|id| Some((id, self.state.mem(id)?))) else {
-            return match argument.value.is_null() {
-                _ if takes_buffer => Ok(writeln!(out, "<null>")?),
+            if takes_buffer {
+                writeln!(out, "<null>")?;
+            } else if argument.value.is_null() {
                 // Local memory has no values, but Oclgrind wants a type, and cannot find that of a typedef or a struct.
-                true => Ok(writeln!(out, "<size={} uchar>", argument.size)?),
-                false => values(out, argument.value.bytes(), element, ""),
-            };
+                writeln!(out, "<size={} uchar>", argument.size)?;
+            } else {
+                values(out, argument.value.bytes(), element, "")?;
+            }
+            return Ok(());
         };
         let skipped = argument.value.pointer().map_or(0, |pointer| pointer.offset).min(mem.size);
         let range: Range<u64> = mem.root_offset.saturating_add(skipped)..mem.root_offset.saturating_add(mem.size);
-        let is_written = self.state.kernel_accesses(self.kernel).iter().any(|a| a.argument == Some(index) && a.writes);
+        let accesses = self.state.kernel_accesses(self.kernel);
+        let is_written = accesses.iter().any(|access| access.argument == Some(index) && access.writes);
         let flags = if is_written { " dump" } else { "" };
         let input = self.inputs.get(&mem.root).or(self.inputs.get(&id)).filter(|data| data.payload().size >= range.end);
         match input {
@@ -204,7 +238,11 @@ impl Launch<'_> {
 
 /// Oclgrind reads no halves, so they go as their bits.
 fn scalar_for(size: u64, element: Option<Element>) -> Scalar {
-    let scalar = element.map_or(Scalar::Uchar, |e| if e.scalar == Scalar::Half { Scalar::Ushort } else { e.scalar });
+    let scalar = match element.map(|element| element.scalar) {
+        None => Scalar::Uchar,
+        Some(Scalar::Half) => Scalar::Ushort,
+        Some(scalar) => scalar,
+    };
     if size.is_multiple_of(scalar.size() as u64) { scalar } else { Scalar::Uchar }
 }
 
@@ -222,7 +260,9 @@ fn values(out: &mut impl Write, bytes: &[u8], element: Option<Element>, flags: &
         return Ok(writeln!(out, "<size={size} {name} fill={}{flags}>", spell(bytes))?);
     }
     writeln!(out, "<size={size} {name}{flags}>")?;
-    bytes
-        .chunks(16 * width)
-        .try_for_each(|line| Ok(writeln!(out, "{}", line.chunks(width).map(spell).collect::<Vec<_>>().join(" "))?))
+    for line in bytes.chunks(16 * width) {
+        let values: Vec<_> = line.chunks(width).map(spell).collect();
+        writeln!(out, "{}", values.join(" "))?;
+    }
+    Ok(())
 }

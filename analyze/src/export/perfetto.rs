@@ -14,6 +14,7 @@ use cltrace_proto::{Call, Id, Kind, Param, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value as Json, json};
 
+use super::walk;
 use crate::Result;
 
 const HOST: u32 = 1;
@@ -26,9 +27,15 @@ struct Timeline<W> {
     out: W,
     separator: &'static str,
     threads: FxHashSet<u32>,
-    /// Each queue's tracks, with the time at which their last command ended.
-    lanes: BTreeMap<Id, Vec<(u64, u64)>>,
+    /// Each queue's tracks.
+    lanes: BTreeMap<Id, Vec<Lane>>,
     last_track: u64,
+}
+
+struct Lane {
+    track: u64,
+    /// When its last command ends.
+    end: u64,
 }
 
 fn microseconds(nanoseconds: u64) -> f64 {
@@ -38,7 +45,11 @@ fn microseconds(nanoseconds: u64) -> f64 {
 /// `profiled` is a replay of the trace with profiling. Returns how many commands have device times.
 pub fn write(trace: &Trace, profiled: &Trace, out: impl Write) -> Result<u64> {
     let mut times = FxHashMap::default();
-    profiled.calls().for_each(|call| times.extend(call.facts().times.iter().map(|times| (times.origin, *times))));
+    for call in profiled.calls() {
+        for command in &call.facts().times {
+            times.insert(command.origin, *command);
+        }
+    }
     // Viewers take a thread id to be unique over all processes.
     let last_track = u64::from(trace.summary().threads);
     let mut timeline =
@@ -47,16 +58,15 @@ pub fn write(trace: &Trace, profiled: &Trace, out: impl Write) -> Result<u64> {
     let device = profiled.device().map_or("device".into(), |device| device.label());
     timeline.name("process_name", HOST, 0, format!("{} (recorded)", text::line(&trace.header().command)))?;
     timeline.name("process_name", DEVICE, 0, format!("{device} (replayed)"))?;
-    let mut state = State::default();
     let mut timed = 0;
-    for call in trace.calls() {
-        timeline.host_call(trace, &state, &call)?;
+    walk(trace, |state, call| {
+        timeline.host_call(trace, state, call)?;
         if let Some(times) = times.remove(&call.number) {
-            timeline.command(&state, &call, times)?;
+            timeline.command(state, call, times)?;
             timed += 1;
         }
-        state.apply(&call);
-    }
+        Ok(())
+    })?;
     writeln!(timeline.out, "\n]}}")?;
     timeline.out.flush()?;
     Ok(timed)
@@ -64,7 +74,8 @@ pub fn write(trace: &Trace, profiled: &Trace, out: impl Write) -> Result<u64> {
 
 impl<W: Write> Timeline<W> {
     fn event(&mut self, event: Json) -> Result<()> {
-        write!(self.out, "{}\n{event}", std::mem::replace(&mut self.separator, ","))?;
+        write!(self.out, "{}\n{event}", self.separator)?;
+        self.separator = ",";
         Ok(())
     }
 
@@ -95,20 +106,23 @@ impl<W: Write> Timeline<W> {
         let earliest = call.start.saturating_add(if times.queued == 0 { 0 } else { wait });
         let most = if state.queue(queue).is_none_or(|queue| queue.is_in_order()) { 1 } else { MAX_LANES };
         let lanes = self.lanes.entry(queue).or_default();
-        if lanes.len() < most && lanes.iter().all(|lane| lane.1 > earliest) {
+        if lanes.len() < most && lanes.iter().all(|lane| lane.end > earliest) {
             self.last_track += 1;
-            lanes.push((self.last_track, 0));
+            lanes.push(Lane { track: self.last_track, end: 0 });
             self.name("thread_name", DEVICE, self.last_track, state.describe(queue))?;
         }
         let lanes = self.lanes.entry(queue).or_default();
-        let Some((track, end)) = lanes.iter_mut().min_by_key(|lane| lane.1.max(earliest)) else { return Ok(()) };
-        let track = *track;
-        let start = earliest.max(*end);
-        *end = start.saturating_add(duration);
+        let Some(lane) = lanes.iter_mut().min_by_key(|lane| lane.end.max(earliest)) else { return Ok(()) };
+        let track = lane.track;
+        let start = earliest.max(lane.end);
+        lane.end = start.saturating_add(duration);
 
         let mut details = json!({"call": call.number, "waited_ns": wait});
-        for name in ["global_size", "local_size", "region"].into_iter().filter(|name| !call.get(name).is_null()) {
-            details[name] = json!(format!("{:?}", call.get(name).numbers()));
+        for parameter in [Param::global_size, Param::local_size, Param::region] {
+            let sizes = call.get(parameter);
+            if !sizes.is_null() {
+                details[parameter.name()] = json!(format!("{:?}", sizes.numbers()));
+            }
         }
         if !call.get(Param::size).is_null() {
             details["bytes"] = json!(call.int(Param::size));
@@ -121,11 +135,12 @@ impl<W: Write> Timeline<W> {
         }))?;
         // An arrow from the call to its command.
         let ends = [("s", HOST, u64::from(call.thread) + 1, call.start), ("f", DEVICE, track, start)];
-        ends.into_iter().try_for_each(|(phase, process, track, time)| {
+        for (phase, process, track, time) in ends {
             self.event(json!({
                 "ph": phase, "bp": "e", "cat": "enqueue", "name": "enqueue", "id": call.number,
                 "pid": process, "tid": track, "ts": microseconds(time),
-            }))
-        })
+            }))?;
+        }
+        Ok(())
     }
 }

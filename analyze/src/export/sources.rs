@@ -6,78 +6,113 @@ use std::path::Path;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{EditedSource, Includes};
-use cltrace_proto::state::State;
-use cltrace_proto::{Api, Id, Param, text};
+use cltrace_proto::{Api, Call, Id, Kind, Param, text};
 
+use super::walk;
 use crate::{Error, Result};
 
 /// Lists each program's options and kernels. It is not read back.
 const INDEX: &str = "programs.txt";
 
-/// Calls `each` with the path and the recorded text of every file, and returns the index's text.
-/// Program 0 marks a file that a replay cannot replace.
-fn visit(trace: &Trace, mut each: impl FnMut(String, EditedSource) -> Result<()>) -> Result<String> {
-    let mut state = State::default();
-    let mut index = BTreeMap::<Id, Vec<String>>::new();
-    for call in trace.calls() {
-        state.apply(&call);
-        let id =
-            Id(call.result).non_null().filter(|&id| state.program(id).is_some()).unwrap_or(call.id(Param::program));
-        let Some(program) = state.program(id).filter(|_| !call.api().is_query()) else { continue };
-        let mut unit = |stem: &str, owner: Id, source: Option<&[u8]>, includes: Option<&Includes>| {
-            let own = source.map(|text| (format!("{stem}.cl"), String::new(), text));
-            let included =
-                includes.into_iter().flat_map(|all| (1..).zip(&all.files).map(move |(n, file)| (all, n, file)));
-            let included = included.filter_map(|(all, number, file)| {
-                let name = all.flat_name(number)?;
-                Some((format!("{stem}-include/{name}"), name, &file.text[..]))
-            });
-            own.into_iter().chain(included).try_for_each(|(path, file, text)| {
-                each(path, EditedSource { program: owner.0, file, text: text.into() })
-            })
-        };
-        let lines = index.entry(id).or_default();
+/// One file of the folder, with its recorded text. Program 0 marks one that a replay cannot replace.
+struct SourceFile {
+    path: String,
+    source: EditedSource,
+}
+
+/// The files that a trace's programs give, and each program's lines in the index.
+#[derive(Default)]
+struct Programs {
+    files: Vec<SourceFile>,
+    index: BTreeMap<Id, Vec<String>>,
+}
+
+impl Programs {
+    fn of(trace: &Trace) -> Result<Self> {
+        let mut programs = Self::default();
+        walk(trace, |state, call| {
+            if Id(call.result).is(Kind::Program) {
+                programs.add_call(Id(call.result), call);
+            } else if !call.api().is_query() && state.program(call.id(Param::program)).is_some() {
+                programs.add_call(call.id(Param::program), call);
+            }
+            Ok(())
+        })?;
+        Ok(programs)
+    }
+
+    /// Takes a call that creates or uses the program.
+    fn add_call(&mut self, program: Id, call: &Call) {
+        let api = call.api();
         let facts = call.facts();
-        match (call.api(), facts.recipe.as_ref().map(|recipe| &recipe.units[..])) {
-            (Api::clCreateProgramWithSource, _) => unit(&id.to_string(), id, Some(&program.source), None)?,
-            (api, _) if api.is_build() => {
-                lines.push(format!("{}: {}", api.name(), text::line(call.get(Param::options).bytes())));
-                unit(&id.to_string(), id, None, facts.includes.as_ref())?;
+        let name = program.to_string();
+        let mut lines = self.index.remove(&program).unwrap_or_default();
+        if api == Api::clCreateProgramWithSource {
+            self.add_source(&name, program, call.get(Param::sources).strings().concat());
+        } else if api.is_build() {
+            lines.push(format!("{}: {}", api.name(), text::line(call.get(Param::options).bytes())));
+            self.add_includes(&name, program, facts.includes.as_ref());
+        } else if let Some(recipe) = &facts.recipe {
+            let is_linked = recipe.units.len() > 1;
+            for (number, unit) in (1..).zip(&recipe.units) {
+                let stem = if is_linked { format!("{name}-part{number}") } else { name.clone() };
+                let owner = if is_linked { Id::NULL } else { program };
+                lines.push(format!("a binary, built from {stem}.cl: {}", text::line(&unit.options)));
+                self.add_source(&stem, owner, unit.source.clone());
+                self.add_includes(&stem, owner, unit.includes.as_ref());
             }
-            (_, Some(parts)) => {
-                for (number, part) in (1..).zip(parts) {
-                    let (stem, owner) =
-                        if parts.len() == 1 { (id.to_string(), id) } else { (format!("{id}-part{number}"), Id::NULL) };
-                    lines.push(format!("a binary, built from {stem}.cl: {}", text::line(&part.options)));
-                    unit(&stem, owner, Some(&part.source), part.includes.as_ref())?;
-                }
-            }
-            (api, None) if call.result == id.0 => lines.push(format!("no source: made by {}", api.name())),
-            _ => {}
+        } else if call.result == program.0 {
+            lines.push(format!("no source: made by {}", api.name()));
         }
-        for kernel in facts.kernels.iter().map(|kernel| format!("kernel {}", text::line(&kernel.name))) {
-            lines.extend((!lines.contains(&kernel)).then_some(kernel));
+        for kernel in &facts.kernels {
+            let line = format!("kernel {}", text::line(&kernel.name));
+            if !lines.contains(&line) {
+                lines.push(line);
+            }
+        }
+        self.index.insert(program, lines);
+    }
+
+    fn add_source(&mut self, stem: &str, owner: Id, text: Vec<u8>) {
+        let source = EditedSource { program: owner.0, file: String::new(), text };
+        self.files.push(SourceFile { path: format!("{stem}.cl"), source });
+    }
+
+    fn add_includes(&mut self, stem: &str, owner: Id, includes: Option<&Includes>) {
+        let Some(includes) = includes else { return };
+        for (number, file) in (1..).zip(&includes.files) {
+            let Some(name) = includes.flat_name(number) else { continue };
+            let path = format!("{stem}-include/{name}");
+            let source = EditedSource { program: owner.0, file: name, text: file.text.clone() };
+            self.files.push(SourceFile { path, source });
         }
     }
-    let entry =
-        |(id, lines): (&Id, &Vec<String>)| lines.iter().fold(format!("{id}\n"), |all, line| all + "  " + line + "\n");
-    Ok(index.iter().map(entry).collect())
+
+    fn index_text(&self) -> String {
+        let mut text = String::new();
+        for (program, lines) in &self.index {
+            text += &format!("{program}\n");
+            for line in lines {
+                text += &format!("  {line}\n");
+            }
+        }
+        text
+    }
 }
 
 /// Writes each program's source and include files into the folder. Returns how many files that is.
 pub fn write(trace: &Trace, folder: &Path) -> Result<u64> {
-    let mut count = 0;
-    let index = visit(trace, |path, source| {
-        let path = folder.join(path);
-        fs::create_dir_all(path.parent().unwrap_or(folder))?;
-        count += 1;
-        Ok(fs::write(path, source.text)?)
-    })?;
-    if count == 0 {
+    let programs = Programs::of(trace)?;
+    if programs.files.is_empty() {
         return Err(Error::Cannot("the trace has no program with a source".into()));
     }
-    fs::write(folder.join(INDEX), index)?;
-    Ok(count)
+    for file in &programs.files {
+        let path = folder.join(&file.path);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, &file.source.text)?;
+    }
+    fs::write(folder.join(INDEX), programs.index_text())?;
+    Ok(programs.files.len() as u64)
 }
 
 /// The files of the folder that differ from what [`write`] puts there. Missing ones count as unchanged.
@@ -90,16 +125,16 @@ pub fn edited(trace: &Trace, folder: impl AsRef<Path>) -> Result<Vec<EditedSourc
         return Err(refuse("", "there is no source in it; `cltrace export --format sources` writes them"));
     }
     let mut changed = Vec::new();
-    visit(trace, |path, recorded| {
-        match files.remove(&path).filter(|text| *text != recorded.text) {
-            Some(_) if recorded.program == 0 => {
-                return Err(refuse(&path, "a part of a linked binary cannot be replaced"));
-            }
-            Some(text) => changed.push(EditedSource { text, ..recorded }),
-            None => {}
+    for SourceFile { path, source: recorded } in Programs::of(trace)?.files {
+        let Some(text) = files.remove(&path) else { continue };
+        if text == recorded.text {
+            continue;
         }
-        Ok(())
-    })?;
+        if recorded.program == 0 {
+            return Err(refuse(&path, "a part of a linked binary cannot be replaced"));
+        }
+        changed.push(EditedSource { text, ..recorded });
+    }
     match files.keys().next() {
         Some(stray) => Err(refuse(stray, "it matches no program or include file of the trace")),
         None => Ok(changed),
@@ -111,10 +146,11 @@ fn read_folder(folder: &Path, prefix: &str, files: &mut BTreeMap<String, Vec<u8>
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         // Editors leave hidden files and backups behind.
-        if name == INDEX || name.starts_with(['.', '#']) || [".bak", ".orig", "~"].iter().any(|end| name.ends_with(end))
-        {
+        let is_leftover = name.starts_with(['.', '#']) || [".bak", ".orig", "~"].iter().any(|end| name.ends_with(end));
+        if is_leftover || name == INDEX {
             continue;
-        } else if !entry.path().is_dir() {
+        }
+        if !entry.path().is_dir() {
             files.insert(format!("{prefix}{name}"), fs::read(entry.path())?);
         } else if prefix.is_empty() {
             read_folder(&entry.path(), &format!("{name}/"), files)?;

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use cltrace_proto::Call;
-use cltrace_proto::state::State;
 use serde::Serialize;
 
 use super::listing::{self, Listing};
 use super::{MAX_ILLUSTRATED, Page};
-use crate::show;
-use crate::source::Signatures;
+use crate::diff::Difference;
+use crate::{Result, show, trace};
 
 const MAX_CALLS: u64 = 2000;
 
@@ -25,18 +23,24 @@ pub struct Row {
 }
 
 fn marks(page: &Page, number: u64) -> Vec<String> {
-    let findings = page.findings.findings.iter().filter(|finding| finding.call == Some(number));
-    let own = findings.map(|finding| match &finding.statuses {
-        Some([_, second]) => format!("{}: {second}", finding.kind),
-        None => finding.kind.into(),
-    });
-    let wrote =
-        page.differences.iter().any(|d| d.call != number && d.data().is_some_and(|data| data.launch == Some(number)));
-    own.chain(wrote.then(|| "wrote data that differs".into())).collect()
+    let mut marks = Vec::new();
+    for finding in page.findings.findings.iter().filter(|finding| finding.call == Some(number)) {
+        marks.push(match &finding.statuses {
+            Some([_, second]) => format!("{}: {second}", finding.kind),
+            None => finding.kind.into(),
+        });
+    }
+    let was_written_here = |difference: &Difference| {
+        difference.call != number && difference.data().is_some_and(|data| data.launch == Some(number))
+    };
+    if page.differences.iter().any(was_written_here) {
+        marks.push("wrote data that differs".into());
+    }
+    marks
 }
 
 /// The rows, and the listings of the findings by their index. Both need the state at a call.
-pub fn around_findings(page: &Page) -> (Vec<Row>, BTreeMap<usize, Listing>) {
+pub fn around_findings(page: &Page) -> Result<(Vec<Row>, BTreeMap<usize, Listing>)> {
     let findings = &page.findings.findings;
     let count = page.first.call_count();
     let launches = page.differences.iter().filter_map(|difference| difference.data()?.launch);
@@ -45,24 +49,22 @@ pub fn around_findings(page: &Page) -> (Vec<Row>, BTreeMap<usize, Listing>) {
     let last = centres.iter().max().map_or(0, |centre| centre.saturating_add(reach));
     let mut rows = Vec::<Row>::new();
     let mut listings = BTreeMap::new();
-    let mut calls = page.first.calls();
-    let mut call = Call::default();
-    let mut state = State::default();
-    let mut signatures = Signatures::default();
-    while calls.read_into(&mut call) && call.number <= last {
+    trace::walk(page.first, last, |state, call| {
         let number = call.number;
-        if centres.iter().any(|centre| centre.abs_diff(number) <= reach) {
-            let text = show::call(page.first, &state, &call);
-            let skipped = number - 1 - rows.last().map_or(0, |row| row.number);
-            rows.push(Row { number, text, skipped, failed: !call.succeeded(), marks: marks(page, number) });
-            let here =
-                findings.iter().enumerate().take(MAX_ILLUSTRATED).filter(|(_, finding)| finding.call == Some(number));
-            listings.extend(
-                here.filter_map(|(index, finding)| Some((index, listing::of_finding(finding, &call, &state)?))),
-            );
+        if centres.iter().all(|centre| centre.abs_diff(number) > reach) {
+            return Ok(());
         }
-        signatures.complete(&state, &mut call);
-        state.apply(&call);
-    }
-    (rows, listings)
+        let text = show::call(page.first, state, call);
+        let skipped = number - 1 - rows.last().map_or(0, |row| row.number);
+        rows.push(Row { number, text, skipped, failed: !call.succeeded(), marks: marks(page, number) });
+        for (index, finding) in findings.iter().enumerate().take(MAX_ILLUSTRATED) {
+            if finding.call == Some(number)
+                && let Some(listing) = listing::of_finding(finding, call, state)
+            {
+                listings.insert(index, listing);
+            }
+        }
+        Ok(())
+    })?;
+    Ok((rows, listings))
 }

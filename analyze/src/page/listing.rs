@@ -19,17 +19,24 @@ pub struct Listing {
     lines: Vec<(usize, String)>,
 }
 
+/// The call's kernel if it has this name, or else the newest that has.
 fn kernel_named<'a>(state: &'a State, call: &Call, name: &str) -> Option<&'a Kernel> {
-    let latest = || {
-        let all = state.objects().filter_map(|(id, _)| Some((id, state.kernel(id)?)));
-        all.filter(|(_, kernel)| kernel.name == name).max_by_key(|entry| entry.0).map(|entry| entry.1)
-    };
-    state.kernel_of(call).filter(|kernel| kernel.name == name).or_else(latest)
+    if let Some(kernel) = state.kernel_of(call)
+        && kernel.name == name
+    {
+        return Some(kernel);
+    }
+    let has_name = |&id: &Id| state.kernel(id).is_some_and(|kernel| kernel.name == name);
+    let newest = state.objects().map(|(id, _)| id).filter(has_name).max()?;
+    state.kernel(newest)
 }
 
 /// The finding's own line, or else its kernel's head, or the program that its call builds.
 pub fn of_finding(finding: &Finding, call: &Call, state: &State) -> Option<Listing> {
-    let head = || source::kernel_lines(state, kernel_named(state, call, finding.kernel.as_ref()?)?).into_iter().next();
+    let head = || {
+        let kernel = kernel_named(state, call, finding.kernel.as_ref()?)?;
+        source::kernel_lines(state, kernel).into_iter().next()
+    };
     let (program, file, marked) = match finding.source.clone().or_else(head) {
         Some(place) => (Id(place.program), place.file, place.line),
         None => (call.id(Param::program).non_null()?, None, 0),
@@ -40,7 +47,10 @@ pub fn of_finding(finding: &Finding, call: &Call, state: &State) -> Option<Listi
         None => units.first().map(|unit| unit.source),
     };
     let numbered = (1..).zip(bytes?.trim_ascii_end().split(|&byte| byte == b'\n'));
-    let near = numbered.skip(marked.saturating_sub(REACH)).take(2 * REACH);
-    let lines = near.map(|(number, line)| (number, text::block(line[..line.len().min(MAX_LINE)].trim_ascii_end())));
-    Some(Listing { name: file.unwrap_or_else(|| state.describe(program)), marked, lines: lines.collect() })
+    let mut lines = Vec::new();
+    for (number, line) in numbered.skip(marked.saturating_sub(REACH)).take(2 * REACH) {
+        let start = &line[..line.len().min(MAX_LINE)];
+        lines.push((number, text::block(start.trim_ascii_end())));
+    }
+    Some(Listing { name: file.unwrap_or_else(|| state.describe(program)), marked, lines })
 }

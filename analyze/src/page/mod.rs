@@ -5,6 +5,8 @@ mod devices;
 mod listing;
 mod picture;
 
+use std::collections::BTreeMap;
+
 use cltrace_proto::file::Trace;
 use minijinja::value::Serde;
 use minijinja::{Environment, context};
@@ -34,25 +36,8 @@ struct Card<'a> {
 }
 
 pub fn render(page: &Page) -> Result<String> {
-    let findings = &page.findings.findings;
-    let (calls, mut listings) = calls::around_findings(page);
-    let mut unused: Vec<_> = page.differences.iter().filter(|difference| difference.data().is_some()).collect();
-    let mut cards = Vec::new();
-    for (index, finding) in findings.iter().enumerate() {
-        // A finding that explains a difference is at the launch, where the difference is at the read.
-        let is_about = |difference: &&Difference| {
-            let data = difference.data();
-            [Some(difference.call), data.and_then(|data| data.launch)].contains(&finding.call)
-                && (finding.kind != "data-differs" || data.is_some_and(|data| data.argument == finding.argument))
-        };
-        let difference = unused.iter().position(is_about).map(|place| unused.remove(place));
-        let data = difference.and_then(Difference::data).filter(|_| index < MAX_ILLUSTRATED);
-        cards.push(Card { finding, listing: listings.remove(&index), picture: data.and_then(picture::draw) });
-    }
-    if let Some(card) = cards.first_mut().filter(|card| card.picture.is_none() && card.finding.statuses.is_none()) {
-        let is_its = |difference: &&&Difference| difference.kernel == card.finding.kernel;
-        card.picture = unused.iter().find(is_its).and_then(|difference| picture::draw(difference.data()?));
-    }
+    let (calls, listings) = calls::around_findings(page)?;
+    let cards = cards(page, listings);
     let runs = match (page.first.is_replay(), page.second.map(Trace::is_replay)) {
         (false, None | Some(true)) => ["recorded", "replayed"],
         (true, Some(false)) => ["replayed", "recorded"],
@@ -78,4 +63,36 @@ pub fn render(page: &Page) -> Result<String> {
         environment.get_template("page.html")?.render(values)
     };
     fill().map_err(|error| Error::Cannot(format!("the page could not be made: {error}")))
+}
+
+/// A card for each finding. Each difference is drawn at most once.
+fn cards<'a>(page: &Page<'a>, mut listings: BTreeMap<usize, listing::Listing>) -> Vec<Card<'a>> {
+    let mut unused: Vec<_> = page.differences.iter().filter(|difference| difference.data().is_some()).collect();
+    let mut cards = Vec::new();
+    for (index, finding) in page.findings.findings.iter().enumerate() {
+        let mut picture = None;
+        if let Some(place) = unused.iter().position(|difference| is_about(finding, difference)) {
+            let difference = unused.remove(place);
+            if index < MAX_ILLUSTRATED {
+                picture = difference.data().and_then(picture::draw);
+            }
+        }
+        cards.push(Card { finding, listing: listings.remove(&index), picture });
+    }
+    // The root cause may be at another call than the data that it spoils.
+    if let Some(first) = cards.first_mut()
+        && first.picture.is_none()
+        && first.finding.statuses.is_none()
+        && let Some(difference) = unused.iter().find(|difference| difference.kernel == first.finding.kernel)
+    {
+        first.picture = difference.data().and_then(picture::draw);
+    }
+    cards
+}
+
+fn is_about(finding: &Finding, difference: &Difference) -> bool {
+    let Some(data) = difference.data() else { return false };
+    // A finding that explains a difference is at the launch, where the difference is at the read.
+    let is_at_its_call = finding.call == Some(difference.call) || finding.call == data.launch;
+    is_at_its_call && (finding.kind != "data-differs" || finding.argument == data.argument)
 }

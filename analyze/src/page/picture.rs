@@ -55,15 +55,20 @@ fn element_count(data: &DataDifference) -> u64 {
     data.payloads[0].size.div_ceil(data.element.size() as u64)
 }
 
+/// How many elements a row of the image has, or a row of the launch.
+fn natural_width(data: &DataDifference, count: u64) -> Option<u64> {
+    if let Some((image, [width, ..])) = data.image {
+        return Some(width.saturating_mul(image.pixel_size) / data.element.size() as u64);
+    }
+    if count.is_multiple_of(data.launch_rows) { Some(count / data.launch_rows) } else { None }
+}
+
 impl<'a> Grid<'a> {
     /// Rows are an image's, or as many as the launch had, or else whatever gives a handy shape.
     fn new(data: &'a DataDifference) -> Self {
-        let size = data.element.size() as u64;
         let count = element_count(data).max(1);
-        let of_image = data.image.map(|(image, region)| region[0].saturating_mul(image.pixel_size) / size);
-        let of_launch = count.checked_div(data.launch_rows).filter(|_| count.is_multiple_of(data.launch_rows));
-        let handy = (count.isqrt() + 1).next_power_of_two().min(count);
-        let width = of_image.or(of_launch).filter(|width| (2..count).contains(width)).unwrap_or(handy);
+        let width = natural_width(data, count).filter(|width| (2..count).contains(width));
+        let width = width.unwrap_or((count.isqrt() + 1).next_power_of_two().min(count));
         let size = [width, count.div_ceil(width)];
         let mut grid = Self { data, size, steps: size.map(|side| side.div_ceil(MAX_SIDE)), cells: Vec::new() };
         grid.cells = vec![Cell::default(); grid.sides().iter().product::<u64>() as usize];
@@ -76,11 +81,14 @@ impl<'a> Grid<'a> {
 
     /// The lanes that hold red, green and blue; the first for all three where it is no colour image.
     fn lanes(&self) -> [usize; 3] {
-        match self.data.image.filter(|_| self.data.element.lanes == 4).map(|(image, _)| image.format.order) {
-            None => [0; 3],
-            Some(CL_BGRA) => [2, 1, 0],
-            Some(CL_ARGB) => [1, 2, 3],
-            Some(_) => [0, 1, 2],
+        let Some((image, _)) = self.data.image else { return [0; 3] };
+        if self.data.element.lanes != 4 {
+            return [0; 3];
+        }
+        match image.format.order {
+            CL_BGRA => [2, 1, 0],
+            CL_ARGB => [1, 2, 3],
+            _ => [0, 1, 2],
         }
     }
 
@@ -89,12 +97,18 @@ impl<'a> Grid<'a> {
         let element = self.data.element;
         let lanes = self.lanes();
         let index = offset / element.size() as u64;
-        let place = index / self.size[0] / self.steps[1] * self.sides()[0] + index % self.size[0] / self.steps[0];
+        let row = index / self.size[0] / self.steps[1];
+        let column = index % self.size[0] / self.steps[0];
+        let place = row * self.sides()[0] + column;
         let Some(cell) = self.cells.get_mut(place as usize) else { return };
-        if let Some(chunks) = chunks.filter(|_| cell.values.is_none() || mark > cell.mark) {
-            let at = |lane: usize| offset as usize % CHUNK_BYTES + lane * element.scalar.size();
-            let value =
-                |chunk: &[u8], lane| element.scalar.value(element.scalar.bits(chunk.get(at(lane)..).unwrap_or(&[])));
+        if (cell.values.is_none() || mark > cell.mark)
+            && let Some(chunks) = chunks
+        {
+            let scalar = element.scalar;
+            let value = |chunk: &[u8], lane: usize| {
+                let at = offset as usize % CHUNK_BYTES + lane * scalar.size();
+                scalar.value(scalar.bits(chunk.get(at..).unwrap_or(&[])))
+            };
             cell.values = Some(chunks.map(|chunk| lanes.map(|lane| value(chunk, lane) as f32)));
         }
         cell.mark = cell.mark.max(mark);
@@ -107,52 +121,77 @@ impl<'a> Grid<'a> {
         let mut a = Vec::new();
         let mut b = Vec::new();
         let mut unwritten = ranges(&data.unwritten).peekable();
-        for (index, (x, y)) in Chunk::all(&data.payloads[0]).zip(Chunk::all(&data.payloads[1])).enumerate() {
+        for (index, (chunk_a, chunk_b)) in Chunk::all(&data.payloads[0]).zip(Chunk::all(&data.payloads[1])).enumerate()
+        {
             let start = (index * CHUNK_BYTES) as u64;
-            let is_same = x.hash == y.hash;
-            let is_read = x.read(&mut contents[0], &mut a) && (is_same || y.read(&mut contents[1], &mut b));
+            let is_same = chunk_a.hash == chunk_b.hash;
+            let is_read = chunk_a.read(&mut contents[0], &mut a) && (is_same || chunk_b.read(&mut contents[1], &mut b));
             let end = start + a.len() as u64;
             if is_same || !is_read {
+                // The whole chunk has one mark, so two samples to a cell are enough.
                 let mark = if is_same { Mark::Same } else { Mark::Differs };
-                let chunks = is_read.then_some([&a[..]; 2]);
+                let chunks = if is_read { Some([a.as_slice(); 2]) } else { None };
                 let step = size * (self.steps[0] as usize / 2).max(1);
-                (start..end).step_by(step).for_each(|offset| self.put(offset, mark, chunks));
+                for offset in (start..end).step_by(step) {
+                    self.put(offset, mark, chunks);
+                }
                 continue;
             }
-            while let Some(range) = unwritten.peek().filter(|range| range.start < end).cloned() {
+            while let Some(range) = unwritten.peek()
+                && range.start < end
+            {
                 let inside = (range.start.max(start) - start) as usize..(range.end.clamp(start, end) - start) as usize;
-                inside.clone().step_by(size).for_each(|at| self.put(start + at as u64, Mark::Unwritten, None));
+                for at in inside.clone().step_by(size) {
+                    self.put(start + at as u64, Mark::Unwritten, None);
+                }
+                // Made equal, these bytes get no other mark.
                 b[inside.clone()].copy_from_slice(&a[inside]);
-                if unwritten.next_if(|range| range.end <= end).is_none() {
+                if range.end > end {
                     break;
                 }
+                unwritten.next();
             }
-            let mut beyond = data.differing_offsets(start, [&a, &b]);
-            for offset in &mut beyond {
-                *offset = (*offset - start) / size as u64 * size as u64;
-            }
-            beyond.dedup();
-            let mut beyond = beyond.into_iter().peekable();
-            for (at, (x, y)) in (0..).step_by(size).zip(a.chunks(size).zip(b.chunks(size))) {
-                let used = ..x.len().min(data.element.lanes * data.element.scalar.size());
-                let mark = match beyond.next_if_eq(&(at as u64)) {
-                    Some(_) => Mark::Differs,
-                    None if x[used] != y[used] => Mark::Tolerated,
-                    None => Mark::Same,
-                };
-                self.put(start + at as u64, mark, Some([&a, &b]));
-            }
+            self.put_differing_chunks(start, &a, &b);
+        }
+    }
+
+    /// Marks each element of two chunks that begin at byte `start` of the data.
+    fn put_differing_chunks(&mut self, start: u64, a: &[u8], b: &[u8]) {
+        let element = self.data.element;
+        let size = element.size();
+        let offsets = self.data.differing_offsets(start, [a, b]);
+        let mut beyond_tolerance: Vec<_> = offsets.into_iter().map(|offset| (offset - start) as usize / size).collect();
+        beyond_tolerance.dedup();
+        let mut beyond_tolerance = beyond_tolerance.into_iter().peekable();
+        for (index, (element_a, element_b)) in a.chunks(size).zip(b.chunks(size)).enumerate() {
+            let without_padding = ..element_a.len().min(element.lanes * element.scalar.size());
+            let mark = if beyond_tolerance.next_if_eq(&index).is_some() {
+                Mark::Differs
+            } else if element_a[without_padding] != element_b[without_padding] {
+                Mark::Tolerated
+            } else {
+                Mark::Same
+            };
+            self.put(start + (index * size) as u64, mark, Some([a, b]));
         }
     }
 
     /// The values that are drawn black and white. A few stray ones must not flatten the rest.
     fn range(&self) -> [f32; 2] {
-        let written = self.cells.iter().filter(|cell| cell.mark != Mark::Unwritten);
-        let mut values: Vec<_> =
-            written.filter_map(|cell| cell.values).flatten().flatten().filter(|v| v.is_finite()).collect();
+        let mut values = Vec::new();
+        for cell in &self.cells {
+            if cell.mark != Mark::Unwritten
+                && let Some(runs) = cell.values
+            {
+                values.extend(runs.into_iter().flatten().filter(|value| value.is_finite()));
+            }
+        }
         values.sort_unstable_by(f32::total_cmp);
-        let trimmed = |trim: usize| values.get(trim).zip(values.iter().nth_back(trim)).map(|(low, high)| [*low, *high]);
-        trimmed(values.len() / 200).filter(|[low, high]| low < high).or(trimmed(0)).unwrap_or([0.0, 1.0])
+        let Some(last) = values.len().checked_sub(1) else { return [0.0, 1.0] };
+        let strays = values.len() / 200;
+        let low = values[strays];
+        let high = values[last - strays];
+        if low < high { [low, high] } else { [values[0], values[last]] }
     }
 
     fn png(&self, colour: impl Fn(&Cell) -> [u8; 4]) -> Option<String> {
@@ -175,26 +214,11 @@ pub fn draw(data: &DataDifference) -> Option<Picture> {
     let mut grid = Grid::new(data);
     grid.fill();
     let [low, high] = grid.range();
-    let shade = |cell: &Cell, side: usize| match cell
-        .values
-        .filter(|_| cell.mark != Mark::Unwritten)
-        .map(|values| values[side])
-    {
-        None => [0; 4],
-        Some(values) if values.iter().any(|value| value.is_nan()) => [255, 0, 255, 255],
-        Some(values) => {
-            let [red, green, blue] = values.map(|value| ((value - low) / (high - low) * 255.0) as u8);
-            [red, green, blue, 255]
-        }
-    };
-    // style.css has the same colours in its legend.
-    let mark = |cell: &Cell| match cell.mark {
-        Mark::Same => [0; 4],
-        Mark::Unwritten => [128, 128, 128, 110],
-        Mark::Tolerated => [86, 160, 230, 255],
-        Mark::Differs => [229, 72, 77, 255],
-    };
-    let images = [grid.png(|cell| shade(cell, 0))?, grid.png(|cell| shade(cell, 1))?, grid.png(mark)?];
+    let images = [
+        grid.png(|cell| value_colour(cell, 0, low, high))?,
+        grid.png(|cell| value_colour(cell, 1, low, high))?,
+        grid.png(mark_colour)?,
+    ];
     let [width, height] = grid.size;
     let name = data.element.name();
     let lane = if data.element.lanes > 1 && grid.lanes() == [0; 3] { " in the first component" } else { "" };
@@ -211,4 +235,29 @@ pub fn draw(data: &DataDifference) -> Option<Picture> {
         has_tolerated: has(Mark::Tolerated),
         has_unwritten: has(Mark::Unwritten),
     })
+}
+
+const TRANSPARENT: [u8; 4] = [0; 4];
+const MAGENTA: [u8; 4] = [255, 0, 255, 255];
+
+fn value_colour(cell: &Cell, side: usize, low: f32, high: f32) -> [u8; 4] {
+    let Some(runs) = cell.values else { return TRANSPARENT };
+    if cell.mark == Mark::Unwritten {
+        return TRANSPARENT;
+    }
+    if runs[side].iter().any(|value| value.is_nan()) {
+        return MAGENTA;
+    }
+    let [red, green, blue] = runs[side].map(|value| ((value - low) / (high - low) * 255.0) as u8);
+    [red, green, blue, 255]
+}
+
+/// style.css has the same colours in its legend.
+fn mark_colour(cell: &Cell) -> [u8; 4] {
+    match cell.mark {
+        Mark::Same => TRANSPARENT,
+        Mark::Unwritten => [128, 128, 128, 110],
+        Mark::Tolerated => [86, 160, 230, 255],
+        Mark::Differs => [229, 72, 77, 255],
+    }
 }

@@ -61,9 +61,13 @@ fn pack_within(
         if names.iter().any(|name| name == TRACE) && fs::metadata(folder.join(TRACE))?.len() >= limit {
             continue;
         }
-        let warning = (!what.is_empty()).then(|| format!("to stay below {}, the zip lacks {what}", text::size(limit)));
-        let beside = left_out.contains(&TRACE).then(|| BESIDE.to_owned());
-        let all_warnings: Vec<_> = warnings.iter().cloned().chain(warning).chain(beside).collect();
+        let mut all_warnings = warnings.clone();
+        if !left_out.is_empty() {
+            all_warnings.push(format!("to stay below {}, the zip lacks {what}", text::size(limit)));
+        }
+        if left_out.contains(&TRACE) {
+            all_warnings.push(BESIDE.to_owned());
+        }
         fs::write(folder.join(ISSUE), issue(&names, &all_warnings))?;
         let draft = write(folder, &names)?;
         if draft.metadata()?.len() >= limit {
@@ -86,7 +90,11 @@ fn list(folder: &Path, prefix: &str, names: &mut Vec<String>) -> io::Result<()> 
     entries.sort_by_key(|entry| (entry.path().is_dir(), entry.file_name()));
     for entry in entries {
         let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
-        if entry.path().is_dir() { list(&entry.path(), &format!("{name}/"), names)? } else { names.push(name) }
+        if entry.path().is_dir() {
+            list(&entry.path(), &format!("{name}/"), names)?;
+        } else {
+            names.push(name);
+        }
     }
     Ok(())
 }

@@ -23,17 +23,23 @@ pub struct Issue<'a> {
 
 pub fn title(findings: &Findings, failing: &Device) -> String {
     let Some(finding) = findings.findings.first() else { return format!("A failure on {}", failing.label()) };
-    let place = finding.kernel.as_ref().map(|name| format!("kernel {name}")).or(finding.function.clone());
-    format!("{}{} on {}", finding.kind, place.map(|place| format!(" in {place}")).unwrap_or_default(), failing.label())
+    let place = match (&finding.kernel, &finding.function) {
+        (Some(kernel), _) => format!(" in kernel {kernel}"),
+        (None, Some(function)) => format!(" in {function}"),
+        (None, None) => String::new(),
+    };
+    format!("{}{place} on {}", finding.kind, failing.label())
 }
 
 /// More backticks than the text has in a row, so that nothing in it can end the code.
 fn fence(text: &str, least: usize) -> String {
-    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).max().unwrap_or(0).max(least))
+    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(least.max(longest_run + 1))
 }
 
 fn inline(text: &str) -> String {
-    let (text, fence) = (text::line(text.as_bytes()), fence(text, 1));
+    let fence = fence(text, 1);
+    let text = text::line(text.as_bytes());
     let space = if fence.len() > 1 { " " } else { "" };
     if text.is_empty() { text } else { format!("{fence}{space}{text}{space}{fence}") }
 }
@@ -56,12 +62,11 @@ impl Issue<'_> {
         let mut parts = vec![format!("## {}", inline(&self.title)), block("text", &self.findings)];
         parts.extend(warnings.iter().map(|warning| format!("**Warning:** {}", inline(&warning.replace('`', "'")))));
         parts.extend(["### Devices".into(), self.devices()]);
-        parts.extend(
-            self.reduced
-                .rate
-                .filter(|rate| rate.runs > 1)
-                .map(|Rate { failed, runs }| format!("The reduced trace failed in {failed} of {runs} runs.")),
-        );
+        if let Some(Rate { failed, runs }) = self.reduced.rate
+            && runs > 1
+        {
+            parts.push(format!("The reduced trace failed in {failed} of {runs} runs."));
+        }
         parts.push("### How to run it".into());
         let driver = text::file_name(self.failing.driver.as_bytes());
         if has(archive::PROGRAM) {
@@ -73,10 +78,12 @@ impl Issue<'_> {
         }
         let strict = if self.reduced.needs_strict { " --strict" } else { "" };
         let name = if has(archive::TRACE) { "REPORT.zip" } else { "REPORT.zip.cltrace" };
-        parts
-            .extend(["With cltrace:".into(), block("sh", &format!("cltrace replay {name} --device {driver}{strict}"))]);
-        let source: Vec<_> = self.test.calls().filter(|call| call.api() == Api::clCreateProgramWithSource).collect();
-        let source: Vec<_> = source.iter().flat_map(|call| call.get(Param::sources).strings().concat()).collect();
+        parts.push("With cltrace:".into());
+        parts.push(block("sh", &format!("cltrace replay {name} --device {driver}{strict}")));
+        let mut source = Vec::new();
+        for call in self.test.calls().filter(|call| call.api() == Api::clCreateProgramWithSource) {
+            source.extend(call.get(Param::sources).strings().concat());
+        }
         if (1..=MAX_SOURCE_BYTES).contains(&source.len()) {
             parts.extend(["### Source".into(), block("c", &text::block(&source))]);
         }
@@ -95,16 +102,22 @@ impl Issue<'_> {
 
     fn devices(&self) -> String {
         let head = "| | device | platform | version | driver |\n|---|---|---|---|---|".to_owned();
-        let good = self.test.device().filter(|device| {
-            !device.is_same_as(self.failing)
-                || device.text("CL_DRIVER_VERSION") != self.failing.text("CL_DRIVER_VERSION")
-        });
-        let is_other =
-            |device: &&Device| !device.is_same_as(self.failing) && !good.is_some_and(|g| g.is_same_as(device));
-        let role = if self.reduced.passes_on.is_some() { "passes" } else { "gave the expected results" };
-        let recorded = self.original.device().filter(is_other).map(|device| row("recorded on", device));
-        let rows = [Some(head), Some(row("fails", self.failing)), good.map(|device| row(role, device)), recorded];
-        rows.into_iter().flatten().collect::<Vec<_>>().join("\n")
+        let mut rows = vec![head, row("fails", self.failing)];
+        let mut listed = vec![self.failing];
+        if let Some(good) = self.test.device() {
+            let is_other_version = good.text("CL_DRIVER_VERSION") != self.failing.text("CL_DRIVER_VERSION");
+            if is_other_version || !good.is_same_as(self.failing) {
+                let role = if self.reduced.passes_on.is_some() { "passes" } else { "gave the expected results" };
+                rows.push(row(role, good));
+                listed.push(good);
+            }
+        }
+        if let Some(recorded) = self.original.device()
+            && !listed.iter().any(|device| device.is_same_as(recorded))
+        {
+            rows.push(row("recorded on", recorded));
+        }
+        rows.join("\n")
     }
 }
 

@@ -35,19 +35,36 @@ pub fn text_of(call: &Call) -> Vec<u8> {
     values.chain([&facts[..]]).collect::<Vec<_>>().join(&b'\n')
 }
 
+/// The names that follow `home` or `Users` in the text's paths.
+fn owners_of_home_folders(text: &[u8]) -> Vec<Vec<u8>> {
+    let parts: Vec<_> = text.split(|byte| b"/\\".contains(byte)).collect();
+    let mut owners = Vec::new();
+    for pair in parts.windows(2) {
+        if let [b"home" | b"Users", next] = pair {
+            let name = next.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte));
+            owners.push(name.copied().collect());
+        }
+    }
+    owners
+}
+
 impl Scrubber {
     /// The trace may come from another machine: its home folders name further users.
     pub fn new(identity: &Identity, trace: &Trace) -> Self {
         let mut users: Vec<_> = identity.users.iter().map(|name| name.clone().into_bytes()).collect();
-        for text in trace.calls().map(|call| text_of(&call)).chain(trace.header().environment.iter().cloned()) {
-            let parts: Vec<_> = text.split(|byte| b"/\\".contains(byte)).collect();
-            for pair in parts.windows(2).filter(|pair| pair[0] == b"home" || pair[0] == b"Users") {
-                let name = pair[1].iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(byte));
-                users.push(name.copied().collect());
-            }
+        for call in trace.calls() {
+            users.extend(owners_of_home_folders(&text_of(&call)));
         }
-        let hosts = identity.hosts.iter().flat_map(|host| [host.as_str(), host.split('.').next().unwrap_or_default()]);
-        Self::of(users.into_iter().map(|name| (name, "someone")).chain(hosts.map(|name| (name.into(), "somewhere"))))
+        for variable in &trace.header().environment {
+            users.extend(owners_of_home_folders(variable));
+        }
+        let mut names: Vec<_> = users.into_iter().map(|user| (user, "someone")).collect();
+        for host in &identity.hosts {
+            let without_domain = host.split('.').next().unwrap_or_default();
+            names.push((host.as_str().into(), "somewhere"));
+            names.push((without_domain.into(), "somewhere"));
+        }
+        Self::of(names.into_iter())
     }
 
     fn of(names: impl Iterator<Item = (Vec<u8>, &'static str)>) -> Self {
@@ -76,7 +93,8 @@ impl Scrubber {
         for path in paths::find(text, is_code) {
             self.copy_without_names(&text[from..path.start], &mut clean);
             let next = self.paths.len() + 1;
-            clean.extend(format!("path{}", self.paths.entry(text[path.clone()].into()).or_insert(next)).bytes());
+            let number = self.paths.entry(text[path.clone()].into()).or_insert(next);
+            clean.extend(format!("path{number}").bytes());
             from = path.end;
         }
         self.copy_without_names(&text[from..], &mut clean);

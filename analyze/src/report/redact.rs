@@ -53,12 +53,17 @@ pub fn without_values(finding: &Finding) -> Finding {
 pub fn scrub_findings(findings: &mut Findings, scrubber: &mut Scrubber) {
     for finding in findings.findings.iter_mut().chain(&mut findings.notes) {
         let texts = finding.details.iter_mut().chain(&mut finding.hint).chain(&mut finding.kernel);
-        texts.chain([&mut finding.message]).for_each(|text| scrubber.string(text));
+        for text in texts {
+            scrubber.string(text);
+        }
+        scrubber.string(&mut finding.message);
         if let Some(source) = &mut finding.source {
             source.text = String::from_utf8_lossy(&scrubber.code(source.text.as_bytes())).into();
         }
     }
-    findings.incomplete.iter_mut().for_each(|text| scrubber.string(text));
+    for text in &mut findings.incomplete {
+        scrubber.string(text);
+    }
 }
 
 /// The failing run without what its driver said of this machine.
@@ -89,12 +94,9 @@ fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
         for (index, data) in call.data.iter_mut().enumerate() {
             data.payload = Some(edit::copy(&mut writer, &mut contents, data.payload())?);
             excuses.extend_from_slice(trace.excuses(call.number, index));
-            let spans = trace.unwritten(call.number, index);
-            unwritten.extend(spans.map(|spans| Unwritten {
-                call: call.number,
-                data: index as u32,
-                spans: spans.into(),
-            }));
+            for spans in trace.unwritten(call.number, index) {
+                unwritten.push(Unwritten { call: call.number, data: index as u32, spans: spans.into() });
+            }
         }
         writer.call(&call)?;
     }
@@ -107,12 +109,16 @@ fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
 
 fn scrub_arguments(call: &mut Call, scrubber: &mut Scrubber) {
     let is_answer_text = |value: &Value| value.bytes().len() > 8 && value.bytes().ends_with(&[0]);
-    for (parameter, value) in call.api().parameters().iter().zip(&mut call.arguments).filter(|(_, v)| !v.is_null()) {
-        match (parameter.role, parameter.name) {
-            (Role::Text, "options") => *value = Value::of_bytes(scrub_options(value.bytes(), scrubber)),
+    let api = call.api();
+    for (index, value) in call.arguments.iter_mut().enumerate().take(api.parameters().len()) {
+        if value.is_null() {
+            continue;
+        }
+        match (api.parameters()[index].role, api.params()[index]) {
+            (Role::Text, Param::options) => *value = Value::of_bytes(scrub_options(value.bytes(), scrubber)),
             (Role::Text, _) => *value = Value::of_bytes(scrubber.text(value.bytes())),
             (Role::OutInfo, _) if is_answer_text(value) => *value = Value::of_bytes(scrubber.text(value.bytes())),
-            (Role::Texts, "header_names") => {
+            (Role::Texts, Param::header_names) => {
                 *value = Value::of_strings(value.strings().iter().map(|name| scrubber.text(name)).collect());
             }
             _ => {}
@@ -125,11 +131,16 @@ fn scrub_facts(call: &mut Call, scrubber: &mut Scrubber) {
     for text in [&mut facts.build_log, &mut facts.stdout, &mut facts.stderr] {
         *text = scrubber.text(text);
     }
-    facts.adaptations.iter_mut().chain([&mut facts.unreplayable]).for_each(|text| scrubber.string(text));
+    for adaptation in &mut facts.adaptations {
+        scrubber.string(adaptation);
+    }
+    scrubber.string(&mut facts.unreplayable);
     for kernel in &mut facts.kernels {
         kernel.name = scrubber.text(&kernel.name);
-        let names = kernel.parameters.iter_mut().flat_map(|parameter| [&mut parameter.name, &mut parameter.type_name]);
-        names.for_each(|name| scrubber.string(name));
+        for parameter in &mut kernel.parameters {
+            scrubber.string(&mut parameter.name);
+            scrubber.string(&mut parameter.type_name);
+        }
     }
     facts.includes = facts.includes.as_ref().map(|includes| scrub_includes(includes, scrubber));
     if let Some(recipe) = &mut facts.recipe {
@@ -152,12 +163,17 @@ fn scrub_options(text: &[u8], scrubber: &mut Scrubber) -> Vec<u8> {
 /// The same files and links, with one name for all files. Their flat names still differ.
 fn nameless(includes: &Includes) -> Includes {
     let mut nameless = includes.clone();
-    nameless.files.iter_mut().for_each(|file| file.name = b"header.h".into());
+    for file in &mut nameless.files {
+        file.name = b"header.h".into();
+    }
     nameless
 }
 
 fn scrub_source(source: &[u8], includes: Option<&Includes>, scrubber: &mut Scrubber) -> Vec<u8> {
-    scrubber.code(&includes.map_or_else(|| source.into(), |includes| nameless(includes).redirect(0, source)))
+    match includes {
+        Some(includes) => scrubber.code(&nameless(includes).redirect(0, source)),
+        None => scrubber.code(source),
+    }
 }
 
 fn scrub_includes(includes: &Includes, scrubber: &mut Scrubber) -> Includes {

@@ -17,6 +17,7 @@ use super::Element;
 /// Longer texts and lists are cut.
 const MAX_TEXT: usize = 160;
 const MAX_ITEMS: usize = 16;
+const MAX_ARGUMENTS: usize = 64;
 
 /// The call without its number: `clFinish(queue1) = CL_SUCCESS`. `state` is that before the call.
 pub fn call(trace: &Trace, state: &State, call: &Call) -> String {
@@ -31,7 +32,8 @@ pub fn write_call(out: &mut String, trace: &Trace, state: &State, call: &Call) -
     if call.api() == Api::unknownFunction {
         write!(out, "{}(", trace.function_name(call.function))?;
         for (name, value) in arguments(trace, state, call) {
-            write!(out, "{}{name}={value}", std::mem::replace(&mut separator, ", "))?;
+            write!(out, "{separator}{name}={value}")?;
+            separator = ", ";
         }
     } else {
         out.extend([call.api().name(), "("]);
@@ -42,7 +44,9 @@ pub fn write_call(out: &mut String, trace: &Trace, state: &State, call: &Call) -
             if is_implied || (value.is_null() && !is_telling_null) {
                 continue;
             }
-            out.push_str(std::mem::replace(&mut separator, ", "));
+            out.push_str(separator);
+            separator = ", ";
+            // `queue=queue1` would say it twice.
             if !matches!(parameter.role, Role::Handle(kind) if kind.name() == parameter.name) {
                 out.extend([parameter.name, "="]);
             }
@@ -57,26 +61,36 @@ pub fn write_call(out: &mut String, trace: &Trace, state: &State, call: &Call) -
         Some(0) => out.push_str(" = CL_SUCCESS"),
         Some(status) => write!(out, " = {}", status_name(status))?,
     }
-    call.data.iter().take(MAX_ITEMS).try_for_each(|data| write_data(out, data))?;
+    for data in call.data.iter().take(MAX_ITEMS) {
+        write_data(out, data)?;
+    }
     write_facts(out, call)
 }
 
 /// The name and the text of every argument.
 pub fn arguments(trace: &Trace, state: &State, call: &Call) -> Vec<(String, String)> {
-    let known = (call.api() != Api::unknownFunction).then(|| call.api().parameters());
-    let argument = |(index, value): (usize, &Value)| {
-        let (name, role) = match known.and_then(|parameters| parameters.get(index)) {
-            Some(parameter) => (parameter.name.into(), parameter.role),
-            None => {
-                let name = trace.function(call.function).and_then(|function| function.parameters.get(index));
-                (name.map_or_else(|| index.to_string(), |name| text::line(name.as_bytes())), Role::OutInfo)
-            }
-        };
-        let mut out = String::new();
-        Shown { state, call, out: &mut out }.argument(role, value).ok();
-        (name, out)
+    let mut arguments = Vec::new();
+    for (index, value) in call.arguments.iter().enumerate().take(MAX_ARGUMENTS) {
+        let (name, role) = name_and_role(trace, call, index);
+        let mut text = String::new();
+        Shown { state, call, out: &mut text }.argument(role, value).ok();
+        arguments.push((name, text));
+    }
+    arguments
+}
+
+/// A trace from a newer cltrace names the parameters that this one does not know.
+fn name_and_role(trace: &Trace, call: &Call, index: usize) -> (String, Role) {
+    if call.api() != Api::unknownFunction
+        && let Some(parameter) = call.api().parameters().get(index)
+    {
+        return (parameter.name.into(), parameter.role);
+    }
+    let name = match trace.function(call.function).and_then(|function| function.parameters.get(index)) {
+        Some(name) => text::line(name.as_bytes()),
+        None => index.to_string(),
     };
-    call.arguments.iter().enumerate().take(64).map(argument).collect()
+    (name, Role::OutInfo)
 }
 
 fn write_data(out: &mut String, data: &Data) -> fmt::Result {
@@ -109,9 +123,13 @@ fn write_facts(out: &mut String, call: &Call) -> fmt::Result {
     if !facts.unreplayable.is_empty() {
         write!(out, " [cannot be replayed: {}]", text::line(facts.unreplayable.as_bytes()))?;
     }
-    facts.adaptations.iter().try_for_each(|what| write!(out, " [adapted: {}]", text::line(what.as_bytes())))
+    for adaptation in &facts.adaptations {
+        write!(out, " [adapted: {}]", text::line(adaptation.as_bytes()))?;
+    }
+    Ok(())
 }
 
+/// Writes the arguments of one call.
 struct Shown<'a> {
     state: &'a State,
     call: &'a Call,
@@ -145,10 +163,13 @@ impl Shown<'_> {
     }
 
     fn object(&mut self, id: Id) -> fmt::Result {
-        match id.is(Kind::Kernel).then(|| self.state.kernel(id)).flatten() {
-            Some(kernel) => write!(self.out, "{id} `{}`", kernel.name),
-            None => write!(self.out, "{id}"),
+        write!(self.out, "{id}")?;
+        if id.is(Kind::Kernel)
+            && let Some(kernel) = self.state.kernel(id)
+        {
+            write!(self.out, " `{}`", kernel.name)?;
         }
+        Ok(())
     }
 
     fn pointer(&mut self, pointer: cltrace_proto::Pointer) -> fmt::Result {
@@ -162,7 +183,9 @@ impl Shown<'_> {
     fn list<T>(&mut self, items: impl Iterator<Item = T>, each: impl Fn(&mut Self, T) -> fmt::Result) -> fmt::Result {
         self.out.push('[');
         for (index, item) in items.enumerate() {
-            self.out.push_str(if index == 0 { "" } else { ", " });
+            if index > 0 {
+                self.out.push_str(", ");
+            }
             if index == MAX_ITEMS {
                 self.out.push('…');
                 break;
@@ -193,7 +216,10 @@ impl Shown<'_> {
                 if desc.row_pitch != 0 {
                     write!(self.out, " pitch {}", desc.row_pitch)?;
                 }
-                desc.memory.non_null().map_or(Ok(()), |memory| write!(self.out, " in {memory}"))
+                if !desc.memory.is_null() {
+                    write!(self.out, " in {}", desc.memory)?;
+                }
+                Ok(())
             }
             _ => self.list(numbers.iter(), |shown, number| write!(shown.out, "{number}")),
         }
@@ -204,14 +230,20 @@ impl Shown<'_> {
         write!(self.out, "\"{}{more}\"", text::line(&bytes[..bytes.len().min(MAX_TEXT)]))
     }
 
+    /// The type of the kernel's parameter that the call sets.
+    fn declared_type(&self) -> Option<Element> {
+        let kernel = self.state.kernel_of(self.call)?;
+        Element::of_parameter(kernel.parameter(self.call.int(Param::index) as usize)?)
+    }
+
     fn bytes(&mut self, role: Role, bytes: &[u8]) -> fmt::Result {
-        let declared = || {
-            let parameter = self.state.kernel_of(self.call)?.parameter(self.call.int(Param::index) as usize)?;
-            Element::of_parameter(parameter).filter(|element| element.size() == bytes.len())
-        };
-        if let Some(element) = (role == Role::KernelArgument).then(declared).flatten() {
+        if role == Role::KernelArgument
+            && let Some(element) = self.declared_type()
+            && element.size() == bytes.len()
+        {
             return self.out.write_str(&element.format(bytes));
         }
+        // A query's answer has no type in the trace, so its bytes decide between a text and a number.
         let is_text = |text: &&[u8]| text.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace());
         let is_word = matches!(bytes.len(), 4 | 8);
         let answer = bytes.strip_suffix(&[0]).filter(is_text).filter(|text| !is_word || text.is_ascii());
@@ -230,6 +262,6 @@ impl Shown<'_> {
 }
 
 /// Whether the program ran on after its trace ended.
-fn has_stopped_recording(trace: &Trace) -> bool {
+pub(super) fn has_stopped_recording(trace: &Trace) -> bool {
     !trace.is_replay() && trace.ending().is_some_and(|ending| ending.how() == How::Stopped)
 }

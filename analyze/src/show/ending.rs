@@ -14,11 +14,12 @@ pub fn signal_name(signal: i64) -> String {
 
 /// Nanoseconds in the unit that suits them.
 pub fn duration(nanoseconds: u64) -> String {
-    let unit = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")].into_iter().find(|unit| nanoseconds as f64 >= unit.0);
-    unit.map_or_else(
-        || format!("{nanoseconds} ns"),
-        |(scale, unit)| format!("{:.1} {unit}", nanoseconds as f64 / scale),
-    )
+    for (scale, unit) in [(1e9, "s"), (1e6, "ms"), (1e3, "µs")] {
+        if nanoseconds as f64 >= scale {
+            return format!("{:.1} {unit}", nanoseconds as f64 / scale);
+        }
+    }
+    format!("{nanoseconds} ns")
 }
 
 /// What follows "the process": `exited with status 0`, `was ended by SIGSEGV`.

@@ -19,19 +19,24 @@ pub struct Filter {
     pub calls: RangeInclusive<u64>,
 }
 
+/// An empty list is no condition.
 fn any_of<T>(list: &[T], test: impl Fn(&T) -> bool) -> bool {
     list.is_empty() || list.iter().any(test)
+}
+
+/// A function's whole name picks only that function, though it may be part of others' names.
+fn matches_function(name: &str, wanted: &str) -> bool {
+    let wanted = wanted.as_bytes();
+    let has_part = name.as_bytes().windows(wanted.len().max(1)).any(|part| part.eq_ignore_ascii_case(wanted));
+    has_part && (name.len() == wanted.len() || Api::from_name(wanted).is_none())
 }
 
 impl Filter {
     /// `state` is that before the call.
     pub fn passes(&self, trace: &Trace, state: &State, call: &Call) -> bool {
-        let is_function = |wanted: &String| {
-            let unknown = (call.api() == Api::unknownFunction).then(|| trace.function_name(call.function));
-            let name = unknown.as_deref().unwrap_or(call.api().name()).as_bytes();
-            let wanted = wanted.as_bytes();
-            let has_part = name.windows(wanted.len().max(1)).any(|part| part.eq_ignore_ascii_case(wanted));
-            has_part && (name.len() == wanted.len() || Api::from_name(wanted).is_none())
+        let is_function = |wanted: &String| match call.api() {
+            Api::unknownFunction => matches_function(&trace.function_name(call.function), wanted),
+            api => matches_function(api.name(), wanted),
         };
         let is_kernel = |wanted: &String| match state.kernel(call.id(Param::kernel)) {
             Some(kernel) => kernel.name == *wanted,

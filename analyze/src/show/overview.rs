@@ -76,40 +76,16 @@ impl DeviceSummary {
 impl Overview {
     /// With `verify`, every frame's checksum is checked.
     pub fn of(trace: &Trace, verify: bool) -> Self {
-        let is_suspect = trace.known_damage().is_some() || trace.ending().is_none_or(|end| end.how() == How::Stopped);
-        let shortfall = (verify || is_suspect).then(|| trace.shortfall()).flatten();
+        let how = trace.ending().map(|ending| ending.how());
+        let is_suspect = trace.known_damage().is_some() || matches!(how, None | Some(How::Stopped));
+        let shortfall = if verify || is_suspect { trace.shortfall() } else { None };
         let header = trace.header();
         let summary = trace.summary();
-        let line = |text: &str| text::line(text.as_bytes());
-        let mut functions: Vec<_> = (summary.functions.iter())
-            .map(|tally| FunctionCount {
-                function: trace.function_name(tally.function),
-                calls: tally.calls,
-                failed: tally.failed,
-            })
-            .collect();
-        functions.sort_by_key(|tally| std::cmp::Reverse(tally.calls));
-        let remarks =
-            |incomplete| trace.remarks().iter().filter(move |r| r.incomplete == incomplete).map(|r| line(&r.text));
-        let foreign = summary.functions.iter().filter_map(|tally| {
-            let reason = Api::from_id(tally.function).function().unreplayable?;
-            Some(format!("{} ({}): {reason}", trace.function_name(tally.function), text::count(tally.calls, "call")))
-        });
-        let later = trace.later_ending().map(super::ending).unwrap_or_default();
-        let ending = trace.ending().map(|ending| match ending.how() {
-            How::Exited if !ending.reason.is_empty() => format!("ended: {}", line(&ending.reason)),
-            How::Stopped if !later.is_empty() => format!("{}; later it {later}", super::ending(ending)),
-            _ => super::ending(ending),
-        });
-        // A call that was under way when recording stopped may well have returned.
-        let is_stopped = trace.ending().is_some_and(|ending| ending.how() == How::Stopped);
-        let in_flight = if is_stopped && !trace.is_replay() { &[] } else { &summary.in_flight[..] };
+        let functions = function_counts(trace);
         Self {
             calls: summary.calls,
-            complete: shortfall.is_none() && trace.ending().is_some_and(|ending| ending.how() == How::Exited),
-            in_flight: (in_flight.iter())
-                .map(|call| CallInFlight { call: call.call, function: trace.function_name(call.function) })
-                .collect(),
+            complete: shortfall.is_none() && how == Some(How::Exited),
+            in_flight: calls_in_flight(trace),
             kind: if trace.is_replay() { "replay" } else { "capture" },
             command: text::line(&header.command),
             system: line(&header.system),
@@ -127,14 +103,65 @@ impl Overview {
                 Contents::Differences => "only the contents that differ",
             },
             snapshots: header.snapshots,
-            ending,
+            ending: ending_text(trace),
             damage: trace.known_damage().map(|damage| line(&damage.to_string())),
             shortfall: shortfall.as_deref().map(line),
             devices: trace.devices().iter().map(DeviceSummary::of).collect(),
             environment: header.environment.iter().map(|variable| text::line(variable)).collect(),
-            remarks: remarks(false).collect(),
-            unreplayable: remarks(true).chain(foreign).collect(),
+            remarks: trace
+                .remarks()
+                .iter()
+                .filter(|remark| !remark.incomplete)
+                .map(|remark| line(&remark.text))
+                .collect(),
+            unreplayable: unreplayable(trace),
             functions,
         }
     }
+}
+
+fn line(text: &str) -> String {
+    text::line(text.as_bytes())
+}
+
+fn function_counts(trace: &Trace) -> Vec<FunctionCount> {
+    let mut counts = Vec::new();
+    for tally in &trace.summary().functions {
+        let function = trace.function_name(tally.function);
+        counts.push(FunctionCount { function, calls: tally.calls, failed: tally.failed });
+    }
+    counts.sort_by_key(|count| std::cmp::Reverse(count.calls));
+    counts
+}
+
+fn calls_in_flight(trace: &Trace) -> Vec<CallInFlight> {
+    // A call that was under way when recording stopped may well have returned.
+    if super::call::has_stopped_recording(trace) {
+        return Vec::new();
+    }
+    let summary = trace.summary();
+    let calls = summary.in_flight.iter();
+    calls.map(|call| CallInFlight { call: call.call, function: trace.function_name(call.function) }).collect()
+}
+
+fn ending_text(trace: &Trace) -> Option<String> {
+    let ending = trace.ending()?;
+    Some(match (ending.how(), trace.later_ending()) {
+        (How::Exited, _) if !ending.reason.is_empty() => format!("ended: {}", line(&ending.reason)),
+        (How::Stopped, Some(later)) => format!("{}; later it {}", super::ending(ending), super::ending(later)),
+        _ => super::ending(ending),
+    })
+}
+
+/// What the capture missed, and the functions in it that no replay can call.
+fn unreplayable(trace: &Trace) -> Vec<String> {
+    let gaps = trace.remarks().iter().filter(|remark| remark.incomplete);
+    let mut lines: Vec<_> = gaps.map(|remark| line(&remark.text)).collect();
+    for tally in &trace.summary().functions {
+        if let Some(reason) = Api::from_id(tally.function).function().unreplayable {
+            let name = trace.function_name(tally.function);
+            lines.push(format!("{name} ({}): {reason}", text::count(tally.calls, "call")));
+        }
+    }
+    lines
 }

@@ -7,7 +7,8 @@ const MAX_DEPTH: u32 = 64;
 /// `None` where it is no such expression. `word` is the value of an identifier, if it has one.
 pub fn evaluate(tokens: &[Token], word: Option<i64>) -> Option<i64> {
     let mut reader = Reader { tokens, word };
-    reader.binary(0, 0).filter(|_| reader.tokens.is_empty())
+    let value = reader.binary(0, 0)?;
+    if reader.tokens.is_empty() { Some(value) } else { None }
 }
 
 struct Reader<'t, 'a> {
@@ -43,13 +44,20 @@ fn number(text: &str) -> Option<i64> {
 
 impl Reader<'_, '_> {
     fn expect(&mut self, text: &str) -> Option<()> {
-        (self.tokens.split_off_first()?.text == text).then_some(())
+        if self.tokens.split_off_first()?.text == text { Some(()) } else { None }
     }
 
     fn operand(&mut self, depth: u32) -> Option<i64> {
-        let token = self.tokens.split_off_first().filter(|_| depth < MAX_DEPTH)?;
+        if depth >= MAX_DEPTH {
+            return None;
+        }
+        let token = self.tokens.split_off_first()?;
         match &*token.text {
-            "(" => self.binary(0, depth + 1).filter(|_| self.expect(")").is_some()),
+            "(" => {
+                let value = self.binary(0, depth + 1)?;
+                self.expect(")")?;
+                Some(value)
+            }
             "!" => Some((self.operand(depth + 1)? == 0).into()),
             "~" => Some(!self.operand(depth + 1)?),
             "-" => Some(self.operand(depth + 1)?.wrapping_neg()),

@@ -36,7 +36,11 @@ impl BuildError {
     /// The line of the unit that it is about. Compilers make up a name for the program's own source.
     pub fn line(&self, unit: &Unit) -> Option<SourceLine> {
         let (path, line) = self.place.as_ref()?;
-        let file = unit.file_named(path).or((!path.ends_with(".h")).then_some(0))?;
+        let file = match unit.file_named(path) {
+            Some(file) => file,
+            None if path.ends_with(".h") => return None,
+            None => 0,
+        };
         unit.line(Place { file, line: *line })
     }
 }

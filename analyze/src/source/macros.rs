@@ -67,7 +67,8 @@ impl<'a> Macros<'a> {
             if variadic && !body[close - 2].is_word() {
                 names.push("__VA_ARGS__".into());
             }
-            (parameters, body) = (Some(names), &body[close + 1..]);
+            parameters = Some(names);
+            body = &body[close + 1..];
         }
         let definition = Macro { parameters, variadic, body: body.to_vec(), doubtful, expanding: Cell::new(false) };
         self.defined.insert(name.text.clone(), Rc::new(definition));
@@ -77,10 +78,15 @@ impl<'a> Macros<'a> {
         let mut expanded = Vec::with_capacity(tokens.len());
         let mut pending: Vec<_> = tokens.into_iter().rev().map(Item::Token).collect();
         while let Some(mut token) = next(&mut pending) {
-            let found = (token.is_word() && !token.painted).then(|| self.defined.get(&*token.text)).flatten().cloned();
-            token.painted |= found.as_ref().is_some_and(|found| found.expanding.get());
-            let arguments = found.as_ref().filter(|_| !token.painted).and_then(|found| arguments(found, &mut pending));
-            let (Some(found), Some(arguments)) = (found, arguments) else {
+            let may_expand = token.is_word() && !token.painted;
+            let found = if may_expand { self.defined.get(&*token.text).cloned() } else { None };
+            let Some(found) = found else {
+                expanded.push(token);
+                continue;
+            };
+            token.painted = found.expanding.get();
+            let arguments = if token.painted { None } else { arguments(&found, &mut pending) };
+            let Some(arguments) = arguments else {
                 expanded.push(token);
                 continue;
             };
@@ -117,26 +123,37 @@ impl<'a> Macros<'a> {
                 Some(_) if before == "#" => vec![Token { text: "\"\"".into(), ..token }],
                 Some(argument) if before == "##" || after == "##" => self.copy(argument)?,
                 Some(argument) => {
-                    let argument = self.copy(argument).filter(|_| depth < MAX_DEPTH)?;
+                    if depth >= MAX_DEPTH {
+                        return None;
+                    }
+                    let argument = self.copy(argument)?;
                     self.expand(argument, depth + 1)?
                 }
             };
             let pastes = before == "##" && !left_is_empty;
             let is_empty = piece.is_empty();
-            match result.last_mut().filter(|_| pastes) {
+            let pasted_to = if pastes { result.last_mut() } else { None };
+            match pasted_to {
                 Some(left) if left.text == "," && is_empty => drop(result.pop()),
                 Some(left) if left.text != "," && !is_empty => {
                     let right = piece.remove(0);
                     left.text.to_mut().push_str(&right.text);
-                    (left.painted, left.doubtful) = (false, left.doubtful || right.doubtful);
+                    left.painted = false;
+                    left.doubtful |= right.doubtful;
                     self.spend(left.text.len() / 32)?;
                 }
-                _ => piece.iter_mut().take(1).for_each(|first| first.after_space = after_space),
+                _ => {
+                    if let Some(first) = piece.first_mut() {
+                        first.after_space = after_space;
+                    }
+                }
             }
             left_is_empty = is_empty && !pastes;
             result.append(&mut piece);
         }
-        result.iter_mut().for_each(|token| token.doubtful |= found.doubtful || name.doubtful);
+        for token in &mut result {
+            token.doubtful |= found.doubtful || name.doubtful;
+        }
         Some(result)
     }
 }

@@ -5,6 +5,7 @@
 mod appends;
 mod attributes;
 mod constant;
+pub(crate) mod element;
 mod log;
 mod macros;
 mod outline;
@@ -12,6 +13,7 @@ mod packing;
 mod parse;
 mod pointer;
 mod preprocess;
+pub(crate) mod shape;
 mod signatures;
 mod storage;
 #[cfg(test)]

@@ -36,7 +36,7 @@ pub fn items(code: &Code) -> Vec<Item> {
         match (code.at(index), name) {
             (";", _) => items.push(Item::Declaration(start..index)),
             ("{", Some(name)) if !is_data => {
-                items.push(Item::Function(Definition { start, name, body: index, is_kernel }))
+                items.push(Item::Function(Definition { start, name, body: index, is_kernel }));
             }
             (word, _) => {
                 is_kernel |= matches!(word, "kernel" | "__kernel");
@@ -49,16 +49,22 @@ pub fn items(code: &Code) -> Vec<Item> {
                 continue;
             }
         }
-        (start, name, is_kernel, is_data) = (code.skip(index), None, false, false);
+        start = code.skip(index);
+        name = None;
+        is_kernel = false;
+        is_data = false;
     }
     items
 }
 
 pub fn definitions(code: &Code) -> Vec<Definition> {
-    items(code)
-        .into_iter()
-        .filter_map(|item| if let Item::Function(found) = item { Some(found) } else { None })
-        .collect()
+    let mut definitions = Vec::new();
+    for item in items(code) {
+        if let Item::Function(definition) = item {
+            definitions.push(definition);
+        }
+    }
+    definitions
 }
 
 /// The tokens of each kernel of this name, and of every function that it may call.

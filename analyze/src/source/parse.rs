@@ -11,12 +11,12 @@ use rustc_hash::FxHashMap;
 use super::constant::evaluate;
 use super::outline::{Definition, Item, items};
 use super::preprocess::{preprocess, preprocess_for};
+use super::shape::Shape;
 use super::storage::Layout;
 use super::token::{Code, Place};
 use super::types::{Declared, Types};
 use super::unit::Unit;
 use super::usage::{Callee, Callees, Usage, usages};
-use crate::types::Shape;
 
 #[derive(Debug)]
 pub struct Parameter {
@@ -71,7 +71,8 @@ pub fn parse(unit: &Unit) -> Parsed {
                     let may_write = usage.may_write || is_opaque;
                     Callee { is_generic, usage: Usage { may_read, may_write, ..usage } }
                 };
-                let all = parameters.iter().zip(usages(code, found.body, &parameters, &callees)).map(callee).collect();
+                let usages = usages_in(code, found.body, &parameters, &types, &callees);
+                let all = parameters.iter().zip(usages).map(callee).collect();
                 // Of an overloaded function, it is not known which one a call means.
                 callees.entry(code.at(found.name)).and_modify(Vec::clear).or_insert(all);
             }
@@ -165,14 +166,28 @@ fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut 
         code.split(code.inside(index + 1), ",").into_iter().map(side).collect::<Option<Vec<_>>>()?.try_into().ok()
     });
     let parameter = |(declared, usage)| Parameter { declared: describe(declared), layout: declared.of.layout(), usage };
-    let parameters = declared.iter().zip(usages(code, found.body, declared, callees)).map(parameter).collect();
+    let usages = usages_in(code, found.body, declared, types, callees);
+    let parameters = declared.iter().zip(usages).map(parameter).collect();
     Signature { parameters, is_certain, required_group, local_bytes: local_bytes(code, found.body, types) }
+}
+
+/// A branch that only some compilers see may store through any parameter.
+fn usages_in(code: &Code, body: usize, parameters: &[Declared], types: &Types, callees: &Callees) -> Vec<Usage> {
+    let mut usages = usages(code, body, parameters, callees);
+    if types.has_doubtful_gap(&code.inside(body)) {
+        for usage in &mut usages {
+            usage.hides_stores = true;
+        }
+    }
+    usages
 }
 
 fn local_bytes(code: &Code, body: usize, types: &mut Types) -> u64 {
     let mut mentions = FxHashMap::<&str, u32>::default();
     let mut declared = Vec::new();
-    code.inside(body).for_each(|index| *mentions.entry(code.at(index)).or_default() += 1);
+    for index in code.inside(body) {
+        *mentions.entry(code.at(index)).or_default() += 1;
+    }
     for statement in code.split(code.inside(body), ";") {
         let is_local = |&index: &usize| matches!(code.at(index), "local" | "__local");
         if let Some(start) = code.outer(statement.clone()).find(is_local) {
@@ -186,10 +201,12 @@ fn local_bytes(code: &Code, body: usize, types: &mut Types) -> u64 {
 fn describe(Declared { name, of, .. }: &Declared) -> KernelParameter {
     let is_image = of.name.starts_with("image") && of.name.ends_with("_t");
     let is_object = !of.is_pointer && (is_image || of.qualifiers & u64::from(CL_KERNEL_ARG_TYPE_PIPE) != 0);
-    let (address_qualifier, access_qualifier) = match of.is_pointer {
-        true => (of.space.unwrap_or(CL_KERNEL_ARG_ADDRESS_GLOBAL), CL_KERNEL_ARG_ACCESS_NONE),
-        false if is_object => (CL_KERNEL_ARG_ADDRESS_GLOBAL, of.access.unwrap_or(CL_KERNEL_ARG_ACCESS_READ_ONLY)),
-        false => (CL_KERNEL_ARG_ADDRESS_PRIVATE, CL_KERNEL_ARG_ACCESS_NONE),
+    let (address_qualifier, access_qualifier) = if of.is_pointer {
+        (of.space.unwrap_or(CL_KERNEL_ARG_ADDRESS_GLOBAL), CL_KERNEL_ARG_ACCESS_NONE)
+    } else if is_object {
+        (CL_KERNEL_ARG_ADDRESS_GLOBAL, of.access.unwrap_or(CL_KERNEL_ARG_ACCESS_READ_ONLY))
+    } else {
+        (CL_KERNEL_ARG_ADDRESS_PRIVATE, CL_KERNEL_ARG_ACCESS_NONE)
     };
     KernelParameter {
         name: name.clone(),

@@ -57,7 +57,7 @@ pub fn effect<'c>(code: &'c Code, index: usize, has_array: bool) -> Effect<'c> {
         let after = code.at(span.end);
         let is_indexed = matches!(after, "[" | "->");
         if is_indexed || (before == "*" && is_unary(code, span.start - 1)) {
-            let index = (is_plain && after == "[").then(|| code.inside(span.end));
+            let index = if is_plain && after == "[" { Some(code.inside(span.end)) } else { None };
             span = element(code, span.start - usize::from(!is_indexed)..span.end);
             if code.before(span.start) != "&" {
                 return access(code, span, index, has_array);

@@ -98,7 +98,10 @@ fn is_compilers(name: &str) -> bool {
 
 impl<'a> Preprocessor<'a> {
     fn file(&mut self, number: u16, outer: Group, depth: u32) -> Option<()> {
-        let text = self.unit.text(number).filter(|_| depth < MAX_INCLUDE_DEPTH)?;
+        if depth >= MAX_INCLUDE_DEPTH {
+            return None;
+        }
+        let text = self.unit.text(number)?;
         self.macros.spend(1 + text.len() / 32)?;
         let mut groups = Vec::new();
         let mut run = Vec::new();

@@ -43,7 +43,10 @@ impl Signatures {
         let name = str::from_utf8(&info.name).ok()?;
         let units = self.by_build[&key].iter();
         let (unit, found) = units.enumerate().find_map(|(unit, parsed)| Some((unit, parsed.kernels.get(name)?)))?;
-        (info.kernel == 0 || found.parameters.len() == info.parameter_count as usize).then(|| (unit, Arc::clone(found)))
+        if info.kernel != 0 && found.parameters.len() != info.parameter_count as usize {
+            return None;
+        }
+        Some((unit, Arc::clone(found)))
     }
 
     /// The driver's parameters with their typedefs resolved, or else the source's. Empty if unknown.
@@ -53,8 +56,10 @@ impl Signatures {
             builtin(name).is_some() || name == "sampler_t" || (name.starts_with("image") && name.ends_with("_t"))
         };
         let mut told = info.parameters.clone();
-        let needs_source = told.is_empty() || !told.iter().all(is_plain);
-        let Some((_, signature)) = needs_source.then(|| self.find(state, program, info)).flatten() else { return told };
+        if !told.is_empty() && told.iter().all(is_plain) {
+            return told;
+        }
+        let Some((_, signature)) = self.find(state, program, info) else { return told };
         if told.is_empty() {
             return signature.parameters.iter().map(|parameter| parameter.declared.clone()).collect();
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::attributes::Attributes;
+use super::element::Element;
 use super::packing::Limit;
-use crate::show::Element;
-use crate::types::{Member, Shape};
+use super::shape::{Member, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
@@ -44,7 +44,14 @@ pub fn builtin(name: &str) -> Option<Layout> {
         _ => return None,
     };
     let width = &name[scalar.len()..];
-    let count = [("", 1), ("2", 2), ("3", 4), ("4", 4), ("8", 8), ("16", 16)].iter().find(|w| w.0 == width)?.1;
+    let count = match width {
+        "" => 1,
+        "2" => 2,
+        "3" | "4" => 4,
+        "8" => 8,
+        "16" => 16,
+        _ => return None,
+    };
     Some(Layout { size: size * count, alignment: size * count, has_triple: width == "3" })
 }
 

@@ -128,4 +128,6 @@ fn stores_are_hidden_by_a_pointer_that_escapes_or_by_the_compilers_macros() {
     assert!(!usage("p[i] = get(p);").hides_stores);
     assert!(usage("global int *q; q = p + 1;\n *q = 1; p[0] = 2;").hides_stores);
     assert!(usage("\n#ifdef cl_khr_fp64\n p[0] = 1;\n#else\n p[0] = 2;\n#endif\n").hides_stores);
+    assert!(usage("p[0] = 1;\n#ifdef __NV_CL_C_VERSION\n p[1] = 2;\n#endif\n").hides_stores);
+    assert!(!usage("p[0] = 1;\n#ifdef DEBUG\n p[1] = 2;\n#endif\n").hides_stores);
 }

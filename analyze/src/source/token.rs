@@ -39,6 +39,10 @@ const OPERATORS: [&str; 23] = [
     "/=", "%=", "&=", "|=", "^=",
 ];
 
+fn blank_or_newline(rest: &[u8]) -> Option<usize> {
+    if rest.starts_with(b"\n") { Some(1) } else { blank(rest) }
+}
+
 /// The length of the white space or comment that `rest` starts with, unless that is a line's end.
 fn blank(rest: &[u8]) -> Option<usize> {
     match rest {
@@ -80,12 +84,15 @@ pub fn tokenize(text: &[u8], file: u16) -> impl Iterator<Item = Token<'_>> {
     std::iter::from_fn(move || {
         let mut starts_line = at == 0;
         let start = at;
-        while let Some(skipped) = blank(&text[at..]).or((text.get(at) == Some(&b'\n')).then_some(1)) {
+        while let Some(skipped) = blank_or_newline(&text[at..]) {
             starts_line |= text[at] == b'\n';
             line = line.saturating_add(text[at..at + skipped].iter().filter(|&&byte| byte == b'\n').count() as u32);
             at += skipped;
         }
-        let offset = Some(at).filter(|&at| at < text.len())?;
+        if at >= text.len() {
+            return None;
+        }
+        let offset = at;
         at += length(&text[at..]);
         let text = String::from_utf8_lossy(&text[offset..at]);
         let place = Place { file, line };
@@ -107,7 +114,7 @@ impl<'a> Code<'a> {
         let mut parents = Vec::new();
         let mut open = Vec::new();
         for (index, token) in (0..).zip(&tokens) {
-            let opener = matches!(&*token.text, ")" | "]" | "}").then(|| open.pop()).flatten();
+            let opener = if matches!(&*token.text, ")" | "]" | "}") { open.pop() } else { None };
             partners.push(opener.unwrap_or(index));
             parents.push(open.last().copied().unwrap_or(u32::MAX));
             match opener {
@@ -162,8 +169,15 @@ impl<'a> Code<'a> {
 
     /// The parts of a range between its outer separators.
     pub fn split(&self, range: Range<usize>, separator: &str) -> Vec<Range<usize>> {
+        let mut parts = Vec::new();
         let mut start = range.start;
-        let ends = self.outer(range.clone()).filter(|&index| self.at(index) == separator).chain([range.end]);
-        ends.map(|end| std::mem::replace(&mut start, end + 1)..end).collect()
+        for index in self.outer(range.clone()) {
+            if self.at(index) == separator {
+                parts.push(start..index);
+                start = index + 1;
+            }
+        }
+        parts.push(start..range.end);
+        parts
     }
 }

@@ -213,7 +213,11 @@ impl<'a> Types<'a> {
     fn tagged(&mut self, code: &Code, keyword: &str, at: &mut usize, depth: u32) -> Type {
         let mut attributes = Attributes::default();
         *at = attributes.read(code, *at, self);
-        let tag = Some(code.at(*at)).filter(|word| is_word(word)).inspect(|_| *at += 1).unwrap_or_default();
+        let mut tag = "";
+        if is_word(code.at(*at)) {
+            tag = code.at(*at);
+            *at += 1;
+        }
         let mut made = Type { name: format!("{keyword} {}", short(tag)).into(), ..Type::default() };
         if code.at(*at) != "{" {
             return self.named.get(&*made.name).cloned().unwrap_or(Type { has_array: true, ..made });
@@ -246,7 +250,7 @@ impl<'a> Types<'a> {
     }
 
     /// Whether some compiler may see further tokens between these braces.
-    fn has_doubtful_gap(&self, body: &Range<usize>) -> bool {
+    pub fn has_doubtful_gap(&self, body: &Range<usize>) -> bool {
         let first = self.doubtful_gaps.partition_point(|&gap| gap < body.start);
         self.doubtful_gaps.get(first).is_some_and(|&gap| gap <= body.end)
     }

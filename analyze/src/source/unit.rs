@@ -39,14 +39,18 @@ impl<'a> Unit<'a> {
                 includes: unit.includes.as_ref(),
                 ..Self::of_text(&unit.source, &unit.options)
             }));
+            if program.source.is_empty() {
+                continue;
+            }
             let build = program.build.as_deref();
-            units.extend((!program.source.is_empty()).then(|| Self {
+            let headers = build.iter().flat_map(|build| &build.headers);
+            units.push(Self {
                 program: id,
                 source: &program.source,
                 options: build.map_or(&[], |build| &build.options),
                 includes: build.map(|build| &build.includes),
-                headers: build.iter().flat_map(|b| &b.headers).map(|(name, text)| (&name[..], &text[..])).collect(),
-            }));
+                headers: headers.map(|(name, text)| (&name[..], &text[..])).collect(),
+            });
         }
         units.truncate(MAX_UNITS);
         units
@@ -85,7 +89,9 @@ impl<'a> Unit<'a> {
     pub fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.options.hash(&mut hasher);
-        self.files().for_each(|(name, text)| (name, cltrace_proto::payload::hash(text)).hash(&mut hasher));
+        for (name, text) in self.files() {
+            (name, cltrace_proto::payload::hash(text)).hash(&mut hasher);
+        }
         hasher.finish()
     }
 
@@ -120,7 +126,10 @@ impl<'a> Unit<'a> {
 
     /// Safe to print; `None` for the source itself.
     pub fn file_name(&self, file: u16) -> Option<String> {
-        self.files().nth(file.into()).filter(|_| file != 0).map(|(name, _)| text::line(name))
+        if file == 0 {
+            return None;
+        }
+        self.files().nth(file.into()).map(|(name, _)| text::line(name))
     }
 
     pub fn line(&self, place: Place) -> Option<SourceLine> {

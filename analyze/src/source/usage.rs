@@ -34,7 +34,7 @@ pub struct Usage {
     pub write: Option<Use>,
     /// Every line that may write the memory, sure or not, in order. It is complete unless `hides_stores`.
     pub stores: Vec<Place>,
-    /// The pointer goes where it is not followed, or a store depends on a macro of the compiler's.
+    /// The pointer goes where it is not followed, or the stores depend on a macro of the compiler's.
     pub hides_stores: bool,
     /// Nothing in the kernel can have written the memory before `read`.
     pub reads_first: bool,

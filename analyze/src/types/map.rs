@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cltrace_proto::rect::Rect;
 
 use super::Shape;
-use crate::show::{Element, Scalar};
+use crate::source::element::{Element, Scalar};
 
 /// Rows past this many are left without a type.
 const MAX_ROWS: usize = 1 << 22;

@@ -4,7 +4,6 @@
 //! has, and a copy takes the types along. Nothing is guessed from the bytes themselves.
 
 mod map;
-mod shape;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,9 +16,9 @@ use cltrace_proto::{Api, Call, Data, Device, Id, Param, text};
 use rustc_hash::FxHashMap;
 
 pub use map::{Type, TypeMap, Value};
-pub use shape::{Member, Shape};
 
-use crate::show::{Element, Scalar};
+use crate::source::element::{Element, Scalar};
+use crate::source::shape::Shape;
 use crate::source::{self, KernelShapes, Signatures, Unit};
 
 /// How many kernels' and programs' declarations are remembered.

@@ -21,6 +21,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
+    /// Each with its name and size, in the order of the variants.
     const ALL: [(Self, &str, usize); 11] = [
         (Self::Char, "char", 1),
         (Self::Uchar, "uchar", 1),
@@ -114,8 +115,8 @@ impl Element {
             "shortint" | "ushortint" | "longint" | "ulongint" => base.trim_end_matches("int"),
             _ => base,
         };
-        let scalar = Scalar::ALL.iter().find(|entry| entry.1 == base)?.0;
-        [1, 2, 3, 4, 8, 16].contains(&lanes).then_some(Self { scalar, lanes })
+        let (scalar, ..) = Scalar::ALL.into_iter().find(|&(_, name, _)| name == base)?;
+        if matches!(lanes, 1 | 2 | 3 | 4 | 8 | 16) { Some(Self { scalar, lanes }) } else { None }
     }
 
     /// `None` for structs, images, and the names of typedefs.

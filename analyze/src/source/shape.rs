@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::show::{Element, Scalar};
+use super::element::{Element, Scalar};
 
 /// Visiting a shape recurses once for each level.
 const MAX_DEPTH: u32 = 64;
