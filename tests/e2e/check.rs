@@ -291,7 +291,7 @@ fn texts(path: &Path) -> Vec<String> {
 
 /// The kinds in the source: words in quotes where a finding is made, and any with a hyphen.
 fn kinds() -> BTreeSet<String> {
-    let folders = ["analyze/src/check", "analyze/src/diff", "analyze/src/explain", "analyze/src/verdict", "cli/doctor"];
+    let folders = ["analyze/src/check", "analyze/src/diff", "analyze/src/explain", "analyze/src/lab", "cli/doctor"];
     let makers = ["Finding::new(", ".finding(", ".about(", "kind:"];
     let mut kinds = BTreeSet::new();
     for text in folders.iter().flat_map(|folder| texts(&repository(folder))) {
