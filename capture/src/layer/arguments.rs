@@ -7,7 +7,7 @@ use std::ffi::CStr;
 
 use cltrace_driver::Words;
 use cltrace_driver::system::is_readable;
-use cltrace_proto::api::Role;
+use cltrace_proto::api::{Parameter, Role};
 use cltrace_proto::cl::*;
 use cltrace_proto::image::{Image, ImageDesc};
 use cltrace_proto::schema::{Guess, value};
@@ -31,11 +31,14 @@ const LOWEST_ADDRESS: u64 = 4096;
 /// The range is one that the running call lets a driver read, and the slice is not used after that call.
 #[inline]
 pub unsafe fn bytes<'a>(address: u64, length: u64) -> Option<&'a [u8]> {
-    if address < LOWEST_ADDRESS || length > 4 * MAX_RECORD_BYTES as u64 {
+    if address < LOWEST_ADDRESS {
         return None;
     }
-    if length > TRUSTED_BYTES && !is_readable(address as usize, length as usize) {
-        return None;
+    if length > TRUSTED_BYTES {
+        let is_too_long = length > 4 * MAX_RECORD_BYTES as u64;
+        if is_too_long || !is_readable(address as usize, length as usize) {
+            return None;
+        }
     }
     // SAFETY: the caller's promise.
     Some(unsafe { std::slice::from_raw_parts(address as *const u8, length as usize) })
@@ -110,25 +113,29 @@ impl<'a> Arguments<'a> {
 
     #[inline(always)]
     pub fn encode(self, encoder: &mut CallEncoder, objects: &mut Objects) {
-        // The words of a launch, by position: a search by name would slow the fast path.
-        let [_queue, kernel, dimensions, ..] = *self.given;
-        for (index, (parameter, &word)) in self.api.parameters().iter().zip(self.given).enumerate() {
+        // The fast path takes words by position, since a search by name would slow it.
+        const KERNEL: usize = 1;
+        const DIMENSIONS: usize = 2;
+        for (parameter, &word) in self.api.parameters().iter().zip(self.given) {
             match parameter.role {
                 Role::Number | Role::Signed | Role::Enum(_) | Role::Flags(_) => encoder.number(word),
                 Role::KernelArgument => self.encode_kernel_argument(encoder, objects),
                 _ if word == 0 => encoder.null(),
                 Role::Handle(kind) => encoder.object(objects.id(kind, word)),
                 role if role.is_output() => encoder.number(1),
-                Role::Sizes if self.api.is_launch() && (1..=3).contains(&dimensions) && word >= LOWEST_ADDRESS => {
+                Role::Sizes
+                    if self.api.is_launch() && (1..=3).contains(&self.given[DIMENSIONS]) && word >= LOWEST_ADDRESS =>
+                {
+                    let length = self.given[DIMENSIONS] * size_of::<usize>() as u64;
                     // SAFETY: a launch has one size for each of its dimensions.
-                    let sizes = unsafe { bytes(word, dimensions * size_of::<usize>() as u64) }.unwrap_or_default();
+                    let sizes = unsafe { bytes(word, length) }.unwrap_or_default();
                     encoder.numbers(sizes.as_chunks().0.iter().map(|size| usize::from_ne_bytes(*size) as u64));
                 }
-                _ => encoder.value(&self.read(index, objects).unwrap_or(Value::OPAQUE)),
+                _ => encoder.value(&self.read(parameter, objects).unwrap_or(Value::OPAQUE)),
             }
         }
         if self.api.is_launch() {
-            let kernel = objects.id(Kind::Kernel, kernel);
+            let kernel = objects.id(Kind::Kernel, self.given[KERNEL]);
             objects.note_launch(kernel);
         }
     }
@@ -136,7 +143,8 @@ impl<'a> Arguments<'a> {
     /// Only a value of a pointer's size can be an object.
     #[inline(always)]
     fn encode_kernel_argument(self, encoder: &mut CallEncoder, objects: &mut Objects) {
-        let [_kernel, _index, size, address, ..] = *self.given;
+        let size = self.given[2];
+        let address = self.given[3];
         // SAFETY: the program passed a value of that size there.
         match unsafe { bytes(address, size) } {
             Some(bytes) if bytes.len() != size_of::<usize>() => encoder.bytes(bytes),
@@ -179,10 +187,11 @@ impl<'a> Arguments<'a> {
         objects.state.set_argument(kernel, index, Argument { set_by: 0, set_with: self.api, size, value });
     }
 
-    /// What the argument at `index`, which is not null, points to.
-    fn read(self, index: usize, objects: &Objects) -> Option<Value> {
+    /// What the parameter's argument, which is not null, points to.
+    fn read(self, parameter: &Parameter, objects: &Objects) -> Option<Value> {
         const WORD: usize = size_of::<usize>();
-        let parameter = &self.api.parameters()[index];
+        // Found here, because counting in the loop of `encode` would slow the fast path.
+        let index = self.api.position(parameter.name)?;
         let address = self.given[index];
         // An array whose length no other parameter gives is an origin or a region.
         let length = parameter.length.map_or(3, |index| self.given[index]);
