@@ -40,11 +40,21 @@ fn main() -> anyhow::Result<()> {
     }
     let smooth: Vec<u8> = (0..BYTES / 4).flat_map(|index| (index as f32 * 1e-3).sin().to_le_bytes()).collect();
     let mut copy = vec![1; BYTES];
-    let clock = fastest(|| (0..1_000_000).for_each(|_| _ = black_box(Instant::now()))) * 1e3;
+    let clock = fastest(|| {
+        for _ in 0..1_000_000 {
+            black_box(Instant::now());
+        }
+    }) * 1e3;
     let copying = fastest(|| black_box(&mut copy).copy_from_slice(&smooth));
-    let hashing = fastest(|| smooth.chunks(4096).for_each(|page| _ = black_box(hash(page))));
+    let hashing = fastest(|| {
+        for page in smooth.chunks(4096) {
+            black_box(hash(page));
+        }
+    });
     let compressing = fastest(|| {
-        smooth.chunks(1 << 20).for_each(|part| _ = black_box(zstd::bulk::compress_to_buffer(part, &mut copy[..], 1)))
+        for part in smooth.chunks(1 << 20) {
+            black_box(zstd::bulk::compress_to_buffer(part, &mut copy[..], 1)).ok();
+        }
     });
     let mut file = tempfile::tempfile_in(".")?;
     let started = Instant::now();

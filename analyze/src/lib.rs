@@ -17,7 +17,7 @@ pub mod source;
 mod trace;
 mod types;
 
-pub use finding::{Finding, Findings, SourceLine};
+pub use finding::{Finding, Findings, SourceLine, kinds};
 pub use lab::runner::Runner;
 pub use lab::verdict;
 

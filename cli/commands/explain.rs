@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use cltrace_analyze::explain::{self, Explanation, Options};
+use cltrace_analyze::explain::{self, Coverage, Ending, Investigation, Options, Scope};
+use cltrace_analyze::export::sources;
+use cltrace_proto::file::Trace;
+use cltrace_proto::text;
 
 use crate::machine::{self, Machine};
-use crate::print::WARNING;
+use crate::print::{GOOD, WARNING};
 use crate::{good, input, print};
 
 /// Run experiments until the cause of a failure is found
@@ -22,53 +25,139 @@ pub struct Arguments {
     device: Vec<String>,
     #[command(flatten)]
     good: good::Arguments,
-    /// Stop experimenting after this long [default: 25 for each device]
+    /// Stop experimenting after this long [default: for each device, 25 and 30 times the recording's length]
     #[arg(long, value_name = "SECONDS")]
     budget: Option<f64>,
+    /// Go on after a fault, and look for others
+    #[arg(long)]
+    keep_going: bool,
+    /// Check every launch of this kernel; what is found in others becomes a note
+    #[arg(long, value_name = "NAME")]
+    kernel: Option<String>,
+    /// Build the sources in this folder, which `cltrace export --format sources` wrote
+    #[arg(long, value_name = "DIR")]
+    sources: Option<PathBuf>,
+    /// Exit with 2 if nothing is found but time ran out, or a kernel was not checked at all
+    #[arg(long)]
+    require_finished: bool,
     #[command(flatten)]
     machine: machine::Arguments,
     #[command(flatten)]
     print: print::Arguments,
 }
 
-pub fn run(arguments: Arguments) -> Result<u8> {
-    let started = Instant::now();
-    let budget = |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|budget| !budget.is_zero());
-    let budget = arguments
-        .budget
-        .map(|seconds| budget(seconds).context("--budget must be a number of seconds above 0"))
-        .transpose()?;
-    let trace = input::open(arguments.trace.as_deref())?;
-    let machine = Machine::new(&arguments.machine)?;
-    let devices = machine.select_many(&arguments.device, &trace)?;
-    let budget = budget.unwrap_or(explain::DEFAULT_BUDGET * devices.len() as u32).saturating_sub(started.elapsed());
-    let patience =
-        arguments.machine.timeout.map(|_| arguments.machine.limits()).transpose()?.map(|limits| limits.timeout);
-    let options = Options { good: arguments.good.parse(&machine)?, budget, patience };
-    let explanation = explain::explain(&machine, &trace, &devices, &options)?;
-    machine.clear_progress();
-    let finished = explanation.is_finished();
-    let caveat = caveat(&explanation);
-    let Explanation { findings, tried } = explanation;
-    let all_clear = caveat.map_or("no fault found", |_| "");
-    let extra = serde_json::json!({ "tried": tried, "finished": finished });
-    let status = print::findings(&arguments.print, findings, all_clear, extra)?;
-    if !arguments.print.json {
-        let verdict = caveat.filter(|_| status == 0).map(|why| format!("\n{WARNING}inconclusive{WARNING:#}: {why}\n"));
-        let lines: String = tried
-            .iter()
-            .map(|tried| format!("  {} [{}]: {}\n", tried.experiment, tried.device, tried.outcome))
-            .collect();
-        write!(anstream::stdout(), "{}\ntried:\n{lines}", verdict.unwrap_or_default())?;
+/// The text names so many kernels that were checked only in part.
+const MAX_GAPS: usize = 5;
+
+impl Arguments {
+    fn budget(&self) -> Result<Option<Duration>> {
+        let Some(seconds) = self.budget else { return Ok(None) };
+        let budget = Duration::try_from_secs_f64(seconds).ok().filter(|budget| !budget.is_zero());
+        budget.map(Some).context("--budget must be a number of seconds above 0")
     }
-    Ok(status)
+
+    fn scope(&self, trace: &Trace) -> Result<Scope> {
+        let mut scope = Scope::default();
+        scope.ignore = self.print.ignore.clone();
+        scope.keep_going = self.keep_going;
+        scope.kernel = self.kernel.clone();
+        if let Some(folder) = &self.sources {
+            scope.sources = Some(sources::edited(trace, folder)?);
+        }
+        Ok(scope)
+    }
 }
 
-/// Why having no finding would not mean that all is well.
-fn caveat(explanation: &Explanation) -> Option<&'static str> {
-    if !explanation.is_finished() {
-        return Some("not all experiments were done, so a fault may have gone unseen");
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let started = Instant::now();
+    let budget = arguments.budget()?;
+    let trace = input::open(arguments.trace.as_deref())?;
+    let scope = arguments.scope(&trace)?;
+    let machine = Machine::new(&arguments.machine)?;
+    let devices = machine.select_many(&arguments.device, &trace)?;
+    let budget = budget.unwrap_or(explain::default_budget(&trace) * devices.len() as u32);
+    let patience = match arguments.machine.timeout {
+        Some(_) => Some(arguments.machine.limits()?.timeout),
+        None => None,
+    };
+    let good = arguments.good.parse(&machine)?;
+    let options = Options { good, budget: budget.saturating_sub(started.elapsed()), patience };
+    let investigation = explain::investigate(&machine, &trace, &devices, &options, &scope)?;
+    machine.clear_progress();
+
+    let explanation = &investigation.explanation;
+    let finished = explanation.is_finished();
+    let extra = serde_json::json!({
+        "tried": explanation.tried,
+        "finished": finished,
+        "coverage": investigation.coverage,
+        "experiments": investigation.experiments,
+    });
+    let status = print::findings(&arguments.print, explanation.findings.clone(), "", extra)?;
+    if !arguments.print.json {
+        let verdict = if status == 0 { verdict(&investigation, &scope) } else { String::new() };
+        let gap = if verdict.is_empty() || explanation.findings.notes.is_empty() { "" } else { "\n" };
+        // A reader that has seen enough does not change the status.
+        write!(anstream::stdout(), "{gap}{verdict}{}", account(&investigation)).ok();
     }
-    let has_crashed = explanation.findings.notes.iter().any(|note| note.kind == "recording-crashed");
-    has_crashed.then_some("the program crashed and its OpenCL calls show no cause; look at the host code")
+    Ok(if status == 0 && arguments.require_finished && !finished { 2 } else { status })
+}
+
+/// What it means that nothing was found.
+fn verdict(investigation: &Investigation, scope: &Scope) -> String {
+    let Investigation { explanation, coverage, .. } = investigation;
+    let inconclusive = |why: &str| format!("{WARNING}inconclusive{WARNING:#}: {why}\n");
+    if !explanation.is_finished() {
+        return inconclusive("not all was checked, so a fault may have gone unseen");
+    }
+    if explanation.findings.notes.iter().any(|note| note.kind == "recording-crashed") {
+        return inconclusive("the program crashed and its OpenCL calls show no cause; look at the host code");
+    }
+    let has_ignored = !explanation.findings.findings.is_empty();
+    let fault = if has_ignored { "no other fault" } else { "no fault" };
+    let within = scope.kernel.as_ref().map(|name| format!(" in kernel `{}`", text::line(name.as_bytes())));
+    let within = within.unwrap_or_default();
+    if coverage.gaps.is_empty() {
+        format!("{GOOD}{fault} found{within}{GOOD:#}\n")
+    } else {
+        format!("{fault}{within} in the parts that were checked\n")
+    }
+}
+
+/// What was checked, what was not, and the runs that were made.
+fn account(investigation: &Investigation) -> String {
+    let mut lines = vec![String::new(), describe_coverage(&investigation.coverage)];
+    let in_part: Vec<_> = investigation.coverage.gaps.iter().filter(|gap| gap.partly_checked).collect();
+    for gap in in_part.iter().take(MAX_GAPS) {
+        lines.push(format!("  `{}` {}", gap.kernel, gap.reason));
+    }
+    if in_part.len() > MAX_GAPS {
+        lines.push(format!("  and {} more kernels were checked only in part", in_part.len() - MAX_GAPS));
+    }
+    let not_run: Vec<_> = investigation.experiments.iter().filter(|one| one.outcome == Ending::NotRun).collect();
+    if !not_run.is_empty() {
+        lines.push("not ruled out:".into());
+    }
+    for alike in not_run.chunk_by(|a, b| a.reason == b.reason) {
+        let reason = alike[0].reason.as_deref().unwrap_or_default();
+        match alike {
+            [one] => lines.push(format!("  {}: {reason}", one.looks_for)),
+            [one, other] => lines.push(format!("  {}, and {}: {reason}", one.looks_for, other.looks_for)),
+            _ => lines.push(format!("  what {} experiments look for: {reason}", alike.len())),
+        }
+    }
+    lines.push("tried:".into());
+    for tried in &investigation.explanation.tried {
+        lines.push(format!("  {} [{}]: {}", tried.experiment, tried.device, tried.outcome));
+    }
+    text::block(lines.join("\n").as_bytes()) + "\n"
+}
+
+fn describe_coverage(coverage: &Coverage) -> String {
+    let Coverage { launches, checked, partly_checked, .. } = coverage;
+    match (launches, partly_checked) {
+        (0, _) => "checked: the trace launches no kernel".into(),
+        (_, 0) => format!("checked: {checked} of {launches} launches"),
+        _ => format!("checked: {checked} of {launches} launches in full, and {partly_checked} in part"),
+    }
 }

@@ -18,6 +18,10 @@ const NEEDED_BYTES: u64 = 16 << 20;
 const COMPLAINTS: [&str; 4] =
     ["No space left on device", "File too large", "Disk quota exceeded", "File size limit exceeded"];
 
+/// What libraries print when memory runs out. A C++ driver throws, and the exception reaches the worker.
+const MEMORY_COMPLAINTS: [&str; 5] =
+    ["bad_alloc", "out of memory", "Cannot allocate memory", "memory allocation of", "foreign exceptions"];
+
 /// Why the worker has failed, where the cause is not the driver. `status` is `None` while it still runs.
 pub fn find(worker: &Worker, status: Option<ExitStatus>) -> Option<String> {
     if let Some(cause) = status.and_then(system::outside_cause) {
@@ -28,6 +32,14 @@ pub fn find(worker: &Worker, status: Option<ExitStatus>) -> Option<String> {
     }
     let [_, printed] = worker.printed();
     let printed = String::from_utf8_lossy(&printed);
+    if let Some(limit) = system::address_space_limit()
+        && MEMORY_COMPLAINTS.iter().any(|complaint| printed.contains(complaint))
+    {
+        return Some(format!(
+            "the driver ran out of memory: a process may have only {} (ulimit -v)",
+            text::size(limit)
+        ));
+    }
     let complaint = COMPLAINTS.iter().find(|complaint| printed.contains(**complaint))?;
     Some(describe_lack_of_room(complaint))
 }

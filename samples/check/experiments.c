@@ -72,6 +72,62 @@ int main(int argc, char **argv)
         launch_on_square(blur, copy_buffer(SIDE * SIDE, pixels), out);
         read_back(out, SIDE * SIDE, pixels);
     }
+    MODE("two-kernels") {
+        cl_program program = build(argv[2], "");
+        for (int i = 0; i < 2; i++) {
+            cl_kernel kernel = new_kernel(program, i == 0 ? "first" : "second");
+            cl_mem v = copy_buffer(BYTES, host), fresh = empty_buffer(BYTES), unread = empty_buffer(BYTES);
+            ARG(kernel, 0, v);
+            ARG(kernel, 1, fresh);
+            ARG(kernel, 2, unread);
+            launch(kernel, N, 64);
+            read_back(v, BYTES, pixels);
+        }
+    }
+    MODE("linked") {
+        const char *source = argv[2];
+        cl_program unit = clCreateProgramWithSource(context, 1, &source, NULL, &err);
+        CHECK(clCompileProgram(unit, 1, &device, "", 0, NULL, NULL, NULL, NULL));
+        cl_kernel kernel = new_kernel(clLinkProgram(context, 1, &device, "", 1, &unit, NULL, NULL, &err), "k");
+        cl_mem v = copy_buffer(BYTES, host);
+        ARG(kernel, 0, v);
+        launch(kernel, N, 64);
+        read_back(v, BYTES, host);
+    }
+    MODE("command-buffer") {
+        cl_platform_id platform;
+        cl_mem v = NULL;
+        size_t global = N;
+        CHECK(clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL));
+#define CALL(type, name, ...) ((type (*)())clGetExtensionFunctionAddressForPlatform(platform, #name))(__VA_ARGS__)
+        void *commands = CALL(void *, clCreateCommandBufferKHR, 1, &queue, NULL, NULL);
+        cl_kernel kernel = kernel_on(argv[2], &v);
+        CHECK(CALL(cl_int, clCommandNDRangeKernelKHR, commands, NULL, NULL, kernel, 1, NULL, &global, NULL, 0, NULL, NULL, NULL));
+        CHECK(CALL(cl_int, clFinalizeCommandBufferKHR, commands));
+        CHECK(CALL(cl_int, clEnqueueCommandBufferKHR, 0, NULL, commands, 0, NULL, NULL));
+        read_back(v, BYTES, host);
+    }
+    /* Without a file of this name, it only builds the kernel and writes the binary there. */
+    MODE("cached") {
+        static unsigned char binary[1 << 22];
+        const unsigned char *start = binary;
+        size_t size;
+        FILE *file = fopen(argv[3], "rb");
+        if (!file) {
+            cl_program program = build(argv[2], "");
+            CHECK(clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
+            CHECK(clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof start, &start, NULL));
+            return fwrite(binary, 1, size, fopen(argv[3], "wb")) != size;
+        }
+        size = fread(binary, 1, sizeof binary, file);
+        cl_program program = clCreateProgramWithBinary(context, 1, &device, &size, &start, NULL, &err);
+        CHECK(clBuildProgram(program, 1, &device, "", NULL, NULL));
+        cl_kernel kernel = new_kernel(program, "k");
+        cl_mem v = copy_buffer(BYTES, host);
+        ARG(kernel, 0, v);
+        launch(kernel, N, 64);
+        read_back(v, BYTES, host);
+    }
     MODE("reserve") {
         for (int i = 0; i < 40; i++)
             empty_buffer(128 << 20);

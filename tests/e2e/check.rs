@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use cltrace_analyze::kinds;
+
 use crate::harness::{CLTRACE, Desk, Json, Ran, installed, repository, sample};
 
 /// `NAME` or `NAME MODE`, captured on that driver.
@@ -289,32 +291,17 @@ fn texts(path: &Path) -> Vec<String> {
     }
 }
 
-/// The kinds in the source: words in quotes where a finding is made, and any with a hyphen.
 fn kinds() -> BTreeSet<String> {
-    let folders = ["analyze/src/check", "analyze/src/diff", "analyze/src/explain", "analyze/src/lab", "cli/doctor"];
-    let makers = ["Finding::new(", ".finding(", ".about(", "kind:"];
-    let mut kinds = BTreeSet::new();
-    for text in folders.iter().flat_map(|folder| texts(&repository(folder))) {
-        let pieces: Vec<_> = text.split("#[cfg(test)]").next().unwrap().split('"').collect();
-        for pair in pieces.windows(2) {
-            let is_made = makers.iter().any(|start| pair[0].trim_end().ends_with(start));
-            let is_word = |part: &str| part.starts_with(char::is_lowercase) && part.chars().all(char::is_alphanumeric);
-            if pair[1].split('-').all(is_word) && (is_made || pair[1].contains('-')) {
-                kinds.insert(pair[1].to_owned());
-            }
-        }
-    }
-    assert!(kinds.contains("leak") && kinds.contains("data-differs"));
-    kinds.retain(|kind| !["read-write", "write-write", "work-item"].contains(&&**kind));
-    kinds
+    kinds::NAMES.map(String::from).into()
 }
 
 #[test]
-fn the_docs_list_every_kind_of_finding() {
-    let mut kinds = kinds();
+fn the_docs_list_every_kind_of_finding_under_its_class() {
     let page = std::fs::read_to_string(repository("docs/findings.md")).unwrap();
-    kinds.retain(|kind| !page.contains(&format!("\n| `{kind}` |")));
-    assert!(kinds.is_empty(), "docs/findings.md lacks {kinds:?}");
+    for kind in kinds::TABLE {
+        let section = page.split("\n## ").find(|section| section.starts_with(kind.class.heading())).unwrap();
+        assert!(section.contains(&format!("\n| `{}` |", kind.name)), "docs/findings.md lacks {kind:?}");
+    }
 }
 
 #[test]

@@ -4,14 +4,14 @@ use crate::check::assert_has;
 use crate::harness::*;
 
 /// A busy machine must not turn into a spent budget, or a hang.
-const PATIENT: &str = "--budget 300";
+const LONG_BUDGET: &str = "--budget 300";
 
-fn explain(desk: &Desk, options: &str) -> Ran {
-    desk.cltrace(&format!("explain app.cltrace --json {PATIENT} {options}"))
+pub fn explain(desk: &Desk, options: &str) -> Ran {
+    desk.cltrace(&format!("explain app.cltrace --json {LONG_BUDGET} {options}"))
 }
 
 /// A desk with a capture of `k(global const int *in, global int *out)`, whose body is given.
-fn kernel(body: &str, driver: &str, [global, local]: [u32; 2], options: &str) -> Desk {
+pub fn kernel(body: &str, driver: &str, [global, local]: [u32; 2], options: &str) -> Desk {
     let source =
         format!("kernel void k(global const int *in, global int *out) {{\nint i = get_global_id(0);\n{body}\n}}");
     let desk = Desk::new();
@@ -21,7 +21,7 @@ fn kernel(body: &str, driver: &str, [global, local]: [u32; 2], options: &str) ->
 }
 
 /// A desk with a capture of samples/check/experiments.c.
-fn experiment(driver: &str, arguments: &[&str]) -> Desk {
+pub fn experiment(driver: &str, arguments: &[&str]) -> Desk {
     let desk = Desk::new();
     desk.capture(driver, "", sample("check/experiments"), arguments).exits(0);
     desk
@@ -36,7 +36,7 @@ fn painting(value: &str) -> String {
 }
 
 #[track_caller]
-fn cause(desk: &Desk, options: &str, kind: &str) -> Json {
+pub fn cause(desk: &Desk, options: &str, kind: &str) -> Json {
     let ran = explain(desk, options).exits(1);
     assert_eq!(ran.first_finding()["kind"], kind, "{}", ran.stdout);
     ran.first_finding()
@@ -61,7 +61,7 @@ fn mistake(row: &str) -> Option<String> {
     let first = ["kind", "function", "kernel"].map(|key| json["findings"][0][key].as_str().unwrap_or("-"));
     let has_note = note == "-" || json["notes"].as_array().unwrap().iter().any(|found| found["kind"] == note);
     let is_right = first == [kind, function, kernel] && has_note && ran.status == i32::from(kind != "-");
-    (!is_right).then(|| format!("{name}: exit {}\n{json}", ran.status))
+    if is_right { None } else { Some(format!("{name}: exit {}\n{json}", ran.status)) }
 }
 
 #[test]
@@ -170,12 +170,12 @@ fn experiments_that_cannot_be_made_are_owned_up_to() {
     assert_has(&ran, "notes", "too-large-to-experiment");
     assert_eq!(ran.json()["finished"], false);
 
-    // An entry for Oclgrind that leads nowhere hides the one that is installed.
     let desk = kernel("out[i] = in[i];", "rusticl", [64, 16], "");
-    std::fs::write(desk.path("oclgrind.icd"), "gone/liboclgrind-rt-icd.so\n").unwrap();
-    let mut command = desk.command("rusticl", CLTRACE);
-    command.env("OCL_ICD_VENDORS", desk.path("")).args(["explain", "--json"]).args(PATIENT.split(' '));
-    assert_has(&Ran::of(&mut command).exits(0), "notes", "oclgrind-absent");
+    let oclgrind = std::fs::read_to_string(installed("icd/oclgrind/oclgrind.icd")).unwrap();
+    let script = format!("mount --bind /dev/null {} && $0 explain --json {LONG_BUDGET}", oclgrind.trim());
+    let ran = Ran::of(desk.command("rusticl", "unshare").args(["-Urm", "sh", "-c", &script, CLTRACE])).exits(0);
+    assert_has(&ran, "notes", "oclgrind-absent");
+    assert_eq!(ran.json()["finished"], false);
 }
 
 #[test]
@@ -252,14 +252,12 @@ fn what_the_compiler_is_free_to_choose_blames_no_driver() {
 }
 
 #[test]
-fn a_kernel_for_one_device_that_is_wrong_at_the_border_is_named_with_its_lines() {
+fn a_good_run_that_makes_other_calls_is_not_the_one_said_to_differ() {
     let desk = experiment("oclgrind", &["blur"]);
     desk.capture("rusticl", "-o good.cltrace", sample("check/experiments"), &["blur"]).exits(0);
-    let finding = cause(&desk, "--good good.cltrace", "other-code-path");
-    assert_eq!(finding["kernel"], "quick");
-    for text in ["only in the last row", "line 8 tests for that border", "`#ifdef MIRROR`"] {
-        assert!(finding.to_string().contains(text), "no {text:?} in {finding:#}");
-    }
+    // Scripts may still name the kind that this difference had in 0.1.0.
+    let finding = cause(&desk, &format!("--good good.cltrace --ignore {}", "other-code-path"), "calls-differ");
+    assert!(finding.to_string().contains("kernel `quick` gives other results on Oclgrind"), "{finding:#}");
 }
 
 #[test]

@@ -82,6 +82,17 @@ fn a_limit_on_file_sizes_is_no_fault_of_the_driver() {
 }
 
 #[test]
+fn a_limit_on_memory_is_no_fault_of_the_driver() {
+    let desk = Desk::with("cases/ok-tree-reduction", "oclgrind");
+    // Where memory runs out depends on the machine, so a range of limits is tried.
+    for kibibytes in (400_000..=800_000).step_by(100_000) {
+        let script = format!("ulimit -v {kibibytes}; POCL_KERNEL_CACHE=0 exec $0 replay app.cltrace --device pocl");
+        let ran = Ran::of(desk.command("pocl", "bash").args(["-c", &script, CLTRACE]));
+        assert!(!ran.stdout.contains("foreign exceptions") && !ran.stdout.contains("bad_alloc"), "{ran:?}");
+    }
+}
+
+#[test]
 fn a_full_temporary_folder_is_no_fault_of_the_driver() {
     let desk = Desk::with("cases/ok-tree-reduction", "oclgrind");
     for size in ["4k", "128k", "512k", "1m"] {

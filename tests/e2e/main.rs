@@ -8,6 +8,7 @@ mod check;
 mod diff;
 mod doctor;
 mod explain;
+mod explain_scope;
 mod export;
 mod faults;
 mod hazards;

@@ -12,7 +12,9 @@ fn open_in_chromium(desk: &Desk, query: &str) -> String {
     let mut chromium = desk.command("all", "chromium");
     chromium.args(flags.split(' ')).arg(format!("--user-data-dir={}", desk.path("profile").display()));
     // Chromium refuses to start its sandbox as root.
-    chromium.args((desk.path("").metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+    if desk.path("").metadata().unwrap().uid() == 0 {
+        chromium.arg("--no-sandbox");
+    }
     Ran::of(chromium.arg(format!("file://{}{query}", desk.path("page.html").display()))).exits(0).stdout
 }
 

@@ -130,7 +130,9 @@ fn an_include_file_cannot_leave_its_folder() {
     let desk = scene("life", "compute");
     let files = vec![IncludeFile { name: desk.path("planted.h").to_str().unwrap().into(), text: b"\n".into() }];
     let includes = Includes { files, links: vec![IncludeLink { from: 0, operand: b"\"x\"".into(), to: 1 }] };
-    forge(&desk, |call| call.facts_mut().includes = (call.api() == Api::clBuildProgram).then(|| includes.clone()));
+    forge(&desk, |call| {
+        call.facts_mut().includes = if call.api() == Api::clBuildProgram { Some(includes.clone()) } else { None }
+    });
     desk.cltrace("replay forged.cltrace --device intel --no-sandbox").exits(0);
     desk.cltrace("export forged.cltrace --format sources -o sources").exits(0);
     assert!(!desk.path("planted.h").exists());
@@ -144,7 +146,9 @@ fn no_escape_code_reaches_the_terminal() {
         call.set(Param::options, Value::of_bytes(format!("-D{escape} -{escape}")));
         call.set(Param::sources, Value::of_strings(vec![format!("#error {escape}").into()]));
         call.facts_mut().build_log = escape.into();
-        call.facts_mut().kernels.iter_mut().for_each(|kernel| kernel.name = escape.into());
+        for kernel in &mut call.facts_mut().kernels {
+            kernel.name = escape.into();
+        }
         call.facts_mut().unreplayable = if call.api() == Api::clCreateBuffer { escape.into() } else { String::new() };
     });
     for line in
@@ -163,7 +167,7 @@ fn a_newer_format_and_an_oversized_call_are_refused_in_little_memory() {
     std::fs::write(desk.path("newer.cltrace"), newer).unwrap();
     // Two bytes in the file each, and 64 or more in memory.
     forge(&desk, |call| {
-        call.arguments.resize(if call.number == 3 { 3_000_000 } else { call.arguments.len() }, Value::NULL)
+        call.arguments.resize(if call.number == 3 { 3_000_000 } else { call.arguments.len() }, Value::NULL);
     });
     for (trace, said) in [("newer", "format version 9"), ("forged", "larger than the format's limit")] {
         let script = format!("ulimit -d 262144; $0 dump {trace}.cltrace");

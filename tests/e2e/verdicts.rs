@@ -79,6 +79,43 @@ fn sums_that_cancel_are_excused_and_a_wrong_one_among_them_is_not() {
 }
 
 #[test]
+fn cancellation_is_seen_where_most_floats_are_equal() {
+    let desk = captured("pocl", "gelu");
+    let mut replay = desk.command("pocl", CLTRACE);
+    Ran::of(replay.args(["replay", "--build-options=-DOTHER=1"])).exits(0).prints("carried the rounding");
+}
+
+#[test]
+fn the_rounding_of_one_lane_excuses_nothing_in_another() {
+    captured("pocl", "small_lane").cltrace("replay -d intel").exits(1).prints("1 of 16384 float4 values differs");
+}
+
+#[test]
+fn a_later_kernel_does_not_turn_integers_into_padding_or_floats() {
+    for later in ["headers", "first_floats", "reads_headers"] {
+        let desk = captured("pocl", &format!("counts {later}"));
+        desk.cltrace("replay -d oclgrind").exits(1).prints("data-differs");
+        if later != "first_floats" {
+            run_as_c(&desk, "app.cltrace", "oclgrind").exits(1);
+        }
+    }
+}
+
+#[test]
+fn integers_behind_a_float_pointer_are_not_taken_for_denormals() {
+    for kernel in ["cast_counts", "relabelled_counts"] {
+        captured("oclgrind", kernel).cltrace("replay -d rusticl").exits(1).prints("4095 of 4096");
+    }
+}
+
+#[test]
+fn a_run_that_reads_no_result_is_said_to() {
+    let desk = Desk::new();
+    desk.capture("oclgrind", "", sample("cases/host-ptr-read-without-map"), &[]).exits(0);
+    desk.cltrace("replay").exits(0).prints("no data was compared");
+}
+
+#[test]
 fn a_sum_that_cancels_wholly_is_excused_by_an_experiment() {
     let desk = captured("pocl", "zeros");
     desk.cltrace("replay -d intel -o kept.cltrace").exits(0).prints("carried the rounding of larger terms");

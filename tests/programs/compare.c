@@ -55,6 +55,19 @@ static const char *source =
     "    out[I] = PLANT && I == 80 ? 1e-4f : I % 8 ? 20 + total : total - twin;\n"
     "}\n"
 
+    /* The tail of GELU cancels, and a product then hides the marks that this leaves in its last bits. */
+    "KERNEL(gelu, float) { float x = 5 * in[I], t = tanh(0.8f * x); out[I] = 0.5f * x * (1 + (I % 5 ? t : as_float(as_int(t) + OTHER * (I % 2 * 2 - 1)))); }\n"
+    "KERNEL(small_lane, float4) { out[I] = (float4)((float3)(sum(in + I * 16, 256)), OTHER && I == 77 ? 0 : 1e-6f); }\n"
+
+    /* Memory that two kernels use as two types. */
+    "KERNEL(counts, int) { out[I] = OTHER && I == 777 ? 0 : I; }\n"
+    "typedef struct { char tag; long value; } Header;\n"
+    "KERNEL(headers, Header) { if (I < 16) out[I / 2].tag = 1; }\n"
+    "KERNEL(first_floats, float) { if (I < 16) out[I] = 1; }\n"
+    "KERNEL(reads_headers, Header) { if (I == 0) *count = out->tag; }\n"
+    "KERNEL(cast_counts, float) { ((global int *)out)[I] = OTHER ? 0 : I; }\n"
+    "KERNEL(relabelled_counts, float) { out[I] = as_float(OTHER ? 0 : I); }\n"
+
     "KERNEL(half_written, int) { if (!OTHER || I % 128 < 64) out[I] = I + 1; }\n"
     "KERNEL(never_written, int) { if (OTHER) out[I] = I + 1; }\n"
     "KERNEL(every_other, int) { out[2 * I] = I + 1; }\n"
@@ -81,7 +94,7 @@ int main(int argc, char **argv)
 {
     const char *name = argv[1];
     int is_fresh = strstr(name, "written") || !strcmp(name, "every_other");
-    size_t size = !strcmp(name, "bodies") ? BYTES : !strcmp(name, "every_other") ? 8 * N : 4 * N;
+    size_t size = !strcmp(name, "bodies") || !strcmp(name, "small_lane") ? BYTES : !strcmp(name, "every_other") ? 8 * N : 4 * N;
     unsigned state = 1;
     int zero = 0;
     char options[32];
@@ -97,7 +110,8 @@ int main(int argc, char **argv)
     cl_mem count = copy_buffer(sizeof zero, &zero);
     for (int i = 1; i < argc; i++) {
         run(program, argv[i], out, in, count);
-        read_back(out, size, results);
+        if (i + 1 == argc || strcmp(name, "counts"))
+            read_back(out, size, results);
     }
     return 0;
 }

@@ -120,6 +120,8 @@ impl Walk<'_> {
             };
             finding.details.push(format!("they are the same values in another order{why}"));
         }
+        let place_of = |sample: &super::Sample| self.position(data, source, &outcome, sample.offset);
+        let sample_places = outcome.tally.samples.iter().map(place_of).collect();
         let difference = DataDifference {
             object: Id(data.object),
             offset: data.offset,
@@ -131,11 +133,12 @@ impl Walk<'_> {
             is_snapshot: data.kind() == DataKind::Snapshot,
             element: shown_element(data, &outcome),
             image: self.pixels(data, source),
+            sample_places,
             tally: outcome.tally,
             payloads: pair.map(|held| held.data.payload().clone()),
             traces: self.traces.map(Clone::clone),
             unwritten: outcome.unwritten.spans,
-            follows_fill: outcome.follows_fill.then_some(pair[1].place),
+            follows_fill: if outcome.follows_fill { Some(pair[1].place) } else { None },
             judge: outcome.judge,
         };
         let root = Root::new(finding, Some(source.api), What::Data(Box::new(difference)), identity);

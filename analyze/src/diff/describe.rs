@@ -18,11 +18,13 @@ fn rounded(value: f64) -> String {
     }
 }
 
-fn largest_error(outcome: &Outcome) -> String {
-    let error = rounded(outcome.tally.largest_error);
-    match outcome.tally.largest_ulp {
-        0 => format!("largest error {error}"),
-        ulp => format!("largest error {error} absolute, {ulp} ULP"),
+impl super::Tally {
+    pub(crate) fn describe_largest_error(&self) -> String {
+        let error = rounded(self.largest_error);
+        match self.largest_ulp {
+            0 => format!("largest error {error}"),
+            ulp => format!("largest error {error} absolute, {ulp} ULP"),
+        }
     }
 }
 
@@ -54,7 +56,7 @@ impl Walk<'_> {
             function: Some(source.api.name().into()),
             kernel: writer.map(|writer| text::line(&writer.kernel.name)),
             argument: writer.and_then(|writer| writer.argument),
-            device: self.traces[1].device().map(|device| device.label()),
+            device: self.traces[self.suspect].device().map(|device| device.label()),
             ..Finding::new(kind, message)
         }
     }
@@ -64,7 +66,7 @@ impl Walk<'_> {
     }
 
     /// `[12]` or `[12].mass` in a buffer, `(3, 4)` in an image.
-    fn position(&self, data: &Data, source: &Source, outcome: &Outcome, offset: u64) -> String {
+    pub fn position(&self, data: &Data, source: &Source, outcome: &Outcome, offset: u64) -> String {
         if let Some((image, [width, height, depth])) = self.pixels(data, source) {
             let pixel = offset / image.pixel_size.max(1);
             let width = width.max(1);
@@ -94,7 +96,7 @@ impl Walk<'_> {
         };
         let mut details = Vec::new();
         let message = match writer {
-            None => format!("{object} holds other data on {}: {amount}", self.device_name(1)),
+            None => format!("{object} holds other data on {}: {amount}", self.device_name(self.suspect)),
             Some(writer) => {
                 let parameter = writer.argument.and_then(|index| writer.kernel.parameters.get(index));
                 let declared = parameter.map_or(String::new(), |parameter| format!(", `{}`,", parameter.declaration()));
@@ -104,7 +106,7 @@ impl Walk<'_> {
                     if is_snapshot { String::new() } else { format!(", last written at call {}", writer.launch) };
                 details.push(format!("{argument}{declared} is {object}{written}"));
                 let name = text::line(&writer.kernel.name);
-                let on = self.device_name(1);
+                let on = self.device_name(self.suspect);
                 if source.is_fed(data) {
                     format!("the results of kernel `{name}` are not the same on {on}: {amount}")
                 } else {
@@ -119,7 +121,7 @@ impl Walk<'_> {
         }
         let mut errors = Vec::new();
         if tally.largest_error > 0.0 {
-            errors.push(largest_error(outcome));
+            errors.push(outcome.tally.describe_largest_error());
         }
         if tally.new_nans > 0 {
             errors.push(text::count(tally.new_nans, "new NaN"));
@@ -184,7 +186,8 @@ impl Walk<'_> {
             self.results.first_rounded = Some((writer.launch, text::line(&writer.kernel.name)));
         }
         if self.results.largest.as_ref().is_none_or(|(error, _)| *error < outcome.tally.largest_error) {
-            let message = format!("{}, in {}", largest_error(outcome), self.state.describe(Id(data.object)));
+            let message =
+                format!("{}, in {}", outcome.tally.describe_largest_error(), self.state.describe(Id(data.object)));
             self.results.largest = Some((outcome.tally.largest_error, self.about("within-tolerance", message, source)));
         }
     }

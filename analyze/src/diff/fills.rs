@@ -14,6 +14,8 @@ pub const PATTERNS: [u8; 2] = [0x3d, 0x42];
 /// A trace holds at most this many spans of unwritten bytes.
 pub const MAX_SPANS: usize = 400_000;
 
+const WORD: usize = 4;
+
 pub struct Fills {
     runs: [FurtherRun; 2],
     /// The hashes of the latest chunk that was read, and what it showed. Large buffers repeat it.
@@ -55,11 +57,17 @@ impl Fills {
             return Rc::new(FilledChunk { unwritten: Vec::new(), follows_fill: true });
         };
         let mut chunk = FilledChunk::default();
-        for (at, (&x, &y)) in first.iter().zip(second).enumerate() {
-            if [x, y] == PATTERNS {
-                push_range(&mut chunk.unwritten, at as u64, 1);
-            } else if x != y {
+        for (start, (first, second)) in (0..).step_by(WORD).zip(first.chunks(WORD).zip(second.chunks(WORD))) {
+            let pairs = first.iter().zip(second).map(|(&x, &y)| [x, y]);
+            // In values that vary from run to run, a byte may hold the two patterns by chance.
+            if pairs.clone().any(|[x, y]| x != y && [x, y] != PATTERNS) {
                 chunk.follows_fill = true;
+                continue;
+            }
+            for (at, pair) in (start..).zip(pairs) {
+                if pair == PATTERNS {
+                    push_range(&mut chunk.unwritten, at, 1);
+                }
             }
         }
         let chunk = Rc::new(chunk);

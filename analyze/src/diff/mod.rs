@@ -120,6 +120,8 @@ pub struct DataDifference {
     pub unwritten: Vec<u64>,
     /// Where it came out otherwise with each fill pattern: its place among the second trace's results.
     pub(crate) follows_fill: Option<u64>,
+    /// Where each of the tally's samples lies, such as `[12].mass`.
+    pub(crate) sample_places: Vec<String>,
     judge: Judge,
 }
 
@@ -155,6 +157,14 @@ pub fn diff(a: &Trace, b: &Trace, options: &Options) -> Result<Comparison> {
     let mut walk = Walk::new([a, b], options, Number, &FurtherRuns::default());
     align::pair(&mut walk);
     Ok(walk.finish())
+}
+
+/// Compares a run with a good one that makes other calls. Findings have the first run's numbers, and name its device.
+pub(crate) fn diff_with_good(run: &Trace, good: &Trace, options: &Options) -> Comparison {
+    let mut walk = Walk::new([run, good], options, Key::Number, &FurtherRuns::default());
+    walk.suspect = 0;
+    align::pair(&mut walk);
+    walk.finish()
 }
 
 /// Compares a replay with the trace that it replays, or with another replay of that trace, as `key`

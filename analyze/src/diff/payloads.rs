@@ -10,7 +10,7 @@ use super::chunks::Chunk;
 use super::fills::{Fills, MAX_SPANS};
 use super::further_runs::FurtherRuns;
 use super::nudges::Nudges;
-use super::tolerance::{ByFloatType, Noise};
+use super::tolerance::Noise;
 use super::unwritten::{Filled, Unwritten, digest};
 use super::values::{Judge, Tally, Window};
 use super::{Options, spans};
@@ -36,7 +36,7 @@ pub struct Outcome {
     pub is_partial: bool,
     /// How many floats the nudged runs have excused.
     nudged: u64,
-    noise: ByFloatType<Noise>,
+    noise: Noise,
 }
 
 impl Outcome {
@@ -121,7 +121,7 @@ impl<'a> Payloads<'a> {
             follows_fill: false,
             is_partial: false,
             nudged: 0,
-            noise: ByFloatType::default(),
+            noise: Noise::default(),
         };
         let mut carried = Carried::default();
         let [first, second] = held.map(|held| Chunk::all(held.data.payload()));

@@ -141,12 +141,15 @@ fn capture(type_source: &str, offset: usize, result: &[u8]) -> Trace {
     let number = |value: usize| Value::of_number(value as u64);
     let source = format!("typedef {type_source} T; kernel void k(global T *out) {{}}");
     let mut calls = [
-        Call::new(Api::clCreateProgramWithSource, [("sources", Value::of_strings(vec![source.into()]))]),
-        Call::new(Api::clCreateKernel, [("program", Value::of_object(program))]),
-        Call::new(Api::clCreateBuffer, [("size", number(offset + result.len()))]),
-        Call::new(Api::clSetKernelArg, [("kernel", Value::of_object(kernel)), ("value", Value::of_object(mem))]),
-        Call::new(Api::clEnqueueTask, [("kernel", Value::of_object(kernel))]),
-        Call::new(Api::clEnqueueReadBuffer, [("offset", number(offset)), ("size", number(result.len()))]),
+        Call::with(Api::clCreateProgramWithSource, [(Param::sources, Value::of_strings(vec![source.into()]))]),
+        Call::with(Api::clCreateKernel, [(Param::program, Value::of_object(program))]),
+        Call::with(Api::clCreateBuffer, [(Param::size, number(offset + result.len()))]),
+        Call::with(
+            Api::clSetKernelArg,
+            [(Param::kernel, Value::of_object(kernel)), (Param::value, Value::of_object(mem))],
+        ),
+        Call::with(Api::clEnqueueTask, [(Param::kernel, Value::of_object(kernel))]),
+        Call::with(Api::clEnqueueReadBuffer, [(Param::offset, number(offset)), (Param::size, number(result.len()))]),
     ];
     calls[0].result = program.0;
     calls[1].result = kernel.0;

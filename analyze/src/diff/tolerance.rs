@@ -4,20 +4,21 @@
 //! Most floats are judged by their own size alone. A sum that cancels is the exception: it is small,
 //! but carries the rounding of its large terms. [`Noise`] looks for the marks that this leaves.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use crate::show::Scalar;
 
-/// Cancelling by one bit more is half as likely. So each float that has cancelled beyond the tolerance
-/// comes with several that stopped short of it, and those are the witnesses.
-pub const WITNESSES_FOR_EACH: u64 = 4;
-pub const FEWEST_WITNESSES: u64 = 8;
-/// The witnesses must use this much of their tolerance. That is more than the 16 ULP by which the
-/// specification lets a single function be off.
+/// Cancelling by one bit more is about half as likely. So floats that have cancelled beyond the tolerance come
+/// with others that stopped just short of it. Those are the witnesses: they agree, but use this share of their
+/// tolerance, which is more than the 16 ULP by which the specification lets a single function be off.
 pub const LEAST_SHARE_USED: f64 = 1.0 / 16.0;
-/// How many times the witnesses' mean error a cancelled float may be off. The largest of millions of
-/// errors, in sums whose terms vary in size, comes near this.
-pub const NOISE_MARGIN: f64 = 64.0;
+pub const FEWEST_WITNESSES: u64 = 4;
+/// A witness speaks for errors up to this many powers of two above its own.
+pub const REACH_IN_BITS: u64 = 2;
+/// Errors that all have one sign are an offset. Of so many witnesses, one must go the other way.
+pub const MOST_OF_ONE_SIGN: u64 = 32;
 
 /// The default tolerance as a share of a value, and the smallest normal number.
 pub fn limits(scalar: Scalar) -> (f64, f64) {
@@ -43,114 +44,130 @@ pub fn agree(scalar: Scalar, x: f64, y: f64) -> bool {
     is_flushed_to_zero || (x - y).abs() <= share * size.max(smallest_normal)
 }
 
-/// Sums over floats that agree with their twins.
+/// The floats of a result that are judged together: those of one size, in one field of a struct or one lane of a
+/// vector. The forces on a particle say nothing about its mass.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Field {
+    size: u8,
+    place: u8,
+}
+
+impl Field {
+    /// Later places are taken together, since a large struct is mostly an array.
+    const LAST_PLACE: u64 = 16;
+
+    /// `offset` counts from the start of the struct or the vector.
+    pub fn new(scalar: Scalar, offset: u64) -> Self {
+        Self { size: scalar.size() as u8, place: (offset / scalar.size() as u64).min(Self::LAST_PLACE) as u8 }
+    }
+}
+
+/// How many floats have an error of some size.
 #[derive(Clone, Copy, Default)]
-struct Errors {
-    count: u64,
-    absolute: f64,
-    relative: f64,
-    /// How many are greater in the second run, and how many are less.
+struct Counts {
+    disagreeing: u64,
+    /// The witnesses that are greater in the second run, and those that are less.
     greater: u64,
     less: u64,
 }
 
-impl Errors {
-    fn add(&mut self, other: &Self) {
-        self.count += other.count;
-        self.absolute += other.absolute;
-        self.relative += other.relative;
-        self.greater += other.greater;
-        self.less += other.less;
-    }
-
-    fn mean_relative(&self) -> f64 {
-        self.relative / self.count as f64
+impl Counts {
+    fn witnesses(self) -> u64 {
+        self.greater + self.less
     }
 }
 
-/// The errors of one result's floats of one type, by the floats' magnitude.
+/// The errors in one field.
 #[derive(Default)]
-pub struct Noise {
-    by_exponent: FxHashMap<u64, Errors>,
-    disagreeing: u64,
+struct Errors {
+    /// By the exponent of the error, as an `f64` stores it.
+    by_exponent: BTreeMap<u64, Counts>,
+    /// How many differ only in their last digits.
+    slight: u64,
 }
 
-impl Noise {
-    pub fn add(&mut self, scalar: Scalar, x: f64, y: f64) {
-        let size = x.abs().max(y.abs());
-        if !x.is_finite() || !y.is_finite() || size < limits(scalar).1 {
-            return;
+impl Errors {
+    /// The counts for errors with this exponent or a greater one.
+    fn from(&self, exponent: u64) -> Counts {
+        let mut sum = Counts::default();
+        for (_, counts) in self.by_exponent.range(exponent..) {
+            sum.disagreeing += counts.disagreeing;
+            sum.greater += counts.greater;
+            sum.less += counts.less;
         }
-        if !agree(scalar, x, y) {
-            self.disagreeing += 1;
-            return;
-        }
-        let error = (x - y).abs();
-        let one =
-            Errors { count: 1, absolute: error, relative: error / size, greater: (y > x).into(), less: (y < x).into() };
-        self.by_exponent.entry(size.to_bits() >> 52).or_default().add(&one);
+        sum
     }
 
-    /// The error that cancellation accounts for, where some floats disagree and the rest show it.
-    pub fn floor(&self, scalar: Scalar) -> Option<f64> {
-        if self.disagreeing == 0 {
+    /// Cancellation accounts for errors below this.
+    fn floor(&self) -> Option<f64> {
+        // Where most floats have lost digits, the whole computation is less precise.
+        let all = self.from(0);
+        if self.slight < all.witnesses().max(2 * all.disagreeing) {
             return None;
         }
-        // The witnesses are the smallest floats that agree.
-        let wanted = FEWEST_WITNESSES.max(WITNESSES_FOR_EACH * self.disagreeing);
-        let mut bands: Vec<_> = self.by_exponent.iter().collect();
-        bands.sort_by_key(|(exponent, _)| **exponent);
-        let mut witnesses = Errors::default();
-        let mut larger = Errors::default();
-        for (_, errors) in bands {
-            if witnesses.count < wanted {
-                witnesses.add(errors);
-            } else {
-                larger.add(errors);
+        for (&exponent, counts) in self.by_exponent.iter().rev() {
+            if counts.disagreeing == 0 {
+                continue;
+            }
+            let near = self.from(exponent.saturating_sub(REACH_IN_BITS));
+            let are_enough = near.witnesses() >= FEWEST_WITNESSES.max(self.from(exponent).disagreeing.div_ceil(2));
+            let go_both_ways = MOST_OF_ONE_SIGN * near.greater.min(near.less) >= near.witnesses();
+            if are_enough && go_both_ways {
+                return Some(f64::from_bits((exponent + 1) << 52));
             }
         }
-        if larger.count < wanted {
-            return None;
-        }
-        let have_lost_digits = witnesses.mean_relative() >= LEAST_SHARE_USED * limits(scalar).0;
-        // An error that shrinks with the value is no floor under the small ones.
-        let have_lost_more_than_larger = witnesses.mean_relative() >= 2.0 * larger.mean_relative();
-        // An error that always has one sign is an offset, not rounding.
-        let go_both_ways = 8 * witnesses.greater.min(witnesses.less) >= witnesses.greater + witnesses.less;
-        if !(have_lost_digits && have_lost_more_than_larger && go_both_ways) {
-            return None;
-        }
-        Some(NOISE_MARGIN * witnesses.absolute / witnesses.count as f64)
+        None
     }
 }
 
-/// Something for each of `half`, `float` and `double`.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct ByFloatType<T>([T; 3]);
+/// The errors of one result's floats.
+#[derive(Default)]
+pub struct Noise(FxHashMap<Field, Errors>);
 
-impl<T> ByFloatType<T> {
-    const TYPES: [Scalar; 3] = [Scalar::Half, Scalar::Float, Scalar::Double];
+/// For each field that shows cancellation: the error that this accounts for.
+pub type Floors = FxHashMap<Field, f64>;
 
-    fn index(scalar: Scalar) -> usize {
-        match scalar {
-            Scalar::Half => 0,
-            Scalar::Float => 1,
-            _ => 2,
+impl Noise {
+    /// Takes two finite floats.
+    pub fn add(&mut self, field: Field, scalar: Scalar, x: f64, y: f64) {
+        let (share, smallest_normal) = limits(scalar);
+        let size = x.abs().max(y.abs());
+        let error = (x - y).abs().min(f64::MAX);
+        if size < smallest_normal || error == 0.0 {
+            return;
+        }
+        let errors = self.0.entry(field).or_default();
+        if error < least_share_used(scalar) * share * size {
+            errors.slight += 1;
+            return;
+        }
+        let counts = errors.by_exponent.entry(error.to_bits() >> 52).or_default();
+        if !agree(scalar, x, y) {
+            counts.disagreeing += 1;
+        } else if y > x {
+            counts.greater += 1;
+        } else {
+            counts.less += 1;
         }
     }
 
-    pub fn get(&self, scalar: Scalar) -> &T {
-        &self.0[Self::index(scalar)]
-    }
-
-    pub fn get_mut(&mut self, scalar: Scalar) -> &mut T {
-        &mut self.0[Self::index(scalar)]
+    pub fn floors(&self) -> Floors {
+        self.0.iter().filter_map(|(&field, errors)| Some((field, errors.floor()?))).collect()
     }
 }
 
-impl ByFloatType<Noise> {
-    /// 0 for a type that shows no cancellation.
-    pub fn floors(&self) -> ByFloatType<f64> {
-        ByFloatType(Self::TYPES.map(|scalar| self.get(scalar).floor(scalar).unwrap_or(0.0)))
-    }
+/// A `half` has so few digits that one ULP would be [`LEAST_SHARE_USED`].
+pub fn least_share_used(scalar: Scalar) -> f64 {
+    if scalar == Scalar::Half { 8.0 * LEAST_SHARE_USED } else { LEAST_SHARE_USED }
+}
+
+/// Whether the bits are those of a NaN that an operation makes: a quiet one with no payload, or with all bits set.
+pub fn is_plain_nan(scalar: Scalar, bits: u64) -> bool {
+    let fraction_bits = match scalar {
+        Scalar::Half => 10,
+        Scalar::Float => 23,
+        _ => 52,
+    };
+    let all = (1u64 << fraction_bits) - 1;
+    bits & all == all || bits & all == 1 << (fraction_bits - 1)
 }

@@ -7,9 +7,9 @@ use cltrace_proto::payload;
 use rustc_hash::FxBuildHasher;
 
 use super::Options;
-use super::tolerance::{self, ByFloatType, Noise};
+use super::tolerance::{self, Field, Floors, Noise};
 use crate::show::{Element, Scalar};
-use crate::types::{Type, TypeMap, Value};
+use crate::types::{Doubt, Type, TypeMap, Value};
 
 /// How many differing elements are shown.
 const SAMPLES: usize = 4;
@@ -136,28 +136,22 @@ pub struct Judge {
     pub options: Options,
     pub types: TypeMap,
     /// The error that cancellation is known to account for.
-    floors: ByFloatType<f64>,
+    floors: Floors,
 }
 
 impl Judge {
     pub fn new(options: Options, types: TypeMap) -> Self {
-        Self { options, types, floors: ByFloatType::default() }
+        Self { options, types, floors: Floors::default() }
     }
 
     /// Takes in what a first pass has measured. True if that may excuse something, so that a second is due.
-    pub fn allow_for(&mut self, noise: &ByFloatType<Noise>) -> bool {
+    pub fn allow_for(&mut self, noise: &Noise) -> bool {
         self.floors = noise.floors();
-        self.floors != ByFloatType::default()
+        !self.floors.is_empty()
     }
 
     /// Adds a window to the tally and the noise, and calls `each` with the offset of each element that differs.
-    pub fn compare(
-        &self,
-        window: &Window,
-        tally: &mut Tally,
-        noise: &mut ByFloatType<Noise>,
-        mut each: impl FnMut(u64),
-    ) {
+    pub fn compare(&self, window: &Window, tally: &mut Tally, noise: &mut Noise, mut each: impl FnMut(u64)) {
         let mut done = window.start;
         self.types.visit(window.range(), |value| {
             if done < value.offset {
@@ -166,7 +160,7 @@ impl Judge {
             done = value.range().end;
             let bytes = window.at(value.range());
             tally.records.add(value.record, bytes);
-            match self.compare_value(value.element.scalar, bytes, tally, noise) {
+            match self.compare_value(value, bytes, tally, noise) {
                 Verdict::Equal => {}
                 Verdict::Rounded => tally.tolerated += 1,
                 Verdict::Cancelled => {
@@ -185,43 +179,56 @@ impl Judge {
     /// The offsets of the elements that differ.
     pub fn differing(&self, window: &Window) -> Vec<u64> {
         let mut offsets = Vec::new();
-        self.compare(window, &mut Tally::default(), &mut ByFloatType::default(), |offset| offsets.push(offset));
+        self.compare(window, &mut Tally::default(), &mut Noise::default(), |offset| offsets.push(offset));
         offsets
     }
 
-    fn compare_value(
-        &self,
-        scalar: Scalar,
-        [a, b]: [&[u8]; 2],
-        tally: &mut Tally,
-        noise: &mut ByFloatType<Noise>,
-    ) -> Verdict {
+    fn compare_value(&self, value: Value, [a, b]: [&[u8]; 2], tally: &mut Tally, noise: &mut Noise) -> Verdict {
+        let scalar = value.element.scalar;
         let mut worst = Verdict::Equal;
+        let mut place = value.offset.wrapping_sub(value.record);
         for (a, b) in a.chunks(scalar.size()).zip(b.chunks(scalar.size())) {
             let bits = [scalar.bits(a), scalar.bits(b)];
             let verdict = if scalar.is_float() {
-                self.compare_floats(scalar, bits, tally, noise.get_mut(scalar))
+                self.compare_floats(value, Field::new(scalar, place), bits, tally, noise)
             } else {
                 compare_integers(scalar, bits, tally)
             };
             worst = worst.max(verdict);
+            place += scalar.size() as u64;
         }
         worst
     }
 
-    fn compare_floats(&self, scalar: Scalar, [a, b]: [u64; 2], tally: &mut Tally, noise: &mut Noise) -> Verdict {
+    fn compare_floats(
+        &self,
+        value: Value,
+        field: Field,
+        [a, b]: [u64; 2],
+        tally: &mut Tally,
+        noise: &mut Noise,
+    ) -> Verdict {
+        let scalar = value.element.scalar;
         let x = scalar.value(a);
         let y = scalar.value(b);
-        if self.options.is_default() {
-            noise.add(scalar, x, y);
-        }
         if x.is_finite() {
             tally.largest_float = tally.largest_float.max(x.abs());
         }
         if a == b {
             return Verdict::Equal;
         }
-        if x.is_nan() && y.is_nan() {
+        // Read as floats, small integers are denormals, and small negative ones are NaNs.
+        let are_nans = x.is_nan() && y.is_nan();
+        let may_be_integers = if are_nans {
+            !tolerance::is_plain_nan(scalar, a) && !tolerance::is_plain_nan(scalar, b)
+        } else {
+            x != y && x.abs() < tolerance::limits(scalar).1 && y.abs() < tolerance::limits(scalar).1
+        };
+        if value.doubt != Doubt::None && may_be_integers {
+            tally.size_to_agree = f64::INFINITY;
+            return Verdict::Differs;
+        }
+        if are_nans {
             return Verdict::Rounded;
         }
         if !x.is_finite() || !y.is_finite() {
@@ -234,6 +241,9 @@ impl Judge {
         let ulps = tolerance::ulps(scalar, a, b);
         tally.largest_error = tally.largest_error.max(error);
         tally.largest_ulp = tally.largest_ulp.max(ulps);
+        if self.options.is_default() {
+            noise.add(field, scalar, x, y);
+        }
         let is_rounding = match self.options.ulp {
             _ if self.options.exact => false,
             Some(allowed) => ulps <= allowed,
@@ -242,7 +252,7 @@ impl Judge {
         if is_rounding {
             return Verdict::Rounded;
         }
-        if self.options.is_default() && error <= *self.floors.get(scalar) {
+        if self.floors.get(&field).is_some_and(|&floor| error < floor) {
             return Verdict::Cancelled;
         }
         tally.size_to_agree = tally.size_to_agree.max(error / tolerance::limits(scalar).0);
@@ -276,7 +286,7 @@ fn unequal_bytes([a, b]: [&[u8]; 2]) -> u64 {
 pub fn beyond_tolerance(element: Element, options: &Options, a: &[u8], b: &[u8]) -> Vec<usize> {
     let window = Window { start: 0, bytes: [a, b] };
     let mut judge = Judge::new(*options, TypeMap::array(Type::of_element(element), window.range().end));
-    let mut noise = ByFloatType::default();
+    let mut noise = Noise::default();
     judge.compare(&window, &mut Tally::default(), &mut noise, |_| {});
     judge.allow_for(&noise);
     judge.differing(&window).into_iter().map(|offset| offset as usize).collect()

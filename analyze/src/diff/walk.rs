@@ -34,6 +34,8 @@ pub struct Walk<'a> {
     /// Routine calls are left out, so all that it can tell is whether a status or a hash has differed.
     pub is_skimming: bool,
     pub has_parted: bool,
+    /// The side whose device is said to give other results.
+    pub suspect: usize,
     pub state: State,
     pub asked: AskedLimits,
     pub kernels: Kernels,
@@ -68,6 +70,7 @@ impl<'a> Walk<'a> {
             is_separate: false,
             is_skimming: false,
             has_parted: false,
+            suspect: 1,
             state: State::default(),
             asked: AskedLimits::default(),
             kernels: Kernels::default(),
@@ -205,6 +208,13 @@ impl<'a> Walk<'a> {
         incomplete.extend(self.results.shortfall(is_explained));
         self.notes.extend(self.tolerance_note());
         self.notes.extend(self.unwritten_notes());
+        if self.results.compared == 0
+            && self.excused.results_not_compared == 0
+            && incomplete.is_empty()
+            && !is_explained
+        {
+            self.notes.extend(nothing_read_note(self.traces[0]));
+        }
         if self.causes.dropped > 0 {
             let message = format!("{} beyond these are not shown", text::count(self.causes.dropped, "difference"));
             self.notes.push(Finding::new("more-differences", message));
@@ -213,4 +223,14 @@ impl<'a> Walk<'a> {
         let findings = Findings { findings, notes: self.notes, incomplete };
         Comparison { findings, differences, calls: self.paired, results: self.results.compared, excused: self.excused }
     }
+}
+
+/// For a run of which no result was compared: a note, if it launched kernels.
+fn nothing_read_note(trace: &Trace) -> Option<Finding> {
+    let launches = trace.summary().functions.iter().any(|tally| Api::from_id(tally.function).is_launch());
+    if !launches {
+        return None;
+    }
+    let note = Finding::new("not-compared", "kernels ran, but no call read their results, so no data was compared");
+    Some(note.hint("--snapshots compares what each kernel leaves in its buffers"))
 }

@@ -4,10 +4,11 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::state::State;
 
 use super::case::Case;
-use super::outline::Launch;
-use super::results::Change;
-use super::words;
-use crate::{Finding, Result, source};
+use super::experiment::Verdict;
+use crate::lab::changes::Change;
+use crate::source::{self, words};
+use crate::trace::outline::Launch;
+use crate::{Finding, Result};
 
 /// Larger results are not held in memory to be sorted.
 const MAX_BYTES: u64 = 32 << 20;
@@ -55,24 +56,14 @@ fn same_but_for_order(a: &[u8], b: &[u8], has_append: bool) -> bool {
         || are_near(a, b, 1e-30, f64::from_le_bytes)
 }
 
-/// Records that the launch's result may vary by right, which accounts for the symptom.
-pub fn note(case: &mut Case, launch: &Launch, confidence: &'static str, evidence: String) {
-    let note =
-        launch.finding("atomic-order", confidence, "gives results that depend on the order of its atomic operations");
-    let hint = "that order is free; for results that repeat, reduce in a fixed order, sum integers, or sort afterwards";
-    let source =
-        words::matching(&launch.text, |word| word.starts_with("atom")).first().and_then(|word| launch.line_with(word));
-    case.findings.notes.push(Finding { source, ..note.detail(evidence).hint(hint) });
-    if case
-        .symptom
-        .as_ref()
-        .and_then(|symptom| symptom.finding.call)
-        .is_some_and(|call| case.outline.upstream(call).iter().any(|other| other.call == launch.call))
-    {
-        case.symptom = None;
-        case.disagreement = None;
-    }
-    case.varies = true;
+/// The verdict that the launch's result may vary by right.
+pub fn harmless(launch: &Launch, confidence: &'static str, evidence: String) -> Verdict {
+    let note = launch
+        .finding("atomic-order", confidence, "gives results that depend on the order of its atomic operations")
+        .detail(evidence)
+        .hint("that order is free; for results that repeat, reduce in a fixed order, sum integers, or sort afterwards");
+    let used = words::matching(&launch.text, |word| word.starts_with("atom"));
+    Verdict::harmless(Finding { source: used.first().and_then(|word| launch.line_with(word)), ..note })
 }
 
 #[cfg(test)]

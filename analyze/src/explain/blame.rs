@@ -1,118 +1,179 @@
-//! What is left when no experiment finds a fault in the program: rounding, the driver, or no cause.
+//! Decides whether a driver is at fault, once no experiment has faulted the program.
+//!
+//! A driver is blamed only for work that is known to be well defined on its inputs. Agreement among the other
+//! drivers does not show that: most share LLVM, which exploits undefined behaviour in the same way everywhere.
 
 use cltrace_proto::schema::Settings;
+use cltrace_proto::{Api, Id, Kind};
 
 use super::case::Case;
-use super::outline::Launch;
-use super::{freedoms, group_size, oclgrind, results, witnesses, words};
+use super::disagreement::Disagreement;
+use super::experiment::Verdict;
+use super::symptom::Symptom;
+use super::{arithmetic, group_size, unchecked, witnesses};
+use crate::lab::outcome::Outcome;
+use crate::lab::simulator::Sample;
+use crate::lab::vote::{self, Group};
+use crate::lab::{oclgrind, outcome};
+use crate::trace::ending::{Fatal, fatal, ran_to_end};
+use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
 
+pub const LOOKS_FOR: &str = "a fault of the driver";
+
 const NO_OPTIMISATION: &str = "-cl-opt-disable";
+const SPINS: &str = "its loop may wait for another work-item, which OpenCL does not promise to run";
+
+pub fn driver(case: &Case) -> Result<Verdict> {
+    if let Some(symptom) = &case.symptom
+        && let Some(fatal) = symptom.fatal
+    {
+        return crash(case, symptom, fatal);
+    }
+    if let Some(disagreement) = &case.disagreement
+        && let Some(first) = disagreement.first()
+    {
+        return difference(case, disagreement, first);
+    }
+    if case.symptom.is_some() {
+        return Ok(Verdict::not_run("no device here gives other results than this one"));
+    }
+    match &case.poll {
+        Some(poll) if poll.with.is_empty() && poll.against.is_empty() => {
+            Ok(Verdict::not_run("no other device here runs the trace"))
+        }
+        _ => Ok(Verdict::RuledOut),
+    }
+}
 
 fn unoptimised(settings: Settings) -> Settings {
     Settings { add_options: vec![NO_OPTIMISATION.into()], ..settings }
 }
 
-/// Whether a launch differs between the device and `other` when both get the same inputs.
-pub fn differs_alone(case: &Case, launch: &Launch, other: usize) -> Result<Option<bool>> {
-    case.lab.begin(format!("`{}` alone, on the same inputs", launch.kernel.name), &[case.device, other]);
-    let settings = Settings { fill: Some(0), ..Settings::default() };
-    let agree = match case.launch_alone(launch, other)? {
-        Some(alone) => case.agree_on(&alone, [case.device, other], &settings)?,
-        None => None,
+/// Devices disagree on `launch`.
+fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Result<Verdict> {
+    let Some(poll) = &case.poll else { return Ok(Verdict::not_run("the other devices were not asked")) };
+    if case.is_spoilt(launch.call) || case.suspicions.iter().any(|found| case.reaches(found, launch.call)) {
+        return Ok(Verdict::not_run("the program may be at fault"));
+    }
+    let pair = [case.device, disagreement.other];
+    case.lab.begin("optimisation off", &pair);
+    let agree_unoptimised = case.agree_on(case.trace, pair, &unoptimised(case.baseline()))?;
+    case.lab.end(witnesses::describe(agree_unoptimised));
+    let is_optimiser = agree_unoptimised == Some(true);
+    let by_optimiser = |evidence: Option<String>| {
+        let message = format!("differs between {} only when it is optimised", case.lab.names(&pair));
+        let hint = "suspect signed overflow or pointer aliasing in the kernel, or else a compiler";
+        let mut finding = launch.finding("optimisation-changes-result", "likely", message).hint(hint);
+        finding.details.extend(evidence);
+        Verdict::found(disagreement.with_evidence(finding))
     };
-    case.lab.end(freedoms::verdict(agree));
-    Ok(agree.map(|agree| !agree))
-}
+    let undecided = |reason: String| if is_optimiser { by_optimiser(None) } else { Verdict::NotRun(reason) };
 
-/// Devices disagree on `first`, and no remedy has helped.
-pub fn difference(case: &mut Case, first: &Launch) -> Result<()> {
-    let Some(disagreement) = &case.disagreement else { return Ok(()) };
-    let other = disagreement.other;
-    let poll = &disagreement.poll;
-    let alone = differs_alone(case, first, other)?;
-    let has_floats = words::mentions(&first.text, |word| {
-        ["float", "double", "half", "imagef"].iter().any(|name| word.contains(name))
-    });
-    let earlier = disagreement.differing.iter().rev().nth(1).filter(|_| alone == Some(false));
-    if let Some(launch) = earlier.copied().or((has_floats && disagreement.starts_slight).then_some(first)) {
-        let finding = launch
-            .finding("rounding-differs", "likely", format!("rounds otherwise on {} than on {}", case.lab.name(case.device), case.lab.name(other)))
-            .hint("division, built-in functions and image filters may differ in their last digits: compare with a tolerance");
-        freedoms::conclude(case, finding, true);
-        return Ok(());
-    }
-    if let Some(finding) = device_dependent(case, first) {
-        freedoms::conclude(case, finding, false);
-        return Ok(());
-    }
-    let theirs = witnesses::run(case, other, case.baseline())?;
-    let mut allies = Vec::new();
-    for &device in &poll.against {
-        allies.extend(witnesses::agree(&theirs, &witnesses::run(case, device, case.baseline())?)?.then_some(device));
-    }
     let ours = [&[case.device], &poll.with[..]].concat();
-    let (suspect, majority) =
-        if allies.len() == 1 && ours.len() > 1 { (other, ours.clone()) } else { (case.device, allies.clone()) };
-    let is_outvoted = majority.len() > 1 && allies.len().min(ours.len()) == 1;
-
-    case.lab.begin("optimisation off", &[case.device, other]);
-    let cures = case.agree_on(case.trace, [case.device, other], &unoptimised(case.baseline()))?;
-    case.lab.end(freedoms::verdict(cures));
-    // A witness that never optimises is not wrong for agreeing with the others' unoptimised code.
-    let is_vindicated = cures == Some(true) && witnesses::is_spared(case, suspect);
-    let suspect = if is_vindicated { case.device } else { suspect };
-    let finding = if is_outvoted && !is_vindicated {
-        let evidence = format!("{} agree with each other", case.lab.names(&majority));
-        driver_fault(case, Some(first), suspect, "gives wrong results", cures == Some(true)).detail(evidence)
-    } else if cures == Some(true) {
-        let message = format!("differs between {} only when it is optimised", case.lab.names(&[case.device, other]));
-        let hint =
-            "suspect a compiler, or signed overflow or pointer aliasing in the kernel; -cl-opt-disable avoids it";
-        first.finding("optimisation-changes-result", "likely", message).hint(hint)
-    } else {
-        return Ok(());
+    let theirs = &poll.against[0];
+    let (suspect, majority) = match vote::outvoted(case.lab.devices(), &ours, theirs) {
+        Some(Group::First) => (case.device, theirs),
+        Some(Group::Second) => (disagreement.other, &ours),
+        None => return Ok(undecided("no driver stands alone against two others".into())),
     };
-    let finding = if alone == Some(true) {
-        finding.detail("it also differs when it runs alone on the same inputs")
-    } else {
-        finding
-    };
-    if suspect != case.device && case.symptom.is_none() {
-        case.findings.notes.push(finding);
-        case.disagreement = None;
-    } else {
-        freedoms::conclude(case, finding, false);
+    let outvoted = format!("{} agree against {}", case.lab.names(majority), case.lab.name(suspect));
+    if unchecked::may_spin(launch) {
+        return Ok(Verdict::NotRun(format!("{outvoted}, but {SPINS}")));
     }
-    Ok(())
+    let mut shown_by = None;
+    let samples = checked_samples(case, launch)?;
+    for sample in &samples {
+        case.lab.begin(format!("what Oclgrind has checked of `{}`", launch.kernel.name), &[suspect, majority[0]]);
+        let agree = case.agree_on(&sample.trace, [suspect, majority[0]], &settings_for(case, sample))?;
+        case.lab.end(witnesses::describe(agree));
+        if agree == Some(false) {
+            shown_by = Some(sample);
+            break;
+        }
+    }
+    let Some(sample) = shown_by else {
+        return Ok(undecided(format!("{outvoted}, but {}", why_unproven(case, launch))));
+    };
+
+    match compare_with_interpreter(case, sample, suspect, majority[0])? {
+        Some(true) => {}
+        Some(false) => {
+            let evidence = format!("{outvoted}, but without optimisation Oclgrind does not give their results");
+            return Ok(by_optimiser(Some(evidence)));
+        }
+        None => return Ok(undecided(format!("{outvoted}, but their results could not be confirmed unoptimised"))),
+    }
+    if is_optimiser {
+        if let Some(item) = arithmetic::signed_overflow(case, launch)? {
+            return Ok(by_optimiser(Some(format!("a signed integer overflows in work-item ({item})"))));
+        }
+        if unchecked::casts_pointers(launch) {
+            return Ok(by_optimiser(Some("it casts pointers, and no check here sees aliasing".into())));
+        }
+    }
+    let finding = driver_fault(case, Some(launch), suspect, "gives wrong results", is_optimiser)
+        .detail(format!("{} agree with each other", case.lab.names(majority)));
+    let finding = disagreement.with_evidence(finding);
+    if suspect != case.device && case.symptom.is_none() {
+        return Ok(Verdict::harmless(finding));
+    }
+    Ok(Verdict::found(finding))
 }
 
-/// A kernel that asks about its device may differ by right, so the driver cannot be blamed.
-fn device_dependent(case: &Case, launch: &Launch) -> Option<Finding> {
-    let is_about_device =
-        |word: &str| word.contains("sub_group") || word.starts_with("__OPENCL_") || word == "CLK_FILTER_LINEAR";
-    // The compiler's own macros are gone from the expanded text.
-    let written = case.outline.sources.get(&launch.kernel.program)?.function(&launch.kernel.name).unwrap_or_default();
-    let word = [&*launch.text, written].into_iter().flat_map(|text| words::matching(text, is_about_device)).next()?;
-    let finding = launch
-        .finding(
-            "device-dependent-code",
-            "possible",
-            format!("is the first that differs, and uses {word}, which depends on the device"),
-        )
-        .hint("assume no sub-group size, OpenCL version or precision of filtering");
-    Some(Finding { source: launch.line_with(&word), ..finding })
+/// The traces with this launch in which Oclgrind has checked all the work, the smallest first.
+fn checked_samples(case: &Case, launch: &Launch) -> Result<Vec<Sample>> {
+    let mut samples = Vec::from_iter(case.simulator.checked_sample(launch)?);
+    if case.launches().iter().all(|launch| case.simulator.has_checked_whole(launch)) {
+        samples.push(Sample { trace: case.trace.clone(), source_prefix: String::new(), is_cut: false });
+    }
+    Ok(samples)
+}
+
+fn settings_for(case: &Case, sample: &Sample) -> Settings {
+    let is_whole_trace = sample.trace.call_count() == case.trace.call_count() && !sample.is_cut;
+    sample.settings(if is_whole_trace { case.baseline() } else { Settings::default() })
+}
+
+fn why_unproven(case: &Case, launch: &Launch) -> String {
+    if case.simulator.has_checked_whole(launch) {
+        return format!("`{}` goes right when it runs alone", launch.kernel.name);
+    }
+    format!("`{}` {}", launch.kernel.name, case.simulator.extent(launch).describe())
+}
+
+/// Whether the majority's results are also those of code that no optimiser has touched; `None` where that fails.
+fn compare_with_interpreter(case: &Case, sample: &Sample, suspect: usize, majority: usize) -> Result<Option<bool>> {
+    let Some(interpreter) = case.simulator.device else { return Ok(None) };
+    let settings = settings_for(case, sample);
+    // Where Oclgrind is the suspect, the majority itself runs unoptimised.
+    let (device, plain) = if suspect == interpreter {
+        (majority, unoptimised(settings.clone()))
+    } else {
+        (interpreter, oclgrind::as_witness(settings.clone()))
+    };
+    case.lab.begin("the same without optimisation", &[device]);
+    let plain = case.lab.run(&sample.trace, device, &plain)?;
+    let theirs = case.lab.run(&sample.trace, majority, &witnesses::settings(case, majority, settings))?;
+    if !outcome::passes(&sample.trace, &plain) || !outcome::passes(&sample.trace, &theirs) {
+        case.lab.end("it does not run");
+        return Ok(None);
+    }
+    let agree = witnesses::agree(&plain, &theirs);
+    case.lab.end(format!(
+        "{} results as on {}",
+        if agree { "the same" } else { "not the same" },
+        case.lab.name(majority)
+    ));
+    Ok(Some(agree))
 }
 
 fn driver_fault(case: &Case, launch: Option<&Launch>, device: usize, what: &str, is_optimiser: bool) -> Finding {
     let label = case.lab.devices()[device].label();
     let message = format!("{what} on {label}, and the driver is the likely cause");
     let mut finding = match launch {
-        Some(launch) if case.simulated.contains(&launch.call) => {
-            launch.finding("driver-fault", "likely", message).detail("Oclgrind finds no fault in the kernel")
-        }
         Some(launch) => {
-            launch.finding("driver-fault", "possible", message).detail("Oclgrind has not checked all of this launch")
+            launch.finding("driver-fault", "likely", message).detail("Oclgrind finds no fault in the kernel")
         }
         None => Finding { confidence: Some("likely"), ..Finding::new("driver-fault", message) },
     };
@@ -123,89 +184,104 @@ fn driver_fault(case: &Case, launch: Option<&Launch>, device: usize, what: &str,
     Finding { device: Some(label), ..finding.hint(hint) }
 }
 
-/// The device crashes or hangs, and no fault of the program has been found.
-pub fn crash(case: &mut Case) -> Result<()> {
-    let Some(symptom) = case.symptom.as_ref().filter(|symptom| symptom.is_fatal) else { return Ok(()) };
-    let seen = symptom.finding.clone();
-    let witnesses = witnesses::all(case);
+/// The device crashes or hangs.
+fn crash(case: &Case, symptom: &Symptom, how: Fatal) -> Result<Verdict> {
+    if !case.faults.is_empty() {
+        return Ok(Verdict::not_run("the program is at fault"));
+    }
+    let seen = &symptom.finding;
     let launch = seen.call.and_then(|call| case.outline.launch(call));
-    let verb = if seen.kind == "hang" { "hangs" } else { "crashes" };
-    let hanging = launch.filter(|_| seen.kind == "hang");
-    if let Some(finding) = hanging.map(|launch| group_size::ends_hang(case, launch)).transpose()?.flatten() {
-        case.solve(finding);
-        return Ok(());
+    let is_hang = how == Fatal::Hang;
+    if is_hang
+        && let Some(launch) = launch
+        && let Some(finding) = group_size::ends_hang(case, launch)?
+    {
+        return Ok(Verdict::found(finding));
     }
-    case.lab.begin("the same trace on the other devices", &witnesses);
-    let mut survivors = Vec::new();
-    for device in witnesses {
-        let replay = witnesses::run(case, device, case.baseline())?;
-        if !results::ran_to_end(&replay) {
-            case.lab.end(format!("{} crashes or hangs too", case.lab.name(device)));
-            return Ok(());
-        }
-        let gets_there = results::first_refusal(case.trace, &replay).is_none_or(|refused| Some(refused) > seen.call);
-        survivors.extend(gets_there.then_some(device));
-    }
-    case.lab.end(if survivors.is_empty() {
-        "none runs it".into()
-    } else {
-        format!("it runs on {}", case.lab.names(&survivors))
-    });
-    if survivors.is_empty() {
-        return Ok(());
+    let survivors = match survivors(case, seen.call)? {
+        Ok(survivors) => format!("it runs on {}", case.lab.names(&survivors)),
+        Err(reason) => return Ok(Verdict::NotRun(reason)),
+    };
+    if let Some(doubt) = doubt_about_crash(case, launch, seen.call, is_hang)? {
+        return Ok(Verdict::NotRun(format!("{survivors}, but {doubt}")));
     }
     let mut is_optimiser = false;
-    if seen.kind != "hang" {
+    if !is_hang {
         case.lab.begin("optimisation off", &[case.device]);
-        let ends = |settings| case.run(case.device, &settings).map(|replay| results::ran_to_end(&replay));
+        let ends = |settings| case.lab.replay(case.device, &settings).map(|replay| ran_to_end(&replay));
         is_optimiser = !ends(case.baseline())? && ends(unoptimised(case.baseline()))?;
         case.lab.end(if is_optimiser { "it runs" } else { "no change" });
     }
-    let what = if launch.is_some() {
-        verb.into()
-    } else {
-        format!("{} {verb}", seen.function.as_deref().unwrap_or("the replay"))
+    let verb = if is_hang { "hangs" } else { "crashes" };
+    let what = match launch {
+        Some(_) => verb.into(),
+        None => format!("{} {verb}", seen.function.as_deref().unwrap_or("the replay")),
     };
-    let finding = driver_fault(case, launch, case.device, &what, is_optimiser)
-        .detail(format!("it runs on {}", case.lab.names(&survivors)));
-    // A device that is only slow looks the same, and so does a kernel that waits for another work-group.
-    let confidence = if seen.kind == "hang" { Some("possible") } else { finding.confidence };
-    case.solve(Finding { call: seen.call, function: seen.function, confidence, ..finding });
-    Ok(())
+    let finding = driver_fault(case, launch, case.device, &what, is_optimiser).detail(survivors);
+    // A device that is only slow looks the same as one that hangs.
+    let confidence = if is_hang { Some("possible") } else { finding.confidence };
+    Ok(Verdict::found(Finding { call: seen.call, function: seen.function.clone(), confidence, ..finding }))
 }
 
-/// The symptom, placed as well as is known, with the admission that its cause is not.
-pub fn unexplained(case: &Case) -> Option<Finding> {
-    let hint = match oclgrind::device(case.lab) {
-        Some(_) => format!("`cltrace reduce --device {}` makes the case smaller", case.device),
-        None => "install Oclgrind, which sees races and divergent barriers, and try again".into(),
-    };
-    let is_spent = case.findings.notes.iter().any(|note| note.kind == "budget-spent");
-    let admission = if is_spent { "the time ran out before a cause was found" } else { "no cause was found" };
-    let finding = match case.disagreement.as_ref().and_then(|disagreement| Some((disagreement, disagreement.first()?)))
-    {
-        Some((disagreement, first)) => {
-            let devices = case.lab.names(&[case.device, disagreement.other]);
-            let finding = first.finding(
-                "cause-unknown",
-                "possible",
-                format!("is the first that differs between {devices}; {admission}"),
-            );
-            Finding { details: disagreement.evidence.clone(), ..finding }
+/// The other devices that get past the fatal call, or why they say nothing against this one.
+fn survivors(case: &Case, fatal_call: Option<u64>) -> Result<std::result::Result<Vec<usize>, String>> {
+    let witnesses = witnesses::all(case);
+    case.lab.begin("the same trace on the other devices", &witnesses);
+    let mut survivors = Vec::new();
+    for device in witnesses {
+        let replay = witnesses::replay(case, device, case.baseline())?;
+        let is_other_driver = vote::votes(case.lab.devices(), &[device, case.device]) == 2;
+        if fatal(&replay).is_some() && is_other_driver {
+            let reason = format!("{} crashes or hangs too", case.lab.name(device));
+            case.lab.end(reason.clone());
+            return Ok(Err(reason));
         }
-        None => {
-            let mut finding = case.symptom.as_ref()?.finding.clone();
-            finding.message = format!("{}; {admission}", finding.message);
-            finding.confidence = Some("possible");
-            if !case.unanimous.is_empty() {
-                finding.details.push(format!(
-                    "{} give the same as {}, so the recorded run is the odd one",
-                    case.lab.names(&case.unanimous),
-                    case.lab.name(case.device)
-                ));
-            }
-            finding
+        let failed_call = Outcome::of(case.trace, &replay).failed_call();
+        if ran_to_end(&replay) && failed_call.is_none_or(|failed| Some(failed) > fatal_call) {
+            survivors.push(device);
         }
+    }
+    if survivors.is_empty() {
+        case.lab.end("none runs it");
+        return Ok(Err("no other device here runs the trace".into()));
+    }
+    case.lab.end(format!("it runs on {}", case.lab.names(&survivors)));
+    Ok(Ok(survivors))
+}
+
+/// Why the fatal call is not known to be well defined.
+fn doubt_about_crash(case: &Case, launch: Option<&Launch>, call: Option<u64>, is_hang: bool) -> Result<Option<String>> {
+    let Some(launch) = launch else {
+        // No source excuses a compiler, unless an earlier kernel has damaged the process.
+        let call = call.and_then(|number| case.trace.calls_from(number).next()).unwrap_or_default();
+        let compiles = call.api().is_build() || call.api() == Api::clCreateKernel || Id(call.result).is(Kind::Program);
+        if !compiles {
+            return Ok(Some("not all that the specification asks of the host is checked".into()));
+        }
+        let earlier = case.outline.launches_until(call.number);
+        let unchecked = earlier.iter().find(|launch| !case.simulator.has_run_whole(launch));
+        return Ok(
+            unchecked.map(|launch| format!("an earlier launch of `{}` was not checked in full", launch.kernel.name))
+        );
     };
-    Some(finding.hint(hint))
+    if unchecked::may_spin(launch) {
+        return Ok(Some(SPINS.into()));
+    }
+    if !is_hang && unchecked::has_large_private_array(launch) {
+        return Ok(Some("its private arrays, times the size of a work-group, may not fit the driver's stack".into()));
+    }
+    let earlier = case.outline.launches_until(launch.call);
+    if earlier.iter().all(|launch| case.simulator.has_checked_whole(launch)) {
+        return Ok(None);
+    }
+    if let Some(sample) = case.simulator.checked_sample(launch)? {
+        case.lab.begin(format!("what Oclgrind has checked of `{}`", launch.kernel.name), &[case.device]);
+        let replay = case.lab.run(&sample.trace, case.device, &sample.settings(Settings::default()))?;
+        let fails = fatal(&replay).is_some();
+        case.lab.end(if fails { "it fails too" } else { "it runs" });
+        if fails {
+            return Ok(None);
+        }
+    }
+    Ok(Some(why_unproven(case, launch)))
 }

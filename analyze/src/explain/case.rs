@@ -1,97 +1,100 @@
-//! What is known so far about one trace on one device, and the runs that experiments share.
-
-use std::cell::{Cell, OnceCell};
+//! The facts about one trace on one device, as experiments get them.
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
 use rustc_hash::FxHashSet;
 
+use super::Scope;
 use super::disagreement::Disagreement;
-use super::lab::Lab;
-use super::outline::{Launch, Outline};
-use super::results;
+use super::experiment::{Ending, Experiment};
 use super::symptom::Symptom;
-use super::witnesses;
+use super::witnesses::{self, Poll};
 use crate::lab::good::Good;
-use crate::{Finding, Findings, Result, Runner};
-
-const SMALL_BYTES: u64 = 256 << 20;
+use crate::lab::simulator::{self, Simulator};
+use crate::lab::{Lab, oclgrind, outcome};
+use crate::trace::ending::Fatal;
+use crate::trace::outline::{Launch, Outline};
+use crate::{Finding, Result, Runner};
 
 pub struct Case<'a> {
     pub lab: &'a Lab<'a>,
+    pub simulator: &'a Simulator<'a>,
     pub trace: &'a Trace,
     pub outline: &'a Outline,
+    /// The device in question.
     pub device: usize,
     pub good: Option<&'a Good>,
+    pub scope: &'a Scope,
     /// The trace with the results that it should give.
     pub right: Trace,
-    pub findings: Findings,
-    /// What goes wrong on the device, until a cause accounts for it.
+    /// What goes wrong on the device.
     pub symptom: Option<Symptom>,
+    /// Which other devices agree with it, once they have been asked.
+    pub poll: Option<Poll>,
     pub disagreement: Option<Disagreement<'a>>,
-    pub has_polled: bool,
-    /// Where no witness disagrees with the device: those that agree.
-    pub unanimous: Vec<usize>,
-    /// The launches that Oclgrind has checked in full, and those that it has been given alone.
-    pub simulated: FxHashSet<u64>,
-    pub sampled: FxHashSet<u64>,
-    /// The launches that it has checked for all but races.
-    pub bounded: FxHashSet<u64>,
-    /// Oclgrind has run out of time once, so the work-items do more than their number suggests.
-    pub is_heavy: Cell<bool>,
-    /// Two runs of an experiment on the device have given the same results.
-    pub has_repeated: Cell<bool>,
-    /// For each device, what [`witnesses::lack`] has found.
-    pub lacks: Vec<OnceCell<Option<Finding>>>,
-    /// What the experiments that have not ended look for.
-    pub left_undone: Vec<&'static str>,
-    /// Whether the first replay was made at all.
-    pub has_run: bool,
-    /// The device refuses a call, so what follows it means nothing.
-    pub is_refused: bool,
-    /// A cause is known that can spoil any later result.
-    pub is_solved: bool,
-    /// Experiments have shown that no result depends on what private or local memory starts with.
-    pub is_initialised: bool,
-    /// Results vary from run to run by right.
-    pub varies: bool,
+    /// The faults found so far that can spoil later results, ignored ones too.
+    pub faults: Vec<Finding>,
+    /// Possible faults that nothing has confirmed.
+    pub suspicions: Vec<Finding>,
+    /// The differences found so far that are no faults.
+    pub harmless: Vec<Finding>,
+    /// How the experiments so far have ended.
+    pub experiments: Vec<Experiment>,
 }
 
 impl<'a> Case<'a> {
-    pub fn new(lab: &'a Lab, trace: &'a Trace, outline: &'a Outline, device: usize, good: Option<&'a Good>) -> Self {
+    pub fn new(
+        lab: &'a Lab,
+        simulator: &'a Simulator,
+        device: usize,
+        good: Option<&'a Good>,
+        scope: &'a Scope,
+    ) -> Self {
         Self {
             lab,
-            trace,
-            outline,
+            simulator,
+            trace: lab.trace,
+            outline: lab.outline,
             device,
             good,
-            right: trace.clone(),
-            has_polled: false,
-            unanimous: Vec::new(),
-            is_initialised: false,
-            findings: Findings::default(),
+            scope,
+            right: lab.trace.clone(),
             symptom: None,
+            poll: None,
             disagreement: None,
-            simulated: FxHashSet::default(),
-            sampled: FxHashSet::default(),
-            bounded: FxHashSet::default(),
-            is_heavy: Cell::new(false),
-            has_repeated: Cell::new(false),
-            lacks: vec![OnceCell::new(); lab.devices().len()],
-            left_undone: Vec::new(),
-            has_run: false,
-            is_refused: false,
-            is_solved: false,
-            varies: false,
+            faults: Vec::new(),
+            suspicions: Vec::new(),
+            harmless: Vec::new(),
+            experiments: Vec::new(),
         }
     }
 
-    /// The settings that experiments vary: fresh memory is zero, and the run ends with the symptom.
+    /// The call that reads back wrong data, where that is the symptom.
+    pub fn wrong_result(&self) -> Option<u64> {
+        match &self.symptom {
+            Some(symptom) if symptom.fatal.is_none() => symptom.finding.call,
+            _ => None,
+        }
+    }
+
+    pub fn hangs(&self) -> bool {
+        self.symptom.as_ref().is_some_and(|symptom| symptom.fatal == Some(Fatal::Hang))
+    }
+
+    /// The settings that experiments vary. Fresh memory is zero. The run ends with the wrong result, unless
+    /// faults beyond its cause are sought.
     pub fn baseline(&self) -> Settings {
-        let symptom =
-            self.symptom.as_ref().filter(|symptom| !symptom.is_fatal).and_then(|symptom| symptom.finding.call);
-        let last_call = symptom.map_or(self.outline.last_call, |call| self.outline.holder_of(call));
+        let seeks_more = self.scope.keep_going || self.scope.kernel.is_some() || !self.faults.is_empty();
+        let last_call = match self.wrong_result() {
+            Some(call) if !seeks_more => self.outline.holder_of(call),
+            _ => self.outline.last_call,
+        };
         Settings { fill: Some(0), last_call, ..Settings::default() }
+    }
+
+    /// The baseline with a snapshot after each launch, up to the result of this call.
+    pub fn with_snapshots(&self, call: u64) -> Settings {
+        Settings { snapshots: true, last_call: self.outline.holder_of(call), ..self.baseline() }
     }
 
     /// The launches of a baseline run.
@@ -99,41 +102,39 @@ impl<'a> Case<'a> {
         self.outline.launches_until(self.baseline().last_call)
     }
 
-    /// The first wanted launch of each kernel.
-    pub fn one_of_each_kernel<F: Fn(&Launch) -> bool>(
-        &self,
-        wanted: F,
-    ) -> impl Iterator<Item = &'a Launch> + use<'a, F> {
+    pub fn is_in_scope(&self, launch: &Launch) -> bool {
+        self.scope.kernel.as_ref().is_none_or(|name| *name == launch.kernel.name)
+    }
+
+    /// Of the launches in scope that are wanted, the first of each kernel.
+    pub fn one_of_each_kernel(&self, wanted: impl Fn(&Launch) -> bool) -> Vec<&'a Launch> {
         let mut seen = FxHashSet::default();
-        self.launches()
-            .iter()
-            .filter(move |launch| wanted(launch) && seen.insert((launch.kernel.program, &launch.kernel.name)))
-    }
-
-    /// Makes runs that are about to be asked for side by side, where memory allows.
-    pub fn prepare(&self, runs: impl IntoIterator<Item = (usize, Settings)>) -> Result<()> {
-        if self.outline.peak_bytes > SMALL_BYTES {
-            return Ok(());
+        let mut firsts = Vec::new();
+        for launch in self.launches() {
+            let kernel = (launch.kernel.program, &launch.kernel.name);
+            if self.is_in_scope(launch) && !seen.contains(&kernel) && wanted(launch) {
+                seen.insert(kernel);
+                firsts.push(launch);
+            }
         }
-        let lab = self.lab;
-        let trace = self.trace;
-        std::thread::scope(|scope| {
-            let start = |(device, settings)| scope.spawn(move || lab.shared_run(trace, device, &settings));
-            let threads: Vec<_> = runs.into_iter().map(start).collect();
-            threads.into_iter().filter_map(|thread| thread.join().ok()).try_for_each(|run| run.map(drop))
-        })
+        firsts
     }
 
-    pub fn run(&self, device: usize, settings: &Settings) -> Result<Trace> {
-        self.lab.shared_run(self.trace, device, settings)
+    /// Why an experiment that reads or edits the kernels' source cannot cover them all.
+    pub fn lack_of_source(&self) -> Option<String> {
+        let launch = *self.one_of_each_kernel(|launch| !self.outline.has_source(launch)).first()?;
+        Some(format!("the trace has no source for `{}`", launch.kernel.name))
     }
 
-    /// One launch with the inputs that a device gives it; `None` where it cannot be taken out.
-    pub fn launch_alone(&self, launch: &Launch, device: usize) -> Result<Option<Trace>> {
-        match crate::lab::cut::launch_alone(self.lab, self.trace, device, launch.call) {
-            Err(crate::Error::Cannot(_)) => Ok(None),
-            other => other.map(Some),
+    /// Oclgrind and its settings, where it runs the whole baseline in no time. It compiles quickest, and is
+    /// not the driver under suspicion.
+    pub fn quick_stand_in(&self) -> Option<(usize, Settings)> {
+        let launches = self.launches();
+        let is_quick = (1..=simulator::FEW_ITEMS).contains(&simulator::cost(launches));
+        if !is_quick || !launches.iter().all(|launch| self.simulator.has_checked_whole(launch)) {
+            return None;
         }
+        Some((self.simulator.device?, oclgrind::as_witness(self.baseline())))
     }
 
     /// Whether two devices agree on a trace with these settings; `None` where one of them fails.
@@ -141,86 +142,53 @@ impl<'a> Case<'a> {
         let run = |device| self.lab.run(trace, device, &witnesses::settings(self, device, settings.clone()));
         let ours = run(devices[0])?;
         let theirs = run(devices[1])?;
-        let are_usable = results::is_usable(trace, &ours) && results::is_usable(trace, &theirs);
-        are_usable.then(|| witnesses::agree(&theirs, &ours)).transpose()
+        if !outcome::passes(trace, &ours) || !outcome::passes(trace, &theirs) {
+            return Ok(None);
+        }
+        Ok(Some(witnesses::agree(&theirs, &ours)))
     }
 
-    pub fn is_usable(&self, replay: &Trace) -> bool {
-        results::is_usable(self.trace, replay)
+    pub fn passes(&self, replay: &Trace) -> bool {
+        outcome::passes(self.trace, replay)
     }
 
-    /// Whether the right results come from this device.
+    /// Whether the right results come from this device, with this version of its driver.
     pub fn is_right_device(&self, device: usize) -> bool {
-        self.right.device().is_some_and(|recorded| recorded.is_same_as(&self.lab.devices()[device]))
+        self.right.device().is_some_and(|right| self.lab.find(right) == Some(device))
     }
 
-    /// Whether Oclgrind has seen all of every launch.
-    pub fn is_all_simulated(&self) -> bool {
-        self.launches().iter().all(|launch| self.simulated.contains(&launch.call))
+    /// Whether a finding is one that the user is after: not ignored, and in no other kernel than the one named.
+    pub fn is_wanted(&self, finding: &Finding) -> bool {
+        !self.is_in_other_kernel(finding) && !finding.is_named_by(&self.scope.ignore)
     }
 
-    /// Whether Oclgrind would have seen any stray access.
-    pub fn is_all_bounded(&self) -> bool {
-        self.launches()
-            .iter()
-            .all(|launch| self.simulated.contains(&launch.call) || self.bounded.contains(&launch.call))
+    pub fn is_in_other_kernel(&self, finding: &Finding) -> bool {
+        matches!((&self.scope.kernel, &finding.kernel), (Some(wanted), Some(own)) if wanted != own)
     }
 
-    /// Records a cause. Where `check` has faulted the same call, its finding stays and gains the evidence.
-    pub fn solve(&mut self, cause: Finding) {
-        self.is_solved = true;
-        let findings = &mut self.findings.findings;
-        let is_same = |known: &&mut Finding| {
-            known.call == cause.call && known.confidence.is_none() && super::symptom::spoils_results(known)
-        };
-        match findings.iter_mut().find(is_same) {
-            Some(known) => {
-                known.details.push(format!("a run shows it: {}", cause.message));
-                known.source = known.source.take().or(cause.source);
-            }
-            None => findings.push(cause),
+    /// Whether a fault can have changed what this call reads or does.
+    pub fn reaches(&self, fault: &Finding, call: u64) -> bool {
+        let Some(at) = fault.call else { return true };
+        // Only the harm that a kernel does within its own buffers follows the flow of data.
+        if self.outline.launches_at(at).is_empty() || fault.kind == "out-of-bounds-write" || fault.confidence.is_none()
+        {
+            return true;
         }
+        self.outline.upstream(call).iter().any(|launch| Some(&launch.kernel.name) == fault.kernel.as_ref())
     }
 
-    pub fn ran_out_of_time(&mut self) {
-        let message = "the time ran out before all experiments were done";
-        if self.has_run {
-            let mut seen = FxHashSet::default();
-            let undone = self.left_undone.iter().filter(|&&aim| seen.insert(aim)).map(|&aim| aim.into()).collect();
-            let undone = Some(super::words::list(undone)).filter(|undone| !undone.is_empty());
-            let note = Finding::new("budget-spent", message).hint("give it more time with --budget");
-            self.findings
-                .notes
-                .push(note.detail(format!("not ruled out: {}", undone.as_deref().unwrap_or("any fault in a kernel"))));
-        } else {
-            self.findings.incomplete.push(format!("{message}, or even one replay; give it more time with --budget"));
-        }
+    /// Whether a known fault accounts for anything odd at this call.
+    pub fn is_spoilt(&self, call: u64) -> bool {
+        self.faults.iter().any(|fault| self.reaches(fault, call))
     }
 
-    /// The findings, the cause first, with the symptom folded under it.
-    pub fn close(mut self) -> Findings {
-        if !self.is_solved {
-            let unexplained = super::blame::unexplained(&self);
-            // A witness that merely differs is no fault of this device's.
-            let is_wrong = self.symptom.is_some()
-                || self.disagreement.as_ref().is_some_and(|seen| seen.is_gross && seen.poll.with.is_empty());
-            if is_wrong { &mut self.findings.findings } else { &mut self.findings.notes }.extend(unexplained);
-            // No experiment can confirm what `check` suspects of a crash in the host, but none has found better.
-            let Findings { findings, notes, .. } = &mut self.findings;
-            findings.extend(notes.extract_if(.., |note| note.kind == "use-after-release" && note.confidence.is_some()));
-        }
-        let mut findings = self.findings;
-        // A limit that the device turned out not to enforce is not why anything went wrong.
-        let was_taken = |call| self.trace.calls_from(call).next().is_some_and(|call| call.succeeded());
-        let is_idle = |finding: &Finding| {
-            let is_static = finding.statuses.is_none() && finding.confidence.is_none();
-            is_static && !super::symptom::spoils_results(finding) && finding.call.is_some_and(was_taken)
-        };
-        findings.findings.sort_by_cached_key(|finding| (is_idle(finding), finding.call.unwrap_or(u64::MAX)));
-        if let Some((first, symptom)) = findings.findings.first_mut().zip(self.symptom).filter(|_| self.is_solved) {
-            first.details.push(format!("seen as: {}", symptom.finding.message));
-            first.folded += symptom.finding.folded;
-        }
-        findings
+    /// Whether a fault of this kind at this call would be old news. An ignored fault hides only its own kind.
+    pub fn is_known(&self, kind: &str, call: u64) -> bool {
+        self.faults.iter().any(|fault| (fault.kind == kind || self.is_wanted(fault)) && self.reaches(fault, call))
+    }
+
+    pub fn has_ruled_out(&self, looked_for: &str) -> bool {
+        let mut experiments = self.experiments.iter();
+        experiments.any(|experiment| experiment.looks_for == looked_for && experiment.outcome == Ending::RuledOut)
     }
 }

@@ -1,24 +1,20 @@
-//! Tells when the values that differ all lie at the border of a picture, and finds the code for that border.
+//! Tells when the values that differ all lie at the border of a picture.
 
 use std::fmt;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Payload;
-use cltrace_proto::state::State;
 use cltrace_proto::text;
 
-use super::case::Case;
-use super::outline::Launch;
-use super::words;
 use crate::diff::{self, DataDifference};
 use crate::show::Element;
-use crate::{SourceLine, source};
+use crate::source::words;
+use crate::trace::outline::Launch;
 
 const MAX_BYTES: u64 = 64 << 20;
 /// The widest border, and at most this share of a side.
 const MAX_DEPTH: usize = 16;
 const SIDE_SHARE: usize = 8;
-const MAX_LINES: usize = 6;
 
 /// The places at which two versions of a result with rows differ.
 pub struct Picture {
@@ -31,8 +27,11 @@ impl Picture {
     fn of(versions: [(&Trace, &Payload); 2], element: Element, rows: u64) -> Option<Self> {
         let size = versions[0].1.size;
         let unit = element.size();
-        let row_bytes = rows.checked_mul(unit as u64).filter(|&all| all > 0 && size.is_multiple_of(all));
-        let columns = usize::try_from(size / row_bytes.filter(|_| (1..=MAX_BYTES).contains(&size))?).ok()?;
+        let column_bytes = rows.checked_mul(unit as u64)?;
+        if !(1..=MAX_BYTES).contains(&size) || column_bytes == 0 || !size.is_multiple_of(column_bytes) {
+            return None;
+        }
+        let columns = usize::try_from(size / column_bytes).ok()?;
         let [a, b] = versions.map(|(trace, payload)| trace.contents().read(payload).ok());
         let offsets = diff::beyond_tolerance(element, &diff::Options::default(), &a?, &b?);
         let differing = offsets.into_iter().map(|offset| [offset / unit % columns, offset / unit / columns]).collect();
@@ -40,7 +39,7 @@ impl Picture {
     }
 
     /// A buffer has as many rows as the launch, or as an argument says where the launch is rounded up.
-    pub fn of_buffer(versions: [(&Trace, &Payload); 2], element: Element, launch: &Launch) -> Option<Self> {
+    fn of_buffer(versions: [(&Trace, &Payload); 2], element: Element, launch: &Launch) -> Option<Self> {
         let &[_, launched] = &launch.global_size[..] else { return None };
         let numbers = launch.kernel.set_arguments().filter_map(|(_, argument)| argument.value.bytes().try_into().ok());
         let group = launch.local_size.get(1).copied().unwrap_or(1);
@@ -52,8 +51,9 @@ impl Picture {
     pub fn of_difference(data: &DataDifference, launch: &Launch) -> Option<Self> {
         let versions = [0, 1].map(|side| (&data.traces[side], &data.payloads[side]));
         match data.image {
-            Some((_, [_, rows, depth])) => Self::of(versions, data.element, rows).filter(|_| depth <= 1),
-            None => Self::of_buffer(versions, data.element, launch).filter(|_| data.offset == 0),
+            Some((_, [_, rows, depth])) if depth <= 1 => Self::of(versions, data.element, rows),
+            None if data.offset == 0 => Self::of_buffer(versions, data.element, launch),
+            _ => None,
         }
     }
 }
@@ -74,7 +74,7 @@ pub fn border(picture: &Picture) -> Option<Border> {
     let depth = |at: &[usize; 2], (dimension, is_last): (usize, bool)| {
         let side = picture.sides[dimension];
         let depth = if is_last { side - at[dimension] } else { at[dimension] + 1 };
-        (depth <= MAX_DEPTH.min(side / SIDE_SHARE)).then_some(depth)
+        if depth <= MAX_DEPTH.min(side / SIDE_SHARE) { Some(depth) } else { None }
     };
     let covering = |set: usize| {
         let mut depths = [0; 4];
@@ -88,7 +88,7 @@ pub fn border(picture: &Picture) -> Option<Border> {
     let depths = (1..16).filter_map(covering).min_by_key(|depths| depths.iter().sum::<usize>())?;
     let used = edges.into_iter().zip(depths).filter(|&(_, depth)| depth > 0);
     let found = used.map(|((dimension, is_last), depth)| Edge { dimension, is_last, depth }).collect();
-    (picture.differing.len() > 1).then_some(Border(found))
+    if picture.differing.len() > 1 { Some(Border(found)) } else { None }
 }
 
 impl fmt::Display for Border {
@@ -100,65 +100,6 @@ impl fmt::Display for Border {
         };
         write!(out, "in {}", words::list(self.0.iter().map(name).collect()))
     }
-}
-
-/// The lines of the kernel that test for this border, and the conditions under which they are compiled.
-pub fn code_for(case: &Case, launch: &Launch, border: &Border) -> Vec<String> {
-    let coordinates = [0, 1].map(|dimension| coordinate(&launch.text, dimension));
-    let tests = |line: &&SourceLine| {
-        let tokens: Vec<_> = words::tokens(&line.text).into_iter().map(|token| token.1).collect();
-        let is_for = |edge: &Edge| coordinates[edge.dimension].is_some_and(|name| tests_edge(&tokens, name, edge));
-        !tokens.contains(&"return") && border.0.iter().any(is_for)
-    };
-    let state = State::before(case.trace, launch.call);
-    let mut told = Vec::new();
-    let mut conditions = Vec::new();
-    for line in launch.lines.iter().filter(tests).take(MAX_LINES) {
-        let place = line.file.as_ref().map_or("line ".into(), |file| format!("{file}:"));
-        told.push(format!("{place}{} tests for that border: {}", line.line, line.text));
-        let file = source::file_text(&state, launch.kernel.program, line.file.as_deref());
-        let condition = file.and_then(|file| condition_over(file, line.line));
-        conditions.extend(condition.filter(|condition| !conditions.contains(condition)));
-    }
-    told.extend((!conditions.is_empty()).then(|| format!("that code is compiled under {}", words::list(conditions))));
-    told
-}
-
-/// The variable that is set from `get_global_id(dimension)`.
-fn coordinate(kernel: &str, dimension: usize) -> Option<&str> {
-    let tokens: Vec<_> = words::tokens(kernel).into_iter().map(|token| token.1).collect();
-    let at = tokens.windows(3).position(|call| call == ["get_global_id", "(", ["0", "1"][dimension]])?;
-    Some(tokens[tokens[..at].iter().rposition(|&token| token == "=")?.checked_sub(1)?])
-}
-
-/// A comparison with a number is for the first rows or columns, and one with a variable for the last.
-fn tests_edge(tokens: &[&str], coordinate: &str, edge: &Edge) -> bool {
-    let mut clauses = tokens.split(|token| matches!(*token, "&&" | "||" | "?" | ":" | ";" | "," | "=" | "{"));
-    clauses.any(|clause| {
-        let is_comparison = |token: &&str| matches!(*token, "==" | "!=" | "<" | "<=" | ">" | ">=");
-        let Some(at) = clause.iter().position(is_comparison).filter(|&at| clause[..at].contains(&coordinate)) else {
-            return false;
-        };
-        let mut operand = clause[at + 1..].iter().filter(|token| !matches!(**token, "(" | ")"));
-        let is_last = operand.next().is_some_and(|first| first.parse::<usize>().is_err());
-        let distance = clause[at..].iter().find_map(|token| token.parse::<usize>().ok()).unwrap_or(0);
-        is_last == edge.is_last && (clause[at] != "==" || distance + usize::from(!is_last) <= edge.depth)
-    })
-}
-
-/// The innermost `#if`, `#elif` or `#else` that a line lies under.
-fn condition_over(file: &[u8], line: usize) -> Option<String> {
-    let mut open = Vec::new();
-    for own in file.split(|&byte| byte == b'\n').take(line).map(<[u8]>::trim_ascii) {
-        match own.strip_prefix(b"#").map(<[u8]>::trim_ascii) {
-            Some([b'i', b'f', ..]) => open.push(format!("`{}`", text::line(own))),
-            Some([b'e', b'l', b'i', b'f', ..]) => *open.last_mut()? = format!("`{}`", text::line(own)),
-            Some([b'e', b'l', b's', b'e', ..]) => open.last_mut()?.insert_str(0, "the `#else` of "),
-            Some([b'e', b'n', b'd', ..]) => drop(open.pop()),
-            _ => {}
-        }
-    }
-    open.pop()
 }
 
 #[cfg(test)]

@@ -1,207 +1,252 @@
 //! Finds the freedom of the drivers without which two devices that disagree would agree.
 
+use cltrace_proto::schema::Settings;
+
 use super::case::Case;
-use super::disagreement::{Disagreement, close_settings, locate};
-use super::outline::Launch;
+use super::disagreement::Disagreement;
+use super::experiment::Verdict;
 use super::remedies::{self, Remedy};
 use super::{
-    arithmetic, atomics, blame, group_size, local_memory, oclgrind, private_memory, results, symptom, witnesses,
+    arithmetic, atomics, checks, device_dependence, group_size, local_memory, private_memory, symptom, witnesses,
 };
+use crate::lab::changes;
+use crate::source::words;
+use crate::trace::outline::Launch;
 use crate::{Finding, Result};
 
-pub fn resolve(case: &mut Case) -> Result<()> {
-    if case.symptom.is_none() && !case.launches().is_empty() && !case.has_polled {
-        case.disagreement = locate(case)?;
-    }
+pub fn find(case: &Case) -> Result<Verdict> {
     let Some(disagreement) = &case.disagreement else { return against_recording(case) };
-    let Some(first) = disagreement.first() else { return Ok(()) };
-    let devices = [case.device, disagreement.other];
-    let replays =
-        [witnesses::run(case, devices[0], case.baseline())?, witnesses::run(case, devices[1], case.baseline())?];
-    let change = results::changes(&replays[0], &replays[1])
-        .into_iter()
-        .find(|change| Some(change.place.call) == disagreement.seen.call);
-    if let Some(&launch) = disagreement.differing.iter().find(|launch| atomics::are_used(launch)) {
-        if case.varies {
-            case.disagreement = None;
-            return Ok(());
-        } else if change.map_or(Ok(false), |change| atomics::only_reorder(case, &change, &replays))? {
-            atomics::note(
-                case,
-                launch,
-                "likely",
-                format!("{} give the same values but for order or rounding", case.lab.names(&devices)),
-            );
-            return Ok(());
-        }
-    }
-    oclgrind::check_alone(case, first)?;
-    if case.disagreement.as_ref().is_some_and(|seen| !seen.starts_slight) {
-        private_memory::vary_alone(case, first)?;
-    }
-    let Some(disagreement) = case.disagreement.as_ref().filter(|_| !case.is_solved) else { return Ok(()) };
-    let (cause, is_rounding) = match find_cause(case, disagreement, first)? {
-        Some(found) => found,
-        None => return blame::difference(case, first),
+    let Some(first) = disagreement.first() else {
+        return Ok(Verdict::not_run("no kernel is known to be the first that differs"));
     };
-    conclude(case, cause, is_rounding);
-    Ok(())
+    if case.is_spoilt(disagreement.seen_at) {
+        return Ok(Verdict::not_run("a known fault spoils the results"));
+    }
+    if let Some(verdict) = order_of_atomics(case, disagreement)? {
+        return Ok(verdict);
+    }
+    if let found @ Verdict::Found(_) = checks::one_by_one(case, &[first])? {
+        return Ok(found);
+    }
+    if !disagreement.starts_slight
+        && let Some(finding) = private_memory::vary_alone(case, first)?
+    {
+        return Ok(Verdict::found(finding));
+    }
+    if let Some((cause, remedy)) = by_remedies(case, disagreement, first)? {
+        return Ok(conclude(case, disagreement, cause, remedy.is_rounding));
+    }
+    if let Some(cause) = undefined_behaviour(case, disagreement, first)? {
+        return Ok(conclude(case, disagreement, cause, false));
+    }
+    if let Some(cause) = rounding(case, disagreement, first)? {
+        return Ok(conclude(case, disagreement, cause, true));
+    }
+    if let Some(cause) = device_dependence::find(case, disagreement, first)? {
+        return Ok(conclude(case, disagreement, cause, false));
+    }
+    if !case.outline.has_source(first) {
+        return Ok(Verdict::NotRun(format!("the trace has no source for `{}`", first.kernel.name)));
+    }
+    Ok(Verdict::RuledOut)
 }
 
-/// A cause in the program, and whether it is only a matter of rounding.
-fn find_cause(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<(Finding, bool)>> {
+/// Rounding that only a witness shows is a note, unless the recording may be the wrong run.
+fn conclude(case: &Case, disagreement: &Disagreement, cause: Finding, is_rounding: bool) -> Verdict {
+    let cause = disagreement.with_evidence(cause);
+    let may_be_wrong = case.symptom.is_some() || (disagreement.is_gross && case.is_right_device(case.device));
+    if is_rounding && !may_be_wrong { Verdict::harmless(cause) } else { Verdict::found(cause) }
+}
+
+fn order_of_atomics(case: &Case, disagreement: &Disagreement) -> Result<Option<Verdict>> {
+    let Some(launch) = disagreement.differing.iter().find(|launch| atomics::are_used(launch)) else { return Ok(None) };
+    if let Some(known) = case.harmless.iter().find(|note| case.reaches(note, disagreement.seen_at)) {
+        return Ok(Some(Verdict::harmless(known.clone())));
+    }
     let devices = [case.device, disagreement.other];
-    let remedies = remedies::applicable(case, &disagreement.differing);
-    let mut partial = None;
-    for remedy in remedies.iter().chain(&Remedy::combined(&remedies)) {
-        case.lab.begin(remedy.change.clone(), &devices);
-        let left = difference_left(case, disagreement, remedy)?;
-        let detail = format!("{} differ, and agree with {}", case.lab.names(&devices), remedy.change);
-        let finding = |confidence| {
-            Ok::<_, crate::Error>(
-                remedy.finding(touched(case, disagreement, remedy)?.unwrap_or(first), confidence).detail(detail),
-            )
-        };
-        match left {
-            Some(None) => {
-                case.lab.end(verdict(Some(true)));
-                return Ok(Some((finding("certain")?, remedy.is_rounding)));
-            }
-            Some(Some(call)) if call > first.call && partial.is_none() => {
-                case.lab.end(format!("they agree until call {call}"));
-                partial = Some((
-                    finding("likely")?.detail(format!("another difference then follows, at call {call}")),
-                    remedy.is_rounding,
-                ));
-            }
-            _ => case.lab.end(verdict(left.map(|_| false))),
+    let replay = |device| witnesses::replay(case, device, case.baseline());
+    let replays = [replay(devices[0])?, replay(devices[1])?];
+    for change in changes::changes(&replays[0], &replays[1]) {
+        if change.place.call == disagreement.seen_at && atomics::only_reorder(case, &change, &replays)? {
+            let evidence = format!("{} give the same values but for order or rounding", case.lab.names(&devices));
+            return Ok(Some(atomics::harmless(launch, "likely", evidence)));
         }
     }
-    if partial.is_some() {
-        return Ok(partial);
+    Ok(None)
+}
+
+/// How far two devices agree under a remedy.
+enum Agreement {
+    Whole,
+    /// The first call on the way to the symptom at which they still differ.
+    Until(u64),
+    /// The remedy makes one of them fail.
+    Unknown,
+}
+
+fn by_remedies(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<(Finding, Remedy)>> {
+    let devices = [case.device, disagreement.other];
+    let mut remedies = remedies::applicable(case, &disagreement.differing);
+    remedies.extend(Remedy::combined(&remedies));
+    let mut partial = None;
+    for remedy in remedies {
+        case.lab.begin(remedy.change.clone(), &devices);
+        let finding = |confidence| -> Result<Finding> {
+            let launch = changed_by(case, disagreement, &remedy)?.unwrap_or(first);
+            let evidence = format!("{} differ, and agree with {}", case.lab.names(&devices), remedy.change);
+            Ok(remedy.finding(launch, confidence).detail(evidence))
+        };
+        match agreement(case, disagreement, &remedy)? {
+            Agreement::Whole => {
+                case.lab.end(witnesses::describe(Some(true)));
+                return Ok(Some((finding("certain")?, remedy)));
+            }
+            Agreement::Until(call) if call > first.call && partial.is_none() => {
+                case.lab.end(format!("they agree until call {call}"));
+                let finding = finding("likely")?.detail(format!("another difference then follows, at call {call}"));
+                partial = Some((finding, remedy));
+            }
+            Agreement::Until(_) => case.lab.end(witnesses::describe(Some(false))),
+            Agreement::Unknown => case.lab.end(witnesses::describe(None)),
+        }
     }
-    let undefined = match arithmetic::undefined(case, first)? {
-        None => group_size::matters(case, first, devices)?,
-        found => found,
+    Ok(partial)
+}
+
+fn agreement(case: &Case, disagreement: &Disagreement, remedy: &Remedy) -> Result<Agreement> {
+    let seen_at = disagreement.seen_at;
+    let settings = remedy.apply(case.with_snapshots(seen_at));
+    witnesses::prepare(case, &[case.device, disagreement.other], &settings)?;
+    let ours = witnesses::replay(case, case.device, settings.clone())?;
+    let theirs = witnesses::replay(case, disagreement.other, settings)?;
+    if !case.passes(&ours) || !case.passes(&theirs) {
+        return Ok(Agreement::Unknown);
+    }
+    let upstream = case.outline.upstream(seen_at);
+    let is_on_the_way = |call: &u64| *call == seen_at || upstream.iter().any(|launch| launch.call == *call);
+    let differences = witnesses::compare(&theirs, &ours).differences;
+    let calls = differences.iter().filter(|difference| difference.data().is_some()).map(|difference| difference.call);
+    Ok(calls.filter(is_on_the_way).min().map_or(Agreement::Whole, Agreement::Until))
+}
+
+/// Of the launches that differ, the one whose results the remedy puts right.
+fn changed_by<'a>(case: &Case, disagreement: &Disagreement<'a>, remedy: &Remedy) -> Result<Option<&'a Launch>> {
+    if disagreement.differing.len() <= 1 {
+        return Ok(None);
+    }
+    let settings = case.with_snapshots(disagreement.seen_at);
+    let mut changes = Vec::new();
+    for device in [case.device, disagreement.other] {
+        let before = witnesses::replay(case, device, settings.clone())?;
+        let after = witnesses::replay(case, device, remedy.apply(settings.clone()))?;
+        changes.extend(changes::changes(&before, &after));
+    }
+    let mut changed = disagreement.differing.clone();
+    changed.retain(|launch| changes.iter().any(|change| change.place.call == launch.call));
+    // Earlier kernels may change harmlessly. One that goes beyond the tolerance by itself is the cause.
+    if let Some(&last) = changed.last()
+        && agree_alone(case, last, disagreement.other)? == Some(false)
+    {
+        return Ok(Some(last));
+    }
+    Ok(changed.first().copied())
+}
+
+/// Whether the device and `other` agree on a launch when both get the same inputs.
+fn agree_alone(case: &Case, launch: &Launch, other: usize) -> Result<Option<bool>> {
+    let devices = [case.device, other];
+    case.lab.begin(format!("`{}` alone, on the same inputs", launch.kernel.name), &devices);
+    let agree = match case.lab.launch_alone(launch, other)? {
+        Some(alone) => case.agree_on(&alone, devices, &Settings { fill: Some(0), ..Settings::default() })?,
+        None => None,
     };
-    if let Some(finding) = undefined {
-        return Ok(Some((finding, false)));
+    case.lab.end(witnesses::describe(agree));
+    Ok(agree)
+}
+
+fn undefined_behaviour(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<Finding>> {
+    if let Some(finding) = arithmetic::undefined(case, first)? {
+        return Ok(Some(finding));
     }
-    let Some((title, source)) = oclgrind::uninitialised_use(case, first)? else { return Ok(None) };
+    if let Some(finding) = group_size::matters(case, first, [case.device, disagreement.other])? {
+        return Ok(Some(finding));
+    }
+    let is_initialised = case.has_ruled_out(local_memory::LOOKS_FOR) && case.has_ruled_out(private_memory::LOOKS_FOR);
+    if is_initialised && !private_memory::may_copy_padding(case) {
+        return Ok(None);
+    }
+    let Some((title, source)) = private_memory::uninitialised_use(case, first)? else { return Ok(None) };
     let (kind, hint) = if local_memory::is_used(first) {
         ("uninitialised-local-memory", local_memory::HINT)
     } else {
         ("uninitialised-variable", private_memory::HINT)
     };
-    let finding = first.finding(kind, "possible", "seems to use a value that nothing has set");
-    let detail = format!("Oclgrind says \"{title}\", a check that has false positives");
-    Ok((!case.is_initialised).then(|| (Finding { source, ..finding.detail(detail).hint(hint) }, false)))
+    let finding = first
+        .finding(kind, "possible", "seems to use a value that nothing has set")
+        .detail(format!("Oclgrind says \"{title}\", a check that has false positives"))
+        .hint(hint);
+    Ok(Some(Finding { source, ..finding }))
 }
 
-/// The first call on the way to the symptom at which the devices still differ under a remedy. The outer
-/// `None` is for a remedy that makes one of them fail.
-fn difference_left(case: &Case, disagreement: &Disagreement, remedy: &Remedy) -> Result<Option<Option<u64>>> {
-    let Some(seen) = disagreement.seen.call else { return Ok(None) };
-    let settings = remedy.apply(close_settings(case, seen));
-    witnesses::prepare(case, &[case.device, disagreement.other], &settings)?;
-    let run = |device| witnesses::run(case, device, settings.clone());
-    let ours = run(case.device)?;
-    let theirs = run(disagreement.other)?;
-    if !case.is_usable(&ours) || !case.is_usable(&theirs) {
-        return Ok(None);
-    }
-    let upstream = case.outline.upstream(seen);
-    let comparison = witnesses::compare(&theirs, &ours)?;
-    let calls = comparison
-        .differences
-        .iter()
-        .filter(|difference| difference.data().is_some())
-        .map(|difference| difference.call);
-    Ok(Some(calls.filter(|&call| call == seen || upstream.iter().any(|launch| launch.call == call)).min()))
-}
-
-pub fn verdict(cures: Option<bool>) -> &'static str {
-    cures.map_or("inconclusive", |cures| if cures { "they agree" } else { "they still differ" })
-}
-
-/// The first differing launch whose results the remedy changes.
-fn touched<'a>(case: &Case, disagreement: &Disagreement<'a>, remedy: &Remedy) -> Result<Option<&'a Launch>> {
-    let Some(call) = disagreement.seen.call.filter(|_| disagreement.differing.len() > 1) else { return Ok(None) };
-    let mut changes = Vec::new();
-    for device in [case.device, disagreement.other] {
-        let before = witnesses::run(case, device, close_settings(case, call))?;
-        changes.extend(results::changes(
-            &before,
-            &witnesses::run(case, device, remedy.apply(close_settings(case, call)))?,
-        ));
-    }
-    let mut touched = disagreement
-        .differing
-        .iter()
-        .copied()
-        .filter(|launch| changes.iter().any(|change| change.place.call == launch.call));
-    // Earlier kernels may change harmlessly. One that goes beyond the tolerance by itself is the cause.
-    let last = touched.next_back();
-    let is_cause = match last {
-        Some(last) => blame::differs_alone(case, last, disagreement.other)? == Some(true),
-        None => false,
+/// The difference starts in the last digits: in this launch, or in an earlier one that this only magnifies.
+fn rounding(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<Finding>> {
+    let is_float = |word: &str| ["float", "double", "half", "imagef"].iter().any(|name| word.contains(name));
+    let earlier = disagreement.differing.iter().rev().nth(1);
+    let launch = match earlier {
+        Some(&earlier) if agree_alone(case, first, disagreement.other)? == Some(true) => earlier,
+        _ if disagreement.starts_slight && words::mentions(&first.text, is_float) => first,
+        _ => return Ok(None),
     };
-    Ok(if is_cause { last } else { touched.next().or(last) })
-}
-
-/// Records a cause. Rounding that only a witness shows is a note, unless the recording may be the wrong run.
-pub fn conclude(case: &mut Case, mut cause: Finding, is_rounding: bool) {
-    let Some(disagreement) = &case.disagreement else { return case.solve(cause) };
-    if let Some(first) = disagreement.first().filter(|first| Some(first.call) != cause.call) {
-        cause
-            .details
-            .push(format!("the difference is small here, and grows in `{}` at call {}", first.kernel.name, first.call));
-    }
-    cause.details.extend(disagreement.evidence.iter().cloned());
-    let matters =
-        case.symptom.is_some() || !is_rounding || (disagreement.is_gross && case.is_right_device(case.device));
-    if matters {
-        case.solve(cause);
-    } else {
-        case.findings.notes.push(cause);
-        case.disagreement = None;
-    }
+    let message =
+        format!("rounds otherwise on {} than on {}", case.lab.name(case.device), case.lab.name(disagreement.other));
+    let hint =
+        "division, built-in functions and image filters may differ in their last digits: compare with a tolerance";
+    Ok(Some(launch.finding("rounding-differs", "likely", message).hint(hint)))
 }
 
 /// No device here gives the right results, so remedies can be tried on one side only.
-fn against_recording(case: &mut Case) -> Result<()> {
-    let Some(call) = case.symptom.as_ref().filter(|symptom| !symptom.is_fatal).and_then(|symptom| symptom.finding.call)
-    else {
-        return Ok(());
+fn against_recording(case: &Case) -> Result<Verdict> {
+    let Some(call) = case.wrong_result() else {
+        let has_witness = case.poll.as_ref().is_some_and(|poll| !poll.with.is_empty() || !poll.against.is_empty());
+        if has_witness || case.launches().is_empty() {
+            return Ok(Verdict::RuledOut);
+        }
+        return Ok(Verdict::not_run("there are no results of two devices to compare"));
     };
+    if case.is_spoilt(call) {
+        return Ok(Verdict::not_run("a known fault spoils the results"));
+    }
     let upstream = case.outline.upstream(call);
-    let plain = case.run(case.device, &case.baseline())?;
+    let replay = |settings: Settings| case.lab.replay(case.device, &settings);
+    let plain = replay(case.baseline())?;
     let mut possible = None;
     for remedy in remedies::applicable(case, &upstream) {
         case.lab.begin(remedy.change.clone(), &[case.device]);
-        let changed = case.run(case.device, &remedy.apply(case.baseline()))?;
-        if !case.is_usable(&changed) || witnesses::agree(&plain, &changed)? {
+        let changed = replay(remedy.apply(case.baseline()))?;
+        if !case.passes(&changed) {
+            case.lab.end("it does not run");
+            continue;
+        }
+        if witnesses::agree(&plain, &changed) {
             case.lab.end("same results");
             continue;
         }
-        let close = close_settings(case, call);
-        let changes = results::changes(&case.run(case.device, &close)?, &case.run(case.device, &remedy.apply(close))?);
-        let Some(launch) = upstream.iter().find(|launch| changes.iter().any(|change| change.place.call == launch.call))
-        else {
+        let stepped = case.with_snapshots(call);
+        let changes = changes::changes(&replay(stepped.clone())?, &replay(remedy.apply(stepped))?);
+        let is_changed = |launch: &&&Launch| changes.iter().any(|change| change.place.call == launch.call);
+        let Some(launch) = upstream.iter().find(is_changed) else {
+            case.lab.end("other results, but not on the way to the wrong one");
             continue;
         };
-        let comparison = symptom::replay(case, remedy.apply(case.baseline()))?;
-        if witnesses::first_in_data(&comparison).is_none() {
+        if !witnesses::has_data_difference(&symptom::compare_with_right(case, remedy.apply(case.baseline()))?) {
             case.lab.end("the right results");
-            let detail = format!("with {}, {} gives the right results", remedy.change, case.lab.name(case.device));
-            case.solve(remedy.finding(launch, "likely").detail(detail));
-            return Ok(());
+            let evidence = format!("with {}, {} gives the right results", remedy.change, case.lab.name(case.device));
+            return Ok(Verdict::found(remedy.finding(launch, "likely").detail(evidence)));
         }
         case.lab.end("other results, but not the right ones");
-        let detail =
+        let evidence =
             format!("its results change with {}; no device here gives the right ones, to make sure", remedy.change);
-        possible.get_or_insert(remedy.finding(launch, "possible").detail(detail));
+        possible.get_or_insert(remedy.finding(launch, "possible").detail(evidence));
     }
-    possible.into_iter().for_each(|cause| case.solve(cause));
-    Ok(())
+    Ok(possible.map_or(Verdict::not_run("no device here gives the right results"), Verdict::found))
 }

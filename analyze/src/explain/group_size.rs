@@ -4,13 +4,16 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::{Api, Call, Param, Value};
 
 use super::case::Case;
-use super::outline::Launch;
-use super::{freedoms, results, words};
+use super::witnesses;
+use crate::lab::outcome;
+use crate::source::words;
+use crate::trace::edit;
+use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
 
 /// A copy of the trace whose groups have at most `most` work-items.
 fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
-    crate::trace::edit::rewrite(trace, |call: &Call| {
+    edit::rewrite(trace, |call: &Call| {
         let mut call = call.clone();
         if call.api() == Api::clEnqueueNDRangeKernel && call.get(Param::local_size).is_null() {
             call.set(Param::local_size, Value::of_numbers(dividing(call.get(Param::global_size).numbers(), most)));
@@ -37,9 +40,9 @@ pub fn matters(case: &Case, launch: &Launch, devices: [usize; 2]) -> Result<Opti
     let Some(word) = noticed_by(launch) else { return Ok(None) };
     case.lab.begin("the same work-group size", &devices);
     let cures = case.agree_on(&fixed(case.trace, 16)?, devices, &case.baseline())?;
-    case.lab.end(freedoms::verdict(cures));
+    case.lab.end(witnesses::describe(cures));
     let evidence = format!("{} differ, and agree when both are given the same size", case.lab.names(&devices));
-    Ok((cures == Some(true)).then(|| finding(launch, word, "certain", evidence)))
+    Ok(if cures == Some(true) { Some(finding(launch, word, "certain", evidence)) } else { None })
 }
 
 /// A finding where a launch that hangs comes to an end with a size that the driver has not chosen.
@@ -47,10 +50,10 @@ pub fn ends_hang(case: &Case, launch: &Launch) -> Result<Option<Finding>> {
     let Some(word) = noticed_by(launch) else { return Ok(None) };
     case.lab.begin("another work-group size", &[case.device]);
     let trace = fixed(case.trace, 16)?;
-    let ends = results::is_usable(&trace, &case.lab.run(&trace, case.device, &case.baseline())?);
+    let ends = outcome::passes(&trace, &case.lab.run(&trace, case.device, &case.baseline())?);
     case.lab.end(if ends { "it runs" } else { "no change" });
     let evidence = format!("it hangs on {}, and runs there when it is given a size", case.lab.name(case.device));
-    Ok(ends.then(|| finding(launch, word, "likely", evidence)))
+    Ok(if ends { Some(finding(launch, word, "likely", evidence)) } else { None })
 }
 
 /// Groups that divide the range and extend in each dimension, so that they hold neighbours.

@@ -4,30 +4,35 @@
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
-use super::effect::Effect;
-use super::outline::Launch;
-use super::{oclgrind, words};
+use super::effect::{self, Effect, Variation};
+use super::experiment::Verdict;
+use crate::source::words;
+use crate::trace::outline::Launch;
 use crate::{Finding, Result};
 
 const READS: [&str; 3] = ["read_imagef", "read_imagei", "read_imageui"];
 
-pub fn vary(case: &mut Case) -> Result<()> {
-    if case.one_of_each_kernel(|launch| read_in(launch).is_some()).next().is_none() || !may_stray(case) {
-        return Ok(());
+pub fn vary(case: &Case) -> Result<Verdict> {
+    let nothing = || case.lack_of_source().map_or(Verdict::RuledOut, Verdict::NotRun);
+    if case.one_of_each_kernel(|launch| read_in(launch).is_some()).is_empty() || !may_stray(case) {
+        return Ok(nothing());
     }
-    let (device, base) = oclgrind::quick_stand_in(case).unwrap_or_else(|| (case.device, case.baseline()));
-    case.lab.begin("two values for the pixels outside images", &[device]);
-    let settings = ["CLK_ADDRESS_CLAMP", "CLK_ADDRESS_CLAMP_TO_EDGE"]
-        .map(|mode| Settings { source_prefix: addressing(mode), ..base.clone() });
-    let effect = case.effect(device, settings.each_ref(), &[])?;
-    case.lab.end(effect.outcome());
-    let Effect::Changes { launch, evidence } = effect else { return Ok(()) };
-    let finding = launch
-        .finding("out-of-bounds-read", "certain", "reads outside an image, with CLK_ADDRESS_NONE or no sampler")
-        .detail(format!("what lies outside the image changes {evidence}"))
-        .hint("clamp the coordinates, or read with a sampler that has CLK_ADDRESS_CLAMP_TO_EDGE");
-    case.solve(Finding { source: read_in(launch).and_then(|read| launch.line_with(read)), ..finding });
-    Ok(())
+    let (device, base) = case.quick_stand_in().unwrap_or_else(|| (case.device, case.baseline()));
+    let modes = ["CLK_ADDRESS_CLAMP", "CLK_ADDRESS_CLAMP_TO_EDGE"];
+    let settings = modes.map(|mode| Settings { source_prefix: addressing(mode), ..base.clone() });
+    let name = "two values for the pixels outside images";
+    let kind = "out-of-bounds-read";
+    match effect::of(case, &Variation { name, kind, device, settings, kept: &[] })? {
+        Effect::Nothing => Ok(nothing()),
+        Effect::Unknown(reason) => Ok(Verdict::not_run(reason)),
+        Effect::Changes { launch, evidence } => {
+            let finding = launch
+                .finding(kind, "certain", "reads outside an image, with CLK_ADDRESS_NONE or no sampler")
+                .detail(format!("what lies outside the image changes {evidence}"))
+                .hint("clamp the coordinates, or read with a sampler that has CLK_ADDRESS_CLAMP_TO_EDGE");
+            Ok(Verdict::found(Finding { source: read_in(launch).and_then(|read| launch.line_with(read)), ..finding }))
+        }
+    }
 }
 
 fn read_in(launch: &Launch) -> Option<&'static str> {
@@ -36,17 +41,22 @@ fn read_in(launch: &Launch) -> Option<&'static str> {
 
 fn may_stray(case: &Case) -> bool {
     case.outline.sources.values().any(|source| words::mentions(&source.text(), |word| word == "CLK_ADDRESS_NONE"))
-        || case.one_of_each_kernel(|launch| reads_without_sampler(&launch.text)).next().is_some()
+        || !case.one_of_each_kernel(|launch| reads_without_sampler(&launch.text)).is_empty()
 }
 
 fn reads_without_sampler(text: &str) -> bool {
     let tokens = words::tokens(text);
     let commas = |start: usize| {
-        let depths = tokens[start..].iter().scan(0, |depth, &(_, token)| {
-            *depth += i64::from(token == "(") - i64::from(token == ")");
-            (*depth > 0).then_some((*depth, token))
-        });
-        depths.filter(|&found| found == (1, ",")).count()
+        let mut depth = 0;
+        let mut commas = 0;
+        for &(_, token) in &tokens[start..] {
+            depth += i64::from(token == "(") - i64::from(token == ")");
+            if depth <= 0 {
+                break;
+            }
+            commas += usize::from(depth == 1 && token == ",");
+        }
+        commas
     };
     (0..tokens.len()).filter(|&at| READS.contains(&tokens[at].1)).take(1000).any(|at| commas(at + 1) == 1)
 }

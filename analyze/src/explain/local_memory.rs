@@ -2,15 +2,18 @@
 //! Results that change were computed from local memory that the kernel had not written.
 
 use cltrace_proto::cl::CL_KERNEL_ARG_ADDRESS_LOCAL;
+use cltrace_proto::options;
 use cltrace_proto::schema::{EditedSource, Settings};
-use cltrace_proto::{Id, options};
 
 use super::case::Case;
-use super::effect::{Effect, PATTERN};
-use super::outline::{Launch, Source};
-use super::{oclgrind, words};
-use crate::{Finding, Result, source};
+use super::effect::{self, Effect, PATTERN, Variation};
+use super::experiment::Verdict;
+use super::private_memory;
+use crate::source::{self, words};
+use crate::trace::outline::{Launch, Source, SourceFile};
+use crate::{Finding, Result};
 
+pub const LOOKS_FOR: &str = "reads of uninitialised local memory";
 pub const HINT: &str =
     "local memory starts undefined in each work-group: clear it, then pass a barrier, before it is read";
 
@@ -20,52 +23,79 @@ pub fn is_used(launch: &Launch) -> bool {
     words::mentions(&launch.text, |word| matches!(word, "local" | "__local"))
 }
 
-pub fn vary(case: &mut Case) -> Result<()> {
-    let [zero, pattern] = [0, PATTERN].map(|pattern| edits(case, pattern));
-    if zero.is_empty() {
-        case.is_initialised = case.one_of_each_kernel(is_used).next().is_none();
-        return Ok(());
+pub fn vary(case: &Case) -> Result<Verdict> {
+    let [zero, pattern] = [0, PATTERN].map(|pattern| Edits::of(case, pattern));
+    let is_edited = |launch: &Launch| zero.kernels.iter().any(|edited| edited.is_of_same_kernel(launch));
+    let nothing = match case.one_of_each_kernel(is_used).into_iter().find(|launch| !is_edited(launch)) {
+        Some(launch) => Verdict::NotRun(format!("the local memory of `{}` could not be filled", launch.kernel.name)),
+        None => case.lack_of_source().map_or(Verdict::RuledOut, Verdict::NotRun),
+    };
+    if zero.files.is_empty() {
+        return Ok(nothing);
     }
-    // The simulator compiles quickest, and is not the driver under suspicion.
-    let (device, base) = oclgrind::quick_stand_in(case).unwrap_or_else(|| (case.device, case.baseline()));
-    case.lab.begin("local memory filled with two patterns", &[device]);
-    let settings = [zero, pattern].map(|sources| Settings { sources, ..base.clone() });
-    let effect = case.effect(device, settings.each_ref(), &[])?;
-    case.lab.end(effect.outcome());
-    case.is_initialised = matches!(effect, Effect::Nothing);
-    let Effect::Changes { launch, evidence } = effect else { return Ok(()) };
-    let source = oclgrind::uninitialised_use(case, launch)?.and_then(|(_, source)| source);
-    let finding = launch.finding("uninitialised-local-memory", "certain", "reads local memory that it has not written");
-    case.solve(Finding {
-        source,
-        ..finding.detail(format!("what local memory starts with changes {evidence}")).hint(HINT)
-    });
-    Ok(())
-}
-
-fn edits(case: &Case, pattern: u8) -> Vec<EditedSource> {
-    let mut edits = Vec::new();
-    for (&program, source) in &case.outline.sources {
-        let qualifiers = qualifiers(source);
-        for (file, text) in &source.files {
-            let mut insertions = Vec::new();
-            for function in source::functions(text) {
-                let (Some(body), Some(arguments)) =
-                    (text.get(function.range.clone()), local_arguments(case, program, &function.name))
-                else {
-                    continue;
-                };
-                let places = fills(body, &qualifiers, &arguments, pattern).into_iter();
-                insertions.extend(places.map(|(at, code)| (function.range.start + at, code)));
-            }
-            if !insertions.is_empty() {
-                let mut text = text.clone();
-                insertions.iter().rev().for_each(|(at, code)| text.insert_str(*at, code));
-                edits.push(EditedSource { program: program.0, file: file.clone(), text: text.into() });
-            }
+    let (device, base) = case.quick_stand_in().unwrap_or_else(|| (case.device, case.baseline()));
+    let settings = [zero, pattern].map(|edits| Settings { sources: edits.files, ..base.clone() });
+    let name = "local memory filled with two patterns";
+    let kind = "uninitialised-local-memory";
+    match effect::of(case, &Variation { name, kind, device, settings, kept: &[] })? {
+        Effect::Nothing => Ok(nothing),
+        Effect::Unknown(reason) => Ok(Verdict::not_run(reason)),
+        Effect::Changes { launch, evidence } => {
+            let source = private_memory::uninitialised_use(case, launch)?.and_then(|(_, source)| source);
+            let finding = launch
+                .finding(kind, "certain", "reads local memory that it has not written")
+                .detail(format!("what local memory starts with changes {evidence}"))
+                .hint(HINT);
+            Ok(Verdict::found(Finding { source, ..finding }))
         }
     }
-    edits
+}
+
+#[derive(Default)]
+struct Edits<'a> {
+    files: Vec<EditedSource>,
+    /// One launch of each kernel that they change.
+    kernels: Vec<&'a Launch>,
+}
+
+impl<'a> Edits<'a> {
+    fn of(case: &Case<'a>, pattern: u8) -> Self {
+        let mut edits = Self::default();
+        for (&program, source) in &case.outline.sources {
+            let launches: Vec<_> = case.launches().iter().filter(|launch| launch.kernel.program == program).collect();
+            let qualifiers = qualifiers(source);
+            for file in source.files.iter().filter(|file| file.is_editable) {
+                edits.add(file, &launches, &qualifiers, pattern);
+            }
+        }
+        edits
+    }
+
+    fn add(&mut self, file: &SourceFile, launches: &[&'a Launch], qualifiers: &[String], pattern: u8) {
+        // Two linked programs may share an input, which can be edited only once.
+        if self.files.iter().any(|edit| edit.program == file.program.0 && edit.file == file.name) {
+            return;
+        }
+        let mut insertions = Vec::new();
+        for function in source::functions(&file.text) {
+            let own: Vec<_> = launches.iter().copied().filter(|launch| launch.kernel.name == function.name).collect();
+            let Some(&first) = own.first() else { continue };
+            let Some(body) = file.text.get(function.range.clone()) else { continue };
+            let fills = fills(body, qualifiers, &local_arguments(&own), pattern);
+            if !fills.is_empty() {
+                self.kernels.push(first);
+            }
+            insertions.extend(fills.into_iter().map(|(at, code)| (function.range.start + at, code)));
+        }
+        if insertions.is_empty() {
+            return;
+        }
+        let mut text = file.text.clone();
+        for (at, code) in insertions.iter().rev() {
+            text.insert_str(*at, code);
+        }
+        self.files.push(EditedSource { program: file.program.0, file: file.name.clone(), text: text.into() });
+    }
 }
 
 /// `local`, and the macros that stand for it in code that is shared with CUDA.
@@ -87,15 +117,19 @@ fn qualifiers(source: &Source) -> Vec<String> {
     known
 }
 
-/// The names of a kernel's local arguments, each with the least size that it is launched with. `None`
-/// where it is not launched.
-fn local_arguments(case: &Case, program: Id, name: &str) -> Option<Vec<(String, u64)>> {
-    let kernels =
-        || case.launches().iter().map(|launch| &launch.kernel).filter(|k| k.program == program && k.name == name);
-    let parameters = kernels().next()?.info.parameters.iter().enumerate();
-    let local = parameters.filter(|(_, parameter)| parameter.address_qualifier == CL_KERNEL_ARG_ADDRESS_LOCAL);
-    let least = |index: usize| kernels().filter_map(|kernel| Some(kernel.arguments.get(index)?.as_ref()?.size)).min();
-    Some(local.filter_map(|(index, parameter)| Some((parameter.name.clone(), least(index)?))).collect())
+/// The names of a kernel's local arguments, each with the least size that these launches of it give.
+fn local_arguments(launches: &[&Launch]) -> Vec<(String, u64)> {
+    let mut arguments = Vec::new();
+    let Some(first) = launches.first() else { return arguments };
+    for (index, parameter) in first.kernel.info.parameters.iter().enumerate() {
+        let sizes = launches.iter().filter_map(|launch| Some(launch.kernel.arguments.get(index)?.as_ref()?.size));
+        if parameter.address_qualifier == CL_KERNEL_ARG_ADDRESS_LOCAL
+            && let Some(least) = sizes.min()
+        {
+            arguments.push((parameter.name.clone(), least));
+        }
+    }
+    arguments
 }
 
 /// Where to insert what, in order. Nothing adds a line, so line numbers stay.

@@ -1,43 +1,55 @@
-//! Names the cause of a failure: by the rules of `check` first, then by experiments, one a file.
+//! Names the cause of a failure: by the rules of `check` first, then by experiments.
 //!
 //! An experiment changes one thing that a correct program cannot notice, and sees whether the results
-//! change; or it removes one freedom of the driver, and sees whether two devices then agree.
+//! change; or it removes one freedom of the driver, and sees whether two devices then agree. It is a function
+//! from a `Case`, the facts so far, to a `Verdict`. `inquiry` lists the experiments, runs them, and alone adds
+//! to the facts.
 
 mod arithmetic;
 mod atomics;
 mod blame;
 mod case;
+mod checks;
+mod coverage;
+mod device_dependence;
 mod disagreement;
 mod edges;
 mod effect;
+mod experiment;
 mod freedoms;
 mod fresh_memory;
 mod group_size;
 mod guards;
 mod image_reads;
-mod lab;
+mod inquiry;
 mod local_memory;
-pub mod oclgrind;
-mod other_path;
 mod private_memory;
 mod remedies;
 mod repeat;
 mod symptom;
+mod unchecked;
 mod witnesses;
 
-use std::time::Duration;
+/// Oclgrind's device, its settings, and its checks of a whole trace.
+pub mod oclgrind {
+    pub use crate::lab::oclgrind::{as_witness, compiling_with, device, faults};
+}
+
+use std::time::{Duration, Instant};
 
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::Contents;
+use cltrace_proto::schema::EditedSource;
 
-use crate::lab::changes as results;
+pub use crate::lab::Tried;
 use crate::lab::good::Good;
-use crate::source::words;
-use crate::trace::outline::{self, Outline};
-use crate::{Error, Finding, Findings, Result, Runner};
+use crate::lab::simulator::Simulator;
+use crate::lab::{Lab, cut};
+use crate::trace::outline::Outline;
+use crate::trace::sources;
+use crate::{Finding, Findings, Result, Runner};
 use case::Case;
-use lab::Lab;
-pub use lab::Tried;
+pub use coverage::{Coverage, Gap};
+pub use experiment::{Ending, Experiment};
 
 pub struct Options {
     /// Where the right results come from; by default the recording, or else the other devices.
@@ -48,11 +60,32 @@ pub struct Options {
     pub patience: Option<Duration>,
 }
 
-/// A program may reserve most of a device's memory and touch little of it.
-const MAX_FILLED_BYTES: u64 = 4 << 30;
+/// What to look for. The default is the first fault of the trace as it was recorded.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Scope {
+    /// Findings that do not end the search, each as `KIND` or `KIND:KERNEL`. They are still returned.
+    pub ignore: Vec<String>,
+    /// No finding ends the search.
+    pub keep_going: bool,
+    /// Check every launch of this kernel, and return what is found in others as notes.
+    pub kernel: Option<String>,
+    /// Files to build in place of the recorded ones.
+    pub sources: Option<Vec<EditedSource>>,
+}
 
-/// For one device.
+/// For one device, and a trace that takes no time.
 pub const DEFAULT_BUDGET: Duration = Duration::from_secs(25);
+
+/// About how many replays the experiments make.
+const REPLAYS: u32 = 30;
+const MAX_DEFAULT_BUDGET: Duration = Duration::from_secs(600);
+
+/// The time for one device that this trace is likely to need.
+pub fn default_budget(trace: &Trace) -> Duration {
+    let recorded = Duration::from_nanos(trace.summary().duration);
+    (DEFAULT_BUDGET + recorded * REPLAYS).min(MAX_DEFAULT_BUDGET)
+}
 
 #[derive(Default)]
 pub struct Explanation {
@@ -61,98 +94,83 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    /// Whether every experiment that was due has run.
+    /// Whether the search came to a cause or to its end, and on the way left no kernel wholly unchecked.
     pub fn is_finished(&self) -> bool {
-        let is_excuse = |note: &Finding| matches!(note.kind, "budget-spent" | "too-large-to-experiment");
-        self.findings.incomplete.is_empty() && !self.findings.notes.iter().any(is_excuse)
+        let is_gap = |note: &Finding| matches!(note.kind, "budget-spent" | "too-large-to-experiment" | "not-checked");
+        self.findings.incomplete.is_empty() && !self.findings.notes.iter().any(is_gap)
     }
+}
+
+/// An explanation, and what was checked on the way to it.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Investigation {
+    pub explanation: Explanation,
+    /// With several devices, the least.
+    pub coverage: Coverage,
+    pub experiments: Vec<Experiment>,
 }
 
 /// Why the trace goes wrong on each of `devices`.
 pub fn explain(runner: &dyn Runner, trace: &Trace, devices: &[usize], options: &Options) -> Result<Explanation> {
-    let started = std::time::Instant::now();
-    let outline = Outline::of(trace);
-    let mut explanation = Explanation::default();
-    for (done, &device) in devices.iter().enumerate() {
-        let share = options.budget.saturating_sub(started.elapsed()) / (devices.len() - done) as u32;
-        let lab = Lab::new(runner, trace, share, options.patience);
-        let mut case = Case::new(&lab, trace, &outline, device, options.good.as_ref());
-        match investigate(&mut case) {
-            Err(Error::Interrupted) if !runner.is_interrupted() => case.ran_out_of_time(),
-            other => other?,
-        }
-        merge(&mut explanation.findings, case.close());
-        explanation.tried.extend(lab.into_tried());
-    }
-    Ok(explanation)
+    Ok(investigate(runner, trace, devices, options, &Scope::default())?.explanation)
 }
 
-type Step = fn(&mut Case) -> Result<()>;
-
-/// Each with what it looks for.
-const STEPS: [(&str, Step); 13] = [
-    ("the first kernel that differs", disagreement::locate_symptom),
-    ("stray accesses", oclgrind::check_bounds),
-    ("races", oclgrind::check_suspect),
-    ("stray accesses", oclgrind::check_sub_buffers),
-    ("stray accesses", guards::look),
-    ("stray accesses", image_reads::vary),
-    ("uninitialised memory", fresh_memory::vary),
-    ("uninitialised memory", local_memory::vary),
-    ("uninitialised memory", private_memory::vary),
-    ("results that vary", repeat::compare),
-    ("differences between drivers", freedoms::resolve),
-    ("races", oclgrind::check_rest),
-    ("a fault of the driver", blame::crash),
-];
-
-/// Each step runs only while no cause is known that would make its results meaningless.
-fn investigate(case: &mut Case) -> Result<()> {
-    symptom::observe(case)?;
-    // Without its inputs a kernel does what it never did, and experiments would invent faults.
-    if case.is_refused || case.trace.header().contents() == Contents::None {
-        return Ok(());
+/// The same within a scope, and with an account of what was checked.
+pub fn investigate(
+    runner: &dyn Runner,
+    trace: &Trace,
+    devices: &[usize],
+    options: &Options,
+    scope: &Scope,
+) -> Result<Investigation> {
+    let started = Instant::now();
+    let trace = &match &scope.sources {
+        Some(edits) if !edits.is_empty() => sources::with_edited(trace, edits)?,
+        _ => trace.clone(),
+    };
+    let outline = Outline::of(trace);
+    let names = outline.launches.iter().map(|launch| &launch.kernel.name);
+    if let Some(kernel) = &scope.kernel
+        && !names.clone().any(|name| name == kernel)
+    {
+        return Err(cut::no_such_kernel(kernel, names.cloned().collect()));
     }
-    if case.outline.peak_bytes > MAX_FILLED_BYTES {
-        let size = cltrace_proto::text::size(case.outline.peak_bytes);
-        let note = Finding::new(
-            "too-large-to-experiment",
-            format!("the trace holds {size} at once, which experiments would have to fill"),
-        );
-        case.findings.notes.push(note.hint("capture a smaller run, or cut it with `cltrace reduce`"));
-        return Ok(());
-    }
-    oclgrind::check_start(case)?;
-    // Each run of a hang takes long, and shows nothing.
-    if !case.is_solved && case.symptom.as_ref().is_some_and(|symptom| symptom.finding.kind == "hang") {
-        return blame::crash(case);
-    }
-    for (done, (_, step)) in STEPS.iter().enumerate() {
-        if !case.is_solved {
-            case.left_undone = STEPS[done..].iter().map(|step| step.0).collect();
-            step(case)?;
+    let mut all = Investigation::default();
+    for (done, &device) in devices.iter().enumerate() {
+        let share = options.budget.saturating_sub(started.elapsed()) / (devices.len() - done) as u32;
+        let lab = Lab::new(runner, trace, &outline, share, options.patience);
+        let simulator = Simulator::new(&lab, device);
+        let one = inquiry::run(Case::new(&lab, &simulator, device, options.good.as_ref(), scope))?;
+        merge(&mut all.explanation.findings, one.explanation.findings);
+        all.explanation.tried.extend(one.explanation.tried);
+        all.experiments.extend(one.experiments);
+        if done == 0 || one.coverage.is_less_than(&all.coverage) {
+            all.coverage = one.coverage;
         }
     }
-    Ok(())
+    Ok(all)
 }
 
 /// A fault of the program is found once for each device, and told once.
 fn merge(all: &mut Findings, more: Findings) {
-    let add = |known: &mut Vec<Finding>, more: Vec<Finding>| {
-        for finding in more {
-            let is_same = |other: &Finding| {
-                (other.kind, other.call, &other.message) == (finding.kind, finding.call, &finding.message)
-            };
-            if !known.iter().any(is_same) {
-                known.push(finding);
-            }
-        }
-    };
-    add(&mut all.findings, more.findings);
-    add(&mut all.notes, more.notes);
+    for finding in more.findings {
+        add_once(&mut all.findings, finding);
+    }
+    for note in more.notes {
+        add_once(&mut all.notes, note);
+    }
     for reason in more.incomplete {
         if !all.incomplete.contains(&reason) {
             all.incomplete.push(reason);
         }
+    }
+}
+
+fn add_once(known: &mut Vec<Finding>, finding: Finding) {
+    let is_same =
+        |other: &Finding| other.kind == finding.kind && other.call == finding.call && other.message == finding.message;
+    if !known.iter().any(is_same) {
+        known.push(finding);
     }
 }

@@ -2,56 +2,72 @@
 //! that change were computed from a variable that was never given a value.
 
 use cltrace_proto::schema::Settings;
+use cltrace_proto::state::State;
+use cltrace_proto::text;
 
 use super::case::Case;
-use super::effect::Effect;
-use super::outline::Launch;
-use super::{oclgrind, results, words};
-use crate::{Finding, Result, Runner};
+use super::effect::{self, Effect, Variation};
+use super::experiment::Verdict;
+use crate::lab::oclgrind::{self, fault, report};
+use crate::lab::simulator::{FEW_ITEMS, Sample};
+use crate::lab::{changes, outcome};
+use crate::source::words;
+use crate::trace::outline::Launch;
+use crate::{Finding, Result, Runner, SourceLine};
 
+pub const LOOKS_FOR: &str = "uninitialised variables";
 pub const HINT: &str = "give the variable a value on every path before it is read";
+const KIND: &str = "uninitialised-variable";
 
 /// The bytes that Clang's pattern has, against zero.
 const PADDING: [(u8, u8); 2] = [(0, 0xaa), (0, 0xff)];
 
-pub fn vary(case: &mut Case) -> Result<()> {
-    let Some((device, base)) = oclgrind::quick_stand_in(case) else {
-        case.is_initialised = false;
-        return Ok(());
+pub fn vary(case: &Case) -> Result<Verdict> {
+    if case.launches().is_empty() {
+        return Ok(Verdict::RuledOut);
+    }
+    let Some((device, base)) = case.quick_stand_in() else {
+        return Ok(Verdict::not_run("it takes a small trace that Oclgrind runs whole"));
     };
-    case.lab.begin("private variables started with two patterns", &[device]);
-    let kept = padding(case);
-    let effect = case.effect(device, starts(&base).each_ref(), kept)?;
-    case.lab.end(effect.outcome());
-    case.is_initialised &= matches!(effect, Effect::Nothing) && kept.is_empty();
-    let Effect::Changes { launch, evidence } = effect else { return Ok(()) };
-    conclude(case, launch, "certain", &evidence)
+    let name = "private variables started with two patterns";
+    match effect::of(case, &Variation { name, kind: KIND, device, settings: starts(&base), kept: padding(case) })? {
+        Effect::Nothing => Ok(Verdict::RuledOut),
+        Effect::Unknown(reason) => Ok(Verdict::not_run(reason)),
+        Effect::Changes { launch, evidence } => Ok(Verdict::found(finding(case, launch, "certain", &evidence)?)),
+    }
 }
 
 /// For a trace that is too large for [`vary`]: the same on a part of one launch, whose results are known to be unsteady.
-pub fn vary_alone(case: &mut Case, launch: &Launch) -> Result<()> {
-    let Some(device) =
-        oclgrind::device(case.lab).filter(|_| !case.is_solved && oclgrind::quick_stand_in(case).is_none())
-    else {
-        return Ok(());
-    };
-    let Some((trace, source_prefix)) = oclgrind::sample(case, launch)? else { return Ok(()) };
+pub fn vary_alone(case: &Case, launch: &Launch) -> Result<Option<Finding>> {
+    let Some(device) = case.simulator.device else { return Ok(None) };
+    if case.quick_stand_in().is_some() || case.simulator.extent(launch).is_nothing() {
+        return Ok(None);
+    }
+    let Some(alone) = case.simulator.launch_alone(launch)? else { return Ok(None) };
+    let sample = Sample::of(&alone, launch, FEW_ITEMS / 10)?;
     case.lab.begin(format!("private variables of `{}` started with two patterns", launch.kernel.name), &[device]);
-    let [zero, pattern] =
-        starts(&oclgrind::as_witness(Settings { source_prefix, fill: Some(0), ..Settings::default() }));
-    let run = |settings| case.lab.run(&trace, device, settings);
+    let [zero, pattern] = starts(&sample.settings(oclgrind::as_witness(Settings::default())));
+    let run = |settings| case.lab.run(&sample.trace, device, settings);
     let replays = [run(&zero)?, run(&pattern)?];
+    if !replays.iter().all(|replay| outcome::passes(&sample.trace, replay)) {
+        case.lab.end("inconclusive: it does not run to its end");
+        return Ok(None);
+    }
     let mut count = 0;
-    for change in results::changes(&replays[0], &replays[1]) {
+    for change in changes::changes(&replays[0], &replays[1]) {
         count += change.count(replays.each_ref(), padding(case))?;
     }
+    if count == 0 {
+        case.lab.end("same results");
+        return Ok(None);
+    }
     // A race would differ between any two runs.
-    if count == 0 || !results::changes(&replays[0], &run(&zero)?).is_empty() {
-        case.lab.end(if count == 0 { "same results" } else { "inconclusive" });
-        return Ok(());
+    if !changes::changes(&replays[0], &run(&zero)?).is_empty() {
+        case.lab.end("inconclusive: the results vary from run to run");
+        return Ok(None);
     }
     case.lab.end("results change");
-    conclude(case, launch, "likely", &format!("{} of its results", cltrace_proto::text::count(count, "byte")))
+    finding(case, launch, "likely", &format!("{} of its results", text::count(count, "byte"))).map(Some)
 }
 
 fn starts(base: &Settings) -> [Settings; 2] {
@@ -59,18 +75,35 @@ fn starts(base: &Settings) -> [Settings; 2] {
 }
 
 /// Copying a struct or a vector of three copies its padding, which is no fault.
-fn padding(case: &Case) -> &'static [(u8, u8)] {
+pub fn may_copy_padding(case: &Case) -> bool {
     let has_padding = |word: &str| matches!(word, "struct" | "union") || words::is_vector_of_three(word);
-    let may_pad = case.outline.sources.values().any(|source| words::mentions(&source.text(), has_padding));
-    if may_pad { &PADDING } else { &[] }
+    case.outline.sources.values().any(|source| words::mentions(&source.text(), has_padding))
 }
 
-fn conclude(case: &mut Case, launch: &Launch, confidence: &'static str, evidence: &str) -> Result<()> {
-    let source = oclgrind::uninitialised_use(case, launch)?.and_then(|(_, source)| source);
-    let finding = launch.finding("uninitialised-variable", confidence, "uses a private variable that has no value yet");
-    case.solve(Finding {
-        source,
-        ..finding.detail(format!("what variables start with changes {evidence}")).hint(HINT)
-    });
-    Ok(())
+fn padding(case: &Case) -> &'static [(u8, u8)] {
+    if may_copy_padding(case) { &PADDING } else { &[] }
+}
+
+fn finding(case: &Case, launch: &Launch, confidence: &'static str, evidence: &str) -> Result<Finding> {
+    let source = uninitialised_use(case, launch)?.and_then(|(_, source)| source);
+    let finding = launch
+        .finding(KIND, confidence, "uses a private variable that has no value yet")
+        .detail(format!("what variables start with changes {evidence}"))
+        .hint(HINT);
+    Ok(Finding { source, ..finding })
+}
+
+/// The title and the line of Oclgrind's first report of an uninitialised value. This check has false positives,
+/// so it only backs up what an experiment has shown.
+pub fn uninitialised_use(case: &Case, launch: &Launch) -> Result<Option<(String, Option<SourceLine>)>> {
+    let mut settings = oclgrind::checking(false);
+    settings.environment.push("OCLGRIND_UNINITIALIZED=1".into());
+    let Some(run) = case.simulator.run_alone(launch, settings)? else { return Ok(None) };
+    for report in report::parse(&run.printed.text) {
+        if report.title.to_lowercase().contains("uninitialized") {
+            let line = fault::line_of(&State::before(case.trace, launch.call), launch, &report, 0);
+            return Ok(Some((text::line(report.title.as_bytes()), line)));
+        }
+    }
+    Ok(None)
 }

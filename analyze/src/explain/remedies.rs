@@ -5,9 +5,9 @@ use cltrace_proto::options;
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
-use super::outline::Launch;
-use super::words;
 use crate::Finding;
+use crate::source::words;
+use crate::trace::outline::Launch;
 
 #[derive(Clone, Default)]
 pub struct Remedy {
@@ -59,7 +59,7 @@ fn redefining(text: &str, replacement: impl Fn(&str) -> Option<String>) -> Optio
     let words = words::matching(text, |word| replacement(word).is_some());
     let define = |word: &String| Some(format!("#undef {word}\n#define {word}{}\n", replacement(word)?));
     let prefix = words.iter().filter_map(define).collect();
-    (!words.is_empty()).then(|| Remedy { words, prefix, ..Remedy::default() })
+    if words.is_empty() { None } else { Some(Remedy { words, prefix, ..Remedy::default() }) }
 }
 
 fn saturation(text: &str) -> Option<Remedy> {
@@ -68,7 +68,7 @@ fn saturation(text: &str) -> Option<Remedy> {
         let (target, rounding) = target.split_at(target.find('_').unwrap_or(target.len()));
         let element = target.trim_start_matches('u').trim_end_matches(char::is_numeric);
         let applies = matches!(element, "char" | "short" | "int" | "long") && !rounding.contains("_sat");
-        applies.then(|| format!(" convert_{target}_sat{rounding}"))
+        if applies { Some(format!(" convert_{target}_sat{rounding}")) } else { None }
     };
     Some(Remedy {
         kind: "conversion-out-of-range",
@@ -123,7 +123,10 @@ fn exact_options(options: &[Vec<u8>]) -> Option<Remedy> {
         .map(Into::into)
         .collect();
     let named = words::list(used.clone());
-    (!used.is_empty()).then(|| Remedy {
+    if used.is_empty() {
+        return None;
+    }
+    Some(Remedy {
         kind: "fast-math",
         change: format!("{named} removed"),
         cause: format!("relies on exact floating-point rules, which {named} lets the compiler break"),
@@ -137,7 +140,7 @@ fn exact_options(options: &[Vec<u8>]) -> Option<Remedy> {
 /// An average of pixels often lies just half way between two, where its last digit picks the result.
 fn no_ties(text: &str) -> Option<Remedy> {
     const NUDGED: &str = "static void cltrace_write(__write_only image2d_t image, int2 at, float4 value) { write_imagef(image, at, value + 0x1p-20f); }\n";
-    let renamed = redefining(text, |word| (word == "write_imagef").then(|| " cltrace_write".into()))?;
+    let renamed = redefining(text, |word| if word == "write_imagef" { Some(" cltrace_write".into()) } else { None })?;
     Some(Remedy {
         kind: "rounding-tie",
         change: "a millionth added to each pixel that is written".into(),
@@ -151,9 +154,12 @@ fn no_ties(text: &str) -> Option<Remedy> {
 
 fn no_contraction(text: &str) -> Option<Remedy> {
     let is_float = |word: &str| ["float", "double", "half"].iter().any(|name| word.contains(name));
-    let mad =
-        redefining(text, |word| (word == "mad").then(|| "(a, b, c) ((a) * (b) + (c))".into())).unwrap_or_default();
-    words::mentions(text, is_float).then(|| Remedy {
+    let mad = redefining(text, |word| if word == "mad" { Some("(a, b, c) ((a) * (b) + (c))".into()) } else { None })
+        .unwrap_or_default();
+    if !words::mentions(text, is_float) {
+        return None;
+    }
+    Some(Remedy {
         kind: "fp-contraction",
         change: "contraction off".into(),
         cause: "depends on whether a*b + c is contracted into one fused multiply-add (FMA), which rounds once".into(),
@@ -168,11 +174,14 @@ impl Remedy {
     /// All that concern rounding at once, where there are several.
     pub fn combined(remedies: &[Self]) -> Option<Self> {
         let parts: Vec<_> = remedies.iter().filter(|remedy| remedy.is_rounding).collect();
+        if parts.len() < 2 {
+            return None;
+        }
         Some(Self {
             change: words::list(parts.iter().map(|part| part.change.clone()).collect()),
             prefix: parts.iter().map(|part| part.prefix.as_str()).collect(),
             removed_options: parts.iter().flat_map(|part| part.removed_options.clone()).collect(),
-            ..(*parts.first().filter(|_| parts.len() > 1)?).clone()
+            ..parts[0].clone()
         })
     }
 

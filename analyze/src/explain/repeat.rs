@@ -1,83 +1,101 @@
 //! Runs the trace several times on one device. What varies is a race, or the order of atomics.
 
 use super::case::Case;
-use super::{atomics, disagreement, oclgrind, private_memory, results};
+use super::effect::HANGS;
+use super::experiment::Verdict;
+use super::{atomics, checks, private_memory};
+use crate::lab::changes;
+use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
 
-pub fn compare(case: &mut Case) -> Result<()> {
-    let has_atomics = case.launches().iter().any(atomics::are_used);
-    // The recording is one more run on this device, and it has already differed.
-    let has_varied =
-        case.is_right_device(case.device) && case.symptom.as_ref().is_some_and(|symptom| !symptom.is_fatal);
-    let runs = if has_atomics || has_varied { 6 } else { 2 };
-    if case.launches().is_empty() || (runs == 2 && case.has_repeated.get()) {
-        return Ok(());
+/// How often a launch that varies gets the chance to show it.
+const SNAPSHOT_RUNS: usize = 3;
+
+pub fn compare(case: &Case) -> Result<Verdict> {
+    if case.launches().is_empty() {
+        return Ok(Verdict::RuledOut);
     }
+    if case.hangs() {
+        return Ok(Verdict::not_run(HANGS));
+    }
+    // The recording is one more run on this device, or on one that agrees with it, and it has already differed.
+    let mut alike = case.poll.iter().flat_map(|poll| &poll.with).chain([&case.device]);
+    let has_right_device = alike.any(|&device| case.is_right_device(device));
+    let varied_at = if has_right_device { case.wrong_result() } else { None };
+    let runs = if varied_at.is_some() || case.launches().iter().any(atomics::are_used) { 6 } else { 2 };
     case.lab.begin(format!("{runs} identical runs"), &[case.device]);
-    let first = case.run(case.device, &case.baseline())?;
-    if !case.is_usable(&first) {
+    let first = case.lab.replay(case.device, &case.baseline())?;
+    if !case.passes(&first) {
         case.lab.end("inconclusive");
-        return Ok(());
+        return Ok(Verdict::not_run("the trace does not run to its end"));
     }
     for run in 2..=runs {
         let replays = [first.clone(), case.lab.run(case.trace, case.device, &case.baseline())?];
-        if let Some(change) = results::changes(&replays[0], &replays[1]).first() {
+        let changes = changes::changes(&replays[0], &replays[1]);
+        if let Some(change) = changes.iter().find(|change| !case.is_spoilt(change.place.call)) {
             case.lab.end(format!("run {run} differs from the first"));
             let reorders = atomics::only_reorder(case, change, &replays)?;
             return varied(case, change.place.call, reorders);
         }
     }
-    case.lab.end("same results");
-    let differs_at = case.symptom.as_ref().and_then(|symptom| symptom.finding.call).filter(|_| has_varied);
-    let upstream = differs_at.map(|call| case.outline.upstream(call)).unwrap_or_default();
-    if let Some(launch) =
-        upstream.into_iter().find(|launch| atomics::are_used(launch) && case.simulated.contains(&launch.call))
+    case.lab.end(if case.faults.is_empty() { "same results" } else { "same results where no known fault reaches" });
+    if let Some(call) = varied_at
+        && !case.is_spoilt(call)
     {
-        atomics::note(
-            case,
-            launch,
-            "likely",
-            "a replay differs from the recording on the same device, and Oclgrind sees no race".into(),
-        );
-    }
-    Ok(())
-}
-
-fn varied(case: &mut Case, call: u64, reorders: bool) -> Result<()> {
-    let upstream = case.outline.upstream(call);
-    let close = disagreement::close_settings(case, call);
-    let mut first = None;
-    for _ in 0..3 * usize::from(upstream.len() > 1) {
-        let changes =
-            results::changes(&case.run(case.device, &close)?, &case.lab.run(case.trace, case.device, &close)?);
-        first = upstream.iter().find(|launch| changes.iter().any(|change| change.place.call == launch.call));
-        if first.is_some() {
-            break;
+        for launch in case.outline.upstream(call) {
+            if atomics::are_used(launch) && case.simulator.has_checked_whole(launch) {
+                let evidence = "a replay differs from the recording on the same device, and Oclgrind sees no race";
+                return Ok(atomics::harmless(launch, "likely", evidence.into()));
+            }
         }
     }
-    let with_atomics = || upstream.iter().find(|launch| atomics::are_used(launch));
-    let Some(&launch) = first.or_else(with_atomics).or(upstream.last()) else { return Ok(()) };
+    Ok(Verdict::RuledOut)
+}
+
+/// The first of these launches whose own results vary.
+fn first_to_vary<'a>(case: &Case, upstream: &[&'a Launch], call: u64) -> Result<Option<&'a Launch>> {
+    if let [only] = upstream {
+        return Ok(Some(only));
+    }
+    let settings = case.with_snapshots(call);
+    for _ in 0..SNAPSHOT_RUNS {
+        let first = case.lab.replay(case.device, &settings)?;
+        let changes = changes::changes(&first, &case.lab.run(case.trace, case.device, &settings)?);
+        if let Some(launch) =
+            upstream.iter().find(|launch| changes.iter().any(|change| change.place.call == launch.call))
+        {
+            return Ok(Some(launch));
+        }
+    }
+    Ok(None)
+}
+
+fn varied(case: &Case, call: u64, reorders: bool) -> Result<Verdict> {
+    let upstream = case.outline.upstream(call);
+    let first = first_to_vary(case, &upstream, call)?;
+    let with_atomics = upstream.iter().copied().find(|launch| atomics::are_used(launch));
+    let Some(launch) = first.or(with_atomics).or(upstream.last().copied()) else {
+        return Ok(Verdict::not_run("a result varies that no kernel has a part in"));
+    };
     let evidence =
         format!("what call {call} reads back differs between identical runs on {}", case.lab.name(case.device));
-    let is_race_free = case.simulated.contains(&launch.call);
+    let is_race_free = case.simulator.has_checked_whole(launch);
     if atomics::are_used(launch) && (reorders || is_race_free) {
-        atomics::note(case, launch, if is_race_free { "certain" } else { "likely" }, evidence);
-        return Ok(());
+        return Ok(atomics::harmless(launch, if is_race_free { "certain" } else { "likely" }, evidence));
     }
-    oclgrind::check_alone(case, launch)?;
-    private_memory::vary_alone(case, launch)?;
-    if case.is_solved {
-        return Ok(());
+    if let found @ Verdict::Found(_) = checks::one_by_one(case, &[launch])? {
+        return Ok(found);
     }
-    let is_race_free = case.simulated.contains(&launch.call);
-    let confidence = if first.is_some() || upstream.len() == 1 { "likely" } else { "possible" };
-    let hint = if is_race_free {
+    if let Some(finding) = private_memory::vary_alone(case, launch)? {
+        return Ok(Verdict::found(finding));
+    }
+    let hint = if case.simulator.has_checked_whole(launch) {
         "Oclgrind sees no race inside it: look for commands that nothing orders, or suspect the driver"
     } else {
         "look for a data race: work-items that use the same memory with no barrier or atomic operation"
     };
+    let confidence = if first.is_some() { "likely" } else { "possible" };
     let finding =
         launch.finding("result-varies", confidence, "gives another result from run to run").detail(evidence).hint(hint);
-    case.solve(Finding { device: Some(case.lab.devices()[case.device].label()), ..finding });
-    Ok(())
+    Ok(Verdict::found(Finding { device: Some(case.lab.devices()[case.device].label()), ..finding }))
 }

@@ -4,105 +4,113 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
-use super::oclgrind;
 use crate::diff::{self, Comparison, Key};
-use crate::lab::good;
-use crate::{Finding, Result, Runner, check};
+use crate::lab::{good, oclgrind, vote};
+use crate::{Result, Runner};
 
-/// The other devices, one of each model, those with the right results first.
+/// The other devices, the one with the right results first. Of several alike under one driver, one is enough.
 pub fn all(case: &Case) -> Vec<usize> {
     let devices = case.lab.devices();
     let mut witnesses = good::others(case.lab, Some(case.device));
-    witnesses.retain(|&index| {
-        case.lab.find(&devices[index]) == Some(index) && !devices[index].is_same_as(&devices[case.device])
-    });
+    let first_alike = |index: usize| case.lab.find(&devices[index]);
+    witnesses.retain(|&index| first_alike(index) == Some(index) && first_alike(case.device) != Some(index));
     witnesses.sort_by_key(|&index| !case.is_right_device(index));
-    if witnesses.len() > 1 && !oclgrind::is_affordable(case) {
-        witnesses.retain(|&index| Some(index) != oclgrind::device(case.lab) || case.is_right_device(index));
+    if witnesses.len() > 1 && !case.simulator.can_afford(case.launches()) {
+        witnesses.retain(|&index| Some(index) != case.simulator.device || case.is_right_device(index));
     }
     witnesses
 }
 
-/// The first build that needs what a device lacks. Some drivers take it all the same, and then compute nonsense.
-pub fn lack<'c>(case: &'c Case, device: usize) -> Option<&'c Finding> {
-    let find = || {
-        let found = check::check(case.trace, Some(&case.lab.devices()[device])).ok()?.findings;
-        found.into_iter().find(|found| matches!(found.kind, "extension-missing" | "doubles-unsupported"))
-    };
-    case.lacks[device].get_or_init(find).as_ref()
-}
-
-fn can_run(case: &Case, device: usize) -> bool {
+fn has_features(case: &Case, device: usize) -> bool {
     let last = case.launches().last().map(|launch| launch.call);
-    lack(case, device).is_none_or(|lack| lack.call > last)
+    case.lab.missing_feature(device).is_none_or(|missing| missing.call > last)
 }
 
-/// Whether the device is Oclgrind as a mere witness, which runs without its own limits and optimiser.
-pub fn is_spared(case: &Case, device: usize) -> bool {
-    Some(device) == oclgrind::device(case.lab) && device != case.device && !case.is_right_device(device)
-}
-
+/// As a mere witness, Oclgrind runs without its own limits and its optimiser.
 pub fn settings(case: &Case, device: usize, settings: Settings) -> Settings {
-    if is_spared(case, device) { oclgrind::as_witness(settings) } else { settings }
+    let is_mere_witness = device != case.device && !case.is_right_device(device);
+    if Some(device) == case.simulator.device && is_mere_witness { oclgrind::as_witness(settings) } else { settings }
 }
 
 pub fn prepare(case: &Case, devices: &[usize], wanted: &Settings) -> Result<()> {
-    case.prepare(devices.iter().map(|&device| (device, settings(case, device, wanted.clone()))))
+    case.lab.prepare(devices.iter().map(|&device| (device, settings(case, device, wanted.clone()))))
 }
 
-pub fn run(case: &Case, device: usize, wanted: Settings) -> Result<Trace> {
-    case.run(device, &settings(case, device, wanted))
+pub fn replay(case: &Case, device: usize, wanted: Settings) -> Result<Trace> {
+    case.lab.replay(device, &settings(case, device, wanted))
 }
 
 /// Compares two replays of one trace, within the default tolerance.
-pub fn compare(reference: &Trace, replay: &Trace) -> Result<Comparison> {
-    Ok(diff::diff_replay(reference, Key::Origin, replay, &diff::Options::default()))
+pub fn compare(reference: &Trace, replay: &Trace) -> Comparison {
+    diff::diff_replay(reference, Key::Origin, replay, &diff::Options::default())
 }
 
-/// Where the first difference in data is among a comparison's findings.
-pub fn first_in_data(comparison: &Comparison) -> Option<usize> {
-    comparison.differences.iter().position(|difference| difference.data().is_some())
+pub fn has_data_difference(comparison: &Comparison) -> bool {
+    comparison.differences.iter().any(|difference| difference.data().is_some())
 }
 
-pub fn agree(a: &Trace, b: &Trace) -> Result<bool> {
-    Ok(first_in_data(&compare(a, b)?).is_none())
+pub fn agree(a: &Trace, b: &Trace) -> bool {
+    !has_data_difference(&compare(a, b))
+}
+
+/// For the log: whether two devices agree under some change.
+pub fn describe(agree: Option<bool>) -> &'static str {
+    match agree {
+        Some(true) => "they agree",
+        Some(false) => "they differ",
+        None => "it does not run on both",
+    }
 }
 
 #[derive(Default)]
 pub struct Poll {
     /// Those that agree with the device in question.
     pub with: Vec<usize>,
-    pub against: Vec<usize>,
-    pub unable: Vec<usize>,
+    /// The others, in groups that agree within. First comes the one with the right results, or else the largest.
+    pub against: Vec<Vec<usize>>,
 }
 
 /// `None` where the device in question gives no results to compare.
 pub fn poll(case: &Case) -> Result<Option<Poll>> {
     let witnesses = all(case);
-    let (able, unable): (Vec<_>, _) = witnesses.iter().partition(|&&device| can_run(case, device));
-    let mut poll = Poll { unable, ..Poll::default() };
-    if witnesses.is_empty() {
+    let (able, mut unable): (Vec<_>, Vec<_>) = witnesses.iter().partition(|&&device| has_features(case, device));
+    let mut poll = Poll::default();
+    if able.is_empty() {
         return Ok(Some(poll));
     }
-    let ours = || case.run(case.device, &case.baseline());
-    if !able.is_empty() && !case.is_usable(&ours()?) {
+    let ours = case.lab.replay(case.device, &case.baseline())?;
+    if !case.passes(&ours) {
         return Ok(None);
     }
     case.lab.begin("the same trace on the other devices", &witnesses);
     prepare(case, &able, &case.baseline())?;
+    // One replay for each group of `poll.against`.
+    let mut others: Vec<Trace> = Vec::new();
     for device in able {
-        let theirs = run(case, device, case.baseline())?;
-        match case.is_usable(&theirs) {
-            false => poll.unable.push(device),
-            true if agree(&theirs, &ours()?)? => poll.with.push(device),
-            true => poll.against.push(device),
+        let theirs = replay(case, device, case.baseline())?;
+        if !case.passes(&theirs) {
+            unable.push(device);
+        } else if agree(&theirs, &ours) {
+            poll.with.push(device);
+        } else if let Some(group) = others.iter().position(|other| agree(other, &theirs)) {
+            poll.against[group].push(device);
+        } else {
+            poll.against.push(vec![device]);
+            others.push(theirs);
         }
     }
-    let groups =
-        [("same results on", &poll.with), ("other results on", &poll.against), ("does not run on", &poll.unable)];
-    let told = groups.into_iter().filter(|(_, devices)| !devices.is_empty());
-    case.lab.end(
-        told.map(|(verdict, devices)| format!("{verdict} {}", case.lab.names(devices))).collect::<Vec<_>>().join("; "),
-    );
+    let rank = |group: &Vec<usize>| (case.is_right_device(group[0]), vote::votes(case.lab.devices(), group));
+    poll.against.sort_by_key(|group| std::cmp::Reverse(rank(group)));
+
+    let mut told = Vec::new();
+    let against = poll.against.concat();
+    for (verdict, devices) in
+        [("same results on", &poll.with), ("other results on", &against), ("does not run on", &unable)]
+    {
+        if !devices.is_empty() {
+            told.push(format!("{verdict} {}", case.lab.names(devices)));
+        }
+    }
+    case.lab.end(told.join("; "));
     Ok(Some(poll))
 }

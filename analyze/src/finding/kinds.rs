@@ -1,119 +1,174 @@
-//! Every kind of finding and note, in the groups of docs/findings.md.
+//! The table of every kind of finding and note. Each has a row in docs/findings.md, under the heading of its class.
 
-pub const ALL: &[&str] = &[
-    // Limits and features
-    "allocation-too-large",
-    "api-too-new",
-    "arguments-too-large",
-    "build-option-unsupported",
-    "constant-buffer-too-large",
-    "doubles-unsupported",
-    "extension-missing",
-    "feature-unsupported",
-    "foreign-binary",
-    "generic-address-space",
-    "global-size-not-divisible",
-    "image-format-unsupported",
-    "image-too-large",
-    "language-too-new",
-    "local-memory-too-large",
-    "sub-buffer-misaligned",
-    "too-many-constant-arguments",
-    "work-group-too-large",
-    // Misuse of the API
-    "access-against-flags",
-    "argument-invalid",
-    "argument-unset",
-    "argument-wrong-size",
-    "build-failed",
-    "call-failed",
-    "context-mismatch",
-    "copy-overlap",
-    "global-size-invalid",
-    "host-memory-changed",
-    "host-pointer-changed",
-    "host-pointer-not-mapped",
-    "ignored-error",
-    "kernel-not-found",
-    "leak",
-    "left-out",
-    "out-of-range",
-    "profiling-unavailable",
-    "read-never-awaited",
-    "unordered-commands",
-    "use-after-release",
-    "used-while-mapped",
-    "user-event-never-set",
-    "work-group-not-as-required",
-    // Faults in kernels
-    "out-of-bounds-read",
-    "out-of-bounds-write",
-    "uninitialised-read",
-    "uninitialised-local-memory",
-    "uninitialised-variable",
-    "barrier-divergence",
-    "data-race",
-    "misaligned-access",
-    "invalid-operation",
-    "division-by-zero",
-    "work-group-size-assumed",
-    "atomic-order",
-    "result-varies",
-    // Arithmetic and drivers
-    "conversion-out-of-range",
-    "mul24-out-of-range",
-    "native-precision",
-    "fast-math",
-    "fp-contraction",
-    "rounding-tie",
-    "rounding-differs",
-    "optimisation-changes-result",
-    "other-code-path",
-    "device-dependent-code",
-    "driver-fault",
-    "cause-unknown",
-    "budget-spent",
-    "too-large-to-experiment",
-    "oclgrind-absent",
-    // Differences between runs
-    "status-differs",
-    "data-differs",
-    "printf-differs",
-    "calls-differ",
-    "crash",
-    "hang",
-    "adapted",
-    "cached-binary",
-    "within-tolerance",
-    "reordered",
-    "query-differs",
-    "recording-crashed",
-    "snapshot-reference",
-    "more-differences",
-    "unwritten",
-    "not-compared",
-    // The machine's set-up
-    "loader-missing",
-    "loader-broken",
-    "loader-without-layers",
-    "loader-bypassed",
-    "no-driver",
-    "icd-file-malformed",
-    "driver-library-missing",
-    "driver-dependency-missing",
-    "driver-wrong-architecture",
-    "driver-unusable",
-    "driver-crashes",
-    "driver-hangs",
-    "driver-without-devices",
-    "driver-not-examined",
-    "driver-unregistered",
-    "driver-registered-twice",
-    "driver-shadowed",
-    "device-hidden",
-    "stale-variable",
-    "variable-ignored",
-    "kernel-does-not-run",
-    "capture-fails",
-    "replay-fails",
+use Class::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Class {
+    /// The device lacks a feature, or the program passes one of its limits.
+    Limit,
+    /// The host uses the API wrongly.
+    Misuse,
+    /// A kernel does what OpenCL C leaves undefined.
+    Kernel,
+    /// Drivers compute otherwise, by right or by a fault; and what `explain` could not decide.
+    Arithmetic,
+    /// Two runs differ.
+    Difference,
+    /// The machine's drivers or loader are not set up right.
+    SetUp,
+}
+
+impl Class {
+    /// Its heading in docs/findings.md.
+    pub fn heading(self) -> &'static str {
+        match self {
+            Limit => "Limits and features",
+            Misuse => "Misuse of the API",
+            Kernel => "Faults in kernels",
+            Arithmetic => "Arithmetic and drivers",
+            Difference => "Differences between runs",
+            SetUp => "The machine's set-up",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Kind {
+    pub name: &'static str,
+    pub class: Class,
+    /// It is undefined behaviour, so later results may be wrong for no other reason.
+    pub spoils_results: bool,
+}
+
+const fn kind(name: &'static str, class: Class) -> Kind {
+    Kind { name, class, spoils_results: false }
+}
+
+const fn spoiling(name: &'static str, class: Class) -> Kind {
+    Kind { name, class, spoils_results: true }
+}
+
+pub const TABLE: &[Kind] = &[
+    kind("allocation-too-large", Limit),
+    kind("api-too-new", Limit),
+    kind("arguments-too-large", Limit),
+    kind("build-option-unsupported", Limit),
+    kind("constant-buffer-too-large", Limit),
+    kind("doubles-unsupported", Limit),
+    kind("extension-missing", Limit),
+    kind("feature-unsupported", Limit),
+    kind("foreign-binary", Limit),
+    kind("generic-address-space", Limit),
+    kind("global-size-not-divisible", Limit),
+    kind("image-format-unsupported", Limit),
+    kind("image-too-large", Limit),
+    kind("language-too-new", Limit),
+    kind("local-memory-too-large", Limit),
+    kind("sub-buffer-misaligned", Limit),
+    kind("too-many-constant-arguments", Limit),
+    kind("work-group-too-large", Limit),
+    kind("access-against-flags", Misuse),
+    kind("argument-invalid", Misuse),
+    kind("argument-unset", Misuse),
+    kind("argument-wrong-size", Misuse),
+    kind("build-failed", Misuse),
+    kind("call-failed", Misuse),
+    kind("context-mismatch", Misuse),
+    kind("copy-overlap", Misuse),
+    kind("global-size-invalid", Misuse),
+    spoiling("host-memory-changed", Misuse),
+    spoiling("host-pointer-changed", Misuse),
+    kind("host-pointer-not-mapped", Misuse),
+    kind("ignored-error", Misuse),
+    kind("kernel-not-found", Misuse),
+    kind("leak", Misuse),
+    kind("left-out", Misuse),
+    kind("out-of-range", Misuse),
+    kind("profiling-unavailable", Misuse),
+    kind("read-never-awaited", Misuse),
+    spoiling("unordered-commands", Misuse),
+    spoiling("use-after-release", Misuse),
+    spoiling("used-while-mapped", Misuse),
+    spoiling("user-event-never-set", Misuse),
+    kind("work-group-not-as-required", Misuse),
+    spoiling("out-of-bounds-read", Kernel),
+    spoiling("out-of-bounds-write", Kernel),
+    spoiling("uninitialised-read", Kernel),
+    spoiling("uninitialised-local-memory", Kernel),
+    spoiling("uninitialised-variable", Kernel),
+    spoiling("barrier-divergence", Kernel),
+    spoiling("data-race", Kernel),
+    spoiling("misaligned-access", Kernel),
+    spoiling("invalid-operation", Kernel),
+    kind("division-by-zero", Kernel),
+    kind("work-group-size-assumed", Kernel),
+    kind("atomic-order", Kernel),
+    kind("result-varies", Kernel),
+    kind("conversion-out-of-range", Arithmetic),
+    kind("mul24-out-of-range", Arithmetic),
+    kind("native-precision", Arithmetic),
+    kind("fast-math", Arithmetic),
+    kind("fp-contraction", Arithmetic),
+    kind("rounding-tie", Arithmetic),
+    kind("rounding-differs", Arithmetic),
+    kind("optimisation-changes-result", Arithmetic),
+    kind("other-code-path", Arithmetic),
+    kind("device-dependent-code", Arithmetic),
+    kind("driver-fault", Arithmetic),
+    kind("cause-unknown", Arithmetic),
+    kind("budget-spent", Arithmetic),
+    kind("too-large-to-experiment", Arithmetic),
+    kind("oclgrind-absent", Arithmetic),
+    kind("not-checked", Arithmetic),
+    kind("status-differs", Difference),
+    kind("data-differs", Difference),
+    kind("printf-differs", Difference),
+    kind("calls-differ", Difference),
+    kind("crash", Difference),
+    kind("hang", Difference),
+    kind("adapted", Difference),
+    kind("cached-binary", Difference),
+    kind("within-tolerance", Difference),
+    kind("reordered", Difference),
+    kind("query-differs", Difference),
+    kind("recording-crashed", Difference),
+    kind("snapshot-reference", Difference),
+    kind("more-differences", Difference),
+    kind("unwritten", Difference),
+    kind("not-compared", Difference),
+    kind("loader-missing", SetUp),
+    kind("loader-broken", SetUp),
+    kind("loader-without-layers", SetUp),
+    kind("loader-bypassed", SetUp),
+    kind("no-driver", SetUp),
+    kind("icd-file-malformed", SetUp),
+    kind("driver-library-missing", SetUp),
+    kind("driver-dependency-missing", SetUp),
+    kind("driver-wrong-architecture", SetUp),
+    kind("driver-unusable", SetUp),
+    kind("driver-crashes", SetUp),
+    kind("driver-hangs", SetUp),
+    kind("driver-without-devices", SetUp),
+    kind("driver-not-examined", SetUp),
+    kind("driver-unregistered", SetUp),
+    kind("driver-registered-twice", SetUp),
+    kind("driver-shadowed", SetUp),
+    kind("device-hidden", SetUp),
+    kind("stale-variable", SetUp),
+    kind("variable-ignored", SetUp),
+    kind("kernel-does-not-run", SetUp),
+    kind("capture-fails", SetUp),
+    kind("replay-fails", SetUp),
 ];
+
+pub const NAMES: [&str; TABLE.len()] = {
+    let mut names = [""; TABLE.len()];
+    let mut index = 0;
+    while index < TABLE.len() {
+        names[index] = TABLE[index].name;
+        index += 1;
+    }
+    names
+};

@@ -1,6 +1,6 @@
 //! The one form of everything that cltrace concludes.
 
-mod kinds;
+pub mod kinds;
 
 use cltrace_proto::Call;
 use cltrace_proto::state::State;
@@ -57,10 +57,27 @@ pub struct SourceLine {
 
 impl Finding {
     /// Every value that `kind` can have.
-    pub const KINDS: &[&str] = kinds::ALL;
+    pub const KINDS: &[&str] = &kinds::NAMES;
 
     pub fn new(kind: &'static str, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), ..Self::default() }
+    }
+
+    pub(crate) fn class(&self) -> Option<kinds::Class> {
+        kinds::TABLE.iter().find(|kind| kind.name == self.kind).map(|kind| kind.class)
+    }
+
+    /// Whether it is of undefined behaviour, as opposed to a limit or a refused call.
+    pub(crate) fn spoils_results(&self) -> bool {
+        kinds::TABLE.iter().any(|kind| kind.name == self.kind && kind.spoils_results)
+    }
+
+    /// Whether one of the patterns, each `KIND` or `KIND:KERNEL`, names it.
+    pub(crate) fn is_named_by(&self, patterns: &[String]) -> bool {
+        patterns.iter().any(|pattern| match pattern.split_once(':') {
+            Some((kind, kernel)) => self.kind == kind && self.kernel.as_deref() == Some(kernel),
+            None => self.kind == pattern,
+        })
     }
 
     /// Places it at a call, and at that call's kernel if it has one.
@@ -93,14 +110,8 @@ pub struct Findings {
 impl Findings {
     /// Drops the findings and notes that a `KIND` or `KIND:KERNEL` names.
     pub fn ignore(&mut self, patterns: &[String]) {
-        let is_named = |finding: &Finding| {
-            patterns.iter().any(|pattern| match pattern.split_once(':') {
-                Some((kind, kernel)) => finding.kind == kind && finding.kernel.as_deref() == Some(kernel),
-                None => finding.kind == pattern,
-            })
-        };
-        self.findings.retain(|finding| !is_named(finding));
-        self.notes.retain(|note| !is_named(note));
+        self.findings.retain(|finding| !finding.is_named_by(patterns));
+        self.notes.retain(|note| !note.is_named_by(patterns));
     }
 
     /// 0 for nothing found, 1 for a finding, 2 where nothing was found but the job was not all done.

@@ -1,5 +1,7 @@
 //! Replaces all work before a call by the data that it left.
 
+use std::collections::BTreeSet;
+
 use cltrace_proto::cl::*;
 use cltrace_proto::file::Trace;
 use cltrace_proto::image::ImageDesc;
@@ -17,6 +19,8 @@ use crate::trace::slice::{self, Slice};
 use crate::trace::tidy::tidy;
 use crate::trace::walk;
 use crate::{Error, Result, Runner};
+
+const MAX_NAMED_KERNELS: usize = 20;
 
 /// One launch alone, with the inputs that `device` gives it, and reads of all that it may write.
 /// Object ids are those of `trace`. The results are those of `device`, where it can run the launch.
@@ -45,28 +49,38 @@ pub fn cut_out(
     let alone = launch_alone(runner, trace, source, call)?;
     let label = runner.devices()[source].label();
     let replay = runner.run(&alone, source, &Settings { fill: Some(0), ..Settings::default() })?;
-    let (alone, remark) = match passes(&alone, &replay) && !alone.calls().any(|call| is_refused(&call)) {
-        true => (with_results(&alone, &replay)?, format!("the inputs and the results are those of {label}")),
-        false => (without_results(&alone)?, format!("the launch fails on {label}, so the trace holds no results")),
-    };
-    Ok((tidy(&alone)?, remark))
+    if !passes(&alone, &replay) || alone.calls().any(|call| is_refused(&call)) {
+        let remark = format!("the launch fails on {label}, so the trace holds no results");
+        return Ok((tidy(&without_results(&alone)?)?, remark));
+    }
+    Ok((tidy(&with_results(&alone, &replay)?)?, format!("the inputs and the results are those of {label}")))
 }
 
 /// The number of the first launch of the kernel with this name.
 pub fn find_launch(trace: &Trace, kernel: &str) -> Result<u64> {
     let mut found = None;
-    let mut names = std::collections::BTreeSet::new();
+    let mut names = BTreeSet::new();
     walk(trace, u64::MAX, |state, call| {
-        if let Some(launched) = state.kernel_of(call).filter(|_| call.api().is_launch() && found.is_none()) {
-            found = (launched.name == kernel).then_some(call.number);
-            names.extend((names.len() < 20).then(|| launched.name.clone()));
+        if found.is_none()
+            && call.api().is_launch()
+            && let Some(launched) = state.kernel_of(call)
+        {
+            if launched.name == kernel {
+                found = Some(call.number);
+            } else if names.len() < MAX_NAMED_KERNELS {
+                names.insert(launched.name.clone());
+            }
         }
         Ok(())
     })?;
-    found.ok_or_else(|| {
-        let names = if names.is_empty() { "none".into() } else { Vec::from_iter(names).join(", ") };
-        Error::Cannot(format!("the trace launches no kernel `{}`; it launches {names}", text::line(kernel.as_bytes())))
-    })
+    found.ok_or_else(|| no_such_kernel(kernel, names))
+}
+
+/// The error for a kernel that is not among those that the trace launches.
+pub fn no_such_kernel(kernel: &str, launched: BTreeSet<String>) -> Error {
+    let names: Vec<_> = launched.into_iter().take(MAX_NAMED_KERNELS).collect();
+    let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+    Error::Cannot(format!("the trace launches no kernel `{}`; it launches {names}", text::line(kernel.as_bytes())))
 }
 
 /// As [`extract`], but the reads have no results yet.

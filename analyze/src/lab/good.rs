@@ -4,6 +4,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 use cltrace_proto::{Call, Device, Param};
 
+use super::deadline::unless_late;
 use crate::trace::ending::{has_crashed, is_refused, ran_to_end};
 use crate::trace::results::with_results;
 use crate::{Error, Result, Runner, diff};
@@ -112,12 +113,9 @@ pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: O
     let mut chosen = None;
     let mut lack = "no other device here runs it better".to_owned();
     for device in others_for(runner, failing, trace) {
-        let replay = match run(runner, trace, device, true) {
-            Err(Error::Interrupted) if !runner.is_interrupted() => {
-                lack = format!("{} did not finish it in its share of --budget", runner.devices()[device].label());
-                break;
-            }
-            replay => replay?,
+        let Some(replay) = unless_late(runner, run(runner, trace, device, true))? else {
+            lack = format!("{} did not finish it in its share of --budget", runner.devices()[device].label());
+            break;
         };
         let refused = refusals(&replay);
         if !ran_to_end(&replay) || refused > recorded_refusals {

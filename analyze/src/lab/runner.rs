@@ -22,8 +22,11 @@ pub trait Runner: Sync {
         false
     }
 
-    /// The device here that is the same as a recorded one.
+    /// The device here that is the same as a recorded one; of several, the one with the recorded driver version.
     fn find(&self, recorded: &Device) -> Option<usize> {
-        self.devices().iter().position(|device| device.is_same_as(recorded))
+        let is_same = |device: &Device| device.is_same_as(recorded);
+        let has_version = |device: &Device| device.get("CL_DRIVER_VERSION") == recorded.get("CL_DRIVER_VERSION");
+        let exact = self.devices().iter().position(|device| is_same(device) && has_version(device));
+        exact.or_else(|| self.devices().iter().position(is_same))
     }
 }

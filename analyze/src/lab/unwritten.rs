@@ -29,8 +29,9 @@ pub fn mark_unwritten(runner: &dyn Runner, trace: &Trace, device: usize) -> Resu
             let mut spans = Vec::new();
             for chunk in 0..data.payload().hashes.len() {
                 let start = (chunk * CHUNK_BYTES) as u64;
-                ranges(&fills.chunk(chunk).unwritten)
-                    .for_each(|r| push_range(&mut spans, start + r.start, r.end - r.start));
+                for range in ranges(&fills.chunk(chunk).unwritten) {
+                    push_range(&mut spans, start + range.start, range.end - range.start);
+                }
             }
             if !spans.is_empty() && kept_spans + spans.len() / 2 <= MAX_SPANS {
                 // An entry takes as much room as a dozen spans.

@@ -3,25 +3,26 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use cltrace_proto::Call;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
-use cltrace_proto::{Api, Call, Param};
 
 use super::failure::{Failure, Symptom, Target};
 use super::judge::{Failing, Goal, Judge};
 use super::{Options, Test};
 use crate::lab::cut;
+use crate::lab::deadline::{Deadline, unless_late};
 use crate::lab::good::{self, Reference};
 use crate::lab::outcome::passes;
-use crate::lab::runs::{self, Deadline};
+use crate::lab::runs;
 use crate::trace::ending::{has_crashed, is_refused};
 use crate::trace::results::succeeding_until;
-use crate::trace::slice;
+use crate::trace::{slice, sources};
 use crate::{Error, Result, Runner, check, diff, verdict};
 
 /// A trace that does not fail is run again, this often or for this long.
 const MAX_TRIES: u32 = 10;
-const PATIENCE: Duration = Duration::from_secs(8);
+const MAX_TRY_TIME: Duration = Duration::from_secs(8);
 
 /// A trace with more work-items than this takes Oclgrind too long to run for nothing.
 const LONG_FOR_OCLGRIND: u64 = 1 << 18;
@@ -60,13 +61,13 @@ pub fn with_test<'a>(
         witness,
         &Settings { contents: Contents::Differences.into(), ..Settings::default() },
     )?;
-    let witness = passes(&reference.trace, &replay).then_some(witness);
+    let witness = if passes(&reference.trace, &replay) { Some(witness) } else { None };
     let judge = Judge {
         runner,
         device,
         witness,
         strict: false,
-        timeout_ms: patience(start.elapsed()),
+        timeout_ms: stall_limit_ms(start.elapsed()),
         hang_ms: None,
         goal,
         is_flaky: false,
@@ -92,24 +93,24 @@ pub fn with_device<'a>(
         Some(beginning) => beginning,
         None => first_failure(runner, &expected, device, options, &reference)?,
     };
-    beginning.judge.witness = match known {
-        None if reference.is_good => match find_witness(&second_opinion().bound(runner), &beginning) {
-            Err(Error::Interrupted) if !runner.is_interrupted() => None,
-            found => found?,
-        },
-        known => known,
-    };
+    beginning.judge.witness = known;
+    if known.is_none() && reference.is_good {
+        let found = find_witness(&second_opinion().bound(runner), &beginning);
+        beginning.judge.witness = unless_late(runner, found)?.flatten();
+    }
     if beginning.judge.witness.is_none() {
-        remarks.push(match beginning.judge.can_change_results() {
-            true => "no device here runs the trace well, so the result holds no data to compare with, and its buffers keep their sizes",
-            false => "no device here gives the right results, so only steps that keep the recorded ones were tried",
-        }.into());
+        let remark = if beginning.judge.can_change_results() {
+            "no device here runs the trace well, so the result holds no data to compare with, and its buffers keep their sizes"
+        } else {
+            "no device here gives the right results, so only steps that keep the recorded ones were tried"
+        };
+        remarks.push(remark.into());
     }
     Ok(beginning)
 }
 
 /// How long a candidate may stall, given a run of the whole.
-fn patience(run_time: Duration) -> u64 {
+fn stall_limit_ms(run_time: Duration) -> u64 {
     (run_time * 3).max(Duration::from_secs(20)).as_millis() as u64
 }
 
@@ -118,7 +119,10 @@ fn as_it_should_end(trace: &Trace) -> Result<Trace> {
     // What a program does after its fatal error may be refused too, and ends in clean-up.
     let is_cause = |call: &Call| is_refused(call) && call.uses().all(|id| id.index() != 0);
     let refused = trace.calls().filter(is_cause).filter(|call| call.api().reference_change() == 0).last();
-    let last = refused.filter(|_| !has_crashed(trace)).map_or(u64::MAX, |call| call.number);
+    let last = match refused {
+        Some(call) if !has_crashed(trace) => call.number,
+        _ => u64::MAX,
+    };
     succeeding_until(trace, last)
 }
 
@@ -138,8 +142,8 @@ fn look<'a>(
     let Some(failure) = Failure::first(&replayed.comparison, &replayed.trace, true) else {
         return Ok(Err(replayed.comparison.findings.incomplete.into_iter().next()));
     };
-    let full_ms = full_ms.get().copied().filter(|_| failure.symptom == Symptom::Hang);
-    let timeout_ms = patience(start.elapsed().saturating_sub(Duration::from_millis(full_ms.unwrap_or(0))));
+    let full_ms = if failure.symptom == Symptom::Hang { full_ms.get().copied() } else { None };
+    let timeout_ms = stall_limit_ms(start.elapsed().saturating_sub(Duration::from_millis(full_ms.unwrap_or(0))));
     let hang_ms = full_ms.map(|full_ms| runs::hang_ms(trace, full_ms));
     let goal = Goal::Failure(Target::of(&failure));
     let judge = Judge { runner, device, witness: None, strict, timeout_ms, hang_ms, goal, is_flaky: false };
@@ -151,20 +155,16 @@ fn look<'a>(
 }
 
 /// The strict run, unless all that it shows is a binary which the program had cached for another driver.
-fn look_fairly<'a>(
+fn look_past_cached_binary<'a>(
     runner: &'a dyn Runner,
     trace: &Trace,
     device: usize,
     options: &Options,
 ) -> Result<std::result::Result<Beginning<'a>, Option<String>>> {
     let seen = look(runner, trace, device, !options.adapt)?;
-    let call =
-        seen.as_ref().ok().and_then(|seen| seen.failing.failure.as_ref()?.finding.call).filter(|_| !options.adapt);
-    let Some(call) = call.and_then(|number| trace.calls_from(number).next()) else { return Ok(seen) };
-    let state = cltrace_proto::state::State::before(trace, call.number);
-    let made_with =
-        state.program(call.id(Param::program)).filter(|_| call.api().is_build()).map(|program| program.made_with);
-    if made_with.unwrap_or(call.api()) != Api::clCreateProgramWithBinary {
+    let number = seen.as_ref().ok().and_then(|seen| seen.failing.failure.as_ref()?.finding.call);
+    let call = number.and_then(|number| trace.calls_from(number).next());
+    if options.adapt || !call.is_some_and(|call| sources::takes_binary(trace, &call)) {
         return Ok(seen);
     }
     Ok(look(runner, trace, device, false)?.or(seen))
@@ -181,19 +181,20 @@ fn first_failure<'a>(
     let mut tries = 0;
     let doubt = loop {
         tries += 1;
-        match look_fairly(runner, trace, device, options)? {
+        match look_past_cached_binary(runner, trace, device, options)? {
             Ok(mut beginning) => {
                 beginning.judge.is_flaky = tries > 1;
                 return Ok(beginning);
             }
-            Err(doubt) if tries == MAX_TRIES || start.elapsed() > PATIENCE => break doubt,
+            Err(doubt) if tries == MAX_TRIES || start.elapsed() > MAX_TRY_TIME => break doubt,
             Err(_) => {}
         }
     };
     let label = runner.devices()[device].label();
     let runs = cltrace_proto::text::count(tries.into(), "run");
     let good = reference.trace.device().map(|device| device.label()).unwrap_or_default();
-    let why = match doubt.or_else(|| reference.remark.clone().filter(|_| !reference.is_good)) {
+    let lack_of_good_run = if reference.is_good { None } else { reference.remark.clone() };
+    let why = match doubt.or(lack_of_good_run) {
         Some(doubt) => format!("but {doubt}"),
         None => format!("each the same as on {good}"),
     };
@@ -218,17 +219,18 @@ fn foreseen<'a>(
     };
     let suspect = here.findings.iter().filter(is_new).filter_map(|finding| finding.call).min();
     let Some(call) = suspect.and_then(|number| trace.calls_from(number).next()) else { return Ok(None) };
-    let source = witness.or(good::others(runner, Some(device)).first().copied()).filter(|_| call.api().is_launch());
-    let alone = match source
-        .map_or_else(|| slice::around(trace, call.number), |source| cut::extract(runner, trace, source, call.number))
-    {
+    let alone = match witness.or(good::others(runner, Some(device)).first().copied()) {
+        Some(source) if call.api().is_launch() => cut::extract(runner, trace, source, call.number),
+        _ => slice::around(trace, call.number),
+    };
+    let alone = match alone {
         Err(Error::Cannot(_)) => return Ok(None),
         alone => alone?,
     };
     if alone.calls().any(|call| is_refused(&call)) {
         return Ok(None);
     }
-    Ok(look_fairly(runner, &alone, device, options)?
+    Ok(look_past_cached_binary(runner, &alone, device, options)?
         .ok()
         .filter(|seen| matches!(seen.judge.symptom(), Some(Symptom::Refusal(..)))))
 }

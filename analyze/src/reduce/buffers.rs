@@ -21,7 +21,7 @@ const MAX_BUFFERS: usize = 12;
 const MAX_GUARD_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy)]
-struct Memory {
+struct Shrinkable {
     id: Id,
     size: u64,
     /// Its new size is a multiple of this.
@@ -36,7 +36,7 @@ pub fn shrink(search: &mut Search, part: &Range<f64>) -> Result<FxHashMap<Id, u6
     let sizes = all.iter().map(|memory| (memory.id, memory.size)).collect();
     // Only a run on a good device shows that no access went to the bytes that are gone.
     let Some(witness) = judge.witness else { return Ok(sizes) };
-    for Memory { id, size, granule, has_guard_bands } in all.into_iter().take(MAX_BUFFERS) {
+    for Shrinkable { id, size, granule, has_guard_bands } in all.into_iter().take(MAX_BUFFERS) {
         search.guard_bytes = search.guard_bytes.max(size.min(MAX_GUARD_BYTES).next_multiple_of(4096) as u32);
         let attempt = |search: &mut Search, size: u64| {
             search.attempt("shrinking a buffer", Effect::Bounds, |trace| {
@@ -59,7 +59,7 @@ pub fn shrink(search: &mut Search, part: &Range<f64>) -> Result<FxHashMap<Id, u6
 }
 
 /// Those that only launches and plain transfers use, the largest first.
-fn shrinkable(trace: &Trace) -> Result<Vec<Memory>> {
+fn shrinkable(trace: &Trace) -> Result<Vec<Shrinkable>> {
     let mut used = FxHashMap::default();
     let mut fixed = FxHashSet::default();
     walk(trace, u64::MAX, |state, call| {
@@ -72,7 +72,7 @@ fn shrinkable(trace: &Trace) -> Result<Vec<Memory>> {
         let memory = |id: Id| {
             let mem = state.mem(id).filter(|mem| mem.noun() != "pipe" && mem.size > WORTH_SHRINKING)?;
             let granule = mem.image.as_ref().map_or(Some(GRANULE), images::granule)?;
-            Some((id, Memory { id, size: mem.size, granule, has_guard_bands: mem.noun() == "buffer" }))
+            Some((id, Shrinkable { id, size: mem.size, granule, has_guard_bands: mem.noun() == "buffer" }))
         };
         used.extend(state.accesses(call).iter().filter_map(|access| memory(access.root)));
         Ok(())
@@ -85,8 +85,13 @@ fn shrinkable(trace: &Trace) -> Result<Vec<Memory>> {
 /// How many bytes of the call's transfer or creation are left, where that is fewer than before.
 fn cut_size(state: &State, call: &Call, id: Id, size: u64) -> Option<u64> {
     let starts = state.accesses(call).into_iter().filter(|access| access.root == id && access.exact);
-    let start = starts.map(|access| access.range.start).max().or((call.result == id.0).then_some(0))?;
-    Some(size.saturating_sub(start)).filter(|&left| left < call.int(Param::size))
+    let start = match starts.map(|access| access.range.start).max() {
+        Some(start) => start,
+        None if call.result == id.0 => 0,
+        None => return None,
+    };
+    let left = size.saturating_sub(start);
+    if left < call.int(Param::size) { Some(left) } else { None }
 }
 
 fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
@@ -110,12 +115,13 @@ fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
         let mut own = Vec::new();
         for data in call.data.extract_if(.., is_cut).collect::<Vec<_>>() {
             let size = size.saturating_sub(data.offset);
-            let payload = match data.is_result() {
-                true => Payload { size, ..Payload::default() },
-                false => editor.make(size, |offset, chunk| {
+            let payload = if data.is_result() {
+                Payload { size, ..Payload::default() }
+            } else {
+                editor.make(size, |offset, chunk| {
                     chunk.copy_from_slice(&contents.read_range(data.payload(), offset..offset + chunk.len() as u64)?);
                     Ok(())
-                })?,
+                })?
             };
             own.push(Data { payload: Some(payload), ..data });
         }

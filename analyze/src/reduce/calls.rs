@@ -37,7 +37,8 @@ fn shortest_beginning(search: &mut Search) -> Result<u64> {
     let mut enough = search.best.trace.call_count();
     while enough - too_few > 1 {
         let middle = too_few + (enough - too_few) / 2;
-        let beginning = |trace: &Trace| edit::rewrite(trace, |call| (call.number <= middle).then(|| call.clone()));
+        let beginning =
+            |trace: &Trace| edit::rewrite(trace, |call| if call.number <= middle { Some(call.clone()) } else { None });
         if search.attempt("dropping later calls", Effect::None, beginning)? {
             // Records of callbacks go on the way, and a wait may take the place of a later one.
             enough = middle.min(search.best.trace.call_count());
@@ -146,7 +147,9 @@ fn keep(trace: &Trace, is_wanted: impl Fn(&Call) -> bool) -> Result<Trace> {
         let ends = call.blocks();
         if editor.keep(call)?.is_some() && (starts || ends) {
             busy.retain(|&other| other != queue);
-            busy.extend((!ends).then_some(queue));
+            if !ends {
+                busy.push(queue);
+            }
         }
     }
     for queue in busy {

@@ -36,17 +36,23 @@ fn cleared(trace: &Trace, mut fresh: FxHashMap<Id, u64>) -> Result<Trace> {
     let mut editor = Editor::new(trace)?;
     walk(trace, u64::MAX, |state, call| {
         // An allocation cannot be made with contents, so it is written just before its first use.
-        let mapped =
-            call.get(Param::pointer).pointer().map(|pointer| pointer.object).filter(|_| call.api().is_command());
-        for id in state.accesses(call).iter().map(|access| access.root).chain(mapped) {
-            if let Some(size) = id.is(Kind::Allocation).then(|| fresh.remove(&id)).flatten() {
-                let zeros = editor.make(size, |_, _| Ok(()))?;
-                let write = slice::transfer(editor.state(), id, call.id(Param::queue).non_null(), Some(zeros));
-                write.map(|write| editor.add(write)).transpose()?;
+        let mut used: Vec<Id> = state.accesses(call).iter().map(|access| access.root).collect();
+        if call.api().is_command() {
+            used.extend(call.get(Param::pointer).pointer().map(|pointer| pointer.object));
+        }
+        for id in used.into_iter().filter(|id| id.is(Kind::Allocation)) {
+            let Some(size) = fresh.remove(&id) else { continue };
+            let zeros = editor.make(size, |_, _| Ok(()))?;
+            if let Some(write) = slice::transfer(editor.state(), id, call.id(Param::queue).non_null(), Some(zeros)) {
+                editor.add(write)?;
             }
         }
-        let (mut call, id, mut own) = (call.clone(), Id(call.result), Vec::new());
-        if let Some(&size) = fresh.get(&id).filter(|_| id.is(Kind::Mem)) {
+        let id = Id(call.result);
+        let mut call = call.clone();
+        let mut own = Vec::new();
+        if id.is(Kind::Mem)
+            && let Some(&size) = fresh.get(&id)
+        {
             start_from_host(&mut call);
             own.push(Data::new(DataKind::Input, id, 0, editor.make(size, |_, _| Ok(()))?));
         }

@@ -83,9 +83,10 @@ impl Target {
 
     /// Whether the trace still launches the kernel at fault. This saves runs, and tells crashes apart.
     pub fn is_possible_in(&self, trace: &Trace) -> Result<bool> {
-        let Some(name) = self.kernel.as_ref().filter(|_| !matches!(self.symptom, Symptom::Refusal(..))) else {
+        let Some(name) = &self.kernel else { return Ok(true) };
+        if matches!(self.symptom, Symptom::Refusal(..)) {
             return Ok(true);
-        };
+        }
         let mut found = false;
         walk(trace, u64::MAX, |state, call| {
             let launches = call.api().is_launch() || call.api() == Api::clCommandNDRangeKernelKHR;

@@ -44,13 +44,15 @@ fn can_simulate(judge: &Judge, trace: &Trace) -> bool {
 impl Faults {
     /// Looks by rule, with guard bands of `guard_bytes` on the witness, and with Oclgrind.
     pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32) -> Result<Self> {
-        let simulate = || match can_simulate(judge, trace) {
-            true => oclgrind::faults(judge.runner, trace, OCLGRIND_TIMEOUT),
-            false => Ok(None),
+        let simulate = || {
+            if !can_simulate(judge, trace) {
+                return Ok(None);
+            }
+            oclgrind::faults(judge.runner, trace, OCLGRIND_TIMEOUT)
         };
-        let guard = || match judge.witness.filter(|_| work_items(trace) > 0) {
-            Some(witness) => Self::with_guards(judge, trace, witness, guard_bytes),
-            None => Ok(Self::default()),
+        let guard = || match judge.witness {
+            Some(witness) if work_items(trace) > 0 => Self::with_guards(judge, trace, witness, guard_bytes),
+            _ => Ok(Self::default()),
         };
         let (simulated, mut faults) = both(simulate, guard)?;
         faults.simulated = simulated.map(|findings| findings.iter().map(name).collect());
@@ -65,7 +67,9 @@ impl Faults {
         let replay = judge.runner.run(trace, witness, &settings)?;
         let strays = replay.calls().flat_map(|call| call.facts().stray_writes.clone());
         let mut found: BTreeSet<_> = strays.map(|stray| format!("stray write {}", stray.object)).collect();
-        found.extend((!passes(trace, &replay)).then(|| "fails with guard bands".into()));
+        if !passes(trace, &replay) {
+            found.insert("fails with guard bands".into());
+        }
         let is_unsteady = !diff::diff(trace, &replay, &diff::Options::default())?.differences.is_empty();
         Ok(Self { found, is_unsteady, simulated: None })
     }

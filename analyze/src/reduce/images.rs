@@ -13,7 +13,8 @@ fn slowest(image: &Image) -> usize {
 /// The bytes of one step along the slowest dimension; `None` where the image cannot be cut.
 pub fn granule(image: &Image) -> Option<u64> {
     let granule = image.packed_size().checked_div(image.desc.region()[slowest(image)])?;
-    (granule > 0 && image.desc.mip_levels <= 1 && image.desc.memory.is_null()).then_some(granule)
+    let can_be_cut = granule > 0 && image.desc.mip_levels <= 1 && image.desc.memory.is_null();
+    if can_be_cut { Some(granule) } else { None }
 }
 
 /// Whether the call reads or writes all of an image.
@@ -25,8 +26,13 @@ pub fn moves_whole(state: &State, call: &Call) -> bool {
 
 /// Where the call creates or moves the image `id`, makes it do so for `size` bytes of pixels.
 pub fn shorten(state: &State, call: &mut Call, id: Id, size: u64) -> Option<()> {
-    let is_moved = call.id(Param::mem) == id;
-    let image = if is_moved { state.mem(id)?.image } else { Image::of_call(call).filter(|_| call.result == id.0) }?;
+    let image = if call.id(Param::mem) == id {
+        state.mem(id)?.image?
+    } else if call.result == id.0 {
+        Image::of_call(call)?
+    } else {
+        return None;
+    };
     let old = image.desc;
     let axis = slowest(&image);
     let length = size / granule(&image)?;
@@ -40,8 +46,8 @@ pub fn shorten(state: &State, call: &mut Call, id: Id, size: u64) -> Option<()> 
     let new = choices.into_iter().find(|choice| choice.region()[axis] == length)?;
     call.set(Param::region, Value::of_numbers(new.region()));
     call.set(Param::desc, Value::of_numbers(new.to_numbers()));
-    for (name, side) in [("width", new.width), ("height", new.height), ("depth", new.depth)] {
-        call.set(name, Value::of_number(side));
+    for (param, side) in [(Param::width, new.width), (Param::height, new.height), (Param::depth, new.depth)] {
+        call.set(param, Value::of_number(side));
     }
     Some(())
 }

@@ -63,7 +63,7 @@ impl Judge<'_> {
 
     /// The settings for a device that may be the failing one.
     pub fn settings_on(&self, device: usize, contents: Contents) -> Settings {
-        let hang_ms = self.hang_ms.filter(|_| device == self.device);
+        let hang_ms = if device == self.device { self.hang_ms } else { None };
         let timeout_ms = hang_ms.unwrap_or(self.timeout_ms);
         let contents = contents.into();
         // Waiting after each command, one run both shows a hang and names its kernel.
@@ -93,9 +93,12 @@ impl Judge<'_> {
     pub fn refresh(&self, candidate: &Trace) -> Result<Option<Trace>> {
         let Some(witness) = self.witness else { return without_results(candidate).map(Some) };
         // Bytes that nothing writes would be whatever the process held, which must not get into a report.
-        let fill = (!fresh::used_before_filled(candidate)?.is_empty()).then_some(0);
+        let fill = if fresh::used_before_filled(candidate)?.is_empty() { None } else { Some(0) };
         let replay = self.runner.run(candidate, witness, &Settings { fill, ..self.settings() })?;
-        passes(candidate, &replay).then(|| with_results(candidate, &replay)).transpose()
+        if !passes(candidate, &replay) {
+            return Ok(None);
+        }
+        with_results(candidate, &replay).map(Some)
     }
 
     /// The candidate, if it still fails. Unless its results `are_right`, it gets new ones first.
@@ -129,7 +132,8 @@ impl Judge<'_> {
     pub fn fails(&self, trace: &Trace, replay: Option<Trace>) -> Result<Option<Failing>> {
         let target = match &self.goal {
             Goal::Failure(target) => target,
-            Goal::Test(holds) => return Ok(holds(trace)?.then(|| Failing { trace: trace.clone(), failure: None })),
+            Goal::Test(holds) if holds(trace)? => return Ok(Some(Failing { trace: trace.clone(), failure: None })),
+            Goal::Test(_) => return Ok(None),
         };
         let settings = self.settings_on(self.device, Contents::Differences);
         let replay = replay.map_or_else(|| self.runner.run(trace, self.device, &settings), Ok)?;

@@ -29,10 +29,17 @@ struct Axis {
 /// dimension: most kernels use the same part of their buffers.
 pub fn shrink(search: &mut Search) -> Result<Range<f64>> {
     let launches = search.trace().calls().filter(|call| call.api() == Api::clEnqueueNDRangeKernel);
-    let (launches, mut part): (Vec<_>, _) = (launches.take(MAX_LAUNCHES + 1).collect(), 0.0..1.0);
-    for launch in launches.iter().rev().filter(|_| launches.len() <= MAX_LAUNCHES) {
+    let launches: Vec<_> = launches.take(MAX_LAUNCHES + 1).collect();
+    let whole = 0.0..1.0;
+    if launches.len() > MAX_LAUNCHES {
+        return Ok(whole);
+    }
+    let mut part = whole.clone();
+    for launch in launches.iter().rev() {
         let axes = shrink_one(search, launch)?;
-        if let Some(axis) = axes.iter().rfind(|axis| axis.groups > 1).filter(|_| part == (0.0..1.0)) {
+        if part == whole
+            && let Some(axis) = axes.iter().rfind(|axis| axis.groups > 1)
+        {
             part = axis.kept.start as f64 / axis.groups as f64..axis.kept.end as f64 / axis.groups as f64;
         }
     }
@@ -78,7 +85,9 @@ fn shrink_one(search: &mut Search, launch: &Call) -> Result<Vec<Axis>> {
         let position = search.best.failure.as_ref().and_then(|failure| failure.position);
         let wrong =
             position.map(|position| (position * groups as f64) as u64).filter(|wrong| (1..groups).contains(wrong));
-        if let Some(wrong) = wrong.filter(|_| index == slowest && !search.is_small())
+        if let Some(wrong) = wrong
+            && index == slowest
+            && !search.is_small()
             && keep(search, wrong..wrong + 1)?
         {
             continue;

@@ -39,7 +39,8 @@ pub use search::{Outcome, Step};
 pub use substitute::substitute;
 pub use verify::Rate;
 
-use crate::lab::runs::{self, Deadline};
+use crate::lab::deadline::{Deadline, unless_late};
+use crate::lab::runs;
 use crate::{Error, Finding, Result, Runner};
 use begin::Beginning;
 use failure::Symptom;
@@ -120,10 +121,10 @@ pub fn reduce(
     let bounded = deadline.bound(runner);
     let mut search = Search::new(Judge { runner: &bounded, ..judge }, failing, deadline);
     let is_quick = run_time < QUICK_RUN && search.best.trace.size() < QUICK_BYTES;
-    let stop = match take_steps(&mut search, is_quick) {
-        Ok(()) => Stop::Done,
-        Err(Error::Interrupted) if runner.is_interrupted() => Stop::Interrupted,
-        Err(Error::Interrupted) => Stop::Budget,
+    let stop = match unless_late(runner, take_steps(&mut search, is_quick)) {
+        Ok(Some(())) => Stop::Done,
+        Ok(None) => Stop::Budget,
+        Err(Error::Interrupted) => Stop::Interrupted,
         Err(error) => return Err(error),
     };
     let Search { judge, best, earlier, steps, .. } = search;
@@ -131,15 +132,15 @@ pub fn reduce(
     // The failure was seen in this very trace. Only a refusal may depend on how it is replayed.
     let is_refusal = matches!(judge.symptom(), Some(Symptom::Refusal(..)));
     let is_seen = stop == Stop::Budget && earlier.is_empty() && !is_quick && !is_refusal;
-    let mut candidates = std::iter::once(&best).chain(earlier.iter().rev()).filter(|_| !is_seen);
-    let verified = match candidates.find_map(|step| verify::verify(&judge, &step.trace, deadline).transpose()) {
-        None if is_seen => None,
-        None => Err(Error::Cannot("the failure showed once, but not again when the trace was replayed".into()))?,
-        Some(Err(Error::Interrupted)) => None,
-        Some(verified) => Some(verified?),
-    };
+    let mut verified = None;
+    if !is_seen {
+        let verification = verify_latest(&judge, &best, &earlier, deadline);
+        if !matches!(verification, Err(Error::Interrupted)) {
+            verified = Some(verification?);
+        }
+    }
     let Judge { witness, strict, goal, hang_ms, .. } = judge;
-    let passes_on = witness.filter(|_| verified.as_ref().is_some_and(|verified| verified.passes));
+    let passes_on = if verified.as_ref().is_some_and(|verified| verified.passes) { witness } else { None };
     if let (Some(witness), None, Some(_)) = (witness, passes_on, &verified) {
         let label = runner.devices()[witness].label();
         remarks.push(format!("the result does not always pass on {label} either; `cltrace explain` may say why"));
@@ -164,6 +165,16 @@ pub fn reduce(
         hang_ms,
         target: if let Goal::Failure(target) = goal { Some(target) } else { None },
     })
+}
+
+/// The best trace, or if it failed only by chance, the latest before it that fails again.
+fn verify_latest(judge: &Judge, best: &Failing, earlier: &[Failing], deadline: Deadline) -> Result<verify::Verified> {
+    for step in std::iter::once(best).chain(earlier.iter().rev()) {
+        if let Some(verified) = verify::verify(judge, &step.trace, deadline)? {
+            return Ok(verified);
+        }
+    }
+    Err(Error::Cannot("the failure showed once, but not again when the trace was replayed".into()))
 }
 
 fn take_steps(search: &mut Search, is_quick: bool) -> Result<()> {

@@ -7,7 +7,7 @@ use cltrace_proto::text;
 
 use super::faults::Faults;
 use super::judge::{Failing, Judge};
-use crate::lab::runs::Deadline;
+use crate::lab::deadline::Deadline;
 use crate::{Error, Result};
 
 /// Below this size of file, long searches for fewer bytes are not worth their runs.
@@ -99,9 +99,13 @@ impl<'a> Search<'a> {
             text::count(best.call_count(), "call"),
             text::size(best.size())
         ));
-        let outcome = match (effect < Effect::Results || self.judge.can_change_results()).then(|| make(best)) {
-            None | Some(Err(Error::Cannot(_))) => Outcome::Impossible,
-            Some(candidate) => self.weigh(&candidate?, effect)?,
+        let outcome = if effect >= Effect::Results && !self.judge.can_change_results() {
+            Outcome::Impossible
+        } else {
+            match make(best) {
+                Err(Error::Cannot(_)) => Outcome::Impossible,
+                candidate => self.weigh(&candidate?, effect)?,
+            }
         };
         let calls = self.best.trace.call_count();
         let bytes = self.best.trace.size();
@@ -151,7 +155,8 @@ impl<'a> Search<'a> {
         while !steps.is_empty() {
             let middle = steps.len() / 2;
             if attempt(self, steps[middle])? {
-                (found, steps) = (Some(steps[middle]), &steps[..middle]);
+                found = Some(steps[middle]);
+                steps = &steps[..middle];
             } else {
                 steps = &steps[middle + 1..];
             }
@@ -209,4 +214,93 @@ impl<'a> Search<'a> {
 /// `least`, twice that and so on, below `limit`.
 pub fn doublings(least: u64, limit: u64) -> Vec<u64> {
     std::iter::successors(Some(least), |step| step.checked_mul(2)).take_while(|&step| step < limit).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use cltrace_proto::Call;
+    use cltrace_proto::cl::CL_OUT_OF_RESOURCES;
+
+    use super::super::failure::{Symptom, Target};
+    use super::super::judge::Goal;
+    use super::*;
+    use crate::lab::scripted::{self, LAUNCH, READ, Scripted};
+    use crate::trace::edit;
+
+    /// Device 0 refuses every launch. `witness` is what device 1 does with one.
+    fn runner(witness: fn(&mut Call)) -> Scripted {
+        Scripted::new(&["failing", "witness"], move |trace, device, _| {
+            scripted::replay(trace, |call| match device {
+                _ if !call.api().is_launch() => {}
+                0 => call.status = Some(CL_OUT_OF_RESOURCES),
+                _ => witness(call),
+            })
+        })
+    }
+
+    fn search(runner: &Scripted, deadline: Deadline) -> Search<'_> {
+        let symptom = Symptom::Refusal(Some(cltrace_proto::Api::clEnqueueNDRangeKernel), CL_OUT_OF_RESOURCES, None);
+        let goal = Goal::Failure(Target { symptom, kernel: Some("k".into()), seen_after: None });
+        let judge = Judge {
+            runner,
+            device: 0,
+            witness: Some(1),
+            strict: true,
+            timeout_ms: 0,
+            hang_ms: None,
+            goal,
+            is_flaky: false,
+        };
+        Search::new(judge, Failing { trace: scripted::program(), failure: None }, deadline)
+    }
+
+    fn drop_call(search: &mut Search, number: u64) -> Result<bool> {
+        search.attempt("dropping calls", Effect::Results, |trace| {
+            edit::rewrite(trace, |call| if call.number == number { None } else { Some(call.clone()) })
+        })
+    }
+
+    #[test]
+    fn a_step_is_taken_only_if_the_failure_stays() {
+        let runner = runner(|_| {});
+        let mut search = search(&runner, Deadline::NEVER);
+        assert!(drop_call(&mut search, READ).unwrap());
+        assert!(!drop_call(&mut search, LAUNCH).unwrap());
+        assert_eq!(search.best.trace.call_count(), scripted::program().call_count() - 1);
+        assert_eq!(search.steps[1].outcome, Outcome::FailureLost);
+    }
+
+    #[test]
+    fn a_witness_that_skips_the_launch_vouches_for_nothing() {
+        let runner = runner(|call| call.facts_mut().unreplayable = "it cannot be replayed".into());
+        assert!(!drop_call(&mut search(&runner, Deadline::NEVER), READ).unwrap());
+    }
+
+    #[test]
+    fn no_run_is_made_after_the_deadline() {
+        let runner = runner(|_| {});
+        let attempt = drop_call(&mut search(&runner, Deadline::after(Duration::ZERO)), READ);
+        assert!(matches!(attempt, Err(Error::Interrupted)));
+        assert!(runner.runs().is_empty());
+    }
+
+    #[test]
+    fn the_least_size_and_the_needed_items_are_found() {
+        let runner = runner(|_| {});
+        let mut search = search(&runner, Deadline::NEVER);
+        assert_eq!(search.least(&doublings(1, 1000), |_, size| Ok(size >= 20)).unwrap(), Some(32));
+
+        let mut kept = Vec::new();
+        let attempt = |_: &mut Search, rest: &[u32]| {
+            let still_fails = rest.contains(&3) && rest.contains(&11);
+            if still_fails {
+                kept = rest.to_vec();
+            }
+            Ok(still_fails)
+        };
+        search.minimise((0..16).collect(), attempt).unwrap();
+        assert_eq!(kept, [3, 11]);
+    }
 }

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::failure::Symptom;
 use super::search::{Effect, Search};
 use crate::trace::edit::{self, Editor};
+pub use crate::trace::sources::set_source;
 use crate::trace::walk;
 use crate::{Result, source};
 
@@ -30,19 +31,18 @@ pub fn from_source(trace: &Trace) -> Result<Option<Trace>> {
         if let Some(unit) = units.get(&call.result) {
             call = Call { facts: None, ..call.through(Api::clCreateProgramWithSource) };
             set_source(&mut call, unit.source.clone());
-        } else if let Some(unit) = units.get(&call.id(Param::program).0).filter(|_| call.api() == Api::clBuildProgram) {
+        } else if call.api() == Api::clBuildProgram
+            && let Some(unit) = units.get(&call.id(Param::program).0)
+        {
             call.set(Param::options, Value::of_bytes(unit.options.clone()));
             call.facts_mut().includes = unit.includes.clone();
         }
         Some(call)
     };
-    (!units.is_empty()).then(|| edit::rewrite(trace, change)).transpose()
-}
-
-pub fn set_source(call: &mut Call, source: Vec<u8>) {
-    call.set(Param::count, Value::of_number(1));
-    call.set(Param::lengths, Value::NULL);
-    call.set(Param::sources, Value::of_strings(vec![source]));
+    if units.is_empty() {
+        return Ok(None);
+    }
+    edit::rewrite(trace, change).map(Some)
 }
 
 pub fn shrink(search: &mut Search) -> Result<()> {
@@ -126,7 +126,9 @@ fn reached(
         }
     }
     let mut unreached = FxHashMap::<&[u8], Vec<&Definition>>::default();
-    all.iter().for_each(|definition| unreached.entry(definition.name.as_bytes()).or_default().push(definition));
+    for definition in all {
+        unreached.entry(definition.name.as_bytes()).or_default().push(definition);
+    }
     let mut reached = Vec::new();
     while let Some(name) = pending.pop() {
         for definition in unreached.remove(name).unwrap_or_default() {
@@ -162,9 +164,11 @@ fn without(trace: &Trace, gone: &[&Definition], kernels: &FxHashMap<Id, Vec<u8>>
             // The program will have fewer kernels than this call made.
             Api::clCreateKernelsInProgram => {
                 for info in call.facts().kernels.iter().filter(|info| kernels.contains_key(&Id(info.kernel))) {
-                    let arguments =
-                        [("program", Value::of_object(program)), ("name", Value::of_bytes(info.name.clone()))];
-                    let mut one = Call { result: info.kernel, ..Call::new(Api::clCreateKernel, arguments) };
+                    let arguments = [
+                        (Param::program, Value::of_object(program)),
+                        (Param::name, Value::of_bytes(info.name.clone())),
+                    ];
+                    let mut one = Call { result: info.kernel, ..Call::with(Api::clCreateKernel, arguments) };
                     one.facts_mut().kernels = vec![info.clone()];
                     editor.add(one)?;
                 }

@@ -7,7 +7,7 @@ use super::failure::Target;
 use super::judge::{Failing, Goal, Judge};
 use super::search::{Effect, Search};
 use super::{Reduced, contents};
-use crate::lab::runs::Deadline;
+use crate::lab::deadline::Deadline;
 use crate::trace::edit;
 use crate::trace::results::without_results;
 use crate::{Error, Result, Runner};
@@ -42,7 +42,9 @@ pub fn substitute(
     let zeroed = || without_results(&with_pattern(edited, PATTERNS[0])?);
     let Some(mut target) = reduced.target.clone() else { return Ok((zeroed()?, false)) };
     let Target { kernel, seen_after, .. } = &mut target;
-    kernel.iter_mut().chain(seen_after).for_each(&mut rename);
+    for name in kernel.iter_mut().chain(seen_after) {
+        rename(name);
+    }
     let is_flaky = reduced.rate.is_some_and(|rate| rate.failed < rate.runs);
     let witness = reduced.witness;
     let strict = reduced.strict;

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::failure::{Failure, Symptom, Target};
 use super::judge::{Failing, Goal, Judge};
-use crate::lab::runs::Deadline;
+use crate::lab::deadline::Deadline;
 use crate::trace::tidy::tidy;
 use crate::{Result, diff, verdict};
 
@@ -77,8 +77,8 @@ fn measure(judge: &Judge, target: &Target, trace: Trace, deadline: Deadline) -> 
         needs_strict = failure.is_some() && trial(false)?.is_none();
     }
     let mut rate = Rate { failed: failure.is_some().into(), runs: 1 };
-    for pairs in [2, 8].into_iter().filter(|_| target.symptom.may_vary()) {
-        let is_wanted = pairs == 2 || judge.is_flaky || rate.failed < rate.runs;
+    for pairs in [2, 8] {
+        let is_wanted = target.symptom.may_vary() && (pairs == 2 || judge.is_flaky || rate.failed < rate.runs);
         if is_wanted && (is_short || rate.failed == 0 || !deadline.has_passed()) {
             rate = Rate { failed: rate.failed + judge.count_failures(&trace, pairs)?, runs: rate.runs + 2 * pairs };
         }

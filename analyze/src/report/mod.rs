@@ -16,6 +16,7 @@ use cltrace_proto::schema::{Contents, Settings};
 pub use archive::LIMIT;
 pub use names::Identity;
 
+use crate::kinds::Class;
 use crate::reduce::{self, Reduced};
 use crate::{Error, Findings, Result, Runner, diff, explain, export, page, verdict};
 use names::Scrubber;
@@ -162,7 +163,10 @@ fn investigate(
     // The releases went in the reduction, and the reader of a report needs no advice to make one.
     findings.notes.retain(|note| note.kind != "leak");
     for finding in &mut findings.findings {
-        finding.hint.take_if(|hint| hint.contains("cltrace report") || hint.contains("cltrace reduce"));
+        let is_unexplained = finding.kind == "cause-unknown" || finding.class() == Some(Class::Difference);
+        if finding.kind == "driver-fault" || (is_unexplained && finding.confidence.is_some()) {
+            finding.hint = None;
+        }
     }
     if findings.findings.is_empty() {
         findings.findings.extend(replayed.comparison.findings.findings.first().cloned());

@@ -1,7 +1,10 @@
 //! Where the values of one OpenCL C type lie in memory.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
 
 use super::element::{Element, Scalar};
 
@@ -17,6 +20,9 @@ pub struct Shape {
     /// The scalar type of all its values, if they have the same one.
     only_scalar: Option<Scalar>,
     pub has_floats: bool,
+    has_padding: bool,
+    /// A hash of where its values lie, and of their types. Two programs may declare the same struct.
+    pub layout: u64,
     depth: u32,
     parts: Parts,
 }
@@ -44,6 +50,8 @@ impl Shape {
             value_count: 1,
             only_scalar: Some(element.scalar),
             has_floats: element.scalar.is_float(),
+            has_padding: element.lanes == 3,
+            layout: FxBuildHasher.hash_one(element.name()),
             depth: 0,
             parts: Parts::Value(element),
         })
@@ -59,6 +67,8 @@ impl Shape {
             value_count: item.value_count * count,
             only_scalar: item.only_scalar,
             has_floats: item.has_floats,
+            has_padding: item.has_padding,
+            layout: FxBuildHasher.hash_one((item.layout, count)),
             depth: item.depth + 1,
             parts: Parts::Array(item),
         }))
@@ -70,11 +80,15 @@ impl Shape {
         if depth == MAX_DEPTH {
             return None;
         }
+        let places: Vec<_> = members.iter().map(|member| (member.offset, member.shape.layout)).collect();
+        let used = members.iter().fold(0u64, |sum, member| sum.saturating_add(member.shape.size));
         Some(Arc::new(Self {
             size,
             value_count: members.iter().map(|member| member.shape.value_count).sum(),
             only_scalar: common_scalar(&members),
             has_floats: members.iter().any(|member| member.shape.has_floats),
+            has_padding: used < size || members.iter().any(|member| member.shape.has_padding),
+            layout: FxBuildHasher.hash_one((size, places)),
             depth: depth + 1,
             parts: Parts::Struct(members),
         }))
@@ -87,6 +101,11 @@ impl Shape {
             _ => Scalar::Uchar,
         };
         Self::array(Self::of_element(Element::of(scalar)), size / scalar.size() as u64)
+    }
+
+    /// Whether both are nothing but values of one scalar type, as `float` and `float4` are.
+    pub fn is_interchangeable_with(&self, other: &Self) -> bool {
+        self.only_scalar.is_some() && self.only_scalar == other.only_scalar && !self.has_padding
     }
 
     /// The scalar or vector type that it is, if it is one.

@@ -225,7 +225,7 @@ impl Editor {
 }
 
 pub fn finish(queue: Id) -> Call {
-    Call::new(Api::clFinish, [("queue", Value::of_object(queue))])
+    Call::with(Api::clFinish, [(Param::queue, Value::of_object(queue))])
 }
 
 pub(crate) fn copy(writer: &mut Writer, contents: &mut Contents, payload: &Payload) -> Result<Payload> {
@@ -316,4 +316,63 @@ pub(crate) fn change_chunks(
         editor.keep_with(call, own)?;
     }
     editor.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lab::scripted::{self, CREATE_BUFFER, LAUNCH, READ};
+
+    fn without(trace: &Trace, number: u64) -> Trace {
+        rewrite(trace, |call| if call.number == number { None } else { Some(call.clone()) }).unwrap()
+    }
+
+    fn functions(trace: &Trace) -> Vec<Api> {
+        trace.calls().map(|call| call.api()).collect()
+    }
+
+    #[test]
+    fn calls_go_with_the_object_that_they_need() {
+        let edited = functions(&without(&scripted::program(), CREATE_BUFFER));
+        assert!(!edited.contains(&Api::clSetKernelArg) && !edited.contains(&Api::clEnqueueReadBuffer));
+        assert!(edited.contains(&Api::clFinish));
+    }
+
+    #[test]
+    fn later_calls_move_up_and_keep_their_data() {
+        let edited = without(&scripted::program(), LAUNCH);
+        let read = edited.calls().find(|call| call.api() == Api::clEnqueueReadBuffer).unwrap();
+        assert_eq!(read.number, READ - 1);
+        assert_eq!(edited.contents().read(read.data[0].payload()).unwrap(), [1, 0, 0, 0, 1, 0, 0, 0]);
+    }
+
+    #[test]
+    fn a_wait_that_is_dropped_leaves_a_finish_to_hold_the_result() {
+        // The read does not block, and a call after it brings its data.
+        let recorded = scripted::program();
+        let mut editor = Editor::new(&recorded).unwrap();
+        let mut data = Vec::new();
+        for mut call in recorded.calls() {
+            if call.number == READ {
+                call.set(Param::blocking, Value::of_number(0));
+                call.watched = true;
+                data = std::mem::take(&mut call.data);
+                data[0].call = READ;
+            } else if call.number > READ {
+                call = Call { data: data.clone(), completed: vec![READ], ..call.through(Api::clFlush) };
+            }
+            editor.keep_as_is(call, Vec::new()).unwrap();
+        }
+        let edited = without(&without(&editor.finish().unwrap(), READ + 1), LAUNCH);
+        let last = edited.calls().last().unwrap();
+        assert_eq!(last.api(), Api::clFinish);
+        assert_eq!(last.data[0].call, READ - 1);
+    }
+
+    #[test]
+    fn refilling_leaves_results_alone() {
+        let refilled = refill(&scripted::program(), |_, _, _| true, |_, chunk| chunk.fill(9)).unwrap();
+        let read = refilled.calls_from(READ).next().unwrap();
+        assert_eq!(refilled.contents().read(read.data[0].payload()).unwrap()[0], 1);
+    }
 }

@@ -66,7 +66,8 @@ impl Graph {
         let mut needs = Vec::new();
         walk(trace, last, |state, call| {
             if call.number == cut {
-                (graph.at_cut, graph.written_at_cut) = (state.clone(), graph.written.clone());
+                graph.at_cut = state.clone();
+                graph.written_at_cut = graph.written.clone();
             }
             graph.follow_objects(state, call, &mut needs);
             if with_work {
@@ -75,8 +76,10 @@ impl Graph {
             needs.sort_unstable();
             needs.dedup();
             graph.edges.extend(needs.drain(..).filter(|need| (1..call.number).contains(need)).map(|need| need as u32));
-            let end = u32::try_from(graph.edges.len()).ok().filter(|_| call.number < u32::MAX.into());
-            graph.ends.push(end.ok_or_else(|| Error::Cannot("the trace has too many calls to slice".into()))?);
+            if call.number.max(graph.edges.len() as u64) >= u64::from(u32::MAX) {
+                return Err(Error::Cannot("the trace has too many calls to slice".into()));
+            }
+            graph.ends.push(graph.edges.len() as u32);
             Ok(())
         })?;
         Ok(graph)
@@ -88,10 +91,12 @@ impl Graph {
         for id in call.uses().filter(|id| !id.is(Kind::Event) || !api.is_command()) {
             needs.extend(state.object(id).map(|object| object.created_by));
             needs.extend(self.changed.get(&id));
-            needs.extend(id.is(Kind::Transfer).then_some(id.index()));
+            if id.is(Kind::Transfer) {
+                needs.push(id.index());
+            }
         }
         let takes_arguments = api.is_launch() || matches!(api, Api::clCloneKernel | Api::clCommandNDRangeKernelKHR);
-        if let Some(kernel) = state.kernel(call.id(Param::kernel)).filter(|_| takes_arguments) {
+        if takes_arguments && let Some(kernel) = state.kernel(call.id(Param::kernel)) {
             needs.extend(kernel.set_arguments().map(|(_, argument)| argument.set_by));
         }
         let listed = call.parameters().filter(|(parameter, _)| matches!(parameter.role, Role::OutHandles(_)));
@@ -168,13 +173,17 @@ impl Graph {
     pub fn closure(&self, seeds: impl IntoIterator<Item = u64>) -> Selection {
         let mut kept = vec![false; self.ends.len() + 1];
         for seed in seeds.into_iter().filter(|&seed| seed > 0) {
-            kept.get_mut(seed as usize).into_iter().for_each(|kept| *kept = true);
+            if let Some(is_kept) = kept.get_mut(seed as usize) {
+                *is_kept = true;
+            }
         }
         for number in (1..kept.len()).rev() {
             if kept[number] {
                 let start = if number == 1 { 0 } else { self.ends[number - 2] };
                 let needs = &self.edges[start as usize..self.ends[number - 1] as usize];
-                needs.iter().for_each(|&need| kept[need as usize] = true);
+                for &need in needs {
+                    kept[need as usize] = true;
+                }
             }
         }
         Selection(kept)
@@ -183,7 +192,9 @@ impl Graph {
     /// The calls that some other call needs.
     pub fn needed(&self) -> Selection {
         let mut needed = vec![false; self.ends.len() + 1];
-        self.edges.iter().for_each(|&need| needed[need as usize] = true);
+        for &need in &self.edges {
+            needed[need as usize] = true;
+        }
         Selection(needed)
     }
 

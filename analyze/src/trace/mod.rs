@@ -7,6 +7,7 @@ pub mod graph;
 pub mod outline;
 pub mod results;
 pub mod slice;
+pub mod sources;
 pub mod tidy;
 mod walk;
 

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cltrace_proto::file::Trace;
+use cltrace_proto::schema::Includes;
 use cltrace_proto::state::{Access, Kernel, State};
-use cltrace_proto::{Api, Id, Kind, Param};
+use cltrace_proto::{Api, Call, Id, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::{fresh, walk};
 use crate::source::{self, Signatures};
 use crate::{Finding, SourceLine};
 
@@ -18,6 +20,9 @@ const LARGE_BYTES: u64 = 64 << 10;
 const MAX_LARGE: usize = 4096;
 
 pub struct Launch {
+    /// Its place among the launches.
+    pub index: usize,
+    /// The launches of a command buffer have the call that enqueues it.
     pub call: u64,
     pub function: Api,
     pub kernel: Kernel,
@@ -39,9 +44,18 @@ pub struct Launch {
 /// A program's source with its include files, and the options of its builds.
 #[derive(Default)]
 pub struct Source {
-    /// Each with its flat name; the program's own text has none.
-    pub files: Vec<(String, String)>,
+    pub files: Vec<SourceFile>,
     pub options: Vec<u8>,
+}
+
+pub struct SourceFile {
+    /// The program that was made from it, which for a linked program is one of its inputs.
+    pub program: Id,
+    /// The flat name of an include file; a program's own text has none.
+    pub name: String,
+    pub text: String,
+    /// A replay cannot replace a part of a binary that was linked from several sources.
+    pub is_editable: bool,
 }
 
 #[derive(Default)]
@@ -52,6 +66,8 @@ pub struct Outline {
     pub peak_bytes: u64,
     /// The last call that is covered; 0 for all.
     pub last_call: u64,
+    /// How many launches come after that call.
+    pub later_launches: u64,
     commands: Vec<(u64, Vec<Access>)>,
     /// For each non-blocking read, the call that holds its result.
     holders: FxHashMap<u64, u64>,
@@ -59,86 +75,161 @@ pub struct Outline {
     results: Vec<u64>,
 }
 
-impl Outline {
-    pub fn of(trace: &Trace) -> Self {
-        let mut outline = Self::default();
-        let mut state = State::default();
-        let mut signatures = Signatures::default();
-        let mut texts = FxHashMap::<(Id, String), (Arc<str>, Arc<[SourceLine]>)>::default();
-        // Memory that was created empty, and whether anything may have written to it since.
-        let mut fresh = FxHashMap::<Id, bool>::default();
-        let mut large = Vec::new();
-        for mut call in trace.calls() {
-            signatures.complete(&state, &mut call);
-            let accepted = call.succeeded() || call.in_flight();
-            let accesses = if accepted { state.accesses(&call) } else { Vec::new() };
-            if let Some(kernel) = state.kernel_of(&call).filter(|_| call.api().is_launch() && accepted) {
-                let (text, lines) = texts.entry((kernel.program, kernel.name.clone())).or_insert_with(|| {
-                    let lines = source::kernel_lines(&state, kernel);
-                    (lines.iter().flat_map(|line| [&line.text, "\n"]).collect::<String>().into(), lines.into())
-                });
-                let signature = signatures.find(&state, kernel.program, &kernel.info);
-                let may_read = |index: usize| {
-                    signature
-                        .as_ref()
-                        .and_then(|found| found.1.parameters.get(index))
-                        .is_none_or(|parameter| parameter.usage.may_read)
-                };
-                let mut empty: Vec<_> = accesses
-                    .iter()
-                    .filter(|access| access.reads)
-                    .filter_map(|access| Some((*fresh.get(&access.root)?, access.argument?)))
-                    .collect();
-                empty.retain(|&(_, index)| may_read(index));
-                empty.sort_unstable();
-                outline.sources.entry(kernel.program).or_insert_with(|| Source::of(&state, kernel.program));
-                outline.launches.push(Launch {
-                    call: call.number,
-                    function: call.api(),
-                    kernel: kernel.clone(),
-                    global_size: call.get(Param::global_size).numbers().into(),
-                    local_size: call.get(Param::local_size).numbers().into(),
-                    bytes: total_size(&state, accesses.iter().map(|access| access.root)),
-                    text: Arc::clone(text),
-                    lines: Arc::clone(lines),
-                    sub_buffers: accesses
-                        .iter()
-                        .filter(|access| is_sub_buffer(&state, access))
-                        .filter_map(|access| access.argument)
-                        .collect(),
-                    fresh: empty.into_iter().map(|(_, argument)| argument).collect(),
-                });
-            }
-            for access in accesses.iter().filter(|access| access.writes) {
-                if access.exact && state.mem(access.root).is_some_and(|root| access.range == (0..root.size)) {
-                    fresh.remove(&access.root);
-                }
-                fresh.entry(access.root).and_modify(|touched| *touched = true);
-            }
-            outline.holders.extend(call.completed.iter().map(|&watched| (watched, call.number)));
-            outline.results.extend(call.data.iter().any(|data| data.is_result()).then_some(call.number));
-            outline.commands.extend((!accesses.is_empty()).then_some((call.number, accesses)));
-            state.apply(&call);
-            let made = Id(call.result);
-            if state.mem(made).is_some_and(|mem| mem.root == made && mem.size >= LARGE_BYTES) && large.len() < MAX_LARGE
-            {
-                large.retain(|&id| state.is_alive(id));
-                large.push(made);
-                outline.peak_bytes = outline.peak_bytes.max(total_size(&state, large.iter().copied()));
-            }
-            if (made.is(Kind::Mem) || made.is(Kind::Allocation)) && call.input().is_none() {
-                fresh.insert(made, false);
-            }
-            if outline.commands.len().max(outline.launches.len()) >= MAX_COMMANDS {
-                outline.last_call = call.number;
-                break;
-            }
+/// A kernel's `Launch::text` and `Launch::lines`.
+type KernelText = (Arc<str>, Arc<[SourceLine]>);
+
+/// What is needed only during the pass.
+#[derive(Default)]
+struct Reader {
+    outline: Outline,
+    signatures: Signatures,
+    texts: FxHashMap<(Id, String), KernelText>,
+    /// Fresh memory, and whether anything may have written to it.
+    fresh: FxHashMap<Id, bool>,
+    /// The large memory objects that may be alive.
+    large: Vec<Id>,
+}
+
+/// The launches that a call makes: each as the call that gives its sizes, and its kernel.
+fn launches_of<'a>(state: &'a State, call: &'a Call) -> Vec<(&'a Call, &'a Kernel)> {
+    let mut launches = Vec::new();
+    if call.api().is_launch() {
+        launches.extend(state.kernel_of(call).map(|kernel| (call, kernel)));
+    } else if call.api() == Api::clEnqueueCommandBufferKHR
+        && let Some(commands) = state.commands(call.id(Param::commands))
+    {
+        for (command, kernel) in &commands.recorded {
+            launches.extend(kernel.as_ref().map(|kernel| (command, kernel)));
         }
-        outline
+    }
+    launches
+}
+
+impl Reader {
+    /// Takes a call with the state before it.
+    fn read(&mut self, state: &State, call: &Call) {
+        let is_accepted = call.succeeded() || call.in_flight();
+        if self.outline.last_call != 0 {
+            if is_accepted {
+                self.outline.later_launches += launches_of(state, call).len() as u64;
+            }
+            return;
+        }
+        if is_accepted {
+            for (command, kernel) in launches_of(state, call) {
+                self.add_launch(state, call, command, kernel);
+            }
+            self.add_command(state, call);
+        }
+        let outline = &mut self.outline;
+        outline.holders.extend(call.completed.iter().map(|&watched| (watched, call.number)));
+        if call.data.iter().any(|data| data.is_result()) {
+            outline.results.push(call.number);
+        }
+        if let Some(id) = fresh::created_by(call) {
+            self.fresh.insert(id, false);
+        }
+        if outline.commands.len().max(outline.launches.len()) >= MAX_COMMANDS {
+            outline.last_call = call.number;
+        }
     }
 
+    fn add_command(&mut self, state: &State, call: &Call) {
+        let accesses = state.accesses(call);
+        for access in accesses.iter().filter(|access| access.writes) {
+            if fresh::is_filled_by(state, access) {
+                self.fresh.remove(&access.root);
+            }
+            self.fresh.entry(access.root).and_modify(|is_touched| *is_touched = true);
+        }
+        if !accesses.is_empty() {
+            self.outline.commands.push((call.number, accesses));
+        }
+    }
+
+    fn add_launch(&mut self, state: &State, call: &Call, command: &Call, kernel: &Kernel) {
+        let (text, lines) = self.texts.entry((kernel.program, kernel.name.clone())).or_insert_with(|| {
+            let lines = source::kernel_lines(state, kernel);
+            let text: String = lines.iter().flat_map(|line| [&line.text, "\n"]).collect();
+            (text.into(), lines.into())
+        });
+        let signature = self.signatures.find(state, kernel.program, &kernel.info);
+        let accesses = state.kernel_accesses(kernel);
+        let mut fresh = Vec::new();
+        let mut sub_buffers = Vec::new();
+        for access in &accesses {
+            let Some(argument) = access.argument else { continue };
+            let parameter = signature.as_ref().and_then(|found| found.1.parameters.get(argument));
+            let may_read = access.reads && parameter.is_none_or(|parameter| parameter.usage.may_read);
+            if may_read && let Some(&is_touched) = self.fresh.get(&access.root) {
+                fresh.push((is_touched, argument));
+            }
+            if is_sub_buffer(state, access) {
+                sub_buffers.push(argument);
+            }
+        }
+        fresh.sort_unstable();
+        self.outline.sources.entry(kernel.program).or_insert_with(|| Source::of(state, kernel.program));
+        self.outline.launches.push(Launch {
+            index: self.outline.launches.len(),
+            call: call.number,
+            function: call.api(),
+            kernel: kernel.clone(),
+            global_size: command.get(Param::global_size).numbers().into(),
+            local_size: command.get(Param::local_size).numbers().into(),
+            bytes: total_size(state, accesses.iter().map(|access| access.root)),
+            text: Arc::clone(text),
+            lines: Arc::clone(lines),
+            fresh: fresh.into_iter().map(|(_, argument)| argument).collect(),
+            sub_buffers,
+        });
+    }
+
+    /// Takes the object that a call has created, with the state after that call.
+    fn weigh(&mut self, state: &State, created: Id) {
+        let is_large = state.mem(created).is_some_and(|mem| mem.root == created && mem.size >= LARGE_BYTES);
+        if is_large && self.outline.last_call == 0 && self.large.len() < MAX_LARGE {
+            self.large.retain(|&id| state.is_alive(id));
+            self.large.push(created);
+            let bytes = total_size(state, self.large.iter().copied());
+            self.outline.peak_bytes = self.outline.peak_bytes.max(bytes);
+        }
+    }
+}
+
+impl Outline {
+    pub fn of(trace: &Trace) -> Self {
+        let mut reader = Reader::default();
+        let mut created = Id::NULL;
+        let walked = walk(trace, u64::MAX, |state, call| {
+            reader.weigh(state, created);
+            reader.read(state, call);
+            created = Id(call.result);
+            Ok(())
+        });
+        if let Ok(state) = walked {
+            reader.weigh(&state, created);
+        }
+        reader.outline
+    }
+
+    /// The launches that one call makes: several for a command buffer.
+    pub fn launches_at(&self, call: u64) -> &[Launch] {
+        let start = self.launches.partition_point(|launch| launch.call < call);
+        let end = self.launches.partition_point(|launch| launch.call <= call);
+        &self.launches[start..end]
+    }
+
+    /// The launch of a call that makes just one.
     pub fn launch(&self, call: u64) -> Option<&Launch> {
-        self.launches.binary_search_by_key(&call, |launch| launch.call).ok().map(|index| &self.launches[index])
+        match self.launches_at(call) {
+            [launch] => Some(launch),
+            _ => None,
+        }
+    }
+
+    pub fn has_source(&self, launch: &Launch) -> bool {
+        self.sources.get(&launch.kernel.program).is_some_and(|source| !source.files.is_empty())
     }
 
     /// The launches up to a call; 0 stands for all.
@@ -173,11 +264,11 @@ impl Outline {
             return self.launches_until(call).iter().collect();
         };
         let mut wanted: FxHashSet<Id> = accesses.iter().map(|access| access.root).collect();
-        let mut launches = Vec::from_iter(self.launch(call));
+        let mut launches = Vec::from_iter(self.launches_at(call).iter().rev());
         for (number, accesses) in earlier.iter().rev() {
             if accesses.iter().any(|access| access.writes && wanted.contains(&access.root)) {
                 wanted.extend(accesses.iter().filter(|access| access.reads).map(|access| access.root));
-                launches.extend(self.launch(*number));
+                launches.extend(self.launches_at(*number).iter().rev());
             }
         }
         launches.reverse();
@@ -198,32 +289,46 @@ impl Source {
         let mut source = Self::default();
         let mut programs = vec![program];
         programs.extend(state.program(program).iter().flat_map(|program| &program.linked));
-        let mut add = |text: &[u8], options: &[u8], includes: Option<&cltrace_proto::schema::Includes>| {
-            let own = (!text.is_empty()).then(|| (String::new(), text.to_vec()));
-            let files = own.into_iter().chain(includes.into_iter().flat_map(|includes| includes.flat_files()));
-            source.files.extend(files.map(|(name, text)| (name, String::from_utf8_lossy(&text).into())));
-            source.options.extend([options, b" "].concat());
-        };
-        for program in programs.into_iter().filter_map(|id| state.program(id)) {
+        for id in programs {
+            let Some(program) = state.program(id) else { continue };
             if let Some(build) = &program.build {
-                add(&program.source, &build.options, Some(&build.includes));
+                source.add(id, &program.source, Some(&build.includes), true);
+                source.options.extend([&build.options[..], b" "].concat());
             }
-            for unit in program.recipe.iter().flat_map(|recipe| &recipe.units) {
-                add(&unit.source, &unit.options, unit.includes.as_ref());
+            let units = program.recipe.as_ref().map_or(&[][..], |recipe| &recipe.units);
+            for unit in units {
+                source.add(id, &unit.source, unit.includes.as_ref(), units.len() == 1);
+                source.options.extend([&unit.options[..], b" "].concat());
             }
         }
         source
     }
 
-    /// A function as it is written, macros and all.
-    pub fn function(&self, name: &str) -> Option<&str> {
-        let mut texts = self.files.iter().map(|(_, text)| text);
-        texts.find_map(|text| text.get(source::functions(text).into_iter().find(|found| found.name == name)?.range))
+    fn add(&mut self, program: Id, own: &[u8], includes: Option<&Includes>, is_editable: bool) {
+        if own.is_empty() {
+            return;
+        }
+        let mut files = vec![(String::new(), own.to_vec())];
+        files.extend(includes.into_iter().flat_map(Includes::flat_files));
+        for (name, text) in files {
+            self.files.push(SourceFile { program, name, text: String::from_utf8_lossy(&text).into(), is_editable });
+        }
     }
 
+    /// A function as it is written, macros and all.
+    pub fn function(&self, name: &str) -> Option<&str> {
+        for file in &self.files {
+            if let Some(found) = source::functions(&file.text).into_iter().find(|found| found.name == name) {
+                return file.text.get(found.range);
+            }
+        }
+        None
+    }
+
+    /// All files and the options, to look for words in.
     pub fn text(&self) -> String {
         let options = String::from_utf8_lossy(&self.options);
-        self.files.iter().map(|(_, text)| text.as_str()).chain([&*options]).collect::<Vec<_>>().join("\n")
+        self.files.iter().map(|file| file.text.as_str()).chain([&*options]).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -236,6 +341,10 @@ impl Launch {
     /// A line's text with its macros expanded.
     pub fn expanded<'a>(&'a self, line: &'a SourceLine) -> &'a str {
         &self.lines.iter().find(|own| (own.line, &own.file) == (line.line, &line.file)).unwrap_or(line).text
+    }
+
+    pub fn is_of_same_kernel(&self, other: &Self) -> bool {
+        self.kernel.program == other.kernel.program && self.kernel.name == other.kernel.name
     }
 
     pub fn work_items(&self) -> u64 {

@@ -47,7 +47,9 @@ pub fn with_results(trace: &Trace, replay: &Trace) -> Result<Trace> {
                 let source = if source == call.number { 0 } else { source };
                 results.push(Data { call: source, payload: Some(payload), ..data.clone() });
             }
-            twin.completed.iter().for_each(|number| _ = origins.remove(number));
+            for number in &twin.completed {
+                origins.remove(number);
+            }
             if twin.origin == call.number && !twin.facts().added {
                 take_outcome(&mut call, &twin);
             }
@@ -60,7 +62,10 @@ pub fn with_results(trace: &Trace, replay: &Trace) -> Result<Trace> {
 /// A replay's payload, with the chunks that it left to the recording.
 fn merge(editor: &mut Editor, sources: &mut [Contents; 2], new: &Payload, old: Option<&Data>) -> Result<Payload> {
     let old = old.map(Data::payload).filter(|old| old.is_kept() && old.size == new.size);
-    let Some(old) = old.filter(|_| new.is_hashed() && !new.is_kept()) else { return editor.copy(&mut sources[0], new) };
+    let old = match old {
+        Some(old) if new.is_hashed() && !new.is_kept() => old,
+        _ => return editor.copy(&mut sources[0], new),
+    };
     let numbers: Vec<_> = new.chunks().zip(old.chunks()).collect();
     editor.make(new.size, |offset, chunk| match numbers[offset as usize / CHUNK_BYTES] {
         (0, number) => Ok(sources[1].read_chunk(number, chunk)?),
@@ -107,7 +112,10 @@ pub fn succeed(call: &mut Call) {
 /// The calls up to `last`, of which that one and those in flight are taken to have succeeded.
 pub(crate) fn succeeding_until(trace: &Trace, last: u64) -> Result<Trace> {
     edit::rewrite(trace, |call| {
-        let mut call = (call.number <= last).then(|| call.clone())?;
+        if call.number > last {
+            return None;
+        }
+        let mut call = call.clone();
         if call.number == last || call.in_flight() {
             succeed(&mut call);
         }

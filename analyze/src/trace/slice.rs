@@ -64,7 +64,7 @@ impl Slice {
     }
 
     pub fn keep(&mut self, mut call: Call, own: Vec<Data>) -> Result<()> {
-        let queue = call.uses().find(|id| id.is(Kind::Queue)).filter(|_| call.api().is_command());
+        let queue = if call.api().is_command() { call.uses().find(|id| id.is(Kind::Queue)) } else { None };
         if let Some(queue) = queue {
             call.set(Param::wait_count, Value::of_number(0));
             call.set(Param::wait_list, Value::NULL);
@@ -75,7 +75,7 @@ impl Slice {
         }
         let blocks = call.blocks();
         if self.editor.keep_with(Call { thread: 0, overlap: 0, ..call }, own)?.is_some() && queue.is_some() {
-            self.busy = queue.filter(|_| !blocks);
+            self.busy = if blocks { None } else { queue };
         }
         Ok(())
     }
@@ -135,15 +135,15 @@ pub fn transfer(state: &State, object: Id, preferred: Option<Id>, contents: Opti
         _ => return None,
     };
     let (device_side, host_side) =
-        if contents.is_some() { ("destination", "source") } else { ("source", "destination") };
+        if contents.is_some() { (Param::destination, Param::source) } else { (Param::source, Param::destination) };
     let arguments = [
-        ("queue", Value::of_object(queue_for(state, object, preferred)?)),
-        ("mem", Value::of_object(object)),
-        ("blocking", Value::of_number(1)),
-        ("size", Value::of_number(mem.size)),
-        ("origin", Value::of_numbers([0; 3])),
-        ("region", Value::of_numbers(mem.image.unwrap_or_default().desc.region())),
-        ("host", host_memory()),
+        (Param::queue, Value::of_object(queue_for(state, object, preferred)?)),
+        (Param::mem, Value::of_object(object)),
+        (Param::blocking, Value::of_number(1)),
+        (Param::size, Value::of_number(mem.size)),
+        (Param::origin, Value::of_numbers([0; 3])),
+        (Param::region, Value::of_numbers(mem.image.unwrap_or_default().desc.region())),
+        (Param::host, host_memory()),
         (host_side, host_memory()),
         (device_side, Value::of_pointers([Pointer { object, offset: 0 }])),
     ];
@@ -151,5 +151,5 @@ pub fn transfer(state: &State, object: Id, preferred: Option<Id>, contents: Opti
         Some(payload) => Data::new(DataKind::Input, object, 0, payload),
         None => Data::new(DataKind::Output, object, 0, Payload { size: mem.size, ..Payload::default() }),
     };
-    Some(Call { data: vec![data], ..Call::new(api, arguments) })
+    Some(Call { data: vec![data], ..Call::with(api, arguments) })
 }

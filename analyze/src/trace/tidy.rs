@@ -34,8 +34,17 @@ impl Ids {
         match &mut value.kind {
             Some(ValueKind::Object(id)) => self.renumber(id),
             Some(ValueKind::Guess(guess)) => self.renumber(&mut guess.object),
-            Some(ValueKind::Objects(list)) => list.items.iter_mut().for_each(|id| self.renumber(id)),
-            Some(ValueKind::Pointers(list)) => list.items.iter_mut().step_by(2).for_each(|id| self.renumber(id)),
+            Some(ValueKind::Objects(list)) => {
+                for id in &mut list.items {
+                    self.renumber(id);
+                }
+            }
+            Some(ValueKind::Pointers(list)) => {
+                // Each pointer is an object and an offset.
+                for id in list.items.iter_mut().step_by(2) {
+                    self.renumber(id);
+                }
+            }
             Some(ValueKind::Numbers(list)) if role == Role::ImageDesc => {
                 let mut desc = ImageDesc::from_numbers(&list.items);
                 self.renumber(&mut desc.memory.0);
@@ -60,12 +69,17 @@ pub fn tidy(trace: &Trace) -> Result<Trace> {
             ids.renumber_value(parameter.role, value);
         }
         ids.renumber(&mut call.result);
-        call.data.iter_mut().for_each(|data| ids.renumber(&mut data.object));
-        call.facts.iter_mut().flat_map(|facts| &mut facts.kernels).for_each(|info| ids.renumber(&mut info.kernel));
+        for data in &mut call.data {
+            ids.renumber(&mut data.object);
+        }
+        for info in call.facts.iter_mut().flat_map(|facts| &mut facts.kernels) {
+            ids.renumber(&mut info.kernel);
+        }
         let next = threads.len() as u32;
         call.thread = *threads.entry(call.thread).or_insert(next);
         // The time of the calls that are gone goes with them.
-        (call.start, clock) = (clock, clock.saturating_add(call.duration));
+        call.start = clock;
+        clock = clock.saturating_add(call.duration);
         editor.keep_as_is(call, Vec::new())?;
     }
     editor.finish()

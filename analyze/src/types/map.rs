@@ -11,22 +11,44 @@ use crate::source::element::{Element, Scalar};
 /// Rows past this many are left without a type.
 const MAX_ROWS: usize = 1 << 22;
 
+/// How far bytes may hold something else than their declared type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    #[default]
+    None,
+    /// Its floats may be the bits of integers.
+    Bits,
+    /// Besides, its padding may hold data.
+    Layout,
+}
+
 /// A type as a kernel declares it.
 #[derive(Clone, Debug)]
 pub struct Type {
     /// Safe to print.
     pub name: Arc<str>,
     pub shape: Arc<Shape>,
+    pub doubt: Doubt,
 }
 
 impl Type {
     pub fn of_element(element: Element) -> Self {
-        Self { name: element.name().into(), shape: Shape::of_element(element) }
+        Self { name: element.name().into(), shape: Shape::of_element(element), doubt: Doubt::None }
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
-        let element = self.shape.element();
-        Arc::ptr_eq(&self.shape, &other.shape) || (element.is_some() && element == other.shape.element())
+        self.shape.layout == other.shape.layout && self.shape.size == other.shape.size
+    }
+
+    /// The doubt about bytes of this type that may still hold what they held as `old`.
+    fn doubt_over(&self, old: &Self) -> Doubt {
+        if self.is_same_as(old) {
+            old.doubt
+        } else if self.shape.is_interchangeable_with(&old.shape) {
+            old.doubt.min(Doubt::Bits)
+        } else {
+            Doubt::Layout
+        }
     }
 }
 
@@ -54,6 +76,7 @@ pub struct Value {
     pub element: Element,
     /// Where the struct starts that it is a field of; otherwise its own offset.
     pub record: u64,
+    pub doubt: Doubt,
 }
 
 impl Value {
@@ -98,8 +121,16 @@ impl TypeMap {
 
     /// The type of all of the first `size` bytes, if they have the same one.
     pub fn only_type(&self, size: u64) -> Option<&Type> {
-        let region = self.region_at(0)?;
-        if region.range.end >= size { Some(&region.of) } else { None }
+        let first = self.region_at(0)?;
+        let mut end = 0;
+        for region in &self.regions[self.overlapping(&(0..size.max(1)))] {
+            let goes_on = region.range.start == end && region.phase == first.phase_at(end);
+            if !goes_on || !region.of.is_same_as(&first.of) {
+                return None;
+            }
+            end = region.range.end;
+        }
+        if end >= size { Some(&first.of) } else { None }
     }
 
     /// Where the first region starts that lies wholly after this offset.
@@ -144,6 +175,7 @@ impl TypeMap {
         if let Some(last) = self.regions.last_mut()
             && last.range.end == region.range.start
             && last.of.is_same_as(&region.of)
+            && last.of.doubt == region.of.doubt
             && last.phase_at(last.range.end) == region.phase
         {
             last.range.end = region.range.end;
@@ -163,6 +195,31 @@ impl TypeMap {
         replacement.append(new, 0..range.end - range.start, range.start);
         replacement.append(self, range.end..end, range.end);
         self.regions.splice(touched, replacement.regions);
+    }
+
+    /// Makes these bytes an array of a type that a kernel may have written only in part. Where they had another
+    /// type, they may still hold that.
+    pub fn overlay(&mut self, range: Range<u64>, of: &Type) {
+        let size = range.end - range.start;
+        let mut new = Self::array(of.clone(), size);
+        for old in self.part(range.clone()).regions {
+            let doubt = of.doubt_over(&old.of);
+            if doubt > of.doubt {
+                let doubtful = Self::array(Type { doubt, ..of.clone() }, size);
+                new.replace(old.range.clone(), &doubtful.part(old.range));
+            }
+        }
+        self.replace(range, &new);
+    }
+
+    /// Makes those of these bytes that have no type a part of an array of this one.
+    pub fn underlay(&mut self, range: Range<u64>, of: &Type) {
+        let mut new = Self::array(of.clone(), range.end - range.start);
+        let old = self.part(range.clone());
+        for region in &old.regions {
+            new.replace(region.range.clone(), &old.part(region.range.clone()));
+        }
+        self.replace(range, &new);
     }
 
     /// Gives the rows the types that `packed` has for them. The bytes between rows keep theirs.
@@ -193,7 +250,7 @@ impl TypeMap {
         count.saturating_add(untyped.div_ceil(4))
     }
 
-    /// Calls `each` with the values in `range`, in order. Padding is passed over. Bytes of no known type
+    /// Calls `each` with the values in `range`, in order. Padding is passed over, unless it is in doubt. Bytes of no known type
     /// come as `uint`, and the bytes of a scalar that the range cuts in two as `uchar`.
     pub fn visit(&self, range: Range<u64>, mut each: impl FnMut(Value)) {
         let mut done = range.start;
@@ -227,7 +284,7 @@ fn visit_untyped(range: Range<u64>, each: &mut impl FnMut(Value)) {
     while offset < range.end {
         let is_word = offset.is_multiple_of(4) && range.end - offset >= 4;
         let element = if is_word { Element::of(Scalar::Uint) } else { Element::BYTE };
-        each(Value { offset, element, record: offset });
+        each(Value { offset, element, record: offset, doubt: Doubt::None });
         offset += element.size() as u64;
     }
 }
@@ -239,11 +296,18 @@ fn visit_region(region: &Region, range: Range<u64>, each: &mut impl FnMut(Value)
     let lead = region.phase_at(range.start);
     let in_items = lead..lead.saturating_add(range.end - range.start);
     let in_data = |at: u64| range.start + at.saturating_sub(lead);
+    let doubt = region.of.doubt;
+    let mut done = range.start;
     shape.visit_repeated(0, &in_items, &mut |at, element| {
         let mut emit = |at: u64, element: Element| {
             let record = if is_struct { at / shape.size * shape.size } else { at };
             let record = range.start.wrapping_add(record).wrapping_sub(lead);
-            each(Value { offset: in_data(at), element, record });
+            let value = Value { offset: in_data(at), element, record, doubt };
+            if doubt == Doubt::Layout {
+                visit_untyped(done..value.offset, each);
+                done = value.range().end;
+            }
+            each(value);
         };
         let scalar_size = element.scalar.size() as u64;
         let end = at.saturating_add(element.lanes as u64 * scalar_size);
@@ -255,10 +319,15 @@ fn visit_region(region: &Region, range: Range<u64>, each: &mut impl FnMut(Value)
             if present.end.saturating_sub(present.start) == scalar_size {
                 emit(lane, Element::of(element.scalar));
             } else {
-                present.for_each(|byte| emit(byte, Element::BYTE));
+                for byte in present {
+                    emit(byte, Element::BYTE);
+                }
             }
         }
     });
+    if doubt == Doubt::Layout {
+        visit_untyped(done..range.end, each);
+    }
 }
 
 #[cfg(test)]
@@ -287,6 +356,14 @@ mod tests {
         map.replace(8..16, &array("int", 8));
         map.replace(24..32, &TypeMap::default());
         assert_eq!(listed(&map, 0..32), "double@0 int@8 int@12 double@16 uint@24 uint@28");
+    }
+
+    #[test]
+    fn padding_that_was_data_is_still_compared() {
+        let mut map = array("int", 16);
+        map.overlay(0..32, &Type::of_element(Element::named("float3").unwrap()));
+        assert_eq!(listed(&map, 0..32), "float3@0 uint@12 float3@16");
+        assert!(map.only_type(32).is_some());
     }
 
     #[test]

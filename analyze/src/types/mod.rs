@@ -1,9 +1,11 @@
 //! Which types the bytes of memory objects have, as far as kernels' declarations and image formats tell.
 //!
 //! The kernel that last wrote some bytes decides. One that only reads them decides where nothing else
-//! has, and a copy takes the types along. Nothing is guessed from the bytes themselves.
+//! has, and a copy takes the types along. Nothing is guessed from the bytes themselves. It is seldom known
+//! which bytes a kernel writes, so a type that takes the place of another is in [`Doubt`].
 
 mod map;
+mod pointee;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,11 +17,12 @@ use cltrace_proto::state::{Access, Kernel, State};
 use cltrace_proto::{Api, Call, Data, Device, Id, Param, text};
 use rustc_hash::FxHashMap;
 
-pub use map::{Type, TypeMap, Value};
+pub use map::{Doubt, Type, TypeMap, Value};
+use pointee::Pointee;
 
 use crate::source::element::{Element, Scalar};
 use crate::source::shape::Shape;
-use crate::source::{self, KernelShapes, Signatures, Unit};
+use crate::source::{self, KernelShapes, Signatures, Unit, words};
 
 /// How many kernels' and programs' declarations are remembered.
 const MAX_REMEMBERED: usize = 4096;
@@ -30,8 +33,9 @@ pub struct Types {
     devices: Vec<Device>,
     /// By the object that owns the memory.
     memory: FxHashMap<Id, TypeMap>,
-    /// What each parameter of a kernel points to.
-    parameters: FxHashMap<Id, Arc<[Option<Type>]>>,
+    /// What each parameter of a kernel points to, by program, build call and name.
+    parameters: FxHashMap<(Id, u64, String), Arc<[Pointee]>>,
+    signatures: Signatures,
     /// By program and build call.
     programs: FxHashMap<(Id, u64), Arc<KernelShapes>>,
     /// How large `memory` may grow before dead objects are swept out.
@@ -68,12 +72,12 @@ impl Types {
             let Some(commands) = state.commands(call.id(Param::commands)) else { return };
             for (command, kernel) in &commands.recorded {
                 match kernel {
-                    Some(kernel) => self.learn_launch(state, kernel, &state.kernel_accesses(kernel)),
+                    Some(kernel) => self.learn_launch(state, command, kernel, &state.kernel_accesses(kernel)),
                     None => self.learn_copy(state, command),
                 }
             }
         } else if let Some(kernel) = state.kernel_of(call) {
-            self.learn_launch(state, kernel, accesses);
+            self.learn_launch(state, call, kernel, accesses);
         } else {
             self.learn_copy(state, call);
         }
@@ -142,8 +146,8 @@ impl Types {
         joined
     }
 
-    fn learn_launch(&mut self, state: &State, kernel: &Kernel, accesses: &[Access]) {
-        let declared = self.parameter_types(state, kernel);
+    fn learn_launch(&mut self, state: &State, launch: &Call, kernel: &Kernel, accesses: &[Access]) {
+        let declared = self.pointees(state, kernel);
         let mut arguments = Vec::new();
         for access in accesses {
             let Some(index) = access.argument else { continue };
@@ -160,15 +164,16 @@ impl Types {
                 range.start = range.start.saturating_add(offset).min(range.end);
                 range.end = range.end.min(map.next_start_after(range.start).unwrap_or(u64::MAX));
             }
-            let size = range.end - range.start;
-            let image = state.mem(access.object).and_then(|mem| mem.image);
-            let new = match (image, declared.get(index)) {
-                (Some(image), _) => pixels(image, size),
-                (None, Some(Some(of))) => TypeMap::array(of.clone(), size),
-                (None, _) => TypeMap::default(),
-            };
-            if access.writes || map.part(range.clone()).is_empty() {
-                map.replace(range, &new);
+            let Some(pointee) = declared.get(index) else { continue };
+            let writes = access.writes && pointee.may_write;
+            if let Some(image) = state.mem(access.object).and_then(|mem| mem.image) {
+                if writes || map.part(range.clone()).is_empty() {
+                    map.replace(range.clone(), &pixels(image, range.end - range.start));
+                }
+            } else if writes {
+                learn_write(map, range, pointee, launch);
+            } else if let Some(of) = &pointee.of {
+                map.underlay(range, of);
             }
         }
     }
@@ -191,20 +196,30 @@ impl Types {
         self.memory.entry(mem.root).or_default().replace_rows(to, &copied);
     }
 
-    fn parameter_types(&mut self, state: &State, kernel: &Kernel) -> Arc<[Option<Type>]> {
-        let id = Id(kernel.info.kernel);
-        if let Some(known) = self.parameters.get(&id) {
+    fn pointees(&mut self, state: &State, kernel: &Kernel) -> Arc<[Pointee]> {
+        let build = state.program(kernel.program).and_then(|program| program.build.as_ref());
+        let key = (kernel.program, build.map_or(0, |build| build.call), kernel.name.clone());
+        if let Some(known) = self.parameters.get(&key)
+            && known.len() >= kernel.arguments.len()
+        {
             return Arc::clone(known);
         }
-        let count = kernel.info.parameters.len().max(kernel.arguments.len());
-        let types: Arc<[Option<Type>]> = (0..count).map(|index| self.parameter_type(state, kernel, index)).collect();
+        let found = self.signatures.find(state, kernel.program, &kernel.info);
+        let signature = found.map(|(_, signature)| signature).filter(|signature| signature.is_certain);
+        let text = source::kernel_text(state, kernel);
+        let tokens: Vec<&str> = words::tokens(&text).into_iter().map(|(_, token)| token).collect();
+        let mut pointees = Vec::new();
+        for index in 0..kernel.info.parameters.len().max(kernel.arguments.len()) {
+            let name = kernel.parameter(index).map_or("", |parameter| &parameter.name);
+            let usage = signature.as_ref().and_then(|signature| Some(&signature.parameters.get(index)?.usage));
+            pointees.push(Pointee::new(self.parameter_type(state, kernel, index), name, usage, &tokens));
+        }
         if self.parameters.len() == MAX_REMEMBERED {
             self.parameters.clear();
         }
-        if !id.is_null() {
-            self.parameters.insert(id, Arc::clone(&types));
-        }
-        types
+        let pointees: Arc<[Pointee]> = pointees.into();
+        self.parameters.insert(key, Arc::clone(&pointees));
+        pointees
     }
 
     fn parameter_type(&mut self, state: &State, kernel: &Kernel, index: usize) -> Option<Type> {
@@ -229,7 +244,7 @@ impl Types {
             Some(element) => element.name(),
             None => text::line(parameter.type_name.trim_end_matches(['*', ' ']).as_bytes()),
         };
-        Some(Type { name: name.into(), shape })
+        Some(Type { name: name.into(), shape, doubt: Doubt::None })
     }
 
     fn shapes_of_program(&mut self, state: &State, program: Id) -> Arc<KernelShapes> {
@@ -243,6 +258,27 @@ impl Types {
             Arc::new(units.iter().flat_map(|unit| source::kernel_shapes(unit, &self.devices)).collect())
         };
         Arc::clone(self.programs.entry(key).or_insert_with(parse))
+    }
+}
+
+/// Takes note that a launch may write through a pointer to these bytes.
+fn learn_write(map: &mut TypeMap, range: Range<u64>, pointee: &Pointee, launch: &Call) {
+    let Some(of) = &pointee.of else { return map.replace(range, &TypeMap::default()) };
+    let mut written = range.clone();
+    if pointee.is_by_work_item
+        && let Some(&count) = launch.get(Param::global_size).numbers().first()
+    {
+        let first = launch.get(Param::global_offset).triple()[0];
+        let start_of = |item: u64| range.start.saturating_add(item.saturating_mul(of.shape.size)).min(range.end);
+        written = start_of(first)..start_of(first.saturating_add(count));
+    }
+    if pointee.is_overwritten {
+        map.replace(written.clone(), &TypeMap::array(of.clone(), written.end - written.start));
+    } else {
+        map.overlay(written.clone(), of);
+    }
+    if written != range {
+        map.underlay(range, &Type { doubt: of.doubt.max(Doubt::Bits), ..of.clone() });
     }
 }
 

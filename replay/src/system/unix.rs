@@ -42,6 +42,16 @@ pub fn outside_cause(status: ExitStatus) -> Option<&'static str> {
     }
 }
 
+/// As `ulimit -v` sets it. The worker inherits it.
+pub fn address_space_limit() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: it only writes to `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    // The type is narrower on some systems.
+    #[allow(clippy::useless_conversion)]
+    if limit.rlim_cur == libc::RLIM_INFINITY { None } else { Some(limit.rlim_cur.into()) }
+}
+
 /// The variables that drivers need, beyond those that configure OpenCL.
 pub fn worker_needs_variable(name: &str) -> bool {
     const PREFIXES: [&str; 13] = [

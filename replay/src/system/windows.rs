@@ -37,6 +37,10 @@ pub fn outside_cause(_status: ExitStatus) -> Option<&'static str> {
     None
 }
 
+pub fn address_space_limit() -> Option<u64> {
+    None
+}
+
 /// Drivers need many of them, and with no sandbox there is nothing to gain from hiding any.
 pub fn worker_needs_variable(_name: &str) -> bool {
     true

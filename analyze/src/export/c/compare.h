@@ -8,12 +8,13 @@ enum { AS_CHAR, AS_UCHAR, AS_SHORT, AS_USHORT, AS_INT, AS_UINT, AS_LONG, AS_ULON
 #define EACH(...) ((const size_t[]){__VA_ARGS__, 0})
 #define ALL(type) EACH(1, type)
 
-/* A float may be off by `share` of its own size. Values below `smallest` may be flushed to zero. */
-static const struct { const char *name; size_t size; double share, smallest; } types[] = {
-    {"char", 1, 0, 0}, {"uchar", 1, 0, 0}, {"short", 2, 0, 0}, {"ushort", 2, 0, 0},
-    {"int", 4, 0, 0},  {"uint", 4, 0, 0},  {"long", 8, 0, 0},  {"ulong", 8, 0, 0},
+/* A float may be off by `share` of its own size. Values below `smallest` may be flushed to zero.
+ * One that is off by `lost` of its size has lost digits. */
+static const struct { const char *name; size_t size; double share, smallest, lost; } types[] = {
+    {"char", 1, 0, 0, 0}, {"uchar", 1, 0, 0, 0}, {"short", 2, 0, 0, 0}, {"ushort", 2, 0, 0, 0},
+    {"int", 4, 0, 0, 0},  {"uint", 4, 0, 0, 0},  {"long", 8, 0, 0, 0},  {"ulong", 8, 0, 0, 0},
 /* FLOAT TYPES */
-    {"padding", 1, 0, 0},
+    {"padding", 1, 0, 0, 0},
 };
 
 /* NOISE CONSTANTS */
@@ -87,55 +88,61 @@ static inline int floats_agree(int type, double x, double y)
     return magnitude(x - y) <= types[type].share * larger(size, types[type].smallest);
 }
 
-/* Sums over floats that agree. */
-struct errors { double count, absolute, relative, greater, less; };
+/* How many floats have an error with some exponent, or with a greater one. */
+struct errors { size_t disagreeing, greater, less; };
 
-static inline void add_errors(struct errors *sum, struct errors more)
-{
-    sum->count += more.count;
-    sum->absolute += more.absolute;
-    sum->relative += more.relative;
-    sum->greater += more.greater;
-    sum->less += more.less;
-}
-
-/* A sum that cancels is small, but carries the rounding of its large terms. Where that happens, the
- * smallest floats that still agree, the witnesses, have lost more digits than the larger ones. Returns the
- * error that they account for, or 0. */
+/* A sum that cancels is small, but carries the rounding of its large terms. Where that happens, there are
+ * witnesses: floats that still agree, but have lost digits. Returns the error that they account for, or 0. */
 static inline double noise_floor(int type, struct cursor value, const char *got, const char *expected)
 {
-    static struct errors by_exponent[2048];
-    struct errors witnesses = {0, 0, 0, 0, 0}, rest = witnesses;
-    double disagreeing = 0, wanted, lost;
-    memset(by_exponent, 0, sizeof by_exponent);
+    static struct errors from[2049];
+    size_t slight = 0;
+    memset(from, 0, sizeof from);
     while (advance(&value)) {
-        double x, y, size;
+        double x, y, size, error;
         uint64_t bits;
         if (value.type != type)
             continue;
         x = float_at(type, expected, value.at);
         y = float_at(type, got, value.at);
         size = larger(magnitude(x), magnitude(y));
-        if (!isfinite(x) || !isfinite(y) || size < types[type].smallest)
+        error = magnitude(x - y);
+        if (!isfinite(error) || error == 0 || size < types[type].smallest)
             continue;
-        memcpy(&bits, &size, sizeof bits);
-        if (floats_agree(type, x, y))
-            add_errors(&by_exponent[bits >> 52], (struct errors){1, magnitude(x - y), magnitude(x - y) / size, y > x, y < x});
+        memcpy(&bits, &error, sizeof bits);
+        if (error < types[type].lost * size)
+            slight++;
+        else if (!floats_agree(type, x, y))
+            from[bits >> 52].disagreeing++;
+        else if (y > x)
+            from[bits >> 52].greater++;
         else
-            disagreeing++;
+            from[bits >> 52].less++;
     }
-    wanted = larger(FEWEST_WITNESSES, WITNESSES_FOR_EACH * disagreeing);
-    for (int exponent = 0; exponent < 2048; exponent++)
-        add_errors(witnesses.count < wanted ? &witnesses : &rest, by_exponent[exponent]);
-    if (rest.count < wanted)
+    for (int exponent = 2047; exponent >= 0; exponent--) {
+        from[exponent].disagreeing += from[exponent + 1].disagreeing;
+        from[exponent].greater += from[exponent + 1].greater;
+        from[exponent].less += from[exponent + 1].less;
+    }
+    /* Where most floats have lost digits, the whole computation is less precise. */
+    if (slight < 2 * from[0].disagreeing || slight < from[0].greater + from[0].less)
         return 0;
-    lost = witnesses.relative / witnesses.count;
-    if (lost < LEAST_SHARE_USED * types[type].share || lost < 2 * rest.relative / rest.count)
-        return 0;
-    /* An error that always has one sign is an offset, not rounding. */
-    if (7 * witnesses.greater < witnesses.less || 7 * witnesses.less < witnesses.greater)
-        return 0;
-    return NOISE_MARGIN * witnesses.absolute / witnesses.count;
+    for (int exponent = 2046; exponent >= REACH_IN_BITS; exponent--) {
+        struct errors nearby = from[exponent - REACH_IN_BITS];
+        size_t witnesses = nearby.greater + nearby.less;
+        uint64_t bits = (uint64_t)(exponent + 1) << 52;
+        double limit;
+        if (from[exponent].disagreeing == from[exponent + 1].disagreeing)
+            continue;
+        if (witnesses < FEWEST_WITNESSES || 2 * witnesses < from[exponent].disagreeing)
+            continue;
+        /* An error that always has one sign is an offset, not rounding. */
+        if (MOST_OF_ONE_SIGN * nearby.greater < witnesses || MOST_OF_ONE_SIGN * nearby.less < witnesses)
+            continue;
+        memcpy(&limit, &bits, sizeof limit);
+        return limit;
+    }
+    return 0;
 }
 
 static inline void print_value(int type, const char *bytes, size_t at)
@@ -178,7 +185,7 @@ static inline void compare(int line, const char *name, const size_t *pattern, co
             if (!has_floor[type])
                 floors[type] = noise_floor(type, start, got, expected);
             has_floor[type] = 1;
-            if (magnitude(x - y) <= floors[type])
+            if (magnitude(x - y) < floors[type])
                 continue;
         }
         if (differing++ >= 8)

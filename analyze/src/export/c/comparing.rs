@@ -1,6 +1,6 @@
 //! Makes the exported test compare as `diff` does: in the same types, and with the same tolerance.
 
-use crate::diff::tolerance::{FEWEST_WITNESSES, LEAST_SHARE_USED, NOISE_MARGIN, WITNESSES_FOR_EACH, limits};
+use crate::diff::tolerance::{FEWEST_WITNESSES, MOST_OF_ONE_SIGN, REACH_IN_BITS, least_share_used, limits};
 use crate::show::Scalar;
 use crate::types::TypeMap;
 
@@ -11,11 +11,12 @@ const MAX_RUNS: usize = 4096;
 pub fn header() -> String {
     let row = |scalar: Scalar| {
         let (share, smallest) = limits(scalar);
-        format!("    {{\"{}\", {}, 0x1p{}, 0x1p{}}},\n", scalar.name(), scalar.size(), share.log2(), smallest.log2())
+        let powers = [share, smallest, share * least_share_used(scalar)].map(|value| format!("0x1p{}", value.log2()));
+        format!("    {{\"{}\", {}, {}}},\n", scalar.name(), scalar.size(), powers.join(", "))
     };
     let constants = format!(
-        "#define WITNESSES_FOR_EACH {WITNESSES_FOR_EACH}\n#define FEWEST_WITNESSES {FEWEST_WITNESSES}\n\
-         #define LEAST_SHARE_USED {LEAST_SHARE_USED}\n#define NOISE_MARGIN {NOISE_MARGIN}"
+        "#define FEWEST_WITNESSES {FEWEST_WITNESSES}\n#define REACH_IN_BITS {REACH_IN_BITS}\n\
+         #define MOST_OF_ONE_SIGN {MOST_OF_ONE_SIGN}"
     );
     include_str!("compare.h")
         .replace("/* FLOAT TYPES */\n", &[Scalar::Half, Scalar::Float, Scalar::Double].map(row).concat())

@@ -81,7 +81,8 @@ fn overrun_argument(
         (named_in(&spot, index), named_in(side, index), named_in(line, index), length)
     };
     let best = short.iter().copied().max_by_key(rank)?;
-    (rank(&best).2 || (short.len() == 1 && space != "local")).then_some(best)
+    let is_sure = named_in(line, best.0) || (short.len() == 1 && space != "local");
+    if is_sure { Some(best) } else { None }
 }
 
 /// The code that makes the access. Clang places a load at the start of its operand, and a store at its `=`.
@@ -89,9 +90,10 @@ fn spot(state: &State, launch: &Launch, report: &Report) -> Option<String> {
     let place = report.places.first()?;
     let mut lines = source::file_text(state, launch.kernel.program, place.file)?.split(|&byte| byte == b'\n');
     let (before, after) = lines.nth(place.line.checked_sub(1)?)?.split_at_checked(place.column.checked_sub(1)?)?;
-    let code = match report.is_write() || after.get(1) == Some(&b'=') {
-        true => before.rsplit(|byte| b";{".contains(byte)).next()?,
-        false => after.split(|byte| b"[;".contains(byte)).next()?,
+    let code = if report.is_write() || after.get(1) == Some(&b'=') {
+        before.rsplit(|byte| b";{".contains(byte)).next()?
+    } else {
+        after.split(|byte| b"[;".contains(byte)).next()?
     };
     Some(String::from_utf8_lossy(code).into())
 }

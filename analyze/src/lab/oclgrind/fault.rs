@@ -22,20 +22,24 @@ enum Fault {
 fn classify(report: &Report) -> Option<Fault> {
     let has = |part: &str| report.title.contains(part);
     let does = |operation: &str| report.places.iter().any(|place| place.instruction.contains(operation));
-    Some(match () {
-        () if has("divergence detected") => Fault::Divergence,
-        () if has("Invalid write of size") => Fault::Write,
-        () if has("Invalid read of size") => Fault::Read,
-        () if has("not aligned") || has("Unaligned") => Fault::Alignment,
-        // A compare-and-swap loop starts with a plain load, and tries again if that was stale.
-        () if has("Read-write data race") && does("xchg") && does("= load ") => return None,
-        () if has("data race") => Fault::Race,
-        () if has("exceeds static array size") || has("without waiting for events") || has("Invalid wait event") => {
-            Fault::Other
-        }
+    // A compare-and-swap loop starts with a plain load, and tries again if that was stale.
+    let is_retried = has("Read-write data race") && does("xchg") && does("= load ");
+    if has("divergence detected") {
+        Some(Fault::Divergence)
+    } else if has("Invalid write of size") {
+        Some(Fault::Write)
+    } else if has("Invalid read of size") {
+        Some(Fault::Read)
+    } else if has("not aligned") || has("Unaligned") {
+        Some(Fault::Alignment)
+    } else if has("data race") && !is_retried {
+        Some(Fault::Race)
+    } else if has("exceeds static array size") || has("without waiting for events") || has("Invalid wait event") {
+        Some(Fault::Other)
+    } else {
         // The rest is about mappings and flags, which `check` knows better, or about Oclgrind itself.
-        () => return None,
-    })
+        None
+    }
 }
 
 pub fn line_of(state: &State, launch: &Launch, report: &Report, index: usize) -> Option<SourceLine> {
@@ -43,14 +47,27 @@ pub fn line_of(state: &State, launch: &Launch, report: &Report, index: usize) ->
     source::line(state, launch.kernel.program, place.file, place.line)
 }
 
-/// The finding for the most basic fault among the reports. `state` is the one before the launch.
-pub fn finding(state: &State, launch: &Launch, reports: &[Report]) -> Option<Finding> {
+/// One finding for each kind of fault among the reports, the most basic first. `state` is the one before the launch.
+pub fn findings(state: &State, launch: &Launch, reports: &[Report]) -> Vec<Finding> {
+    let mut faults = Vec::new();
     // A flood of reports is cut off, and its rest comes with the next launch.
-    let own = || reports.iter().filter(|report| report.kernel == Some(&launch.kernel.name));
-    let faults = || own().filter_map(|report| Some((classify(report)?, report)));
+    for report in reports.iter().filter(|report| report.kernel == Some(&launch.kernel.name)) {
+        if let Some(fault) = classify(report) {
+            faults.push((fault, report));
+        }
+    }
     // Threads print in any order; the access nearest to the buffer is the same each time.
-    let (fault, report) = faults()
-        .min_by_key(|(fault, report)| (*fault, report.places.is_empty(), report.offset().map(i64::unsigned_abs)))?;
+    faults.sort_by_key(|(fault, report)| (*fault, report.places.is_empty(), report.offset().map(i64::unsigned_abs)));
+    let mut findings = Vec::new();
+    for alike in faults.chunk_by(|a, b| a.0 == b.0) {
+        let (fault, report) = alike[0];
+        let times = if alike.len() == 1 { "once".into() } else { format!("at least {} times", alike.len()) };
+        findings.push(finding(state, launch, fault, report).detail(format!("Oclgrind reports it {times}")));
+    }
+    findings
+}
+
+fn finding(state: &State, launch: &Launch, fault: Fault, report: &Report) -> Finding {
     let source = line_of(state, launch, report, 0);
     let item = |index: usize| format!("({})", text::line(report.work_items.get(index).unwrap_or(&"?").as_bytes()));
     let finding = match fault {
@@ -84,14 +101,7 @@ pub fn finding(state: &State, launch: &Launch, reports: &[Report]) -> Option<Fin
             )
             .hint("correct the index, or wait for the copy's event"),
     };
-    let count = faults().filter(|(other, _)| *other == fault).count() as u64;
-    Some(Finding {
-        source,
-        ..finding.detail(format!(
-            "Oclgrind reports it {}",
-            if count == 1 { "once".into() } else { format!("at least {count} times") }
-        ))
-    })
+    Finding { source, ..finding }
 }
 
 fn race(launch: &Launch, report: &Report, line: Option<&SourceLine>) -> Finding {

@@ -28,14 +28,18 @@ pub fn parse(printed: &str) -> Vec<Report<'_>> {
     let mut reports = Vec::<Report>::new();
     let mut previous = "";
     for line in printed.lines().filter(|line| !line.trim().is_empty()) {
-        match reports.last_mut().filter(|_| line.starts_with('\t')) {
-            None => reports.push(Report { title: line, ..Report::default() }),
-            Some(report) => {
-                report.kernel = report.kernel.or(line.trim().strip_prefix("Kernel:").map(str::trim));
-                report.work_items.extend(between(line, " Global(", ")"));
-                report.places.extend(place(line.trim(), previous));
-                report.remark = report.remark.or(line.trim().starts_with("Only ").then(|| line.trim()));
+        if line.starts_with('\t')
+            && let Some(report) = reports.last_mut()
+        {
+            let line = line.trim();
+            report.kernel = report.kernel.or(line.strip_prefix("Kernel:").map(str::trim));
+            report.work_items.extend(between(line, " Global(", ")"));
+            report.places.extend(place(line, previous));
+            if line.starts_with("Only ") {
+                report.remark.get_or_insert(line);
             }
+        } else {
+            reports.push(Report { title: line, ..Report::default() });
         }
         previous = line.trim();
     }

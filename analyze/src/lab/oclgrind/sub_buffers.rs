@@ -15,9 +15,11 @@ const COPY_INDEX: u64 = 1 << 44;
 pub fn set_apart(alone: &Trace, launch: &Launch) -> Result<Trace> {
     let mut editor = Editor::new(alone)?;
     for call in alone.calls() {
-        for &index in launch.sub_buffers.iter().filter(|_| call.api().is_launch()) {
-            for added in copy_argument(&editor, &call, index).into_iter().flatten() {
-                editor.add(added)?;
+        if call.api().is_launch() {
+            for &index in &launch.sub_buffers {
+                for added in copy_argument(&editor, &call, index).into_iter().flatten() {
+                    editor.add(added)?;
+                }
             }
         }
         editor.keep(call)?;
@@ -33,19 +35,19 @@ fn copy_argument(editor: &Editor, launch: &Call, index: usize) -> Option<[Call; 
     let mem = editor.state().mem(part)?;
     let object = Value::of_object;
     let number = Value::of_number;
-    let size = ("size", number(mem.size));
-    let create = [("context", object(mem.context)), ("flags", number(CL_MEM_READ_WRITE)), size.clone()];
-    let fill = [("queue", object(queue)), ("source", object(part)), ("destination", object(copy)), size];
+    let size = (Param::size, number(mem.size));
+    let create = [(Param::context, object(mem.context)), (Param::flags, number(CL_MEM_READ_WRITE)), size.clone()];
+    let fill = [(Param::queue, object(queue)), (Param::source, object(part)), (Param::destination, object(copy)), size];
     let set = [
-        ("kernel", launch.get(Param::kernel).clone()),
-        ("index", number(index as u64)),
-        ("size", number(argument.size)),
-        ("value", object(copy)),
+        (Param::kernel, launch.get(Param::kernel).clone()),
+        (Param::index, number(index as u64)),
+        (Param::size, number(argument.size)),
+        (Param::value, object(copy)),
     ];
     Some([
-        Call { result: copy.0, ..Call::new(Api::clCreateBuffer, create) },
-        Call::new(Api::clEnqueueCopyBuffer, fill),
+        Call { result: copy.0, ..Call::with(Api::clCreateBuffer, create) },
+        Call::with(Api::clEnqueueCopyBuffer, fill),
         edit::finish(queue),
-        Call::new(Api::clSetKernelArg, set),
+        Call::with(Api::clSetKernelArg, set),
     ])
 }

@@ -4,6 +4,7 @@ mod evidence;
 mod nudge;
 mod upstream;
 
+use cltrace_proto::Kind;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
@@ -32,7 +33,7 @@ fn has_data_difference(comparison: &Comparison) -> bool {
 /// Whether a run that waits after each command could name the kernel of a crash or a hang.
 fn has_unplaced_failure(comparison: &Comparison) -> Option<bool> {
     let failure = comparison.differences.iter().find(|d| matches!(d.what, What::Crash(_) | What::Hang))?;
-    Some(!failure.function.is_some_and(|api| api.is_build() || api.name().starts_with("clCreateProgram")))
+    Some(!failure.function.is_some_and(|api| api.is_build() || api.creates(Kind::Program)))
 }
 
 /// Replays `trace` on a device and compares. With `settings.snapshots`, a trace that has none is
@@ -53,10 +54,10 @@ pub fn replay(
     let mut replayed = job.run(&settings)?;
     if !settings.synchronous && has_unplaced_failure(&replayed.comparison) == Some(true) {
         runner.progress("running again, waiting after each command");
-        let patient = Settings { synchronous: true, ..settings.clone() };
-        let again = job.run(&patient)?;
+        let synchronous = Settings { synchronous: true, ..settings.clone() };
+        let again = job.run(&synchronous)?;
         if has_unplaced_failure(&again.comparison).is_some() {
-            (replayed, settings) = (again, patient);
+            (replayed, settings) = (again, synchronous);
         } else if let Some(finding) =
             replayed.comparison.findings.findings.iter_mut().find(|f| ["crash", "hang"].contains(&f.kind))
         {

@@ -1,0 +1,339 @@
+//! Runs the experiments in order, and turns their verdicts into findings.
+
+use cltrace_proto::schema::Contents;
+use cltrace_proto::text;
+
+use super::case::Case;
+use super::coverage::Coverage;
+use super::experiment::{Ending, Experiment, Verdict};
+use super::{
+    Explanation, Investigation, add_once, blame, checks, disagreement, freedoms, fresh_memory, guards, image_reads,
+    local_memory, private_memory, repeat, symptom, witnesses,
+};
+use crate::lab::deadline::unless_late;
+use crate::source::words;
+use crate::{Finding, Findings, Result};
+
+/// A program may reserve most of a device's memory and touch little of it.
+const MAX_FILLED_BYTES: u64 = 4 << 30;
+
+enum Step {
+    /// What it looks for, and the experiment.
+    Experiment(&'static str, fn(&Case) -> Result<Verdict>),
+    /// Asks the other devices, and finds the first kernel that differs, if a result is known to be wrong.
+    /// That kernel is then named even if time runs out.
+    LocateWrongResult,
+    /// The same where no result is known to be wrong: the recording itself may be.
+    AskWitnesses,
+}
+
+/// What is cheap and likely comes first. Oclgrind is slow, so at first it gets only a little of the trace.
+const STEPS: [Step; 16] = [
+    Step::Experiment("faults in the first launches", checks::first_launches),
+    Step::LocateWrongResult,
+    Step::Experiment("faults in the launch that goes wrong", checks::suspect),
+    Step::Experiment("accesses outside buffers", guards::look),
+    Step::Experiment("reads of uninitialised buffers", fresh_memory::vary),
+    Step::Experiment("faults other than races in all launches", checks::all_but_races),
+    Step::Experiment("accesses outside sub-buffers", checks::sub_buffers),
+    Step::Experiment("reads outside images", image_reads::vary),
+    Step::Experiment(local_memory::LOOKS_FOR, local_memory::vary),
+    Step::Experiment(private_memory::LOOKS_FOR, private_memory::vary),
+    Step::Experiment("results that vary", repeat::compare),
+    Step::AskWitnesses,
+    Step::Experiment("freedoms that drivers use differently", freedoms::find),
+    Step::Experiment("faults in one launch of each kernel", checks::each_kernel),
+    Step::Experiment("faults in further launches", checks::further_launches),
+    Step::Experiment(blame::LOOKS_FOR, blame::driver),
+];
+
+struct Inquiry<'a> {
+    case: Case<'a>,
+    findings: Findings,
+    /// The finding that accounts for the symptom, by its kind and call.
+    cause: Option<(&'static str, Option<u64>)>,
+}
+
+/// Why the experiments stop before the last one.
+#[derive(Clone, Copy, PartialEq)]
+enum Stop {
+    CauseFound,
+    Refusal,
+    NoContents,
+    TooLarge,
+    Budget,
+}
+
+impl Stop {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::CauseFound => "a fault was found first; --keep-going goes on",
+            Self::Refusal => "a call is refused, so what follows it means nothing",
+            Self::NoContents => "the trace holds no contents, and without its inputs a kernel does what it never did",
+            Self::TooLarge => "the trace holds too much memory at once",
+            Self::Budget => "the time ran out",
+        }
+    }
+}
+
+pub fn run(case: Case) -> Result<Investigation> {
+    let lab = case.lab;
+    let mut inquiry = Inquiry { case, findings: Findings::default(), cause: None };
+    let observed = inquiry.observe();
+    let stop = match unless_late(lab, observed)? {
+        Some(None) => {
+            let experimented = inquiry.experiment();
+            unless_late(lab, experimented)?.unwrap_or(Some(Stop::Budget))
+        }
+        Some(stop) => stop,
+        None => {
+            let why = "the time ran out before even one replay was done; give it more time with --budget";
+            inquiry.findings.incomplete.push(why.into());
+            Some(Stop::Budget)
+        }
+    };
+    Ok(inquiry.close(stop))
+}
+
+impl Inquiry<'_> {
+    /// Finds the symptom, and what the rules of `check` say. Returns why no experiment can follow.
+    fn observe(&mut self) -> Result<Option<Stop>> {
+        self.findings = symptom::by_rules(&self.case)?;
+        self.case.right = symptom::right_results(&self.case)?;
+        let observation = symptom::by_replay(&self.case, &mut self.findings)?;
+        self.case.symptom = observation.symptom;
+        let peak_bytes = self.case.outline.peak_bytes;
+        let stop = if observation.is_refused {
+            Some(Stop::Refusal)
+        } else if self.case.trace.header().contents() == Contents::None {
+            Some(Stop::NoContents)
+        } else if peak_bytes > MAX_FILLED_BYTES {
+            let message =
+                format!("the trace holds {} at once, which experiments would have to fill", text::size(peak_bytes));
+            let note = Finding::new("too-large-to-experiment", message);
+            self.findings.notes.push(note.hint("capture a smaller run, or cut it with `cltrace reduce`"));
+            Some(Stop::TooLarge)
+        } else {
+            let noted = fresh_memory::note_harmless_reads(&self.case, &mut self.findings);
+            unless_late(self.case.lab, noted)?;
+            None
+        };
+        for finding in self.findings.findings.clone() {
+            if symptom::is_cause(&self.case, &finding) {
+                self.record_fault(finding);
+            }
+        }
+        Ok(stop)
+    }
+
+    /// Returns why it stopped early, if it did.
+    fn experiment(&mut self) -> Result<Option<Stop>> {
+        for (done, step) in STEPS.iter().enumerate() {
+            // The first step is quick, and gives the line for what `check` has found.
+            if done > 0 && self.is_solved() {
+                return Ok(Some(Stop::CauseFound));
+            }
+            match *step {
+                Step::LocateWrongResult if self.case.wrong_result().is_some() => self.ask_witnesses()?,
+                Step::AskWitnesses if self.case.symptom.is_none() && self.case.poll.is_none() => {
+                    self.ask_witnesses()?;
+                }
+                Step::LocateWrongResult | Step::AskWitnesses => {}
+                Step::Experiment(looks_for, experiment) => {
+                    let mut verdict = experiment(&self.case)?;
+                    let mut known = self.case.faults.len();
+                    self.record(looks_for, &verdict);
+                    self.take(verdict);
+                    // An experiment stops at the first fault that it finds, and passes over those that are known.
+                    while self.case.faults.len() > known && !self.is_solved() {
+                        known = self.case.faults.len();
+                        verdict = experiment(&self.case)?;
+                        self.take(verdict);
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn ask_witnesses(&mut self) -> Result<()> {
+        if !self.case.launches().is_empty() {
+            self.case.poll = witnesses::poll(&self.case)?;
+            self.case.disagreement = disagreement::locate(&self.case)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a fault that the user is after has been found, and nothing is left to account for.
+    fn is_solved(&self) -> bool {
+        let case = &self.case;
+        let has_fault = case.faults.iter().any(|fault| case.is_wanted(fault));
+        has_fault && !case.scope.keep_going && (case.symptom.is_none() || self.cause.is_some())
+    }
+
+    fn record(&mut self, looks_for: &'static str, verdict: &Verdict) {
+        let (outcome, reason) = match verdict {
+            Verdict::Found(_) | Verdict::Harmless(_) => (Ending::Found, None),
+            Verdict::RuledOut => (Ending::RuledOut, None),
+            Verdict::NotRun(reason) => (Ending::NotRun, Some(reason.clone())),
+        };
+        let device = self.case.lab.name(self.case.device);
+        self.case.experiments.push(Experiment { looks_for, device, outcome, reason });
+    }
+
+    fn take(&mut self, verdict: Verdict) {
+        match verdict {
+            Verdict::Found(findings) => {
+                for finding in findings {
+                    self.take_finding(finding);
+                }
+            }
+            Verdict::Harmless(note) => self.take_harmless(*note),
+            Verdict::RuledOut | Verdict::NotRun(_) => {}
+        }
+    }
+
+    fn take_finding(&mut self, finding: Finding) {
+        if finding.confidence == Some("possible") {
+            add_once(&mut self.case.suspicions, finding);
+            return;
+        }
+        // Where `check` has faulted the same call, its finding stays and gains the evidence.
+        let is_by_rule = |known: &Finding| known.call == finding.call && known.confidence.is_none();
+        for known in &mut self.findings.findings {
+            if is_by_rule(known) && known.spoils_results() && (known.kind == finding.kind || self.case.is_wanted(known))
+            {
+                let evidence = format!("a run shows it: {}", finding.message);
+                if known.source.is_none() {
+                    known.source = finding.source;
+                }
+                if !known.details.contains(&evidence) {
+                    known.details.push(evidence);
+                }
+                return;
+            }
+        }
+        // A kernel's second fault may only follow from its first.
+        let hides = |known: &Finding| {
+            known.kernel == finding.kernel && (known.kind == finding.kind || self.case.is_wanted(known))
+        };
+        if !self.case.faults.iter().any(hides) {
+            self.findings.findings.push(finding.clone());
+            self.record_fault(finding);
+        }
+    }
+
+    fn record_fault(&mut self, fault: Finding) {
+        if self.cause.is_none() && self.accounts_for_symptom(&fault) {
+            self.cause = Some((fault.kind, fault.call));
+        }
+        self.case.faults.push(fault);
+    }
+
+    fn accounts_for_symptom(&self, fault: &Finding) -> bool {
+        match self.case.wrong_result() {
+            Some(call) => self.case.reaches(fault, call),
+            None => self.case.symptom.is_some(),
+        }
+    }
+
+    fn take_harmless(&mut self, note: Finding) {
+        let is_symptom = self.case.wrong_result().is_some_and(|call| self.case.reaches(&note, call));
+        if is_symptom && self.cause.is_none() {
+            self.case.symptom = None;
+        }
+        if self.case.symptom.is_none() {
+            self.case.disagreement = None;
+        }
+        add_once(&mut self.findings.notes, note.clone());
+        self.case.harmless.push(note);
+    }
+
+    fn close(mut self, stop: Option<Stop>) -> Investigation {
+        let not_run = self.record_rest_as_not_run(stop);
+        if stop == Some(Stop::Budget) && self.findings.incomplete.is_empty() {
+            let note = Finding::new("budget-spent", "the time ran out before all experiments were done")
+                .detail(format!("not ruled out: {}", words::list(not_run)))
+                .hint("give it more time with --budget");
+            self.findings.notes.push(note);
+        }
+        self.add_suspicions();
+        self.add_unexplained(stop == Some(Stop::Budget));
+        let coverage = Coverage::of(&self.case);
+        let has_answer = self.findings.findings.iter().any(|finding| self.case.is_wanted(finding));
+        if !(has_answer && matches!(stop, Some(Stop::CauseFound | Stop::Refusal))) {
+            self.findings.notes.extend(coverage.notes(&self.case));
+        }
+        self.put_in_order();
+        let explanation = Explanation { findings: self.findings, tried: self.case.lab.log() };
+        Investigation { explanation, coverage, experiments: self.case.experiments }
+    }
+
+    /// Returns what those experiments look for.
+    fn record_rest_as_not_run(&mut self, stop: Option<Stop>) -> Vec<String> {
+        let Some(stop) = stop else { return Vec::new() };
+        let mut rest = Vec::new();
+        for step in &STEPS {
+            if let Step::Experiment(looks_for, _) = *step
+                && self.case.experiments.iter().all(|done| done.looks_for != looks_for)
+            {
+                self.record(looks_for, &Verdict::not_run(stop.reason()));
+                rest.push(looks_for.into());
+            }
+        }
+        rest
+    }
+
+    /// A suspicion is told only where no run has shown a fault that accounts for the same.
+    fn add_suspicions(&mut self) {
+        for suspicion in std::mem::take(&mut self.case.suspicions) {
+            if self.cause.is_none() && !suspicion.call.is_some_and(|call| self.case.is_spoilt(call)) {
+                self.findings.findings.push(suspicion.clone());
+                self.record_fault(suspicion);
+            }
+        }
+    }
+
+    fn add_unexplained(&mut self, is_out_of_time: bool) {
+        let case = &self.case;
+        let seen_at = case.disagreement.as_ref().map(|disagreement| disagreement.seen_at);
+        if self.cause.is_some() || (case.symptom.is_none() && seen_at.is_some_and(|call| case.is_spoilt(call))) {
+            return;
+        }
+        if let Some(unexplained) = symptom::unexplained(case, is_out_of_time) {
+            // A witness that merely differs is no fault of this device's.
+            let is_alone = case.poll.as_ref().is_some_and(|poll| poll.with.is_empty());
+            let is_gross = case.disagreement.as_ref().is_some_and(|disagreement| disagreement.is_gross);
+            if case.symptom.is_some() || (is_gross && is_alone) {
+                self.findings.findings.push(unexplained);
+            } else {
+                self.findings.notes.push(unexplained);
+            }
+        }
+        // No experiment can confirm what `check` suspects of a crash in the host, but none has found better.
+        if case.faults.is_empty() {
+            let Findings { findings, notes, .. } = &mut self.findings;
+            findings.extend(notes.extract_if(.., |note| note.kind == "use-after-release" && note.confidence.is_some()));
+        }
+    }
+
+    /// The findings in the order of their calls, with the symptom folded under its cause.
+    fn put_in_order(&mut self) {
+        let case = &self.case;
+        let Findings { findings, notes, .. } = &mut self.findings;
+        // A limit that the device turned out not to enforce is not why anything went wrong.
+        let was_taken = |call| case.trace.calls_from(call).next().is_some_and(|call| call.succeeded());
+        let is_idle = |finding: &Finding| {
+            let is_by_rule = finding.statuses.is_none() && finding.confidence.is_none();
+            is_by_rule && !finding.spoils_results() && finding.call.is_some_and(was_taken)
+        };
+        findings.sort_by_cached_key(|finding| (is_idle(finding), finding.call.unwrap_or(u64::MAX)));
+        if let Some(symptom) = &case.symptom
+            && let Some(cause) = findings.iter_mut().find(|finding| Some((finding.kind, finding.call)) == self.cause)
+        {
+            cause.details.push(format!("seen as: {}", symptom.finding.message));
+            cause.folded += symptom.finding.folded;
+        }
+        notes.extend(findings.extract_if(.., |finding| case.is_in_other_kernel(finding)));
+    }
+}

@@ -1,0 +1,54 @@
+//! What a kernel's text tells of the memory behind one of its pointers, beyond the declared type.
+
+use super::{Doubt, Type};
+use crate::source::Usage;
+use crate::source::element::Element;
+use crate::source::shape::Shape;
+
+#[derive(Clone)]
+pub struct Pointee {
+    /// `None` where it is not known.
+    pub of: Option<Type>,
+    pub may_write: bool,
+    /// Each work-item touches only the item at `[get_global_id(0)]`.
+    pub is_by_work_item: bool,
+    /// It stores those items without reading them, whatever its other arguments are.
+    pub is_overwritten: bool,
+}
+
+impl Pointee {
+    /// `tokens` are those of the kernel and of the functions that it calls.
+    pub fn new(mut of: Option<Type>, name: &str, usage: Option<&Usage>, tokens: &[&str]) -> Self {
+        if let Some(of) = &mut of {
+            of.doubt = doubt(&of.shape, name, tokens);
+        }
+        let Some(usage) = usage else {
+            return Self { of, may_write: true, is_by_work_item: false, is_overwritten: false };
+        };
+        // A parameter that seems unused may be used under a macro that only the compiler knows.
+        let is_used = usage.may_read || usage.may_write;
+        Self {
+            of,
+            may_write: usage.may_write || !is_used,
+            is_by_work_item: is_used && !usage.strays,
+            is_overwritten: usage.write.is_some() && !usage.may_read && !usage.strays,
+        }
+    }
+}
+
+/// A cast of the pointer, or a value that is only relabelled as a float, makes its type uncertain.
+fn doubt(shape: &Shape, name: &str, tokens: &[&str]) -> Doubt {
+    for at in 0..tokens.len() {
+        let is_in_cast = |token: &&&str| matches!(**token, "(" | "&");
+        if tokens[at..].starts_with(&["*", ")"])
+            && tokens[at + 2..].iter().find(|token| !is_in_cast(token)) == Some(&name)
+        {
+            let target = at.checked_sub(1).and_then(|before| Element::named(tokens[before]));
+            if !target.is_some_and(|target| shape.is_interchangeable_with(&Shape::of_element(target))) {
+                return Doubt::Layout;
+            }
+        }
+    }
+    let relabels = |token: &&str| ["as_half", "as_float", "as_double"].iter().any(|start| token.starts_with(start));
+    if tokens.iter().any(relabels) { Doubt::Bits } else { Doubt::None }
+}
