@@ -3,8 +3,8 @@
 //! A driver is blamed only for work that is known to be well defined on its inputs. Agreement among the other
 //! drivers does not show that: most share LLVM, which exploits undefined behaviour in the same way everywhere.
 
+use cltrace_proto::Kind;
 use cltrace_proto::schema::Settings;
-use cltrace_proto::{Api, Id, Kind};
 
 use super::case::Case;
 use super::disagreement::Disagreement;
@@ -254,7 +254,7 @@ fn doubt_about_crash(case: &Case, launch: Option<&Launch>, call: Option<u64>, is
     let Some(launch) = launch else {
         // No source excuses a compiler, unless an earlier kernel has damaged the process.
         let call = call.and_then(|number| case.trace.calls_from(number).next()).unwrap_or_default();
-        let compiles = call.api().is_build() || call.api() == Api::clCreateKernel || Id(call.result).is(Kind::Program);
+        let compiles = call.api().is_build() || call.api().creates(Kind::Program);
         if !compiles {
             return Ok(Some("not all that the specification asks of the host is checked".into()));
         }

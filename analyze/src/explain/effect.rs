@@ -10,10 +10,6 @@ use crate::Result;
 use crate::lab::changes::{self, Change};
 use crate::trace::outline::Launch;
 
-/// Fills memory in experiments. As a float it is large but finite, so that it survives sums, minima
-/// and maxima alike.
-pub const PATTERN: u8 = 0x4b;
-
 pub struct Variation<'v> {
     /// For the log.
     pub name: &'v str,

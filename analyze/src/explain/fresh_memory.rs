@@ -4,8 +4,9 @@
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
-use super::effect::{self, Effect, PATTERN, Variation};
+use super::effect::{self, Effect, Variation};
 use super::experiment::Verdict;
+use crate::lab::PATTERN;
 use crate::lab::changes;
 use crate::trace::ending::ran_to_end;
 use crate::trace::outline::Launch;
@@ -77,7 +78,8 @@ pub fn note_harmless_reads(case: &Case, findings: &mut Findings) -> Result<()> {
     let is_read = |finding: &Finding| {
         finding.kind == KIND && finding.call.is_some_and(|call| case.outline.launch(call).is_some())
     };
-    if !findings.findings.iter().any(is_read) || case.hangs() {
+    // What the host reads without a call is no result, so no run could show that it changes.
+    if !findings.findings.iter().any(is_read) || case.hangs() || case.outline.shares_memory_with_host {
         return Ok(());
     }
     case.lab.begin("whether the reads of new memory reach a result", &[case.device]);

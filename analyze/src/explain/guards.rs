@@ -6,8 +6,9 @@ use cltrace_proto::text;
 
 use super::case::Case;
 use super::checks;
-use super::effect::{self, Effect, HANGS, PATTERN, Variation};
+use super::effect::{self, Effect, HANGS, Variation};
 use super::experiment::Verdict;
+use crate::lab::PATTERN;
 use crate::lab::oclgrind::BOUNDS_HINT;
 use crate::trace::outline::Launch;
 use crate::{Finding, Result};

@@ -6,9 +6,10 @@ use cltrace_proto::options;
 use cltrace_proto::schema::{EditedSource, Settings};
 
 use super::case::Case;
-use super::effect::{self, Effect, PATTERN, Variation};
+use super::effect::{self, Effect, Variation};
 use super::experiment::Verdict;
 use super::private_memory;
+use crate::lab::PATTERN;
 use crate::source::{self, words};
 use crate::trace::outline::{Launch, Source, SourceFile};
 use crate::{Finding, Result};

@@ -5,12 +5,10 @@ use cltrace_proto::schema::{Contents, Settings};
 use cltrace_proto::{Call, Device, Param};
 
 use super::deadline::unless_late;
+use super::simulator::MOST_ITEMS;
 use crate::trace::ending::{has_crashed, is_refused, ran_to_end};
 use crate::trace::results::with_results;
 use crate::{Error, Result, Runner, diff};
-
-/// Oclgrind is not chosen as the good device for more work-items than this.
-const MAX_INTERPRETED_ITEMS: u64 = 1 << 22;
 
 /// What `--good` names.
 #[derive(Clone)]
@@ -90,7 +88,7 @@ pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
 /// Those of them that can run this trace in the time that a user would wait.
 pub(crate) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Trace) -> Vec<usize> {
     let mut devices = others(runner, failing);
-    let is_long = work_items(trace) > MAX_INTERPRETED_ITEMS;
+    let is_long = work_items(trace) > MOST_ITEMS;
     devices.retain(|&device| !(is_long && runner.devices()[device].is_oclgrind()));
     devices
 }

@@ -31,6 +31,10 @@ use crate::trace::outline::{Launch, Outline};
 use crate::{Error, Finding, Result, Runner, check};
 use deadline::Deadline;
 
+/// Fills memory in experiments. As a float it is large but finite, so that it survives sums, minima and maxima
+/// alike, and no tolerance hides it.
+pub const PATTERN: u8 = 0x4b;
+
 /// Runs of a trace that holds more memory than this are not made side by side.
 const MAX_PARALLEL_BYTES: u64 = 256 << 20;
 

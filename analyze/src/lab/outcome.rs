@@ -1,7 +1,8 @@
 //! Whether a replay did what its trace asks for.
 
+use cltrace_proto::Call;
+use cltrace_proto::api::Action;
 use cltrace_proto::file::Trace;
-use cltrace_proto::{Call, Id, Kind, Param};
 
 use crate::trace::ending::{Fatal, fatal, is_refused, ran_to_end};
 
@@ -61,12 +62,8 @@ pub fn passes(trace: &Trace, replay: &Trace) -> bool {
 
 fn may_change_results(call: &Call) -> bool {
     let api = call.api();
-    if api.is_query() || api.reference_change() != 0 {
-        return false;
-    }
-    let names_work = call.uses().any(|id| id.is(Kind::Kernel) || id.is(Kind::CommandBuffer));
-    let creates = api.position(Param::errcode).is_some() || !Id(call.result).is_null();
-    api.is_command() || api.is_build() || names_work || creates
+    let prepares_work = api.action() == Action::Create || api.configures_kernel() || api.records_command();
+    api.is_command() || api.is_build() || api.sets_argument() || prepares_work
 }
 
 #[cfg(test)]

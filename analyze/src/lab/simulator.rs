@@ -23,6 +23,10 @@ const WITH_RACES_ITEMS: u64 = 70_000;
 const WITHOUT_RACES_ITEMS: u64 = 10 * WITH_RACES_ITEMS;
 /// So few run in no time, and may be run again and again.
 pub const FEW_ITEMS: u64 = 20_000;
+/// From so many on, a run is not made on the chance that it shows something.
+pub const SLOW_ITEMS: u64 = 1 << 18;
+/// With more, Oclgrind is not asked for the right results: no user would wait.
+pub const MOST_ITEMS: u64 = 1 << 22;
 /// What starting a launch costs, in work-items.
 const LAUNCH_COST: u64 = 100;
 

@@ -15,6 +15,7 @@ use crate::lab::deadline::{Deadline, unless_late};
 use crate::lab::good::{self, Reference};
 use crate::lab::outcome::passes;
 use crate::lab::runs;
+use crate::lab::simulator::SLOW_ITEMS;
 use crate::trace::ending::{has_crashed, is_refused};
 use crate::trace::results::succeeding_until;
 use crate::trace::{slice, sources};
@@ -23,9 +24,6 @@ use crate::{Error, Result, Runner, check, diff, verdict};
 /// A trace that does not fail is run again, this often or for this long.
 const MAX_TRIES: u32 = 10;
 const MAX_TRY_TIME: Duration = Duration::from_secs(8);
-
-/// A trace with more work-items than this takes Oclgrind too long to run for nothing.
-const LONG_FOR_OCLGRIND: u64 = 1 << 18;
 
 /// The other devices get half of the budget to show that one of them is good, and at least this long.
 const MIN_SECOND_OPINION: Duration = Duration::from_secs(20);
@@ -209,7 +207,7 @@ fn foreseen<'a>(
     witness: Option<usize>,
     options: &Options,
 ) -> Result<Option<Beginning<'a>>> {
-    if !runner.devices()[device].is_oclgrind() || good::work_items(trace) < LONG_FOR_OCLGRIND {
+    if !runner.devices()[device].is_oclgrind() || good::work_items(trace) < SLOW_ITEMS {
         return Ok(None);
     }
     let everywhere = check::check(trace, None)?;

@@ -9,14 +9,12 @@ use cltrace_proto::schema::{Contents, Settings};
 
 use super::judge::{Judge, both};
 use crate::lab::good::work_items;
-use crate::lab::oclgrind;
 use crate::lab::outcome::passes;
+use crate::lab::simulator::FEW_ITEMS;
+use crate::lab::{PATTERN, oclgrind};
 use crate::{Finding, Result, check, diff};
 
-/// Oclgrind interprets; with more work-items than this it is not asked.
-const MAX_CHECKED_ITEMS: u64 = 1 << 14;
 const OCLGRIND_TIMEOUT: Duration = Duration::from_secs(10);
-const PATTERN: u32 = 0xa5;
 
 #[derive(Clone, Default)]
 pub struct Faults {
@@ -36,9 +34,7 @@ fn name(finding: &Finding) -> String {
 fn can_simulate(judge: &Judge, trace: &Trace) -> bool {
     let devices = judge.runner.devices();
     let hangs_there = judge.hang_ms.is_some() && (judge.witness.is_none() || devices[judge.device].is_oclgrind());
-    devices.iter().any(|device| device.is_oclgrind())
-        && !hangs_there
-        && (1..=MAX_CHECKED_ITEMS).contains(&work_items(trace))
+    devices.iter().any(|device| device.is_oclgrind()) && !hangs_there && (1..=FEW_ITEMS).contains(&work_items(trace))
 }
 
 impl Faults {
@@ -61,9 +57,9 @@ impl Faults {
     }
 
     fn with_guards(judge: &Judge, trace: &Trace, witness: usize, guard_bytes: u32) -> Result<Self> {
-        let fill = Some(PATTERN);
+        let fill = Some(PATTERN.into());
         let contents = Contents::Differences.into();
-        let settings = Settings { guard_bytes, guard_fill: PATTERN, fill, contents, ..judge.settings() };
+        let settings = Settings { guard_bytes, guard_fill: PATTERN.into(), fill, contents, ..judge.settings() };
         let replay = judge.runner.run(trace, witness, &settings)?;
         let strays = replay.calls().flat_map(|call| call.facts().stray_writes.clone());
         let mut found: BTreeSet<_> = strays.map(|stray| format!("stray write {}", stray.object)).collect();

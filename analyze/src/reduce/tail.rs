@@ -5,15 +5,13 @@ use cltrace_proto::schema::Contents;
 use cltrace_proto::{Data, Id, Param};
 
 use super::judge::Judge;
+use crate::lab::PATTERN;
 use crate::lab::outcome::passes;
 use crate::trace::edit::{self, Editor};
 use crate::trace::results::with_results;
 use crate::trace::slice;
 use crate::trace::walk;
 use crate::{Result, diff};
-
-/// As a float it is far from zero, so no tolerance hides it.
-const PATTERN: u8 = 0x5a;
 
 /// With a pattern from byte `size` on, the witness must leave that alone and give the same results.
 pub fn is_unused(judge: &Judge, witness: usize, trace: &Trace, id: Id, size: u64) -> Result<bool> {

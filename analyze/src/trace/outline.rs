@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use cltrace_proto::cl::CL_MEM_USE_HOST_PTR;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Includes;
 use cltrace_proto::state::{Access, Kernel, State};
-use cltrace_proto::{Api, Call, Id, Param};
+use cltrace_proto::{Api, Call, Id, Kind, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{fresh, walk};
@@ -66,6 +67,8 @@ pub struct Outline {
     pub peak_bytes: u64,
     /// The last call that is covered; 0 for all.
     pub last_call: u64,
+    /// A kernel is given memory that the host can read without a call.
+    pub shares_memory_with_host: bool,
     /// How many launches come after that call.
     pub later_launches: u64,
     commands: Vec<(u64, Vec<Access>)>,
@@ -158,6 +161,8 @@ impl Reader {
         let mut fresh = Vec::new();
         let mut sub_buffers = Vec::new();
         for access in &accesses {
+            let uses_host_memory = state.mem(access.root).is_some_and(|mem| mem.flags & CL_MEM_USE_HOST_PTR != 0);
+            self.outline.shares_memory_with_host |= access.root.is(Kind::Allocation) || uses_host_memory;
             let Some(argument) = access.argument else { continue };
             let parameter = signature.as_ref().and_then(|found| found.1.parameters.get(argument));
             let may_read = access.reads && parameter.is_none_or(|parameter| parameter.usage.may_read);

@@ -1,11 +1,12 @@
 //! Looks behind a difference that a read has shown, for the kernel that it starts at.
 
+use cltrace_proto::Api;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
-use cltrace_proto::state::State;
 
 use super::{Replayed, replay};
 use crate::diff::{Difference, Options};
+use crate::trace::walk;
 use crate::{Finding, Result, Runner};
 
 /// Nobody has asked for the two runs that this takes, so they must be small.
@@ -13,19 +14,22 @@ const MAX_NANOSECONDS: u64 = 20_000_000_000;
 const MAX_LAUNCHES: u64 = 2000;
 const MAX_SNAPSHOT_BYTES: u64 = 256 << 20;
 
-fn are_snapshots_cheap(trace: &Trace) -> bool {
-    let mut state = State::default();
-    let mut launches = 0;
+fn are_snapshots_cheap(trace: &Trace) -> Result<bool> {
+    let functions = &trace.summary().functions;
+    let launches = functions.iter().filter(|tally| Api::from_id(tally.function).is_launch());
+    if launches.map(|tally| tally.calls).fold(0, u64::saturating_add) > MAX_LAUNCHES {
+        return Ok(false);
+    }
     let mut bytes = 0u64;
-    trace.calls().all(|call| {
+    walk(trace, u64::MAX, |state, call| {
         if call.api().is_launch() {
-            let written = state.accesses(&call).into_iter().filter(|access| access.writes);
-            bytes = written.fold(bytes, |sum, access| sum.saturating_add(access.range.end - access.range.start));
-            launches += 1;
+            for access in state.accesses(call).iter().filter(|access| access.writes) {
+                bytes = bytes.saturating_add(access.range.end - access.range.start);
+            }
         }
-        state.apply(&call);
-        launches <= MAX_LAUNCHES && bytes <= MAX_SNAPSHOT_BYTES
-    })
+        Ok(())
+    })?;
+    Ok(bytes <= MAX_SNAPSHOT_BYTES)
 }
 
 /// Where the first finding is of data that several kernels had a part in, and snapshots come cheap,
@@ -45,7 +49,7 @@ pub fn name_first_kernel(
     let launch = read.launch;
     let has_reference = trace.device().and_then(|recorded| runner.find(recorded)).is_some_and(|index| index != device);
     let is_quick = [trace, &replayed.trace].iter().all(|run| run.summary().duration <= MAX_NANOSECONDS);
-    if settings.snapshots || !has_reference || !is_quick || !are_snapshots_cheap(trace) {
+    if settings.snapshots || !has_reference || !is_quick || !are_snapshots_cheap(trace)? {
         return Ok(());
     }
     let finer = replay(runner, trace, device, &Settings { snapshots: true, ..settings.clone() }, options)?.comparison;
