@@ -117,7 +117,10 @@ fn verdict(investigation: &Investigation, scope: &Scope) -> String {
     let fault = if has_ignored { "no other fault" } else { "no fault" };
     let within = scope.kernel.as_ref().map(|name| format!(" in kernel `{}`", text::line(name.as_bytes())));
     let within = within.unwrap_or_default();
-    if coverage.gaps.is_empty() {
+    // Another fault may have kept experiments from running.
+    let has_other_fault = has_ignored || scope.kernel.is_some();
+    let has_skipped = investigation.experiments.iter().any(|experiment| experiment.outcome == Ending::NotRun);
+    if coverage.gaps.is_empty() && !(has_other_fault && has_skipped) {
         format!("{GOOD}{fault} found{within}{GOOD:#}\n")
     } else {
         format!("{fault}{within} in the parts that were checked\n")
@@ -129,7 +132,7 @@ fn account(investigation: &Investigation) -> String {
     let mut lines = vec![String::new(), describe_coverage(&investigation.coverage)];
     let in_part: Vec<_> = investigation.coverage.gaps.iter().filter(|gap| gap.partly_checked).collect();
     for gap in in_part.iter().take(MAX_GAPS) {
-        lines.push(format!("  `{}` {}", gap.kernel, gap.reason));
+        lines.push(format!("  `{}` (call {}) {}", gap.kernel, gap.call, gap.reason));
     }
     if in_part.len() > MAX_GAPS {
         lines.push(format!("  and {} more kernels were checked only in part", in_part.len() - MAX_GAPS));

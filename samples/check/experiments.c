@@ -84,6 +84,18 @@ int main(int argc, char **argv)
             read_back(v, BYTES, pixels);
         }
     }
+    MODE("one-input") {
+        cl_program program = build(argv[2], "");
+        cl_mem in = copy_buffer(BYTES, host);
+        for (int i = 0; i < 2; i++) {
+            cl_kernel kernel = new_kernel(program, i == 0 ? "first" : "second");
+            cl_mem out = copy_buffer(BYTES, host);
+            ARG(kernel, 0, in);
+            ARG(kernel, 1, out);
+            launch(kernel, N, 64);
+            read_back(out, BYTES, pixels);
+        }
+    }
     MODE("linked") {
         const char *source = argv[2];
         cl_program unit = clCreateProgramWithSource(context, 1, &source, NULL, &err);

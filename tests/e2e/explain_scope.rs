@@ -124,6 +124,31 @@ fn a_spin_lock_blames_no_driver() {
 }
 
 #[test]
+fn a_built_in_function_whose_result_is_open_blames_no_driver() {
+    let desk = kernel("out[i] = clamp(in[i], 40, 20);", "pocl", [64, 16], "");
+    let ran = explain(&desk, "--device intel");
+    assert!(ran.status < 2 && !ran.stdout.contains("\"driver-fault\""), "{}", ran.stdout);
+}
+
+#[test]
+fn an_input_that_two_kernels_share_carries_no_fault_between_them() {
+    let source = "kernel void first(global int *in, global int *out) { out[get_global_id(0)] = in[get_global_id(0) + 1]; }\n\
+        kernel void second(global int *in, global int *out) { int unset; out[get_global_id(0)] = in[0] + unset; }";
+    let desk = experiment("oclgrind", &["one-input", source]);
+    assert_eq!(found(&explain(&desk, "--keep-going")), ["out-of-bounds-read:first", "uninitialised-variable:second"]);
+}
+
+#[test]
+fn a_fault_hides_nothing_in_a_kernel_that_it_does_not_reach() {
+    let desk =
+        two_kernels("v[get_global_id(0)] = get_global_id(0) ? 0 : v[256];", "int unset; v[get_global_id(0)] = unset;");
+    for options in ["--ignore out-of-bounds-read", "--keep-going"] {
+        let ran = explain(&desk, options).exits(1);
+        assert!(found(&ran).contains(&"uninitialised-variable:second".into()), "{}", ran.stdout);
+    }
+}
+
+#[test]
 fn a_harmless_sub_group_call_excuses_nothing() {
     // Oclgrind cannot run sub-groups, so no driver can be blamed either.
     let body = "out[i] = (i == 7 ? OTHER : 0) + sub_group_all(i >= 0) * 0;";

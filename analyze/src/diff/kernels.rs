@@ -1,6 +1,6 @@
 //! What drivers and sources tell of kernels, so that data is typed and put down to the right one.
 
-use cltrace_proto::state::{Access, Kernel, State};
+use cltrace_proto::state::{Access, State};
 use cltrace_proto::{Call, Id, Param};
 use rustc_hash::FxHashMap;
 
@@ -48,7 +48,7 @@ impl Kernels {
         if self.inputs.len() == MAX_KERNELS {
             self.inputs.clear();
         }
-        let find = || input_parameters(&mut self.signatures, state, kernel);
+        let find = || self.signatures.inputs(state, kernel);
         let inputs = self.inputs.entry(call.id(Param::kernel)).or_insert_with(find);
         for access in &mut accesses {
             if access.argument.is_some_and(|index| inputs.contains(&index)) {
@@ -89,20 +89,4 @@ impl Kernels {
         let lines: Option<Vec<_>> = places.into_iter().map(|place| units.get(unit)?.line(place)).collect();
         lines.unwrap_or_default()
     }
-}
-
-/// The indexes of the parameters through which the kernel's text reads and never writes.
-fn input_parameters(signatures: &mut Signatures, state: &State, kernel: &Kernel) -> Vec<usize> {
-    let mut inputs = Vec::new();
-    if let Some((_, signature)) = signatures.find(state, kernel.program, &kernel.info)
-        && signature.is_certain
-    {
-        for (index, parameter) in signature.parameters.iter().enumerate() {
-            // A parameter that seems unused may be used under a macro that only the compiler knows.
-            if parameter.usage.may_read && !parameter.usage.may_write {
-                inputs.push(index);
-            }
-        }
-    }
-    inputs
 }

@@ -4,6 +4,7 @@
 //! drivers does not show that: most share LLVM, which exploits undefined behaviour in the same way everywhere.
 
 use cltrace_proto::Kind;
+use cltrace_proto::cl::CL_FP_DENORM;
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
@@ -19,7 +20,7 @@ use crate::trace::ending::{Fatal, fatal, ran_to_end};
 use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
 
-pub const LOOKS_FOR: &str = "a fault of the driver";
+pub const LOOKS_FOR: &str = "a fault of the driver, or of optimised code";
 
 const NO_OPTIMISATION: &str = "-cl-opt-disable";
 const SPINS: &str = "its loop may wait for another work-item, which OpenCL does not promise to run";
@@ -35,7 +36,10 @@ pub fn driver(case: &Case) -> Result<Verdict> {
     {
         return difference(case, disagreement, first);
     }
-    if case.symptom.is_some() {
+    if case.poll.as_ref().is_some_and(|poll| !poll.against.is_empty()) && case.harmless.is_empty() {
+        return Ok(Verdict::not_run("no kernel is known to be the first that differs"));
+    }
+    if case.symptom.is_some() && !case.wrong_result().is_some_and(|call| case.is_spoilt(call)) {
         return Ok(Verdict::not_run("no device here gives other results than this one"));
     }
     match &case.poll {
@@ -81,6 +85,12 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
     if unchecked::may_spin(launch) {
         return Ok(Verdict::NotRun(format!("{outvoted}, but {SPINS}")));
     }
+    if let Some(open) = unchecked::open_result(launch) {
+        return Ok(undecided(format!("{outvoted}, but the kernel {open}")));
+    }
+    if unchecked::uses_floats(launch) && has_denormals(case, suspect) != has_denormals(case, majority[0]) {
+        return Ok(undecided(format!("{outvoted}, but only one side may flush denormals to zero")));
+    }
     let mut shown_by = None;
     let samples = checked_samples(case, launch)?;
     for sample in &samples {
@@ -100,7 +110,7 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
         Some(true) => {}
         Some(false) => {
             let evidence = format!("{outvoted}, but without optimisation Oclgrind does not give their results");
-            return Ok(by_optimiser(Some(evidence)));
+            return Ok(if is_optimiser { by_optimiser(Some(evidence)) } else { Verdict::NotRun(evidence) });
         }
         None => return Ok(undecided(format!("{outvoted}, but their results could not be confirmed unoptimised"))),
     }
@@ -119,6 +129,10 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
         return Ok(Verdict::harmless(finding));
     }
     Ok(Verdict::found(finding))
+}
+
+fn has_denormals(case: &Case, device: usize) -> bool {
+    case.lab.devices()[device].limit("CL_DEVICE_SINGLE_FP_CONFIG").is_some_and(|config| config & CL_FP_DENORM != 0)
 }
 
 /// The traces with this launch in which Oclgrind has checked all the work, the smallest first.

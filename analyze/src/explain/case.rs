@@ -9,6 +9,7 @@ use super::disagreement::Disagreement;
 use super::experiment::{Ending, Experiment};
 use super::symptom::Symptom;
 use super::witnesses::{self, Poll};
+use crate::kinds::Class;
 use crate::lab::good::Good;
 use crate::lab::simulator::{self, Simulator};
 use crate::lab::{Lab, oclgrind, outcome};
@@ -170,8 +171,8 @@ impl<'a> Case<'a> {
     pub fn reaches(&self, fault: &Finding, call: u64) -> bool {
         let Some(at) = fault.call else { return true };
         // Only the harm that a kernel does within its own buffers follows the flow of data.
-        if self.outline.launches_at(at).is_empty() || fault.kind == "out-of-bounds-write" || fault.confidence.is_none()
-        {
+        let is_misuse = fault.confidence.is_none() && fault.class() != Some(Class::Kernel);
+        if self.outline.launches_at(at).is_empty() || fault.kind == "out-of-bounds-write" || is_misuse {
             return true;
         }
         self.outline.upstream(call).iter().any(|launch| Some(&launch.kernel.name) == fault.kernel.as_ref())

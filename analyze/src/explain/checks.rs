@@ -25,6 +25,9 @@ pub fn first_launches(case: &Case) -> Result<Verdict> {
     if launches.is_empty() {
         return Ok(Verdict::RuledOut);
     }
+    if case.simulator.device.is_none() {
+        return Ok(Verdict::not_run(Obstacle::NoOclgrind.reason()));
+    }
     let quick = simulator::quick_start(launches);
     if quick.is_empty() || case.outline.peak_bytes > RACE_BYTES {
         return Ok(Verdict::not_run("they are too large for Oclgrind to run them whole"));
@@ -38,6 +41,9 @@ pub fn all_but_races(case: &Case) -> Result<Verdict> {
     let launches = case.launches();
     if is_all_bounded(case) {
         return Ok(Verdict::RuledOut);
+    }
+    if case.simulator.device.is_none() {
+        return Ok(Verdict::not_run(Obstacle::NoOclgrind.reason()));
     }
     if !case.simulator.can_afford(launches) {
         return Ok(Verdict::not_run("the trace is too long for Oclgrind to run it whole"));
@@ -57,6 +63,7 @@ pub fn suspect(case: &Case) -> Result<Verdict> {
     let fatal = case.symptom.as_ref().and_then(|symptom| case.outline.launch(symptom.finding.call?));
     match first_to_differ.or(fatal) {
         Some(launch) => one_by_one(case, &[launch]),
+        None if !case.faults.is_empty() && case.symptom.is_some() => Ok(Verdict::not_run("a fault is known already")),
         None if case.symptom.is_some() => Ok(Verdict::not_run("no launch is known to be the one")),
         None => Ok(Verdict::RuledOut),
     }
@@ -152,6 +159,9 @@ fn verdict<'l>(case: &Case, faults: Vec<Finding>, launches: impl IntoIterator<It
     }
     for launch in launches {
         let extent = case.simulator.extent(launch);
+        if extent == Extent::Nothing(Obstacle::NoOclgrind) {
+            return Verdict::not_run(Obstacle::NoOclgrind.reason());
+        }
         if extent.is_nothing() {
             return Verdict::NotRun(format!("`{}` {}", launch.kernel.name, extent.describe()));
         }

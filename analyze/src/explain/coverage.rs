@@ -8,6 +8,7 @@ use super::case::Case;
 use crate::Finding;
 use crate::lab::simulator::{Extent, Obstacle};
 use crate::source::words;
+use crate::trace::outline::Launch;
 
 /// A note names so many kernels.
 const MAX_NAMED: usize = 5;
@@ -28,6 +29,8 @@ pub struct Coverage {
 #[non_exhaustive]
 pub struct Gap {
     pub kernel: String,
+    /// Of its first launch. Several programs may have a kernel of one name.
+    pub call: u64,
     pub launches: u64,
     /// Whether any launch of it was checked in part.
     pub partly_checked: bool,
@@ -41,8 +44,8 @@ pub struct Gap {
 impl Coverage {
     pub(super) fn of(case: &Case) -> Self {
         let mut coverage = Self { launches: case.outline.later_launches, ..Self::default() };
-        // For each kernel: its name, its launches, and the most that was checked of one.
-        let mut kernels: Vec<(&str, u64, Extent)> = Vec::new();
+        // For each kernel: its first launch, how many it has, and the most that was checked of one.
+        let mut kernels: Vec<(&Launch, u64, Extent)> = Vec::new();
         let mut places = FxHashMap::default();
         for launch in case.outline.launches.iter().filter(|launch| case.is_in_scope(launch)) {
             let extent = case.simulator.extent(launch);
@@ -54,7 +57,7 @@ impl Coverage {
             }
             let place = *places.entry((launch.kernel.program, &launch.kernel.name)).or_insert(kernels.len());
             if place == kernels.len() {
-                kernels.push((&launch.kernel.name, 0, extent.clone()));
+                kernels.push((launch, 0, extent.clone()));
             }
             let (_, launches, best) = &mut kernels[place];
             *launches += 1;
@@ -62,14 +65,21 @@ impl Coverage {
                 *best = extent;
             }
         }
-        for (kernel, launches, best) in kernels {
+        for (first, launches, best) in kernels {
             let hint = match &best {
                 Extent::Whole => continue,
                 Extent::Nothing(obstacle) => Some(obstacle.remedy()),
                 Extent::Ends | Extent::WithoutRaces | Extent::UpToFault => None,
             };
             let partly_checked = !best.is_nothing();
-            coverage.gaps.push(Gap { kernel: kernel.into(), launches, partly_checked, reason: best.describe(), hint });
+            coverage.gaps.push(Gap {
+                kernel: first.kernel.name.clone(),
+                call: first.call,
+                launches,
+                partly_checked,
+                reason: best.describe(),
+                hint,
+            });
         }
         coverage
     }
@@ -82,14 +92,16 @@ impl Coverage {
     pub(super) fn notes(&self, case: &Case) -> Vec<Finding> {
         let mut notes = Vec::new();
         if case.simulator.device.is_none() && self.launches > 0 {
-            let message = "Oclgrind is not installed, so races and divergent barriers may go unseen";
-            notes.push(Finding::new("oclgrind-absent", message).hint(Obstacle::NoOclgrind.remedy()));
+            let message =
+                "Oclgrind is not installed, so no kernel was checked: races and divergent barriers may go unseen";
+            return vec![Finding::new("oclgrind-absent", message).hint(Obstacle::NoOclgrind.remedy())];
         }
         let mut unchecked: Vec<_> = self.gaps.iter().filter(|gap| !gap.partly_checked).collect();
         unchecked.sort_by_key(|gap| &gap.reason);
         for alike in unchecked.chunk_by(|a, b| a.reason == b.reason) {
             let first = alike[0];
             let mut note = Finding::new("not-checked", format!("kernel `{}` {}", first.kernel, first.reason));
+            note.call = Some(first.call);
             note.hint = first.hint.map(String::from);
             let others = &alike[1..];
             if others.is_empty() {

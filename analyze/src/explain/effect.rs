@@ -57,7 +57,12 @@ fn measure<'a>(case: &Case<'a>, variation: &Variation) -> Result<Effect<'a>> {
         return Ok(Effect::Unknown("the trace does not run to its end"));
     }
     let is_new = |change: &Change| !case.is_known(variation.kind, change.place.call);
-    let Some((seen, count)) = first_change(&plain, kept, is_new)? else {
+    // What an ignored fault reaches may vary for that reason alone, so it comes last.
+    let mut first = first_change(&plain, kept, |change| !case.is_spoilt(change.place.call))?;
+    if first.is_none() && !case.faults.is_empty() {
+        first = first_change(&plain, kept, is_new)?;
+    }
+    let Some((seen, count)) = first else {
         let has_changed = !case.faults.is_empty() && first_change(&plain, kept, |_| true)?.is_some();
         return Ok(if has_changed { Effect::Unknown("a known fault spoils the results") } else { Effect::Nothing });
     };

@@ -7,10 +7,10 @@ use super::disagreement::Disagreement;
 use super::experiment::Verdict;
 use super::remedies::{self, Remedy};
 use super::{
-    arithmetic, atomics, checks, device_dependence, group_size, local_memory, private_memory, symptom, witnesses,
+    arithmetic, atomics, checks, device_dependence, group_size, local_memory, private_memory, symptom, unchecked,
+    witnesses,
 };
 use crate::lab::changes;
-use crate::source::words;
 use crate::trace::outline::Launch;
 use crate::{Finding, Result};
 
@@ -190,11 +190,10 @@ fn undefined_behaviour(case: &Case, disagreement: &Disagreement, first: &Launch)
 
 /// The difference starts in the last digits: in this launch, or in an earlier one that this only magnifies.
 fn rounding(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<Finding>> {
-    let is_float = |word: &str| ["float", "double", "half", "imagef"].iter().any(|name| word.contains(name));
     let earlier = disagreement.differing.iter().rev().nth(1);
     let launch = match earlier {
         Some(&earlier) if agree_alone(case, first, disagreement.other)? == Some(true) => earlier,
-        _ if disagreement.starts_slight && words::mentions(&first.text, is_float) => first,
+        _ if disagreement.starts_slight && unchecked::uses_floats(first) => first,
         _ => return Ok(None),
     };
     let message =

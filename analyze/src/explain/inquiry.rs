@@ -34,7 +34,7 @@ const STEPS: [Step; 16] = [
     Step::Experiment("faults in the launch that goes wrong", checks::suspect),
     Step::Experiment("accesses outside buffers", guards::look),
     Step::Experiment("reads of uninitialised buffers", fresh_memory::vary),
-    Step::Experiment("faults other than races in all launches", checks::all_but_races),
+    Step::Experiment("stray accesses and divergent barriers in all launches", checks::all_but_races),
     Step::Experiment("accesses outside sub-buffers", checks::sub_buffers),
     Step::Experiment("reads outside images", image_reads::vary),
     Step::Experiment(local_memory::LOOKS_FOR, local_memory::vary),
@@ -140,20 +140,28 @@ impl Inquiry<'_> {
                 }
                 Step::LocateWrongResult | Step::AskWitnesses => {}
                 Step::Experiment(looks_for, experiment) => {
-                    let mut verdict = experiment(&self.case)?;
+                    let mut verdict = self.run_one(experiment)?;
                     let mut known = self.case.faults.len();
                     self.record(looks_for, &verdict);
                     self.take(verdict);
                     // An experiment stops at the first fault that it finds, and passes over those that are known.
                     while self.case.faults.len() > known && !self.is_solved() {
                         known = self.case.faults.len();
-                        verdict = experiment(&self.case)?;
+                        verdict = self.run_one(experiment)?;
                         self.take(verdict);
                     }
                 }
             }
         }
         Ok(None)
+    }
+
+    fn run_one(&mut self, experiment: fn(&Case) -> Result<Verdict>) -> Result<Verdict> {
+        // Once a fault accounts for one difference between the devices, the next one is due.
+        if !self.is_solved() && self.case.disagreement.as_ref().is_some_and(|seen| self.case.is_spoilt(seen.seen_at)) {
+            self.ask_witnesses()?;
+        }
+        experiment(&self.case)
     }
 
     fn ask_witnesses(&mut self) -> Result<()> {
@@ -258,7 +266,7 @@ impl Inquiry<'_> {
             self.findings.notes.push(note);
         }
         self.add_suspicions();
-        self.add_unexplained(stop == Some(Stop::Budget));
+        self.add_unexplained(stop);
         let coverage = Coverage::of(&self.case);
         let has_answer = self.findings.findings.iter().any(|finding| self.case.is_wanted(finding));
         if !(has_answer && matches!(stop, Some(Stop::CauseFound | Stop::Refusal))) {
@@ -287,24 +295,25 @@ impl Inquiry<'_> {
     /// A suspicion is told only where no run has shown a fault that accounts for the same.
     fn add_suspicions(&mut self) {
         for suspicion in std::mem::take(&mut self.case.suspicions) {
-            if self.cause.is_none() && !suspicion.call.is_some_and(|call| self.case.is_spoilt(call)) {
+            if !self.is_solved() && !suspicion.call.is_some_and(|call| self.case.is_spoilt(call)) {
                 self.findings.findings.push(suspicion.clone());
                 self.record_fault(suspicion);
             }
         }
     }
 
-    fn add_unexplained(&mut self, is_out_of_time: bool) {
+    fn add_unexplained(&mut self, stop: Option<Stop>) {
         let case = &self.case;
-        let seen_at = case.disagreement.as_ref().map(|disagreement| disagreement.seen_at);
-        if self.cause.is_some() || (case.symptom.is_none() && seen_at.is_some_and(|call| case.is_spoilt(call))) {
-            return;
-        }
-        if let Some(unexplained) = symptom::unexplained(case, is_out_of_time) {
+        let is_symptom_left = case.symptom.is_some() && self.cause.is_none();
+        let is_difference_left =
+            case.disagreement.as_ref().is_some_and(|seen| !case.is_spoilt(seen.seen_at) && seen.first().is_some());
+        if (is_symptom_left || (is_difference_left && stop != Some(Stop::CauseFound)))
+            && let Some(unexplained) = symptom::unexplained(case, stop == Some(Stop::Budget))
+        {
             // A witness that merely differs is no fault of this device's.
             let is_alone = case.poll.as_ref().is_some_and(|poll| poll.with.is_empty());
             let is_gross = case.disagreement.as_ref().is_some_and(|disagreement| disagreement.is_gross);
-            if case.symptom.is_some() || (is_gross && is_alone) {
+            if is_symptom_left || (is_gross && is_alone) {
                 self.findings.findings.push(unexplained);
             } else {
                 self.findings.notes.push(unexplained);

@@ -96,7 +96,9 @@ pub struct Explanation {
 impl Explanation {
     /// Whether the search came to a cause or to its end, and on the way left no kernel wholly unchecked.
     pub fn is_finished(&self) -> bool {
-        let is_gap = |note: &Finding| matches!(note.kind, "budget-spent" | "too-large-to-experiment" | "not-checked");
+        let is_gap = |note: &Finding| {
+            matches!(note.kind, "budget-spent" | "too-large-to-experiment" | "not-checked" | "oclgrind-absent")
+        };
         self.findings.incomplete.is_empty() && !self.findings.notes.iter().any(is_gap)
     }
 }

@@ -84,6 +84,11 @@ pub fn poll(case: &Case) -> Result<Option<Poll>> {
     }
     case.lab.begin("the same trace on the other devices", &witnesses);
     prepare(case, &able, &case.baseline())?;
+    // What a known fault has spoilt says nothing about the devices.
+    let agree = |a: &Trace, b: &Trace| {
+        let differences = compare(a, b).differences;
+        differences.iter().all(|difference| difference.data().is_none() || case.is_spoilt(difference.call))
+    };
     // One replay for each group of `poll.against`.
     let mut others: Vec<Trace> = Vec::new();
     for device in able {

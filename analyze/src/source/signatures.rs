@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cltrace_proto::schema::{KernelInfo, KernelParameter};
-use cltrace_proto::state::State;
+use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Call, Id, Param};
 use rustc_hash::FxHashMap;
 
@@ -69,6 +69,22 @@ impl Signatures {
             }
         }
         told
+    }
+
+    /// The parameters through which a kernel's text reads and never writes, whether or not they are `const`.
+    pub(crate) fn inputs(&mut self, state: &State, kernel: &Kernel) -> Vec<usize> {
+        let mut inputs = Vec::new();
+        if let Some((_, signature)) = self.find(state, kernel.program, &kernel.info)
+            && signature.is_certain
+        {
+            for (index, parameter) in signature.parameters.iter().enumerate() {
+                // A parameter that seems unused may be used under a macro that only the compiler knows.
+                if parameter.usage.may_read && !parameter.usage.may_write {
+                    inputs.push(index);
+                }
+            }
+        }
+        inputs
     }
 
     /// Completes the parameters of the kernels that a call creates. Do so before the call is applied.

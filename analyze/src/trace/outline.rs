@@ -138,7 +138,13 @@ impl Reader {
     }
 
     fn add_command(&mut self, state: &State, call: &Call) {
-        let accesses = state.accesses(call);
+        let mut accesses = state.accesses(call);
+        if let Some(kernel) = state.kernel_of(call) {
+            let inputs = self.signatures.inputs(state, kernel);
+            for access in &mut accesses {
+                access.writes &= !access.argument.is_some_and(|index| inputs.contains(&index));
+            }
+        }
         for access in accesses.iter().filter(|access| access.writes) {
             if fresh::is_filled_by(state, access) {
                 self.fresh.remove(&access.root);
