@@ -132,6 +132,12 @@ impl DataDifference {
     }
 }
 
+impl Comparison {
+    pub(crate) fn has_data_difference(&self) -> bool {
+        self.differences.iter().any(|difference| difference.data().is_some())
+    }
+}
+
 impl Difference {
     pub fn data(&self) -> Option<&DataDifference> {
         if let What::Data(data) = &self.what { Some(data) } else { None }

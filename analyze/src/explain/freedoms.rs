@@ -237,7 +237,7 @@ fn against_recording(case: &Case) -> Result<Verdict> {
             case.lab.end("other results, but not on the way to the wrong one");
             continue;
         };
-        if !witnesses::has_data_difference(&symptom::compare_with_right(case, remedy.apply(case.baseline()))?) {
+        if !symptom::compare_with_right(case, remedy.apply(case.baseline()))?.has_data_difference() {
             case.lab.end("the right results");
             let evidence = format!("with {}, {} gives the right results", remedy.change, case.lab.name(case.device));
             return Ok(Verdict::found(remedy.finding(launch, "likely").detail(evidence)));

@@ -80,18 +80,15 @@ pub fn run(case: Case) -> Result<Investigation> {
     let lab = case.lab;
     let mut inquiry = Inquiry { case, findings: Findings::default(), cause: None };
     let observed = inquiry.observe();
-    let stop = match unless_late(lab, observed)? {
-        Some(None) => {
-            let experimented = inquiry.experiment();
-            unless_late(lab, experimented)?.unwrap_or(Some(Stop::Budget))
-        }
-        Some(stop) => stop,
-        None => {
-            let why = "the time ran out before even one replay was done; give it more time with --budget";
-            inquiry.findings.incomplete.push(why.into());
-            Some(Stop::Budget)
-        }
+    let Some(mut stop) = unless_late(lab, observed)? else {
+        let why = "the time ran out before even one replay was done; give it more time with --budget";
+        inquiry.findings.incomplete.push(why.into());
+        return Ok(inquiry.close(Some(Stop::Budget)));
     };
+    if stop.is_none() {
+        let experimented = inquiry.experiment();
+        stop = unless_late(lab, experimented)?.unwrap_or(Some(Stop::Budget));
+    }
     Ok(inquiry.close(stop))
 }
 

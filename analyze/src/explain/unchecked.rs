@@ -1,19 +1,15 @@
 //! What a kernel may do wrong that no check here can see. These are guesses from its text: they only ever
 //! keep a driver from being blamed.
 
-use crate::source::words;
+use crate::source::words::split;
 use crate::trace::outline::Launch;
 
 /// An array of this many elements, times the size of a work-group, can fill the stack of a driver's thread.
 const LARGE_ARRAY: u64 = 256;
 
-fn tokens(launch: &Launch) -> Vec<&str> {
-    words::tokens(&launch.text).into_iter().map(|(_, token)| token).collect()
-}
-
 /// Whether it may loop until another work-item has done something. OpenCL does not promise that the other one runs.
 pub fn may_spin(launch: &Launch) -> bool {
-    has_open_loop_on_shared_value(&tokens(launch))
+    has_open_loop_on_shared_value(&split(&launch.text))
 }
 
 fn has_open_loop_on_shared_value(tokens: &[&str]) -> bool {
@@ -33,9 +29,9 @@ const INEXACT_PREFIXES: [&str; 3] = ["native_", "half_", "fast_"];
 /// Functions of floats whose result is open for some arguments: NaNs, infinities, zeros of both signs.
 const PARTIAL_FUNCTIONS: &str = "fmax fmin ilogb max maxmag min minmag nan remquo step";
 
-/// What the kernel does whose result the specification does not fix for all arguments. It follows "it".
+/// What the kernel does whose result the specification does not fix for all arguments. It goes on from "the kernel".
 pub fn open_result(launch: &Launch) -> Option<String> {
-    open_result_in(&tokens(launch))
+    open_result_in(&split(&launch.text))
 }
 
 fn open_result_in(tokens: &[&str]) -> Option<String> {
@@ -62,7 +58,7 @@ fn open_result_in(tokens: &[&str]) -> Option<String> {
 }
 
 pub fn uses_floats(launch: &Launch) -> bool {
-    has_floats(&tokens(launch))
+    has_floats(&split(&launch.text))
 }
 
 fn has_floats(tokens: &[&str]) -> bool {
@@ -73,11 +69,11 @@ fn has_floats(tokens: &[&str]) -> bool {
 
 /// Whether it casts a pointer, and so may break C's rule on aliasing.
 pub fn casts_pointers(launch: &Launch) -> bool {
-    tokens(launch).windows(2).any(|pair| pair == ["*", ")"])
+    split(&launch.text).windows(2).any(|pair| pair == ["*", ")"])
 }
 
 pub fn has_large_private_array(launch: &Launch) -> bool {
-    declares_large_private_array(&tokens(launch))
+    declares_large_private_array(&split(&launch.text))
 }
 
 fn declares_large_private_array(tokens: &[&str]) -> bool {
@@ -90,10 +86,6 @@ fn declares_large_private_array(tokens: &[&str]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn split(text: &str) -> Vec<&str> {
-        words::tokens(text).into_iter().map(|(_, token)| token).collect()
-    }
 
     #[test]
     fn a_counted_loop_with_an_atomic_does_not_spin() {

@@ -45,12 +45,8 @@ pub fn compare(reference: &Trace, replay: &Trace) -> Comparison {
     diff::diff_replay(reference, Key::Origin, replay, &diff::Options::default())
 }
 
-pub fn has_data_difference(comparison: &Comparison) -> bool {
-    comparison.differences.iter().any(|difference| difference.data().is_some())
-}
-
 pub fn agree(a: &Trace, b: &Trace) -> bool {
-    !has_data_difference(&compare(a, b))
+    !compare(a, b).has_data_difference()
 }
 
 /// For the log: whether two devices agree under some change.

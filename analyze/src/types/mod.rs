@@ -207,7 +207,7 @@ impl Types {
         let found = self.signatures.find(state, kernel.program, &kernel.info);
         let signature = found.map(|(_, signature)| signature).filter(|signature| signature.is_certain);
         let text = source::kernel_text(state, kernel);
-        let tokens: Vec<&str> = words::tokens(&text).into_iter().map(|(_, token)| token).collect();
+        let tokens = words::split(&text);
         let mut pointees = Vec::new();
         for index in 0..kernel.info.parameters.len().max(kernel.arguments.len()) {
             let name = kernel.parameter(index).map_or("", |parameter| &parameter.name);

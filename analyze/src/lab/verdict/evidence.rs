@@ -6,7 +6,7 @@ use cltrace_proto::file::{Trace, Writer};
 use cltrace_proto::schema::{self, Contents, Excuse, Settings};
 
 use super::nudge::FloatInputs;
-use super::{Job, Replayed, has_data_difference};
+use super::{Job, Replayed};
 use crate::Result;
 use crate::diff::fills::PATTERNS;
 use crate::diff::further_runs::{FurtherRuns, Results};
@@ -36,7 +36,7 @@ impl Inquiry<'_> {
     pub fn sift(&mut self, replayed: Replayed) -> Result<Replayed> {
         let Replayed { trace: replay, comparison } = replayed;
         let mut compared = Compared { comparison, excuses: Vec::new() };
-        if has_data_difference(&compared.comparison) && fresh::is_in(self.job.trace) {
+        if compared.comparison.has_data_difference() && fresh::is_in(self.job.trace) {
             compared = self.find_unwritten(&replay)?;
         }
         if self.job.options.is_default() {

@@ -26,10 +26,6 @@ struct Job<'a> {
     options: &'a Options,
 }
 
-fn has_data_difference(comparison: &Comparison) -> bool {
-    comparison.differences.iter().any(|difference| difference.data().is_some())
-}
-
 /// Whether a run that waits after each command could name the kernel of a crash or a hang.
 fn has_unplaced_failure(comparison: &Comparison) -> Option<bool> {
     let failure = comparison.differences.iter().find(|d| matches!(d.what, What::Crash(_) | What::Hang))?;
@@ -96,7 +92,7 @@ impl Job<'_> {
         let comparison = diff_replay(&reference, Key::Origin, &replayed.trace, self.options);
         let mut inquiry = Inquiry { job: self, reference: &reference, key: Key::Origin, settings, runs };
         let mut finer = inquiry.sift(Replayed { trace: replayed.trace, comparison })?;
-        if has_data_difference(&finer.comparison) {
+        if finer.comparison.has_data_difference() {
             finer.comparison.findings.incomplete = replayed.comparison.findings.incomplete;
         } else {
             let Comparison { results, excused, .. } = finer.comparison;
