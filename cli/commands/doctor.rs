@@ -11,7 +11,7 @@ use crate::{doctor, print};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cltrace doctor")]
 pub struct Arguments {
-    /// Take a driver to hang when it needs this long to load
+    /// Take a driver to hang when it needs this long to load, but at least 5 and at most 30
     #[arg(long, value_name = "SECONDS", default_value_t = 10.0)]
     timeout: f64,
     /// Do not confine the processes that load drivers

@@ -113,6 +113,9 @@ fn verdict(investigation: &Investigation, scope: &Scope) -> String {
     if explanation.findings.notes.iter().any(|note| note.kind == "recording-crashed") {
         return inconclusive("the program crashed and its OpenCL calls show no cause; look at the host code");
     }
+    if explanation.findings.notes.iter().any(|note| note.kind == "cause-unknown") {
+        return inconclusive("another device gives other results, and no cause was found");
+    }
     let has_ignored = !explanation.findings.findings.is_empty();
     let fault = if has_ignored { "no other fault" } else { "no fault" };
     let within = scope.kernel.as_ref().map(|name| format!(" in kernel `{}`", text::line(name.as_bytes())));

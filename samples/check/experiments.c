@@ -108,8 +108,9 @@ int main(int argc, char **argv)
     }
     MODE("command-buffer") {
         cl_platform_id platform;
-        cl_mem v = NULL;
-        size_t global = N;
+        size_t global = argc > 3 ? atol(argv[3]) : N;
+        int *values = calloc(global, sizeof(int));
+        cl_mem v = copy_buffer(global * sizeof(int), values);
         CHECK(clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL));
 #define CALL(type, name, ...) ((type (*)())clGetExtensionFunctionAddressForPlatform(platform, #name))(__VA_ARGS__)
         void *commands = CALL(void *, clCreateCommandBufferKHR, 1, &queue, NULL, NULL);
@@ -117,7 +118,20 @@ int main(int argc, char **argv)
         CHECK(CALL(cl_int, clCommandNDRangeKernelKHR, commands, NULL, NULL, kernel, 1, NULL, &global, NULL, 0, NULL, NULL, NULL));
         CHECK(CALL(cl_int, clFinalizeCommandBufferKHR, commands));
         CHECK(CALL(cl_int, clEnqueueCommandBufferKHR, 0, NULL, commands, 0, NULL, NULL));
-        read_back(v, BYTES, host);
+        read_back(v, global * sizeof(int), values);
+    }
+    /* 300 launches on 4 MiB. Only launch number argv[3] is that of `odd`; the others are of `step1`. */
+    MODE("chain") {
+        enum { COUNT = 1 << 20 };
+        static int values[COUNT];
+        cl_program program = build(argv[2], "");
+        cl_kernel step = new_kernel(program, "step1"), odd = new_kernel(program, "odd");
+        cl_mem v = copy_buffer(sizeof values, values);
+        ARG(step, 0, v);
+        ARG(odd, 0, v);
+        for (int i = 0; i < 300; i++)
+            launch(i == atoi(argv[3]) ? odd : step, COUNT, 64);
+        read_back(v, sizeof values, values);
     }
     /* Without a file of this name, it only builds the kernel and writes the binary there. */
     MODE("cached") {

@@ -101,6 +101,34 @@ fn kernels_in_command_buffers_are_checked() {
 }
 
 #[test]
+fn a_large_launch_is_taken_out_of_its_command_buffer() {
+    let desk =
+        experiment("pocl", &["command-buffer", &format!("kernel void k(global int *v) {{ {RACE} }}"), "1000000"]);
+    assert_eq!(cause(&desk, "", "data-race")["kernel"], "k");
+}
+
+/// Defines `OTHER` as a number that is not the same on Intel as on PoCL.
+const BY_DRIVER: &str = "#ifdef cl_intel_subgroups\n#define OTHER 100\n#else\n#define OTHER 0\n#endif\n";
+
+#[test]
+fn the_kernel_that_differs_is_found_in_a_command_buffer() {
+    let source = format!("{BY_DRIVER}kernel void k(global int *v) {{ v[get_global_id(0)] = OTHER; }}");
+    let desk = experiment("pocl", &["command-buffer", &source]);
+    let finding = explain(&desk, "--device intel").exits(1).first_finding();
+    assert!(finding["kernel"] == "k" && finding.to_string().contains("values differ"), "{finding:#}");
+}
+
+#[test]
+fn the_kernel_that_differs_is_found_in_a_chain_too_long_for_snapshots() {
+    let source = format!(
+        "{BY_DRIVER}kernel void step1(global int *v) {{ v[get_global_id(0)]++; }}\n\
+         kernel void odd(global int *v) {{ v[get_global_id(0)] += OTHER; }}"
+    );
+    let desk = experiment("pocl", &["chain", &source, "217"]);
+    assert_eq!(explain(&desk, "--device intel").exits(1).first_finding()["kernel"], "odd");
+}
+
+#[test]
 fn the_local_memory_of_a_linked_program_is_filled() {
     let source = "kernel void k(global int *v) { local int sums[64]; v[get_global_id(0)] = sums[get_local_id(0)]; }";
     cause(&experiment("oclgrind", &["linked", source]), "", "uninitialised-local-memory");

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::causes::Cause;
 use crate::trace::fresh;
+use crate::trace::writers::{Writes, overlap};
 
 /// How many launches of a value's past are remembered.
 const MAX_LINEAGE: usize = 24;
@@ -57,16 +58,10 @@ pub struct Provenance {
     pub is_untouched: bool,
 }
 
-struct Write {
-    range: Range<u64>,
-    provenance: Provenance,
-}
-
 /// What has been written to one memory object.
 #[derive(Default)]
 struct History {
-    /// The latest last.
-    writes: Vec<Write>,
+    writes: Writes<Provenance>,
     is_untouched: bool,
 }
 
@@ -82,10 +77,6 @@ pub struct Flow {
     launches: Vec<u64>,
 }
 
-fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
-    a.start < b.end && b.start < a.end
-}
-
 fn earliest(a: Option<Cause>, b: Option<Cause>) -> Option<Cause> {
     a.into_iter().chain(b).min()
 }
@@ -93,10 +84,10 @@ fn earliest(a: Option<Cause>, b: Option<Cause>) -> Option<Cause> {
 impl Flow {
     pub fn provenance(&self, root: Id, range: &Range<u64>) -> Provenance {
         let Some(history) = self.histories.get(&root) else { return Provenance::default() };
-        let overlapping = || history.writes.iter().filter(|write| overlap(&write.range, range));
-        let latest = overlapping().next_back().map(|write| write.provenance.clone());
+        let overlapping = || history.writes.overlapping(range.clone());
+        let latest = overlapping().next_back().cloned();
         Provenance {
-            taint: overlapping().filter_map(|write| write.provenance.taint).min(),
+            taint: overlapping().filter_map(|write| write.taint).min(),
             is_untouched: history.is_untouched,
             ..latest.unwrap_or_default()
         }
@@ -129,7 +120,7 @@ impl Flow {
     /// A comparison has shown whether what `launch` left in this range differs.
     pub fn settle(&mut self, root: Id, range: &Range<u64>, launch: u64, taint: Option<Cause>) {
         let Some(history) = self.histories.get_mut(&root) else { return };
-        for Write { range: written, provenance } in &mut history.writes {
+        for (written, provenance) in history.writes.iter_mut() {
             if provenance.writer.as_ref().is_none_or(|writer| writer.launch != launch) {
                 continue;
             }
@@ -146,16 +137,12 @@ impl Flow {
     fn write(&mut self, root: Id, range: Range<u64>, provenance: Option<Provenance>) {
         let history = self.histories.entry(root).or_default();
         history.is_untouched = false;
-        history.writes.retain(|old| old.range.start < range.start || range.end < old.range.end);
-        if history.writes.len() == MAX_WRITES {
-            // The two oldest become one, so that no taint is lost.
-            let oldest = history.writes.remove(0);
-            let next = &mut history.writes[0];
-            next.range = next.range.start.min(oldest.range.start)..next.range.end.max(oldest.range.end);
-            next.provenance.taint = earliest(next.provenance.taint, oldest.provenance.taint);
+        history.writes.cover(&range);
+        if history.writes.count() == MAX_WRITES {
+            history.writes.merge_oldest(|oldest, next| next.taint = earliest(next.taint, oldest.taint));
         }
         if let Some(provenance) = provenance {
-            history.writes.push(Write { range, provenance });
+            history.writes.push(range, provenance);
         }
     }
 
@@ -212,7 +199,7 @@ impl Flow {
             let is_coarse_svm = call.api() == Api::clSVMAlloc && !mem.is_shared();
             if id.is(Kind::Mem) || is_coarse_svm {
                 let is_untouched = call.api().function().unreplayable.is_none();
-                self.histories.insert(id, History { writes: Vec::new(), is_untouched });
+                self.histories.insert(id, History { writes: Writes::default(), is_untouched });
             }
         }
         if self.histories.len() + self.broken.len() > self.sweep_at {

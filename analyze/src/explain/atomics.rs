@@ -5,7 +5,9 @@ use cltrace_proto::state::State;
 
 use super::case::Case;
 use super::experiment::Verdict;
+use crate::diff::{self, tolerance};
 use crate::lab::changes::Change;
+use crate::show::{Element, Scalar};
 use crate::source::{self, words};
 use crate::trace::outline::Launch;
 use crate::{Finding, Result};
@@ -45,15 +47,24 @@ fn same_but_for_order(a: &[u8], b: &[u8], has_append: bool) -> bool {
         words.sort_unstable();
         words
     };
-    fn are_near<const N: usize>(a: &[u8], b: &[u8], least: f64, value: impl Fn([u8; N]) -> f64) -> bool {
+    // The types are not used: floats are summed atomically through pointers to integers.
+    let agree_as = |scalar: Scalar| {
+        let element = Element::of(scalar);
+        let options = diff::Options { exact: false, ulp: Some(reordered_sum_ulp(scalar)) };
         // Small integers read as subnormal floats, and are never near.
-        let is_near = |x: f64, y: f64| x.abs() >= least && (x - y).abs() <= 1e-3 * x.abs();
-        a.len() >= N
-            && a.as_chunks().0.iter().zip(b.as_chunks().0).all(|(&x, &y)| x == y || is_near(value(x), value(y)))
-    }
-    (has_append && a.len() >= 8 && sorted(a) == sorted(b))
-        || are_near(a, b, f32::MIN_POSITIVE.into(), |bytes| f32::from_le_bytes(bytes).into())
-        || are_near(a, b, 1e-30, f64::from_le_bytes)
+        let is_float =
+            |(x, y): (&[u8], &[u8])| x == y || scalar.value(scalar.bits(x)).abs() >= tolerance::limits(scalar).1;
+        let size = element.size();
+        let are_floats = a.len() >= size && a.chunks_exact(size).zip(b.chunks_exact(size)).all(is_float);
+        are_floats && diff::beyond_tolerance(element, &options, a, b).is_empty()
+    };
+    (has_append && a.len() >= 8 && sorted(a) == sorted(b)) || agree_as(Scalar::Float) || agree_as(Scalar::Double)
+}
+
+/// How far the order of its terms may move a sum: it keeps its first ten bits.
+fn reordered_sum_ulp(scalar: Scalar) -> u64 {
+    let fraction_bits = if scalar == Scalar::Float { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS } - 1;
+    1 << (fraction_bits - 10)
 }
 
 /// The verdict that the launch's result may vary by right.

@@ -13,7 +13,7 @@ use super::experiment::Verdict;
 use super::symptom::Symptom;
 use super::{arithmetic, group_size, unchecked, witnesses};
 use crate::lab::outcome::Outcome;
-use crate::lab::simulator::Sample;
+use crate::lab::simulator::{Part, Sample};
 use crate::lab::vote::{self, Group};
 use crate::lab::{oclgrind, outcome};
 use crate::trace::ending::{Fatal, fatal, ran_to_end};
@@ -139,14 +139,13 @@ fn has_denormals(case: &Case, device: usize) -> bool {
 fn checked_samples(case: &Case, launch: &Launch) -> Result<Vec<Sample>> {
     let mut samples = Vec::from_iter(case.simulator.checked_sample(launch)?);
     if case.launches().iter().all(|launch| case.simulator.has_checked_whole(launch)) {
-        samples.push(Sample { trace: case.trace.clone(), source_prefix: String::new(), is_cut: false });
+        samples.push(Sample { trace: case.trace.clone(), source_prefix: String::new(), part: Part::Trace });
     }
     Ok(samples)
 }
 
 fn settings_for(case: &Case, sample: &Sample) -> Settings {
-    let is_whole_trace = sample.trace.call_count() == case.trace.call_count() && !sample.is_cut;
-    sample.settings(if is_whole_trace { case.baseline() } else { Settings::default() })
+    sample.settings(if sample.part == Part::Trace { case.baseline() } else { Settings::default() })
 }
 
 fn why_unproven(case: &Case, launch: &Launch) -> String {
@@ -186,9 +185,12 @@ fn driver_fault(case: &Case, launch: Option<&Launch>, device: usize, what: &str,
     let label = case.lab.devices()[device].label();
     let message = format!("{what} on {label}, and the driver is the likely cause");
     let mut finding = match launch {
-        Some(launch) => {
+        Some(launch) if case.simulator.has_checked_whole(launch) => {
             launch.finding("driver-fault", "likely", message).detail("Oclgrind finds no fault in the kernel")
         }
+        Some(launch) => launch
+            .finding("driver-fault", "likely", message)
+            .detail("it fails too with only the two ends of its range, in which Oclgrind finds no fault"),
         None => Finding { confidence: Some("likely"), ..Finding::new("driver-fault", message) },
     };
     if is_optimiser {
@@ -281,7 +283,7 @@ fn doubt_about_crash(case: &Case, launch: Option<&Launch>, call: Option<u64>, is
     if unchecked::may_spin(launch) {
         return Ok(Some(SPINS.into()));
     }
-    if !is_hang && unchecked::has_large_private_array(launch) {
+    if !is_hang && unchecked::has_private_array(launch) {
         return Ok(Some("its private arrays, times the size of a work-group, may not fit the driver's stack".into()));
     }
     let earlier = case.outline.launches_until(launch.call);

@@ -10,9 +10,9 @@ use super::experiment::{Ending, Experiment};
 use super::symptom::Symptom;
 use super::witnesses::{self, Poll};
 use crate::kinds::Class;
-use crate::lab::good::Good;
+use crate::lab::good::{self, Good};
 use crate::lab::simulator::{self, Simulator};
-use crate::lab::{Lab, oclgrind, outcome};
+use crate::lab::{Lab, locate, oclgrind, outcome};
 use crate::trace::ending::Fatal;
 use crate::trace::outline::{Launch, Outline};
 use crate::{Finding, Result, Runner};
@@ -93,9 +93,9 @@ impl<'a> Case<'a> {
         Settings { fill: Some(0), last_call, ..Settings::default() }
     }
 
-    /// The baseline with a snapshot after each launch, up to the result of this call.
-    pub fn with_snapshots(&self, call: u64) -> Settings {
-        Settings { snapshots: true, last_call: self.outline.holder_of(call), ..self.baseline() }
+    /// `settings` for a run up to the result of call `result`, with snapshots after these launches.
+    pub fn with_snapshots(&self, settings: Settings, result: u64, launches: &[u64]) -> Settings {
+        locate::with_snapshots(Settings { last_call: self.outline.holder_of(result), ..settings }, launches)
     }
 
     /// The launches of a baseline run.
@@ -155,7 +155,7 @@ impl<'a> Case<'a> {
 
     /// Whether the right results come from this device, with this version of its driver.
     pub fn is_right_device(&self, device: usize) -> bool {
-        self.right.device().is_some_and(|right| self.lab.find(right) == Some(device))
+        good::device_of(self.lab, &self.right) == Some(device)
     }
 
     /// Whether a finding is one that the user is after: not ignored, and in no other kernel than the one named.

@@ -49,6 +49,9 @@ pub fn all_but_races(case: &Case) -> Result<Verdict> {
         return Ok(Verdict::not_run("the trace is too long for Oclgrind to run it whole"));
     }
     let faults = case.simulator.check_from_start(launches, false)?;
+    if faults.is_empty() && is_all_bounded(case) {
+        return Ok(Verdict::RuledOut);
+    }
     Ok(verdict(case, faults, launches))
 }
 
@@ -152,7 +155,7 @@ pub fn one_by_one(case: &Case, launches: &[&Launch]) -> Result<Verdict> {
     Ok(verdict(case, Vec::new(), launches.iter().copied()))
 }
 
-/// With no fault, the verdict depends on whether all these launches ran.
+/// With no fault, the verdict depends on whether all of these launches was checked.
 fn verdict<'l>(case: &Case, faults: Vec<Finding>, launches: impl IntoIterator<Item = &'l Launch>) -> Verdict {
     if !faults.is_empty() {
         return Verdict::Found(faults);
@@ -162,7 +165,7 @@ fn verdict<'l>(case: &Case, faults: Vec<Finding>, launches: impl IntoIterator<It
         if extent == Extent::Nothing(Obstacle::NoOclgrind) {
             return Verdict::not_run(Obstacle::NoOclgrind.reason());
         }
-        if extent.is_nothing() {
+        if extent != Extent::Whole {
             return Verdict::NotRun(format!("`{}` {}", launch.kernel.name, extent.describe()));
         }
     }

@@ -8,6 +8,7 @@ use super::atomics;
 use super::case::Case;
 use crate::Result;
 use crate::lab::changes::{self, Change};
+use crate::lab::locate;
 use crate::trace::outline::Launch;
 
 pub struct Variation<'v> {
@@ -66,19 +67,22 @@ fn measure<'a>(case: &Case<'a>, variation: &Variation) -> Result<Effect<'a>> {
         let has_changed = !case.faults.is_empty() && first_change(&plain, kept, |_| true)?.is_some();
         return Ok(if has_changed { Effect::Unknown("a known fault spoils the results") } else { Effect::Nothing });
     };
-    let last_call = case.outline.holder_of(seen.place.call);
-    let with_snapshots =
-        |settings: &Settings| case.lab.replay(*device, &Settings { snapshots: true, last_call, ..settings.clone() });
-    let stepped = [with_snapshots(&settings[0])?, with_snapshots(&settings[1])?];
+    let result = seen.place.call;
+    let stepped = |calls: &[u64]| -> Result<[Trace; 2]> {
+        let run = |side: usize| case.lab.replay(*device, &case.with_snapshots(settings[side].clone(), result, calls));
+        Ok([run(0)?, run(1)?])
+    };
     // A race would differ between any two runs, whatever their settings.
     let repeats = |(a, b)| changes::changes(a, b).iter().all(|change| change.place != seen.place);
-    if !plain.iter().zip(&stepped).all(repeats) || atomics::only_reorder(case, &seen, &plain)? {
+    let again = stepped(&locate::first_round(case.outline, result))?;
+    if !plain.iter().zip(&again).all(repeats) || atomics::only_reorder(case, &seen, &plain)? {
         return Ok(Effect::Unknown("the results vary from run to run"));
     }
-    let upstream = case.outline.upstream(seen.place.call);
-    let launch_of = |change: &Change| upstream.iter().copied().find(|launch| launch.call == change.place.call);
-    let first = first_change(&stepped, kept, |change| launch_of(change).is_some())?;
-    let Some(launch) = first.and_then(|(change, _)| launch_of(&change)).or(upstream.last().copied()) else {
+    let first = locate::first_wrong(case.outline, result, |calls| {
+        let first = first_change(&stepped(calls)?, kept, |change| calls.contains(&change.place.call))?;
+        Ok(first.map(|(change, _)| change.place.call))
+    })?;
+    let Some(launch) = first.or(case.outline.upstream(result).pop()) else {
         return Ok(Effect::Unknown("a result changes that no kernel has a part in"));
     };
     let evidence = format!("{} that call {} reads back", text::count(count, "byte"), seen.place.call);

@@ -10,7 +10,7 @@ use super::{
     arithmetic, atomics, checks, device_dependence, group_size, local_memory, private_memory, symptom, unchecked,
     witnesses,
 };
-use crate::lab::changes;
+use crate::lab::{changes, locate};
 use crate::trace::outline::Launch;
 use crate::{Finding, Result};
 
@@ -115,7 +115,7 @@ fn by_remedies(case: &Case, disagreement: &Disagreement, first: &Launch) -> Resu
 
 fn agreement(case: &Case, disagreement: &Disagreement, remedy: &Remedy) -> Result<Agreement> {
     let seen_at = disagreement.seen_at;
-    let settings = remedy.apply(case.with_snapshots(seen_at));
+    let settings = remedy.apply(disagreement.with_snapshots(case));
     witnesses::prepare(case, &[case.device, disagreement.other], &settings)?;
     let ours = witnesses::replay(case, case.device, settings.clone())?;
     let theirs = witnesses::replay(case, disagreement.other, settings)?;
@@ -134,7 +134,7 @@ fn changed_by<'a>(case: &Case, disagreement: &Disagreement<'a>, remedy: &Remedy)
     if disagreement.differing.len() <= 1 {
         return Ok(None);
     }
-    let settings = case.with_snapshots(disagreement.seen_at);
+    let settings = disagreement.with_snapshots(case);
     let mut changes = Vec::new();
     for device in [case.device, disagreement.other] {
         let before = witnesses::replay(case, device, settings.clone())?;
@@ -230,10 +230,11 @@ fn against_recording(case: &Case) -> Result<Verdict> {
             case.lab.end("same results");
             continue;
         }
-        let stepped = case.with_snapshots(call);
-        let changes = changes::changes(&replay(stepped.clone())?, &replay(remedy.apply(stepped))?);
-        let is_changed = |launch: &&&Launch| changes.iter().any(|change| change.place.call == launch.call);
-        let Some(launch) = upstream.iter().find(is_changed) else {
+        let first_changed = locate::first_wrong(case.outline, call, |calls| {
+            let stepped = case.with_snapshots(case.baseline(), call, calls);
+            Ok(changes::first_among(&replay(stepped.clone())?, &replay(remedy.apply(stepped))?, calls))
+        })?;
+        let Some(launch) = first_changed else {
             case.lab.end("other results, but not on the way to the wrong one");
             continue;
         };

@@ -64,7 +64,7 @@ fn found(case: &Case, launch: &Launch, confidence: &'static str, evidence: Strin
         .finding(KIND, confidence, format!("reads {which} where nothing has written it"))
         .detail(evidence)
         .hint("a new buffer's contents are undefined: clear it with clEnqueueFillBuffer, or write all that the kernel reads");
-    if let Some(writer) = argument.and_then(|index| case.outline.last_writer(launch, index)) {
+    if let Some(writer) = launch.fresh_writer.and_then(|call| case.outline.launch(call)) {
         let name = &writer.kernel.name;
         finding
             .details

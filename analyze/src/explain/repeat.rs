@@ -4,7 +4,7 @@ use super::case::Case;
 use super::effect::HANGS;
 use super::experiment::Verdict;
 use super::{atomics, checks, private_memory};
-use crate::lab::changes;
+use crate::lab::{changes, locate};
 use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
 
@@ -53,21 +53,21 @@ pub fn compare(case: &Case) -> Result<Verdict> {
 }
 
 /// The first of these launches whose own results vary.
-fn first_to_vary<'a>(case: &Case, upstream: &[&'a Launch], call: u64) -> Result<Option<&'a Launch>> {
+fn first_to_vary<'a>(case: &Case<'a>, upstream: &[&'a Launch], call: u64) -> Result<Option<&'a Launch>> {
     if let [only] = upstream {
         return Ok(Some(only));
     }
-    let settings = case.with_snapshots(call);
-    for _ in 0..SNAPSHOT_RUNS {
+    locate::first_wrong(case.outline, call, |calls| {
+        let settings = case.with_snapshots(case.baseline(), call, calls);
         let first = case.lab.replay(case.device, &settings)?;
-        let changes = changes::changes(&first, &case.lab.run(case.trace, case.device, &settings)?);
-        if let Some(launch) =
-            upstream.iter().find(|launch| changes.iter().any(|change| change.place.call == launch.call))
-        {
-            return Ok(Some(launch));
+        for _ in 0..SNAPSHOT_RUNS {
+            let again = case.lab.run(case.trace, case.device, &settings)?;
+            if let Some(varying) = changes::first_among(&first, &again, calls) {
+                return Ok(Some(varying));
+            }
         }
-    }
-    Ok(None)
+        Ok(None)
+    })
 }
 
 fn varied(case: &Case, call: u64, reorders: bool) -> Result<Verdict> {

@@ -167,7 +167,7 @@ fn is_refusal(difference: &Difference) -> bool {
 
 /// A program that caches binaries would not give one driver's to another: only the replay does.
 fn is_foreign_binary(case: &Case, difference: &Difference) -> bool {
-    let is_recorded_here = case.trace.device().is_some_and(|recorded| case.lab.find(recorded) == Some(case.device));
+    let is_recorded_here = good::device_of(case.lab, case.trace) == Some(case.device);
     let Some(call) = case.trace.calls_from(difference.call).next() else { return false };
     !is_recorded_here && call.succeeded() && sources::takes_binary(case.trace, &call)
 }

@@ -4,9 +4,6 @@
 use crate::source::words::split;
 use crate::trace::outline::Launch;
 
-/// An array of this many elements, times the size of a work-group, can fill the stack of a driver's thread.
-const LARGE_ARRAY: u64 = 256;
-
 /// Whether it may loop until another work-item has done something. OpenCL does not promise that the other one runs.
 pub fn may_spin(launch: &Launch) -> bool {
     has_open_loop_on_shared_value(&split(&launch.text))
@@ -72,15 +69,25 @@ pub fn casts_pointers(launch: &Launch) -> bool {
     split(&launch.text).windows(2).any(|pair| pair == ["*", ")"])
 }
 
-pub fn has_large_private_array(launch: &Launch) -> bool {
-    declares_large_private_array(&split(&launch.text))
+/// A driver may keep the private arrays of a whole work-group on one thread's stack.
+pub fn has_private_array(launch: &Launch) -> bool {
+    declares_private_array(&split(&launch.text))
 }
 
-fn declares_large_private_array(tokens: &[&str]) -> bool {
+fn declares_private_array(tokens: &[&str]) -> bool {
     let is_elsewhere = |token: &&str| matches!(token.trim_start_matches('_'), "local" | "constant");
-    let is_large = |three: &[&str]| three[0] == "[" && three[1].parse::<u64>().is_ok_and(|count| count >= LARGE_ARRAY);
-    let mut statements = tokens.split(|&token| matches!(token, ";" | "{"));
-    statements.any(|statement| !statement.iter().any(is_elsewhere) && statement.windows(2).any(is_large))
+    let is_name = |token: &str| {
+        token.starts_with(|c: char| c.is_alphabetic() || c == '_') && !matches!(token, "return" | "else" | "do")
+    };
+    // A type, a name and a bracket; or a later name in a declaration's list.
+    let declares_array = |statement: &[&str]| {
+        let is_declaration = statement.len() > 2 && is_name(statement[0]) && is_name(statement[1]);
+        let declarator =
+            |three: &[&str]| (is_name(three[0]) || three[0] == ",") && is_name(three[1]) && three[2] == "[";
+        is_declaration && statement.windows(3).any(declarator)
+    };
+    let mut statements = tokens.split(|&token| matches!(token, ";" | "{" | "}"));
+    statements.any(|statement| !statement.iter().any(is_elsewhere) && declares_array(statement))
 }
 
 #[cfg(test)]
@@ -106,7 +113,7 @@ mod tests {
 
     #[test]
     fn local_memory_is_not_on_the_stack() {
-        assert!(declares_large_private_array(&split("{ int table[4096], i; }")));
-        assert!(!declares_large_private_array(&split("{ __local int shared[1024]; int few[4]; }")));
+        assert!(declares_private_array(&split("{ int table[4096], i; }")));
+        assert!(!declares_private_array(&split("{ __local int shared[1024]; int x = v[300]; v[300] = 1; }")));
     }
 }

@@ -8,12 +8,9 @@ use crate::diff::{self, Comparison, Key};
 use crate::lab::{good, oclgrind, vote};
 use crate::{Result, Runner};
 
-/// The other devices, the one with the right results first. Of several alike under one driver, one is enough.
+/// The other devices, the one with the right results first.
 pub fn all(case: &Case) -> Vec<usize> {
-    let devices = case.lab.devices();
-    let mut witnesses = good::others(case.lab, Some(case.device));
-    let first_alike = |index: usize| case.lab.find(&devices[index]);
-    witnesses.retain(|&index| first_alike(index) == Some(index) && first_alike(case.device) != Some(index));
+    let mut witnesses = good::witnesses(case.lab, Some(case.device));
     witnesses.sort_by_key(|&index| !case.is_right_device(index));
     if witnesses.len() > 1 && !case.simulator.can_afford(case.launches()) {
         witnesses.retain(|&index| Some(index) != case.simulator.device || case.is_right_device(index));

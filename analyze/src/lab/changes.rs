@@ -55,6 +55,11 @@ pub fn changes(a: &Trace, b: &Trace) -> Vec<Change> {
     results(a).filter_map(change).collect()
 }
 
+/// The first of these calls whose results differ.
+pub fn first_among(a: &Trace, b: &Trace, calls: &[u64]) -> Option<u64> {
+    changes(a, b).iter().map(|change| change.place.call).find(|call| calls.contains(call))
+}
+
 impl Change {
     /// Calls `visit` with the offset and both versions of each chunk that differs.
     pub fn for_each_chunk(&self, replays: [&Trace; 2], mut visit: impl FnMut(u64, &[u8], &[u8])) -> Result<()> {

@@ -10,7 +10,7 @@ use cltrace_proto::schema::{Contents, Payload, Settings};
 use cltrace_proto::{Call, Data, Id, Kind, Param, Value, text};
 use rustc_hash::FxHashMap;
 
-use super::good::Good;
+use super::good::{self, Good};
 use super::outcome::passes;
 use crate::trace::ending::{is_refused, ran_to_end};
 use crate::trace::graph::Graph;
@@ -39,12 +39,11 @@ pub fn cut_out(
     good: Option<&Good>,
     call: u64,
 ) -> Result<(Trace, String)> {
-    let recorded = |trace: &Trace| trace.device().and_then(|device| runner.find(device));
     let source = match good {
         Some(Good::Device(good)) => *good,
-        Some(Good::Trace(good)) => recorded(good).unwrap_or(device),
+        Some(Good::Trace(good)) => good::device_of(runner, good).unwrap_or(device),
         // A launch that fails on the named device should go on failing there, against the recorded one.
-        None => recorded(trace).unwrap_or(device),
+        None => good::device_of(runner, trace).unwrap_or(device),
     };
     let alone = launch_alone(runner, trace, source, call)?;
     let label = runner.devices()[source].label();

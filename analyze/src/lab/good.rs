@@ -31,10 +31,15 @@ pub struct Reference {
     pub remark: Option<String>,
 }
 
+/// The device here that is the same as the one that a trace was made on.
+pub(crate) fn device_of(runner: &dyn Runner, trace: &Trace) -> Option<usize> {
+    runner.find(trace.device()?)
+}
+
 /// Without a `failing` device, the recording is taken to be good unless the program crashed.
 pub fn resolve(runner: &dyn Runner, trace: &Trace, failing: Option<usize>, good: Option<&Good>) -> Result<Reference> {
     let of = |trace: Trace| {
-        let device = trace.device().and_then(|device| runner.find(device));
+        let device = device_of(runner, &trace);
         Reference { trace, device, is_good: true, remark: None }
     };
     match good {
@@ -55,7 +60,7 @@ pub fn resolve(runner: &dyn Runner, trace: &Trace, failing: Option<usize>, good:
             Ok(Reference { device: Some(device), ..of(with_results(trace, &replay)?) })
         }
         None => {
-            let recorded = trace.device().and_then(|device| runner.find(device));
+            let recorded = device_of(runner, trace);
             // A recording from another version of the driver is the good run of a regression.
             let version = |device: &Device| device.text("CL_DRIVER_VERSION");
             let is_failing = |device: usize| {
@@ -85,11 +90,21 @@ pub fn others(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
     devices
 }
 
-/// Those of them that can run this trace in the time that a user would wait.
-pub(crate) fn others_for(runner: &dyn Runner, failing: Option<usize>, trace: &Trace) -> Vec<usize> {
+/// Those of them that are worth asking: one of each make, and none of the failing one's.
+pub(crate) fn witnesses(runner: &dyn Runner, failing: Option<usize>) -> Vec<usize> {
+    let first_alike = |device: usize| runner.find(&runner.devices()[device]);
+    let failing_make = failing.and_then(first_alike);
     let mut devices = others(runner, failing);
-    let is_long = work_items(trace) > MOST_ITEMS;
-    devices.retain(|&device| !(is_long && runner.devices()[device].is_oclgrind()));
+    devices.retain(|&device| first_alike(device) == Some(device) && failing_make != Some(device));
+    devices
+}
+
+/// The witnesses that can run this trace in the time that a user would wait.
+pub(crate) fn witnesses_for(runner: &dyn Runner, failing: Option<usize>, trace: &Trace) -> Vec<usize> {
+    let mut devices = witnesses(runner, failing);
+    if work_items(trace) > MOST_ITEMS {
+        devices.retain(|&device| !runner.devices()[device].is_oclgrind());
+    }
     devices
 }
 
@@ -110,7 +125,7 @@ pub(crate) fn from_another_device(runner: &dyn Runner, trace: &Trace, failing: O
     let recorded_refusals = refusals(trace);
     let mut chosen = None;
     let mut lack = "no other device here runs it better".to_owned();
-    for device in others_for(runner, failing, trace) {
+    for device in witnesses_for(runner, failing, trace) {
         let Some(replay) = unless_late(runner, run(runner, trace, device, true))? else {
             lack = format!("{} did not finish it in its share of --budget", runner.devices()[device].label());
             break;

@@ -6,8 +6,10 @@ pub mod changes;
 pub mod cut;
 pub mod deadline;
 pub mod good;
+pub mod locate;
 pub mod oclgrind;
 pub mod outcome;
+pub mod patience;
 pub mod runner;
 pub mod runs;
 #[cfg(test)]
@@ -28,6 +30,7 @@ use serde::Serialize;
 use crate::source::words;
 use crate::trace::ending::{Fatal, fatal};
 use crate::trace::outline::{Launch, Outline};
+use crate::trace::unroll;
 use crate::{Error, Finding, Result, Runner, check};
 use deadline::Deadline;
 
@@ -76,7 +79,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'a> Lab<'a> {
-    /// By default a call hangs after a quarter of the budget, or four times the length of the recording.
     pub fn new(
         runner: &'a dyn Runner,
         trace: &'a Trace,
@@ -84,7 +86,6 @@ impl<'a> Lab<'a> {
         budget: Duration,
         hang_after: Option<Duration>,
     ) -> Self {
-        let recorded = Duration::from_nanos(trace.summary().duration);
         Self {
             trace,
             outline,
@@ -92,7 +93,7 @@ impl<'a> Lab<'a> {
             budget,
             started: Instant::now(),
             deadline: Deadline::after(budget),
-            hang_after: hang_after.unwrap_or((budget / 4).max(recorded.saturating_mul(4))),
+            hang_after: hang_after.unwrap_or(patience::at_first(trace, budget)),
             log: Mutex::default(),
             replays: Mutex::default(),
             missing_features: vec![OnceLock::new(); runner.devices().len()],
@@ -149,7 +150,16 @@ impl<'a> Lab<'a> {
 
     /// One launch with the inputs that a device gives it; `None` where it cannot be taken out.
     pub fn launch_alone(&self, launch: &Launch, device: usize) -> Result<Option<Trace>> {
-        match cut::launch_alone(self, self.trace, device, launch.call) {
+        let alone = if launch.is_in_command_buffer() {
+            let unrolled = unroll::unrolled(self.trace)?;
+            let Some(call) = Outline::of(&unrolled).launches.get(launch.index).map(|own| own.call) else {
+                return Ok(None);
+            };
+            cut::launch_alone(self, &unrolled, device, call)
+        } else {
+            cut::launch_alone(self, self.trace, device, launch.call)
+        };
+        match alone {
             Ok(alone) => Ok(Some(alone)),
             Err(Error::Cannot(_)) => Ok(None),
             Err(error) => Err(error),

@@ -8,6 +8,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
 use cltrace_proto::schema::ending::How;
 
+use super::patience;
 use crate::{Result, Runner};
 
 /// A runner whose runs go through a closure.
@@ -38,17 +39,10 @@ pub fn counted<'a>(runner: &'a dyn Runner, runs: &'a AtomicU64) -> impl Runner +
     })
 }
 
-/// How long a call of the trace must stall to show a hang again that took `full_ms` to prove.
-pub fn hang_ms(trace: &Trace, full_ms: u64) -> u64 {
-    let returned = trace.calls().filter(|call| !call.in_flight());
-    let longest = returned.map(|call| call.duration / 1_000_000).max().unwrap_or(0);
-    longest.saturating_mul(5).max(5000).min(full_ms)
-}
-
-/// Waits the full timeout for one hang, and keeps that in `full_ms`. Later runs wait only [`hang_ms`].
+/// Waits the full timeout for one hang, and keeps that in `full_ms`. Later runs wait only [`patience::after_hang`].
 pub fn waiting_once<'a>(runner: &'a dyn Runner, full_ms: &'a OnceLock<u64>) -> impl Runner + 'a {
     Through(runner, move |trace: &Trace, device, settings: &Settings| {
-        let timeout_ms = full_ms.get().map_or(settings.timeout_ms, |&full_ms| hang_ms(trace, full_ms));
+        let timeout_ms = full_ms.get().map_or(settings.timeout_ms, |&full_ms| patience::after_hang(trace, full_ms));
         let replay = runner.run(trace, device, &Settings { timeout_ms, ..settings.clone() })?;
         if let Some(ending) = replay.ending()
             && ending.how() == How::Hung

@@ -116,17 +116,25 @@ pub struct Sample {
     pub trace: Trace,
     /// Gives the work-items of a cut launch the sizes of the whole.
     pub source_prefix: String,
-    pub is_cut: bool,
+    pub part: Part,
+}
+
+/// What a sample holds of the trace under study.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Trace,
+    Launch,
+    EndsOfLaunch,
 }
 
 impl Sample {
     /// `alone` is the trace of this launch alone. About `most` work-items are left.
     pub fn of(alone: &Trace, launch: &Launch, most: u64) -> Result<Self> {
         if launch.work_items() <= most {
-            return Ok(Self { trace: alone.clone(), source_prefix: String::new(), is_cut: false });
+            return Ok(Self { trace: alone.clone(), source_prefix: String::new(), part: Part::Launch });
         }
         let (trace, source_prefix) = cut::ends(alone, launch, most)?;
-        Ok(Self { trace, source_prefix, is_cut: true })
+        Ok(Self { trace, source_prefix, part: Part::EndsOfLaunch })
     }
 
     /// The settings for a run of it.
@@ -285,7 +293,7 @@ impl<'a> Simulator<'a> {
             extent = match run.obstacle {
                 Some(obstacle) => Extent::Nothing(obstacle),
                 None if !with_races => Extent::WithoutRaces,
-                None if run.sample.is_cut => Extent::Ends,
+                None if run.sample.part == Part::EndsOfLaunch => Extent::Ends,
                 None => Extent::Whole,
             };
             if matches!(extent, Extent::Whole | Extent::Ends) {

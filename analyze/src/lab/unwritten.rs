@@ -8,18 +8,22 @@ use crate::diff::fills::{Fills, MAX_SPANS, PATTERNS};
 use crate::trace::fresh;
 use crate::{Result, Runner};
 
+/// Two runs, with another pattern in fresh memory each. A byte that holds the pattern in both was not written.
+pub fn run_filled(runner: &dyn Runner, trace: &Trace, device: usize, settings: &Settings) -> Result<[Trace; 2]> {
+    runner.progress("running with fresh memory filled, to see which bytes are written");
+    let run = |pattern: u8| {
+        let fill = Some(pattern.into());
+        runner.run(trace, device, &Settings { fill, contents: Contents::Differences.into(), ..settings.clone() })
+    };
+    Ok([run(PATTERNS[0])?, run(PATTERNS[1])?])
+}
+
 /// The trace with a record of those bytes, from two runs on a device that gives its results.
 pub fn mark_unwritten(runner: &dyn Runner, trace: &Trace, device: usize) -> Result<Trace> {
     if !fresh::is_in(trace) || trace.known_damage().is_some() {
         return Ok(trace.clone());
     }
-    runner.progress("running with fresh memory filled, to see which bytes are written");
-    let run = |pattern: u8| {
-        let settings =
-            Settings { fill: Some(pattern.into()), contents: Contents::Differences.into(), ..Settings::default() };
-        runner.run(trace, device, &settings)
-    };
-    let mut fills = Fills::new(&[run(PATTERNS[0])?, run(PATTERNS[1])?]);
+    let mut fills = Fills::new(&run_filled(runner, trace, device, &Settings::default())?);
     let mut unwritten = Vec::new();
     let mut kept_spans = 0;
     let mut place = 0;

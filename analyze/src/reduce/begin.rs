@@ -14,8 +14,8 @@ use crate::lab::cut;
 use crate::lab::deadline::{Deadline, unless_late};
 use crate::lab::good::{self, Reference};
 use crate::lab::outcome::passes;
-use crate::lab::runs;
 use crate::lab::simulator::SLOW_ITEMS;
+use crate::lab::{patience, runs};
 use crate::trace::ending::{has_crashed, is_refused};
 use crate::trace::results::succeeding_until;
 use crate::trace::{slice, sources};
@@ -65,7 +65,7 @@ pub fn with_test<'a>(
         device,
         witness,
         strict: false,
-        timeout_ms: stall_limit_ms(start.elapsed()),
+        timeout_ms: patience::after_run(start.elapsed()),
         hang_ms: None,
         goal,
         is_flaky: false,
@@ -107,11 +107,6 @@ pub fn with_device<'a>(
     Ok(beginning)
 }
 
-/// How long a candidate may stall, given a run of the whole.
-fn stall_limit_ms(run_time: Duration) -> u64 {
-    (run_time * 3).max(Duration::from_secs(20)).as_millis() as u64
-}
-
 /// With no good run to go by, the last refused call is the failure, or else the crash.
 fn as_it_should_end(trace: &Trace) -> Result<Trace> {
     // What a program does after its fatal error may be refused too, and ends in clean-up.
@@ -141,8 +136,8 @@ fn look<'a>(
         return Ok(Err(replayed.comparison.findings.incomplete.into_iter().next()));
     };
     let full_ms = if failure.symptom == Symptom::Hang { full_ms.get().copied() } else { None };
-    let timeout_ms = stall_limit_ms(start.elapsed().saturating_sub(Duration::from_millis(full_ms.unwrap_or(0))));
-    let hang_ms = full_ms.map(|full_ms| runs::hang_ms(trace, full_ms));
+    let timeout_ms = patience::after_run(start.elapsed().saturating_sub(Duration::from_millis(full_ms.unwrap_or(0))));
+    let hang_ms = full_ms.map(|full_ms| patience::after_hang(trace, full_ms));
     let goal = Goal::Failure(Target::of(&failure));
     let judge = Judge { runner, device, witness: None, strict, timeout_ms, hang_ms, goal, is_flaky: false };
     Ok(Ok(Beginning {
@@ -240,7 +235,7 @@ fn find_witness(runner: &dyn Runner, Beginning { judge, failing, .. }: &Beginnin
         None => failing.trace.clone(),
     };
     let settings = Settings { contents: Contents::Differences.into(), ..judge.settings() };
-    for device in good::others_for(runner, Some(judge.device), &part) {
+    for device in good::witnesses_for(runner, Some(judge.device), &part) {
         runner.progress(&format!("asking {} for a second opinion", runner.devices()[device].label()));
         let agrees = if judge.symptom() == Some(&Symptom::WrongResult) {
             let replayed = verdict::replay(runner, &part, device, &settings, &diff::Options::default())?;

@@ -97,17 +97,11 @@ fn cut_size(state: &State, call: &Call, id: Id, size: u64) -> Option<u64> {
 fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
     let mut editor = Editor::new(trace)?;
     let mut contents = trace.contents();
-    let mut state = State::default();
-    for mut call in trace.calls() {
-        let left = cut_size(&state, &call, id, size);
-        let whole = call.clone();
-        images::shorten(&state, &mut call, id, size);
-        state.apply(&whole);
-        match left {
-            Some(0) => {
-                editor.skip(&call)?;
-                continue;
-            }
+    walk(trace, u64::MAX, |state, whole| {
+        let mut call = whole.clone();
+        images::shorten(state, &mut call, id, size);
+        match cut_size(state, whole, id, size) {
+            Some(0) => return editor.skip(&call),
             Some(left) => call.set(Param::size, Value::of_number(left)),
             None => {}
         }
@@ -126,6 +120,7 @@ fn resize(trace: &Trace, id: Id, size: u64) -> Result<Trace> {
             own.push(Data { payload: Some(payload), ..data });
         }
         editor.keep_with(call, own)?;
-    }
+        Ok(())
+    })?;
     editor.finish()
 }

@@ -78,8 +78,7 @@ impl Signatures {
             && signature.is_certain
         {
             for (index, parameter) in signature.parameters.iter().enumerate() {
-                // A parameter that seems unused may be used under a macro that only the compiler knows.
-                if parameter.usage.may_read && !parameter.usage.may_write {
+                if parameter.usage.is_input() {
                     inputs.push(index);
                 }
             }

@@ -42,6 +42,13 @@ pub struct Usage {
     pub made_generic: Option<Place>,
 }
 
+impl Usage {
+    /// Whether it is only read. A parameter that seems unused may be used under a macro that only the compiler knows.
+    pub(crate) fn is_input(&self) -> bool {
+        self.may_read && !self.may_write
+    }
+}
+
 /// The conditions that a statement is under.
 #[derive(Clone, Copy, Default)]
 struct Guard {

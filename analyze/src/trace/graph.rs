@@ -2,8 +2,6 @@
 //!
 //! One pass builds it, and it holds four bytes for each call and each edge, whatever the data.
 
-use std::ops::Range;
-
 use cltrace_proto::api::Role;
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::{Access, State};
@@ -11,13 +9,12 @@ use cltrace_proto::{Api, Call, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use super::walk;
+use super::writers::Writers;
 use crate::{Error, Result};
 
-/// With more writers than this of one memory object, the next one is taken to need them all.
-const MAX_WRITERS: usize = 64;
-
-/// The calls whose bytes may still be in a memory object.
-type Writers = Vec<(Range<u64>, u64)>;
+/// With more memory objects than this, those that are gone are forgotten, once in so many calls.
+const SWEPT_OBJECTS: usize = 1 << 16;
+const SWEEP_INTERVAL: u64 = 1 << 12;
 
 #[derive(Default)]
 pub struct Graph {
@@ -30,8 +27,8 @@ pub struct Graph {
     inputs: Vec<(u64, Id)>,
     /// The objects at the cut, and who had written them.
     pub at_cut: State,
-    written_at_cut: FxHashMap<Id, Writers>,
-    written: FxHashMap<Id, Writers>,
+    written_at_cut: Writers,
+    written: Writers,
     /// The last call that changed an object in another way, such as a build.
     changed: FxHashMap<Id, u64>,
     last_launch: u64,
@@ -144,28 +141,21 @@ impl Graph {
             needs.extend(state.object(access.object).map(|object| object.created_by));
             let mappings = state.mem(access.object).into_iter().flat_map(|mem| &mem.mappings);
             needs.extend(mappings.filter_map(|&id| Some(state.object(id)?.created_by)).filter(|&map| map >= self.cut));
-            let writers = self.written.entry(access.root).or_default();
-            let is_crowded = access.writes && writers.len() >= MAX_WRITERS;
-            let overlaps = |range: &Range<u64>| range.start < access.range.end && access.range.start < range.end;
-            let reads = access.reads || !access.exact;
-            for &(_, writer) in writers.iter().filter(|(range, _)| is_crowded || (reads && overlaps(range))) {
-                if writer >= self.cut || call.number < self.cut {
-                    needs.push(writer);
+            let mut writers = self.written.needed_by(access);
+            if call.number >= self.cut {
+                writers.retain(|&writer| writer >= self.cut);
+                if !self.written_at_cut.of(access.root).is_empty() {
+                    self.inputs.push((call.number, access.root));
                 }
             }
-            if call.number >= self.cut && self.written_at_cut.get(&access.root).is_some_and(|old| !old.is_empty()) {
-                self.inputs.push((call.number, access.root));
-            }
+            needs.extend(writers);
         }
-        for access in accesses.iter().filter(|access| access.writes && call.succeeded()) {
-            let writers = self.written.entry(access.root).or_default();
-            let range = if writers.len() >= MAX_WRITERS { 0..u64::MAX } else { access.range.clone() };
-            writers.retain(|(old, _)| old.start < range.start || range.end < old.end);
-            writers.push((range, call.number));
+        if call.succeeded() {
+            self.written.record(call.number, &accesses);
         }
-        if call.api() == Api::clReleaseMemObject && self.written.len() > 1 << 16 && call.number.is_multiple_of(1 << 12)
-        {
-            self.written.retain(|&root, _| state.object(root).is_some());
+        let is_large = self.written.object_count() > SWEPT_OBJECTS;
+        if is_large && call.api() == Api::clReleaseMemObject && call.number.is_multiple_of(SWEEP_INTERVAL) {
+            self.written.retain(|root| state.object(root).is_some());
         }
     }
 
@@ -207,7 +197,7 @@ impl Graph {
     }
 
     /// The calls that gave a memory object the contents that it has at the cut.
-    pub fn writers_at_cut(&self, root: Id) -> impl Iterator<Item = u64> + '_ {
-        self.written_at_cut.get(&root).into_iter().flatten().map(|writer| writer.1)
+    pub fn writers_at_cut(&self, root: Id) -> Vec<u64> {
+        self.written_at_cut.of(root)
     }
 }

@@ -9,6 +9,8 @@ pub mod results;
 pub mod slice;
 pub mod sources;
 pub mod tidy;
+pub mod unroll;
 mod walk;
+pub mod writers;
 
 pub use walk::walk;

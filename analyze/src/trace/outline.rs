@@ -8,8 +8,9 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Includes;
 use cltrace_proto::state::{Access, Kernel, State};
 use cltrace_proto::{Api, Call, Id, Kind, Param};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::writers::Writers;
 use super::{fresh, walk};
 use crate::source::{self, Signatures};
 use crate::{Finding, SourceLine};
@@ -32,14 +33,32 @@ pub struct Launch {
     pub local_size: Vec<u64>,
     /// The size of the memory that it is given.
     pub bytes: u64,
+    /// The size of that which its declarations let it write.
+    pub writable_bytes: u64,
     /// The kernel with the functions that it calls; empty where there is no source.
     pub text: Arc<str>,
     pub lines: Arc<[SourceLine]>,
     /// The arguments that it may read, whose memory was created empty and has not been wholly written by the host or a
     /// copy. Those that no kernel can have written either come first.
     pub fresh: Vec<usize>,
+    /// The last call that may have written a part of the first of those.
+    pub fresh_writer: Option<u64>,
     /// The arguments that are only a part of a buffer.
     pub sub_buffers: Vec<usize>,
+}
+
+/// A launch whose results may reach some call.
+pub struct Feeder<'a> {
+    pub launch: &'a Launch,
+    /// The last launch on the way there that takes its results, or else that call itself.
+    pub last_use: u64,
+}
+
+/// A call that touches memory.
+struct Command {
+    call: u64,
+    /// The calls whose bytes it may read.
+    needs: Vec<u64>,
 }
 
 /// A program's source with its include files, and the options of its builds.
@@ -71,7 +90,7 @@ pub struct Outline {
     pub shares_memory_with_host: bool,
     /// How many launches come after that call.
     pub later_launches: u64,
-    commands: Vec<(u64, Vec<Access>)>,
+    commands: Vec<Command>,
     /// For each non-blocking read, the call that holds its result.
     holders: FxHashMap<u64, u64>,
     /// The calls that hold a result.
@@ -86,6 +105,7 @@ type KernelText = (Arc<str>, Arc<[SourceLine]>);
 struct Reader {
     outline: Outline,
     signatures: Signatures,
+    writers: Writers,
     texts: FxHashMap<(Id, String), KernelText>,
     /// Fresh memory, and whether anything may have written to it.
     fresh: FxHashMap<Id, bool>,
@@ -152,7 +172,9 @@ impl Reader {
             self.fresh.entry(access.root).and_modify(|is_touched| *is_touched = true);
         }
         if !accesses.is_empty() {
-            self.outline.commands.push((call.number, accesses));
+            let needs = accesses.iter().flat_map(|access| self.writers.needed_by(access)).collect();
+            self.outline.commands.push(Command { call: call.number, needs });
+            self.writers.record(call.number, &accesses);
         }
     }
 
@@ -173,13 +195,15 @@ impl Reader {
             let parameter = signature.as_ref().and_then(|found| found.1.parameters.get(argument));
             let may_read = access.reads && parameter.is_none_or(|parameter| parameter.usage.may_read);
             if may_read && let Some(&is_touched) = self.fresh.get(&access.root) {
-                fresh.push((is_touched, argument));
+                fresh.push((is_touched, argument, access.root));
             }
             if is_sub_buffer(state, access) {
                 sub_buffers.push(argument);
             }
         }
         fresh.sort_unstable();
+        let fresh_writer = fresh.first().and_then(|&(_, _, root)| self.writers.of(root).pop());
+        let writable = accesses.iter().filter(|access| access.writes).map(|access| access.object);
         self.outline.sources.entry(kernel.program).or_insert_with(|| Source::of(state, kernel.program));
         self.outline.launches.push(Launch {
             index: self.outline.launches.len(),
@@ -189,9 +213,11 @@ impl Reader {
             global_size: command.get(Param::global_size).numbers().into(),
             local_size: command.get(Param::local_size).numbers().into(),
             bytes: total_size(state, accesses.iter().map(|access| access.root)),
+            writable_bytes: total_size(state, writable),
             text: Arc::clone(text),
             lines: Arc::clone(lines),
-            fresh: fresh.into_iter().map(|(_, argument)| argument).collect(),
+            fresh: fresh.into_iter().map(|(_, argument, _)| argument).collect(),
+            fresh_writer,
             sub_buffers,
         });
     }
@@ -258,32 +284,37 @@ impl Outline {
         self.results.iter().copied().find(|&result| result > call)
     }
 
-    /// The last launch before this one that may write the memory of one of its arguments.
-    pub fn last_writer(&self, launch: &Launch, argument: usize) -> Option<&Launch> {
-        let at = self.commands.binary_search_by_key(&launch.call, |command| command.0).ok()?;
-        let root = self.commands[at].1.iter().find(|access| access.argument == Some(argument))?.root;
-        let mut earlier = self.commands[..at].iter().rev();
-        self.launch(earlier.find(|(_, accesses)| accesses.iter().any(|access| access.writes && access.root == root))?.0)
+    /// The last call that touches memory.
+    pub fn last_command(&self) -> u64 {
+        self.commands.last().map_or(0, |command| command.call)
     }
 
     /// The launches whose results may reach this call, itself included, in order.
     pub fn upstream(&self, call: u64) -> Vec<&Launch> {
-        let end = self.commands.partition_point(|command| command.0 <= call);
-        let Some(((_, accesses), earlier)) = self.commands[..end].split_last().filter(|(last, _)| last.0 == call)
-        else {
+        self.feeders(call).into_iter().map(|feeder| feeder.launch).collect()
+    }
+
+    /// The same, each with the last use of its results.
+    pub fn feeders(&self, call: u64) -> Vec<Feeder<'_>> {
+        let Ok(last) = self.commands.binary_search_by_key(&call, |command| command.call) else {
             // A wait that shows shared memory names no object.
-            return self.launches_until(call).iter().collect();
+            return self.launches_until(call).iter().map(|launch| Feeder { launch, last_use: call }).collect();
         };
-        let mut wanted: FxHashSet<Id> = accesses.iter().map(|access| access.root).collect();
-        let mut launches = Vec::from_iter(self.launches_at(call).iter().rev());
-        for (number, accesses) in earlier.iter().rev() {
-            if accesses.iter().any(|access| access.writes && wanted.contains(&access.root)) {
-                wanted.extend(accesses.iter().filter(|access| access.reads).map(|access| access.root));
-                launches.extend(self.launches_at(*number).iter().rev());
+        let mut last_uses = FxHashMap::from_iter([(call, call)]);
+        let mut feeders = Vec::new();
+        for command in self.commands[..=last].iter().rev() {
+            let Some(last_use) = last_uses.remove(&command.call) else { continue };
+            let launches = self.launches_at(command.call);
+            feeders.extend(launches.iter().rev().map(|launch| Feeder { launch, last_use }));
+            // A copy only hands the data on.
+            let user = if launches.is_empty() { last_use } else { command.call };
+            for &need in &command.needs {
+                let known = last_uses.entry(need).or_insert(user);
+                *known = user.max(*known);
             }
         }
-        launches.reverse();
-        launches
+        feeders.reverse();
+        feeders
     }
 }
 
@@ -352,6 +383,10 @@ impl Launch {
     /// A line's text with its macros expanded.
     pub fn expanded<'a>(&'a self, line: &'a SourceLine) -> &'a str {
         &self.lines.iter().find(|own| (own.line, &own.file) == (line.line, &line.file)).unwrap_or(line).text
+    }
+
+    pub fn is_in_command_buffer(&self) -> bool {
+        self.function == Api::clEnqueueCommandBufferKHR
     }
 
     pub fn is_of_same_kernel(&self, other: &Self) -> bool {

@@ -23,6 +23,7 @@ use pointee::Pointee;
 use crate::source::element::{Element, Scalar};
 use crate::source::shape::Shape;
 use crate::source::{self, KernelShapes, Signatures, Unit, words};
+use crate::trace::walk;
 
 /// How many kernels' and programs' declarations are remembered.
 const MAX_REMEMBERED: usize = 4096;
@@ -53,13 +54,12 @@ impl Types {
     /// comes before the kernel that tells its type, so this is where to look that up.
     pub fn at_end(traces: &[&Trace]) -> Self {
         let mut types = Self::new(traces);
-        let mut state = State::default();
-        let mut signatures = Signatures::default();
-        for mut call in traces[0].calls() {
-            types.learn(&state, &call, &state.accesses(&call));
-            signatures.complete(&state, &mut call);
-            state.apply(&call);
-        }
+        let learn = |state: &State, call: &Call| {
+            types.learn(state, call, &state.accesses(call));
+            Ok(())
+        };
+        // Learning cannot fail.
+        walk(traces[0], u64::MAX, learn).ok();
         types
     }
 

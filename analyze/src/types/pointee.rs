@@ -25,11 +25,10 @@ impl Pointee {
         let Some(usage) = usage else {
             return Self { of, may_write: true, is_by_work_item: false, is_overwritten: false };
         };
-        // A parameter that seems unused may be used under a macro that only the compiler knows.
         let is_used = usage.may_read || usage.may_write;
         Self {
             of,
-            may_write: usage.may_write || !is_used,
+            may_write: !usage.is_input(),
             is_by_work_item: is_used && !usage.strays,
             is_overwritten: usage.write.is_some() && !usage.may_read && !usage.strays,
         }

@@ -52,6 +52,7 @@ impl Head {
     }
 
     /// Takes the entry at the start of `bytes` off them, if it is all there.
+    #[cfg(feature = "file")]
     #[inline(always)]
     pub fn take<'a>(bytes: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (head, rest) = bytes.split_first_chunk::<HEAD_BYTES>()?;

@@ -4,6 +4,7 @@
 //! after release can be named, but memory stays in proportion to the live ones.
 
 mod access;
+mod command_buffers;
 mod create;
 mod objects;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use cltrace_driver::{Object, Target, address, out};
 use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::schema::{DeviceTimes, Payload, StrayWrite};
+use cltrace_proto::schema::{DeviceTimes, Payload, Settings, StrayWrite};
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
@@ -32,12 +32,15 @@ pub struct Experiments {
 }
 
 impl Player {
-    fn takes_snapshots(&self) -> bool {
-        self.settings.snapshots || self.trace.header().snapshots
+    fn takes_snapshots(&self, launch: &Call) -> bool {
+        let chosen = &self.settings.snapshot_calls;
+        let is_chosen = chosen.is_empty() || chosen.binary_search(&launch.number).is_ok();
+        (self.settings.snapshots && is_chosen) || self.trace.header().snapshots
     }
 
     pub fn observes_commands(&self) -> bool {
-        self.settings.synchronous || self.settings.profiling || self.settings.guard_bytes > 0 || self.takes_snapshots()
+        let Settings { synchronous, profiling, guard_bytes, snapshots, .. } = self.settings;
+        synchronous || profiling || guard_bytes > 0 || snapshots || self.trace.header().snapshots
     }
 
     fn guard_bytes(&self) -> u64 {
@@ -141,7 +144,7 @@ impl Player {
         }
         // Behind a user event, waiting could be for ever.
         let is_waited_for = self.settings.synchronous
-            || (step.call.api().is_launch() && (self.settings.guard_bytes > 0 || self.takes_snapshots()));
+            || (step.call.api().is_launch() && (self.settings.guard_bytes > 0 || self.takes_snapshots(&step.call)));
         if is_waited_for && self.unset_user_events.is_empty() && event.retain().is_ok() {
             self.experiments.command = Some(event);
         }
@@ -210,7 +213,7 @@ impl Player {
             let Some(mem) = self.state.mem(access.object) else { continue };
             let expected =
                 step.expected.iter().find(|data| data.kind() == DataKind::Snapshot && data.argument == argument);
-            if self.takes_snapshots() && (access.writes || expected.is_some()) {
+            if self.takes_snapshots(&step.call) && (access.writes || expected.is_some()) {
                 let target = Target { mem: mem.clone(), handle: self.handle(access.object) };
                 // SAFETY: the object is alive, and the launch on this queue has just used it.
                 if let Ok(bytes) = unsafe { queue.snapshot(&target) } {

@@ -76,7 +76,9 @@ impl Player {
             }
             Api::clCreateKernel => {
                 let original = self.programs.cloned.take();
-                self.set_arguments(Id(step.call.result), original.as_ref(), step.call.number);
+                for set_argument in self.state.argument_calls(Id(step.call.result), original.as_ref()) {
+                    self.add(set_argument, step.call.number);
+                }
             }
             _ => {}
         }

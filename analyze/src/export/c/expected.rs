@@ -21,7 +21,7 @@ pub fn prepare(
     let assumes_recording_is_good = failing.is_none() && good.is_none() && reference.remark.is_none();
     if assumes_recording_is_good && trace.calls().any(|call| is_refused(&call)) {
         // The refusal may be the bug. If it is the program's own doing, other devices refuse the call too.
-        let recorded = trace.device().and_then(|device| runner.find(device));
+        let recorded = good::device_of(runner, trace);
         let other = good::from_another_device(runner, trace, recorded)?;
         let refusals = |trace: &Trace| trace.calls().filter(is_refused).count();
         if (other.is_good && refusals(&other.trace) < refusals(trace)) || good::others(runner, recorded).is_empty() {

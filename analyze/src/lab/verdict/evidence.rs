@@ -6,11 +6,11 @@ use cltrace_proto::file::{Trace, Writer};
 use cltrace_proto::schema::{self, Contents, Excuse, Settings};
 
 use super::nudge::FloatInputs;
-use super::{Job, Replayed};
+use super::{Job, Replayed, as_recorded};
 use crate::Result;
-use crate::diff::fills::PATTERNS;
 use crate::diff::further_runs::{FurtherRuns, Results};
 use crate::diff::{Comparison, Key, diff_with_further_runs};
+use crate::lab::unwritten;
 use crate::trace::fresh;
 
 /// Each try costs two runs. One in ten or so leaves a given float nearly where it was.
@@ -58,13 +58,7 @@ impl Inquiry<'_> {
     }
 
     fn run_filled(&self, device: usize, settings: &Settings) -> Result<[Trace; 2]> {
-        self.job.runner.progress("running again with fresh memory filled, to see which bytes are written");
-        let run = |pattern: u8| {
-            let fill = Some(pattern.into());
-            let settings = Settings { fill, contents: Contents::Differences.into(), ..settings.clone() };
-            self.job.runner.run(self.job.trace, device, &settings)
-        };
-        Ok([run(PATTERNS[0])?, run(PATTERNS[1])?])
+        unwritten::run_filled(self.job.runner, self.job.trace, device, settings)
     }
 
     fn find_unwritten(&mut self, replay: &Trace) -> Result<Compared> {
@@ -81,10 +75,7 @@ impl Inquiry<'_> {
             return Ok(compared);
         }
         let Some(device) = devices.iter().position(is_reference_device) else { return Ok(compared) };
-        // The reference is the program as it was recorded, whatever is being tried on the other device.
-        let Settings { snapshots, timeout_ms, last_call, limit_ms, .. } = *self.settings;
-        let as_recorded = Settings { snapshots, timeout_ms, last_call, limit_ms, ..Settings::default() };
-        self.runs.filled_reference = Some(self.run_filled(device, &as_recorded)?);
+        self.runs.filled_reference = Some(self.run_filled(device, &as_recorded(self.settings))?);
         Ok(self.compare(replay))
     }
 
@@ -93,7 +84,7 @@ impl Inquiry<'_> {
         if !may_be_cancellation(&compared.comparison) {
             return Ok(compared);
         }
-        let inputs = FloatInputs::of(self.job.trace);
+        let inputs = FloatInputs::of(self.job.trace)?;
         if inputs.is_empty() {
             return Ok(compared);
         }

@@ -10,6 +10,7 @@ use cltrace_proto::schema::{Contents, Settings};
 
 use crate::diff::further_runs::FurtherRuns;
 use crate::diff::{Comparison, Key, Options, What, diff_replay};
+use crate::lab::good;
 use crate::{Finding, Result, Runner};
 use evidence::Inquiry;
 pub use upstream::name_first_kernel;
@@ -68,6 +69,13 @@ pub fn replay(
     Ok(replayed)
 }
 
+/// The settings for the reference of such a run: the program as it was recorded, whatever is being tried.
+fn as_recorded(settings: &Settings) -> Settings {
+    let Settings { snapshots, timeout_ms, last_call, limit_ms, .. } = *settings;
+    let snapshot_calls = settings.snapshot_calls.clone();
+    Settings { snapshots, snapshot_calls, timeout_ms, last_call, limit_ms, ..Settings::default() }
+}
+
 impl Job<'_> {
     fn run(&self, settings: &Settings) -> Result<Replayed> {
         let trace = self.runner.run(self.trace, self.device, settings)?;
@@ -80,14 +88,12 @@ impl Job<'_> {
         settings: &Settings,
         runs: &mut FurtherRuns,
     ) -> Result<Replayed> {
-        let Some(recorded) = self.trace.device().and_then(|device| self.runner.find(device)) else {
+        let Some(recorded) = good::device_of(self.runner, self.trace) else {
             let why = "the trace has no snapshots, and its device is not here to make them: capture with --snapshots";
             replayed.comparison.findings.incomplete.push(why.into());
             return Ok(replayed);
         };
-        // The reference is the program as it was recorded, whatever is being tried on the other device.
-        let Settings { timeout_ms, last_call, fill, contents, .. } = *settings;
-        let plain = Settings { snapshots: true, timeout_ms, last_call, fill, contents, ..Settings::default() };
+        let plain = Settings { fill: settings.fill, contents: settings.contents, ..as_recorded(settings) };
         let reference = self.runner.run(self.trace, recorded, &plain)?;
         let comparison = diff_replay(&reference, Key::Origin, &replayed.trace, self.options);
         let mut inquiry = Inquiry { job: self, reference: &reference, key: Key::Origin, settings, runs };

@@ -2,37 +2,35 @@
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::payload;
-use cltrace_proto::state::State;
 use half::f16;
 use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::diff::nudges::STEP;
 use crate::show::Scalar;
-use crate::trace::edit;
+use crate::trace::{edit, walk};
 use crate::types::{TypeMap, Types};
 
 /// The types of a trace's inputs that hold floats, by the call's number and the data's index in it.
 pub struct FloatInputs(FxHashMap<(u64, usize), TypeMap>);
 
 impl FloatInputs {
-    pub fn of(trace: &Trace) -> Self {
+    pub fn of(trace: &Trace) -> Result<Self> {
         let types = Types::at_end(&[trace]);
         let mut inputs = FxHashMap::default();
-        let mut state = State::default();
-        for call in trace.calls() {
+        walk(trace, u64::MAX, |state, call| {
             for (index, data) in call.data.iter().enumerate() {
                 if data.is_result() || !data.payload().is_kept() {
                     continue;
                 }
-                let map = types.of_data(&state, &call, data);
+                let map = types.of_data(state, call, data);
                 if map.has_floats() {
                     inputs.insert((call.number, index), map);
                 }
             }
-            state.apply(&call);
-        }
-        Self(inputs)
+            Ok(())
+        })?;
+        Ok(Self(inputs))
     }
 
     pub fn is_empty(&self) -> bool {

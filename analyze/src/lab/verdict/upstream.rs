@@ -1,36 +1,17 @@
 //! Looks behind a difference that a read has shown, for the kernel that it starts at.
 
-use cltrace_proto::Api;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
 
 use super::{Replayed, replay};
 use crate::diff::{Difference, Options};
-use crate::trace::walk;
+use crate::lab::{good, locate};
+use crate::trace::outline::Outline;
 use crate::{Finding, Result, Runner};
 
 /// Nobody has asked for the two runs that this takes, so they must be small.
 const MAX_NANOSECONDS: u64 = 20_000_000_000;
-const MAX_LAUNCHES: u64 = 2000;
-const MAX_SNAPSHOT_BYTES: u64 = 256 << 20;
-
-fn are_snapshots_cheap(trace: &Trace) -> Result<bool> {
-    let functions = &trace.summary().functions;
-    let launches = functions.iter().filter(|tally| Api::from_id(tally.function).is_launch());
-    if launches.map(|tally| tally.calls).fold(0, u64::saturating_add) > MAX_LAUNCHES {
-        return Ok(false);
-    }
-    let mut bytes = 0u64;
-    walk(trace, u64::MAX, |state, call| {
-        if call.api().is_launch() {
-            for access in state.accesses(call).iter().filter(|access| access.writes) {
-                bytes = bytes.saturating_add(access.range.end - access.range.start);
-            }
-        }
-        Ok(())
-    })?;
-    Ok(bytes <= MAX_SNAPSHOT_BYTES)
-}
+const MAX_LAUNCHES: usize = 2000;
 
 /// Where the first finding is of data that several kernels had a part in, and snapshots come cheap,
 /// moves it to the kernel whose output is the first to differ.
@@ -47,12 +28,18 @@ pub fn name_first_kernel(
         return Ok(());
     };
     let launch = read.launch;
-    let has_reference = trace.device().and_then(|recorded| runner.find(recorded)).is_some_and(|index| index != device);
+    let has_reference = good::device_of(runner, trace).is_some_and(|recorded| recorded != device);
     let is_quick = [trace, &replayed.trace].iter().all(|run| run.summary().duration <= MAX_NANOSECONDS);
-    if settings.snapshots || !has_reference || !is_quick || !are_snapshots_cheap(trace)? {
+    if settings.snapshots || !has_reference || !is_quick {
         return Ok(());
     }
-    let finer = replay(runner, trace, device, &Settings { snapshots: true, ..settings.clone() }, options)?.comparison;
+    let outline = Outline::of(trace);
+    let result = comparison.differences[0].call;
+    if outline.launches.len() > MAX_LAUNCHES || !locate::takes_one_round(&outline, result) {
+        return Ok(());
+    }
+    let settings = locate::with_snapshots(settings.clone(), &locate::first_round(&outline, result));
+    let finer = replay(runner, trace, device, &settings, options)?.comparison;
     // A difference from which nothing follows is not what the program saw.
     let mut found = finer.differences.into_iter().zip(finer.findings.findings);
     let leads_to_read = |(difference, finding): &(Difference, Finding)| {
