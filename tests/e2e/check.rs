@@ -187,6 +187,35 @@ fn what_may_be_harmless_is_only_a_note() {
 }
 
 #[test]
+fn what_is_undefined_on_the_host_is_found_and_its_repair_is_clean() {
+    let modes = [
+        ("threads", "pocl", "findings", "kernel-shared-by-threads"),
+        ("callback", "pocl", "findings", "blocking-in-callback"),
+        ("other-queue", "pocl", "notes", "queue-not-flushed"),
+        ("polling", "oclgrind", "findings", "queue-not-flushed"),
+        ("restrict", "oclgrind", "findings", "aliased-arguments"),
+        ("sub-buffer", "oclgrind", "findings", "aliased-arguments"),
+        ("host-memory", "oclgrind", "findings", "aliased-arguments"),
+        ("two-maps", "oclgrind", "findings", "mappings-overlap"),
+        ("unmap", "pocl", "findings", "pointer-invalid"),
+        ("free", "pocl", "findings", "freed-while-in-use"),
+        ("svm", "intel", "findings", "svm-not-mapped"),
+        ("release", "pocl", "notes", "released-before-user-event"),
+    ];
+    for (mode, driver, list, kind) in modes {
+        assert_has(&captured(&format!("check/host {mode}"), driver).cltrace("check --json"), list, kind);
+        let notes = note_kinds(&captured(&format!("check/host {mode} right"), driver));
+        assert!(!notes.iter().any(|note| note == kind), "{mode}: {notes:?}");
+    }
+}
+
+#[test]
+fn a_hang_for_lack_of_a_flush_is_not_put_down_to_the_user_event() {
+    let found = captured("cases/callback-without-flush", "oclgrind").cltrace("check --json").exits(1).first_finding();
+    assert_is(&found, "queue-not-flushed", "clWaitForEvents", "never runs");
+}
+
+#[test]
 fn correct_programs_give_no_finding() {
     for name in ["ok-tree-reduction", "ok-partly-written-buffer", "zero-size-read", "nonblocking-read-used-early"] {
         assert_eq!(note_kinds(&captured(&format!("cases/{name}"), "oclgrind")), ["leak"], "{name}");

@@ -1,4 +1,5 @@
-//! Rules on one access of a command: against a buffer's flags, past its end, or while it is mapped.
+//! Rules on one access of a command: against a buffer's flags, past its end, while it is mapped, or with
+//! elements of another size than the host's.
 
 use cltrace_proto::api::Names;
 use cltrace_proto::cl::*;
@@ -9,17 +10,20 @@ use super::report::Rank;
 use super::subject::Subject;
 use super::touch::{Direction, Touch, argument_offset, items};
 use crate::Finding;
+use crate::source::builtin;
 
 /// How many open mappings of one buffer are looked at.
-const MAX_MAPPINGS: usize = 64;
+pub const MAX_MAPPINGS: usize = 64;
 
 type AccessRule = fn(&Subject, &Touch) -> Option<Finding>;
 
-pub const RULES: [(Rank, AccessRule); 3] = [
+pub const RULES: [(Rank, AccessRule); 4] = [
     (Rank::Fault, out_of_bounds),
     // Few drivers act on a buffer's flags, so any other fault is the likelier cause.
     (Rank::Tolerated, against_flags),
     (Rank::Fault, while_mapped),
+    // The buffer may only be larger than it has to be.
+    (Rank::Note, struct_size),
 ];
 
 /// ``kernel `k` writes buffer 2 through argument 0 (`…`)``.
@@ -126,4 +130,36 @@ fn out_of_bounds(subject: &Subject, touch: &Touch) -> Option<Finding> {
         Direction::Write => "out-of-bounds-write",
     };
     Some(place(Finding::new(kind, message).hint(hint), subject, touch, direction))
+}
+
+/// Each work-item takes one struct. The buffer divides evenly among the work-items, but not into such structs.
+fn struct_size(subject: &Subject, touch: &Touch) -> Option<Finding> {
+    let parameter = touch.parameter?;
+    let index = touch.access.argument?;
+    let size = parameter.layout?.size;
+    let element = parameter.declared.type_name.strip_suffix('*')?;
+    if parameter.usage.strays || builtin(element).is_some() || !(touch.surely_reads || touch.surely_writes) {
+        return None;
+    }
+    let items = items(subject)?;
+    let bytes = subject.state.mem(touch.access.object)?.size;
+    let is_whole_buffer = items.start == 0 && argument_offset(subject, index) == 0;
+    if !is_whole_buffer || items.end < 2 || !bytes.is_multiple_of(items.end) || bytes.is_multiple_of(size) {
+        return None;
+    }
+    let host_size = bytes / items.end;
+    let is_near = host_size < size.saturating_mul(2) && size < host_size.saturating_mul(2);
+    if !is_near || out_of_bounds(subject, touch).is_some() {
+        return None;
+    }
+    let direction = if touch.surely_reads { Direction::Read } else { Direction::Write };
+    let element = text::line(element.as_bytes());
+    let message = format!(
+        "{}: `{element}` has {size} bytes in the kernel, but seems to have {host_size} on the host",
+        describe(subject, touch, direction)
+    );
+    let finding = Finding::new("struct-size-differs", message)
+        .detail(format!("the buffer's {bytes} bytes are {} times {host_size}, and no multiple of {size}", items.end))
+        .hint("give the host's struct the same members, with the cl_ types, and assert its size on both sides");
+    Some(place(finding, subject, touch, direction))
 }

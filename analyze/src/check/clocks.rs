@@ -182,7 +182,7 @@ fn choose_lane(lanes: &mut Vec<Lane>, before: &Clock) -> usize {
 }
 
 /// Whether a `clGetEventInfo` tells the host that the event's command is complete or has failed.
-fn shows_command_over(call: &Call) -> bool {
+pub fn shows_command_over(call: &Call) -> bool {
     let status = call.get(Param::value).bytes().first_chunk().map(|bytes| i32::from_le_bytes(*bytes));
     let is_pending = matches!(status, Some(CL_QUEUED | CL_SUBMITTED | CL_RUNNING));
     call.int(Param::name) as u32 == CL_EVENT_COMMAND_EXECUTION_STATUS && !is_pending

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::report::{Rank, Report};
 use super::subject::Subject;
+use super::svm;
 use super::touch::Touch;
 use crate::Finding;
 
@@ -43,6 +44,9 @@ impl HostMemory {
             let object = Id(data.object);
             let finding = match data.kind() {
                 DataKind::Changed | DataKind::ChangedLate => Some(self.changed(subject, data.source(call), object)),
+                DataKind::Store if svm::is_coarse(subject.state, object) => {
+                    Some(svm::stored_without_map(subject, object, touches))
+                }
                 DataKind::Store => stored_without_map(subject, object, data.payload().size, touches),
                 DataKind::Input | DataKind::Output | DataKind::Snapshot => None,
             };

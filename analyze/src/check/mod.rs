@@ -1,28 +1,34 @@
 //! Finds faults in a trace without running anything.
 //!
-//! `rules` lists the rules that judge one call. `unwritten`, `order`, `host` and `failures` follow
+//! `rules` lists the rules that judge one call. The fields of `Checker` follow
 //! what takes several calls to see. No contents are read.
 
 mod access;
+mod aliases;
 mod arguments;
 mod asked;
 mod build;
 mod clocks;
 mod failures;
 mod features;
+mod flushes;
 mod groups;
+mod growth;
 mod host;
 mod images;
 mod lifetimes;
 mod limits;
 mod objects;
 mod order;
+mod pointers;
 pub mod profiles;
 mod report;
 mod rules;
 mod subject;
+mod svm;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod touch;
 mod unwritten;
 
@@ -133,10 +139,15 @@ struct Checker<'a> {
     target: Option<&'a Device>,
     /// Without a target: the weakest device that the specification allows.
     minimum: Option<Device>,
+    aliases: aliases::Aliases,
     asked: AskedLimits,
     failures: failures::Failures,
+    flushes: flushes::Flushes,
+    growth: growth::Growth,
     host: host::HostMemory,
     order: order::Order,
+    threads: threads::Threads,
+    unfetched: svm::UnfetchedResult,
     unwritten: unwritten::Unwritten,
     report: Report,
 }
@@ -146,7 +157,12 @@ impl Checker<'_> {
         if call.number.is_multiple_of(FORGET_EVERY) {
             self.unwritten.forget_dead(state);
             self.order.forget_dead(state);
+            self.aliases.forget_dead(state);
+            self.flushes.forget_dead(state);
+            self.growth.forget_dead(state);
+            self.threads.forget_dead(state);
         }
+        self.aliases.follow_objects(call);
         self.unwritten.follow_objects(call);
         self.host.follow_objects(state, call, &mut self.report);
     }
@@ -164,6 +180,11 @@ impl Checker<'_> {
         self.unwritten.command(recorded, &touches, &mut self.report);
         self.host.call(recorded, &touches, &mut self.report);
         self.order.call(recorded, &touches, &mut self.report);
+        self.aliases.command(recorded, &touches, &mut self.report);
+        self.threads.call(recorded, &mut self.report);
+        self.flushes.call(recorded.call, recorded.state);
+        self.growth.call(recorded, &touches);
+        self.unfetched.call(recorded, &touches);
     }
 
     /// For a call that the recorded device took, or never returned from.
@@ -242,6 +263,11 @@ impl Checker<'_> {
         };
         self.failures.finish(ended_badly, &mut self.report);
         self.unwritten.finish(ended_well, &mut self.report);
+        let is_killed = ending.is_some_and(|ending| matches!(ending.how(), How::Signalled | How::Hung));
+        let killed_after = if is_killed { Some(trace.call_count()) } else { None };
+        self.flushes.finish(state, killed_after, &mut self.report);
+        self.growth.finish(state, &mut self.report);
+        self.unfetched.finish(state, ended_well, &mut self.report);
         self.order.finish(state, ended_well, &mut self.report);
         self.host.finish(state, ended_well, &mut self.report);
         if ended_well && let Some(note) = lifetimes::leaks(state) {

@@ -1,10 +1,11 @@
-//! Finds commands on the same memory that no queue, event or wait puts in order.
+//! Finds commands on the same memory that no queue, event or wait puts in order, and frees that come too soon.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use cltrace_proto::cl::CL_MEM_SVM_ATOMICS;
 use cltrace_proto::state::State;
-use cltrace_proto::{Api, Id, Param};
+use cltrace_proto::{Api, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use super::access::{describe, place};
@@ -24,6 +25,8 @@ pub struct Order {
     clocks: Clocks,
     /// By the object that owns the memory, the latest last.
     accesses: FxHashMap<Id, Vec<PendingAccess>>,
+    /// For each SVM or USM allocation, the latest command that surely uses it.
+    last_uses: FxHashMap<Id, (Stamp, Api)>,
     /// User events that are waited for and not yet set, with the first call that waits.
     unset_events: BTreeMap<Id, (u64, Api)>,
     /// Conflicts found meanwhile: the host may order them by waiting before it sets the event.
@@ -63,6 +66,12 @@ impl Order {
         let call = subject.call;
         self.is_stuck |= call.in_flight() && call.blocks();
         self.follow_user_events(subject);
+        if let Some(finding) = self.freed_in_use(subject) {
+            report.add(Rank::Fault, finding);
+        }
+        if let Some(note) = self.released_before_user_event(subject) {
+            report.add(Rank::Note, note);
+        }
         if call.succeeded()
             && let Some((stamp, before)) = self.clocks.advance(call, subject.state)
         {
@@ -72,6 +81,9 @@ impl Order {
             }
             for touch in touches {
                 self.add_access(subject, touch, stamp, &before);
+                if touch.access.root.is(Kind::Allocation) && (touch.surely_reads || touch.surely_writes) {
+                    self.last_uses.insert(touch.access.root, (stamp, api));
+                }
             }
         }
         if self.unset_events.is_empty() {
@@ -98,6 +110,45 @@ impl Order {
                 self.unset_events.entry(id).or_insert((call.number, call.api()));
             }
         }
+    }
+
+    /// Unlike a release, these frees do not wait for the commands that use the memory.
+    fn freed_in_use(&self, subject: &Subject) -> Option<Finding> {
+        let call = subject.call;
+        if !matches!(call.api(), Api::clSVMFree | Api::clMemFreeINTEL) || call.failed() {
+            return None;
+        }
+        let id = call.get(Param::pointer).pointer()?.object;
+        let &(stamp, api) = self.last_uses.get(&id)?;
+        // Through atomics, a kernel can tell the host that it is done with the memory.
+        if self.clocks.host.has(stamp) || subject.state.mem(id)?.flags & CL_MEM_SVM_ATOMICS != 0 {
+            return None;
+        }
+        let object = subject.state.describe(id);
+        let message = format!(
+            "{object} is freed, but nothing has waited for {} at call {}, which uses it",
+            api.name(),
+            stamp.call
+        );
+        let hint = "call clFinish first, or free it with clEnqueueSVMFree or clMemBlockingFreeINTEL";
+        Some(Finding::new("freed-while-in-use", message).hint(hint).at(call, subject.state))
+    }
+
+    /// The specification leaves any release undefined here. Only that of a memory object's last reference is told.
+    fn released_before_user_event(&self, subject: &Subject) -> Option<Finding> {
+        let call = subject.call;
+        let id = call.id(Param::mem);
+        if call.api() != Api::clReleaseMemObject || subject.state.object(id)?.references != 1 {
+            return None;
+        }
+        let (&event, &(waiter, _)) = self.unset_events.iter().find(|(_, (_, api))| api.is_command())?;
+        let message = format!(
+            "{} is released while the command of call {waiter} waits for user {}, which is undefined",
+            subject.state.describe(id),
+            subject.state.describe(event),
+        );
+        let hint = "call clSetUserEventStatus before releasing anything but events";
+        Some(Finding::new("released-before-user-event", message).hint(hint).at(call, subject.state))
     }
 
     /// `before` is what is over before the command starts.
@@ -137,6 +188,7 @@ impl Order {
     pub fn forget_dead(&mut self, state: &State) {
         self.clocks.forget_dead(state);
         self.accesses.retain(|&id, _| state.is_alive(id));
+        self.last_uses.retain(|&id, _| state.is_alive(id));
     }
 
     pub fn finish(self, state: &State, ended_well: bool, report: &mut Report) {

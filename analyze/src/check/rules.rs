@@ -5,7 +5,7 @@ use cltrace_proto::cl::*;
 use cltrace_proto::{Api, Version};
 
 use super::subject::Subject;
-use super::{arguments, build, features, groups, images, lifetimes, limits, objects};
+use super::{aliases, arguments, build, features, groups, images, lifetimes, limits, objects, pointers};
 use crate::Finding;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +53,7 @@ rules! {
         Limit limits::constant_count: CL_OUT_OF_RESOURCES;
         Limit limits::argument_bytes: CL_OUT_OF_RESOURCES;
         Support limits::device_memory: CL_MEM_OBJECT_ALLOCATION_FAILURE;
+        Misuse aliases::image_in_two_roles: ;
     }
     ARGUMENT {
         Misuse arguments::invalid: CL_INVALID_ARG_INDEX CL_INVALID_ARG_VALUE CL_INVALID_MEM_OBJECT;
@@ -63,6 +64,8 @@ rules! {
         Misuse objects::out_of_range: CL_INVALID_VALUE;
         Misuse objects::copy_overlap: CL_MEM_COPY_OVERLAP;
         Misuse objects::host_access: CL_INVALID_OPERATION;
+        Misuse pointers::mapped_twice: CL_INVALID_OPERATION;
+        Misuse pointers::not_a_mapping: CL_INVALID_VALUE;
         Misuse objects::other_context: CL_INVALID_CONTEXT;
         Support limits::device_memory: CL_MEM_OBJECT_ALLOCATION_FAILURE;
     }
@@ -77,6 +80,9 @@ rules! {
         Limit images::size: CL_INVALID_IMAGE_SIZE;
         Support images::format: CL_IMAGE_FORMAT_NOT_SUPPORTED CL_INVALID_IMAGE_FORMAT_DESCRIPTOR;
         Limit limits::allocation: CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    }
+    FREE {
+        Misuse pointers::not_an_allocation: ;
     }
     QUEUE {
         Support features::queue: CL_INVALID_QUEUE_PROPERTIES;
@@ -106,6 +112,7 @@ pub fn for_function(api: Api) -> impl Iterator<Item = &'static Rule> {
         clCreateImage | clCreateImageWithProperties | clCreateImage2D | clCreateImage3D => IMAGE,
         clCreateCommandQueue | clCreateCommandQueueWithProperties | clCreateCommandQueueWithPropertiesKHR => QUEUE,
         clCreateProgramWithBinary | clBuildProgram | clCompileProgram | clLinkProgram => PROGRAM,
+        clSVMFree => FREE,
         clCreateKernel => KERNEL,
         clGetEventProfilingInfo => PROFILING,
         _ if api.is_command() => TRANSFER,

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::access::{describe, place};
 use super::report::{Rank, Report};
 use super::subject::Subject;
+use super::svm;
 use super::touch::{Cover, Direction, Touch};
 use crate::Finding;
 use crate::trace::fresh;
@@ -99,7 +100,11 @@ impl Unwritten {
         } else {
             return None;
         };
-        let hint = "new memory is not zero on every driver; clear it with clEnqueueFillBuffer, or write it first";
+        let hint = if svm::is_coarse(subject.state, touch.access.root) {
+            "the host's stores count only between clEnqueueSVMMap and clEnqueueSVMUnmap; or use clEnqueueSVMMemFill"
+        } else {
+            "new memory is not zero on every driver; clear it with clEnqueueFillBuffer, or write it first"
+        };
         let finding = place(Finding::new("uninitialised-read", message).hint(hint), subject, touch, Direction::Read);
         // Padding may be worked on, and a copy moved about, without any result depending on it.
         let is_used = subject.kernel.is_some() || (written.is_empty() && !subject.call.get(Param::host).is_null());

@@ -88,6 +88,10 @@ impl InterceptedCall<'_> {
             return;
         }
         let result = Id(call.result);
+        let is_buffer = matches!(self.api, Api::clCreateBuffer | Api::clCreateBufferWithProperties);
+        if is_buffer && call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0 {
+            rest.facts_mut().host_address = self.word(Param::host);
+        }
         match (self.api, result.kind()) {
             (Api::clGetDeviceIDs, _) => {
                 for (device, _) in self.listed_objects(call, Param::devices, Kind::Device) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
+use cltrace_proto::cl::CL_DEVICE_TYPE_CPU;
 use cltrace_proto::state::State;
 use cltrace_proto::{Device, Id, Kind, Pointer};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -77,6 +78,11 @@ impl Objects {
             Some((&base, &(object, size))) if address - base <= size => Pointer { object, offset: address - base },
             _ => Pointer { object: Id::NULL, offset: address % 4096 },
         }
+    }
+
+    pub fn is_cpu(&self, device: Id) -> bool {
+        let device_type = self.profiles.get(&device).and_then(|device| device.limit("CL_DEVICE_TYPE"));
+        device_type.is_some_and(|bits| bits & CL_DEVICE_TYPE_CPU != 0)
     }
 
     /// Notes what a launch may write. This is on the fast path, so it allocates nothing.

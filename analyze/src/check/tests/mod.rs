@@ -2,5 +2,6 @@
 
 mod calls;
 mod devices;
+mod host;
 mod memory;
 mod recording;

@@ -2,8 +2,9 @@
 //!
 //! `transfers` takes the bytes that a call names. `regions` finds the stores that the host makes with
 //! no call. `pending` keeps the commands that go on after their call, until the program can know
-//! that they are over.
+//! that they are over. `coarse_svm` finds stores that lack their map.
 
+mod coarse_svm;
 mod pending;
 mod regions;
 mod shadow;
@@ -23,6 +24,7 @@ use pending::{Pending, Work};
 pub struct MemoryTracker {
     regions: Vec<regions::Region>,
     pending: Vec<Pending>,
+    unused_svm: coarse_svm::UnusedSvm,
 }
 
 /// What the fast path needs to know of [`MemoryTracker`], without its lock.
@@ -30,6 +32,7 @@ pub struct MemoryTracker {
 pub struct TrackerFlags {
     regions: AtomicBool,
     pending: AtomicBool,
+    unused_svm: AtomicBool,
 }
 
 impl TrackerFlags {
@@ -43,8 +46,14 @@ impl TrackerFlags {
         self.pending.load(Ordering::Acquire)
     }
 
+    fn has_unused_svm(&self) -> bool {
+        self.unused_svm.load(Ordering::Acquire)
+    }
+
     fn update(&self, memory: &MemoryTracker) {
-        self.regions.store(memory.regions.iter().any(regions::Region::takes_stores), Ordering::Release);
+        let takes_stores = memory.regions.iter().any(regions::Region::takes_stores);
+        self.regions.store(takes_stores || memory.unused_svm.awaits_launch(), Ordering::Release);
+        self.unused_svm.store(!memory.unused_svm.is_empty(), Ordering::Release);
         self.pending.store(!memory.pending.is_empty(), Ordering::Release);
     }
 }
@@ -71,6 +80,7 @@ impl InterceptedCall<'_> {
         if call.blocks() || self.api == Api::clSetUserEventStatus {
             self.layer.check_pending_writes(call, None);
         }
+        self.look_at_unused_svm(call);
         self.plan_transfer(call, &mut plan);
         if !call.leaves_freeing_to_callback() {
             self.plan_regions(call, &mut plan);
@@ -85,6 +95,7 @@ impl InterceptedCall<'_> {
     pub fn follow_memory(&self, DecodedCall { call, rest, memory: plan }: &mut DecodedCall) {
         let mut work = self.follow_transfer(call, plan, rest);
         self.follow_objects(call, plan, rest, &mut work);
+        self.sample_new_svm(call);
         if !plan.busy.is_empty() {
             work.push(Work::Regions(std::mem::take(&mut plan.busy)));
         }

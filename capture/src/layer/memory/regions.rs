@@ -355,9 +355,5 @@ fn filled_by_reads(pending: &[Pending], rows: HostRows) -> Vec<Range<u64>> {
 }
 
 fn is_device_usm_on_cpu(call: &Call, objects: &Objects) -> bool {
-    if call.api() != Api::clDeviceMemAllocINTEL {
-        return false;
-    }
-    let device_type = objects.profiles.get(&call.id(Param::device)).and_then(|device| device.limit("CL_DEVICE_TYPE"));
-    device_type.is_some_and(|bits| bits & CL_DEVICE_TYPE_CPU != 0)
+    call.api() == Api::clDeviceMemAllocINTEL && objects.is_cpu(call.id(Param::device))
 }
