@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use cltrace_analyze::{Finding, Findings};
+use cltrace_analyze::{Coverage, Finding, Findings};
 use cltrace_proto::text;
 
 pub const ERROR: Style = AnsiColor::Red.on_default().bold();
@@ -88,6 +88,25 @@ pub fn render(findings: &Findings, all_clear: &str) -> String {
         paragraphs.push(verdict);
     }
     paragraphs.join("\n")
+}
+
+/// How many launches were checked, and which kernels only in part.
+pub fn coverage(coverage: &Coverage) -> Vec<String> {
+    const MAX_GAPS: usize = 5;
+    let Coverage { launches, checked, partly_checked, .. } = coverage;
+    let mut lines = vec![match (launches, partly_checked) {
+        (0, _) => "checked: the trace launches no kernel".into(),
+        (_, 0) => format!("checked: {checked} of {launches} launches"),
+        _ => format!("checked: {checked} of {launches} launches in full, and {partly_checked} in part"),
+    }];
+    let in_part: Vec<_> = coverage.gaps.iter().filter(|gap| gap.partly_checked).collect();
+    for gap in in_part.iter().take(MAX_GAPS) {
+        lines.push(format!("  `{}` (call {}) {}", gap.kernel, gap.call, gap.reason));
+    }
+    if in_part.len() > MAX_GAPS {
+        lines.push(format!("  and {} more kernels were checked only in part", in_part.len() - MAX_GAPS));
+    }
+    lines
 }
 
 /// Text from a trace or a driver, which may hold codes that a terminal would obey.

@@ -12,12 +12,14 @@ mod lab;
 pub mod page;
 pub mod reduce;
 pub mod report;
+pub mod sanitize;
 pub mod show;
 pub mod source;
 mod trace;
 mod types;
 
 pub use finding::{Finding, Findings, SourceLine, kinds};
+pub use lab::coverage::{Coverage, Gap};
 pub use lab::runner::Runner;
 pub use lab::verdict;
 

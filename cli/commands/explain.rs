@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use cltrace_analyze::explain::{self, Coverage, Ending, Investigation, Options, Scope};
+use cltrace_analyze::explain::{self, Ending, Investigation, Options, Scope};
 use cltrace_analyze::export::sources;
 use cltrace_proto::file::Trace;
 use cltrace_proto::text;
@@ -45,9 +45,6 @@ pub struct Arguments {
     #[command(flatten)]
     print: print::Arguments,
 }
-
-/// The text names so many kernels that were checked only in part.
-const MAX_GAPS: usize = 5;
 
 impl Arguments {
     fn budget(&self) -> Result<Option<Duration>> {
@@ -132,14 +129,8 @@ fn verdict(investigation: &Investigation, scope: &Scope) -> String {
 
 /// What was checked, what was not, and the runs that were made.
 fn account(investigation: &Investigation) -> String {
-    let mut lines = vec![String::new(), describe_coverage(&investigation.coverage)];
-    let in_part: Vec<_> = investigation.coverage.gaps.iter().filter(|gap| gap.partly_checked).collect();
-    for gap in in_part.iter().take(MAX_GAPS) {
-        lines.push(format!("  `{}` (call {}) {}", gap.kernel, gap.call, gap.reason));
-    }
-    if in_part.len() > MAX_GAPS {
-        lines.push(format!("  and {} more kernels were checked only in part", in_part.len() - MAX_GAPS));
-    }
+    let mut lines = vec![String::new()];
+    lines.extend(print::coverage(&investigation.coverage));
     let not_run: Vec<_> = investigation.experiments.iter().filter(|one| one.outcome == Ending::NotRun).collect();
     if !not_run.is_empty() {
         lines.push("not ruled out:".into());
@@ -149,7 +140,11 @@ fn account(investigation: &Investigation) -> String {
         match alike {
             [one] => lines.push(format!("  {}: {reason}", one.looks_for)),
             [one, other] => lines.push(format!("  {}, and {}: {reason}", one.looks_for, other.looks_for)),
-            _ => lines.push(format!("  what {} experiments look for: {reason}", alike.len())),
+            _ => lines.push(format!(
+                "  {}, and all that {} later experiments look for: {reason}",
+                alike[0].looks_for,
+                alike.len() - 1
+            )),
         }
     }
     lines.push("tried:".into());
@@ -157,13 +152,4 @@ fn account(investigation: &Investigation) -> String {
         lines.push(format!("  {} [{}]: {}", tried.experiment, tried.device, tried.outcome));
     }
     text::block(lines.join("\n").as_bytes()) + "\n"
-}
-
-fn describe_coverage(coverage: &Coverage) -> String {
-    let Coverage { launches, checked, partly_checked, .. } = coverage;
-    match (launches, partly_checked) {
-        (0, _) => "checked: the trace launches no kernel".into(),
-        (_, 0) => format!("checked: {checked} of {launches} launches"),
-        _ => format!("checked: {checked} of {launches} launches in full, and {partly_checked} in part"),
-    }
 }

@@ -13,6 +13,7 @@ mod info;
 mod reduce;
 mod replay;
 mod report;
+mod sanitize;
 
 use anyhow::Result;
 use cltrace_capture::launcher;
@@ -26,6 +27,7 @@ pub enum Command {
     Info(info::Arguments),
     Dump(dump::Arguments),
     Check(check::Arguments),
+    Sanitize(sanitize::Arguments),
     Explain(explain::Arguments),
     Reduce(reduce::Arguments),
     Export(export::Arguments),
@@ -44,6 +46,7 @@ impl Command {
             Self::Info(arguments) => info::run(arguments),
             Self::Dump(arguments) => dump::run(arguments),
             Self::Check(arguments) => check::run(arguments),
+            Self::Sanitize(arguments) => sanitize::run(arguments),
             Self::Explain(arguments) => explain::run(arguments),
             Self::Reduce(arguments) => reduce::run(arguments),
             Self::Export(arguments) => export::run(arguments),

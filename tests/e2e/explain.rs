@@ -6,6 +6,9 @@ use crate::harness::*;
 /// A busy machine must not turn into a spent budget, or a hang.
 const LONG_BUDGET: &str = "--budget 300";
 
+/// With this in it, a kernel builds only without the checks of `sanitize`, so that Oclgrind is asked.
+pub const UNCHECKABLE: &str = "int clt_me = 0;\n";
+
 pub fn explain(desk: &Desk, options: &str) -> Ran {
     desk.cltrace(&format!("explain app.cltrace --json {LONG_BUDGET} {options}"))
 }
@@ -86,7 +89,8 @@ fn a_fault_at_the_end_of_a_large_launch_is_found_with_its_line() {
 #[test]
 fn cutting_a_launch_down_invents_no_fault() {
     let body = "out[get_global_size(0) - 1 - i] = in[(get_num_groups(0) - 1 - get_group_id(0)) * 64];";
-    explain(&kernel(body, "pocl", [1 << 20, 64], ""), "").exits(0).prints("no fault at the two ends");
+    let desk = kernel(&format!("{UNCHECKABLE}{body}"), "pocl", [1 << 20, 64], "");
+    explain(&desk, "").exits(0).prints("no fault at the two ends");
 }
 
 #[test]
@@ -157,8 +161,11 @@ fn a_spent_budget_is_never_passed_as_success() {
 
 #[test]
 fn a_budget_that_ends_among_the_experiments_gives_no_all_clear() {
-    // The loop is endless in the experiment that fills private variables.
-    let desk = kernel("volatile uint n;\nwhile (n == 0xaaaaaaaa);", "oclgrind", [1, 1], "");
+    // The loop is endless in the experiment that fills new memory with a pattern.
+    let source = "kernel void first(global int *v, volatile global int *fresh, global int *unread) {\n\
+                  for (int n = fresh[0] & -1; n != 0; n |= fresh[1] & -1) unread[0] = 1; }\n\
+                  kernel void second(global int *v, global int *fresh, global int *unread) {}";
+    let desk = experiment("oclgrind", &["two-kernels", source]);
     let mut runs = (1..8).map(|power| desk.cltrace(&format!("explain --timeout 600 --budget {}", 1 << power)));
     let ran = runs.find(|ran| ran.status != 2).unwrap().exits(0).prints("note[budget-spent]").prints("inconclusive:");
     assert!(!ran.stdout.contains("no fault found"), "{}", ran.stdout);
@@ -170,7 +177,7 @@ fn experiments_that_cannot_be_made_are_owned_up_to() {
     assert_has(&ran, "notes", "too-large-to-experiment");
     assert_eq!(ran.json()["finished"], false);
 
-    let desk = kernel("out[i] = in[i];", "rusticl", [64, 16], "");
+    let desk = kernel(&format!("{UNCHECKABLE}out[i] = in[i];"), "rusticl", [64, 16], "");
     let oclgrind = std::fs::read_to_string(installed("icd/oclgrind/oclgrind.icd")).unwrap();
     let script = format!("mount --bind /dev/null {} && $0 explain --json {LONG_BUDGET}", oclgrind.trim());
     let ran = Ran::of(desk.command("rusticl", "unshare").args(["-Urm", "sh", "-c", &script, CLTRACE])).exits(0);
@@ -211,8 +218,9 @@ fn a_read_outside_an_image_needs_a_sampler_that_allows_it() {
 fn a_flood_of_reports_is_not_blamed_on_the_next_kernel() {
     let racy = "kernel void k(global int *v) { for (int j = 0; j < 8; j++) v[j] += get_global_id(0); }";
     let ran = explain(&experiment("oclgrind", &["then-add", racy]), "").exits(1);
-    assert_eq!(ran.json()["findings"].as_array().unwrap().len(), 1, "{}", ran.stdout);
-    assert_eq!(ran.first_finding()["source"]["line"], 1);
+    for finding in ran.json()["findings"].as_array().unwrap() {
+        assert_eq!((&finding["kind"], &finding["source"]["line"]), (&"data-race".into(), &1.into()), "{finding:#}");
+    }
 }
 
 #[test]
@@ -246,7 +254,9 @@ fn rounding_that_the_specification_allows_blames_no_driver() {
 #[test]
 fn what_the_compiler_is_free_to_choose_blames_no_driver() {
     let overflow = kernel("int n = in[i];\nout[i] = n + INT_MAX > n;", "rusticl", [64, 16], "");
-    cause(&overflow, "", "optimisation-changes-result");
+    cause(&overflow, "", "signed-overflow");
+    let unchecked = kernel(&format!("{UNCHECKABLE}int n = in[i];\nout[i] = n + INT_MAX > n;"), "rusticl", [64, 16], "");
+    cause(&unchecked, "", "optimisation-changes-result");
     let version = kernel("out[i] = __OPENCL_VERSION__;", "pocl", [64, 16], "");
     cause(&version, "--device oclgrind", "device-dependent-code");
 }

@@ -1,7 +1,7 @@
 //! `explain` says what it has checked, goes on where it is told to, and blames a driver only on proof.
 
 use crate::check::assert_has;
-use crate::explain::{cause, experiment, explain, kernel};
+use crate::explain::{UNCHECKABLE, cause, experiment, explain, kernel};
 use crate::harness::*;
 
 const PARAMETERS: &str = "global int *v, global int *fresh, global int *unread";
@@ -31,7 +31,7 @@ fn no_fault_is_found_only_where_the_kernels_were_checked() {
     let desk = two_kernels(RIGHT, RIGHT);
     desk.cltrace("explain --budget 300 --require-finished").exits(0).prints("no fault found").prints("2 of 2 launches");
 
-    let desk = kernel("out[i] = in[i];", "rusticl", [1 << 20, 64], "");
+    let desk = kernel(&format!("{UNCHECKABLE}out[i] = in[i];"), "rusticl", [1 << 20, 64], "");
     let ran = desk.cltrace("explain --budget 300 --require-finished").exits(0).prints("only at the two ends");
     assert!(!ran.stdout.contains("no fault found"), "{}", ran.stdout);
 }
@@ -147,7 +147,12 @@ fn drivers_that_share_an_optimiser_do_not_outvote_the_one_that_is_right() {
 #[test]
 fn a_spin_lock_blames_no_driver() {
     let body = "while (atomic_cmpxchg(out, 0, 1)) ;\natomic_xchg(out + 1, atomic_add(out + 1, 0) + in[i]);\natomic_xchg(out, 0);";
-    let finding = cause(&kernel(body, "oclgrind", [64, 64], ""), "--device rusticl", "cause-unknown");
+    let finding = cause(&kernel(body, "oclgrind", [64, 64], ""), "--device rusticl", "spin-wait");
+    assert_eq!(finding["source"]["line"], 3);
+
+    // This loop does more than wait, so it is not taken for a wait.
+    let body = body.replace("1)) ;", "1)) i += 0;");
+    let finding = cause(&kernel(&body, "oclgrind", [64, 64], ""), "--device rusticl", "cause-unknown");
     assert!(finding.to_string().contains("may wait for another work-item"), "{finding:#}");
 }
 

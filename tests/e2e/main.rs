@@ -20,6 +20,7 @@ mod redact;
 mod reduce;
 mod replay;
 mod report;
+mod sanitize;
 mod standard;
 mod systems;
 mod trace_names;

@@ -11,11 +11,9 @@ use super::case::Case;
 use super::disagreement::Disagreement;
 use super::experiment::Verdict;
 use super::symptom::Symptom;
-use super::{arithmetic, group_size, unchecked, witnesses};
+use super::{group_size, witnesses};
 use crate::lab::outcome::Outcome;
-use crate::lab::simulator::{Part, Sample};
 use crate::lab::vote::{self, Group};
-use crate::lab::{oclgrind, outcome};
 use crate::trace::ending::{Fatal, fatal, ran_to_end};
 use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
@@ -23,7 +21,7 @@ use crate::{Finding, Result, Runner};
 pub const LOOKS_FOR: &str = "a fault of the driver, or of optimised code";
 
 const NO_OPTIMISATION: &str = "-cl-opt-disable";
-const SPINS: &str = "its loop may wait for another work-item, which OpenCL does not promise to run";
+const SEES_ORDER: &str = "the kernel can tell the order of its work-items, and may wait for another work-item";
 
 pub fn driver(case: &Case) -> Result<Verdict> {
     if let Some(symptom) = &case.symptom
@@ -82,45 +80,39 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
         None => return Ok(undecided("no driver stands alone against two others".into())),
     };
     let outvoted = format!("{} agree against {}", case.lab.names(majority), case.lab.name(suspect));
-    if unchecked::may_spin(launch) {
-        return Ok(Verdict::NotRun(format!("{outvoted}, but {SPINS}")));
+    let is_third = |group: &&Vec<usize>| vote::votes(case.lab.devices(), &[&group[..], &[suspect]].concat()) > 1;
+    if let Some(third) = poll.against[1..].iter().find(is_third) {
+        return Ok(undecided(format!("{outvoted}, but {} gives a third result", case.lab.names(third))));
     }
-    if let Some(open) = unchecked::open_result(launch) {
+    if let Some(unchecked) = case.outline.upstream(launch.call).into_iter().find(|launch| !case.is_checked(launch)) {
+        return Ok(undecided(format!(
+            "{outvoted}, but `{}` {}",
+            unchecked.kernel.name,
+            case.checks.describe(unchecked)
+        )));
+    }
+    let Some(freedoms) = case.freedoms(launch) else {
+        return Ok(undecided(format!("{outvoted}, but the kernel's source could not be read")));
+    };
+    if let Some(open) = &freedoms.open_result {
         return Ok(undecided(format!("{outvoted}, but the kernel {open}")));
     }
-    if unchecked::uses_floats(launch) && has_denormals(case, suspect) != has_denormals(case, majority[0]) {
+    if freedoms.sees_order {
+        return Ok(undecided(format!("{outvoted}, but {SEES_ORDER}")));
+    }
+    if freedoms.uses_floats && has_denormals(case, suspect) != has_denormals(case, majority[0]) {
         return Ok(undecided(format!("{outvoted}, but only one side may flush denormals to zero")));
     }
-    let mut shown_by = None;
-    let samples = checked_samples(case, launch)?;
-    for sample in &samples {
-        case.lab.begin(format!("what Oclgrind has checked of `{}`", launch.kernel.name), &[suspect, majority[0]]);
-        let agree = case.agree_on(&sample.trace, [suspect, majority[0]], &settings_for(case, sample))?;
-        case.lab.end(witnesses::describe(agree));
-        if agree == Some(false) {
-            shown_by = Some(sample);
-            break;
-        }
-    }
-    let Some(sample) = shown_by else {
-        return Ok(undecided(format!("{outvoted}, but {}", why_unproven(case, launch))));
-    };
-
-    match compare_with_interpreter(case, sample, suspect, majority[0])? {
+    match holds_unoptimised(case, majority[0])? {
         Some(true) => {}
         Some(false) => {
-            let evidence = format!("{outvoted}, but without optimisation Oclgrind does not give their results");
+            let evidence = format!("{outvoted}, but without optimisation they give other results");
             return Ok(if is_optimiser { by_optimiser(Some(evidence)) } else { Verdict::NotRun(evidence) });
         }
         None => return Ok(undecided(format!("{outvoted}, but their results could not be confirmed unoptimised"))),
     }
-    if is_optimiser {
-        if let Some(item) = arithmetic::signed_overflow(case, launch)? {
-            return Ok(by_optimiser(Some(format!("a signed integer overflows in work-item ({item})"))));
-        }
-        if unchecked::casts_pointers(launch) {
-            return Ok(by_optimiser(Some("it casts pointers, and no check here sees aliasing".into())));
-        }
+    if is_optimiser && freedoms.casts_pointers {
+        return Ok(by_optimiser(Some("it casts pointers, and aliasing is checked only in private memory".into())));
     }
     let finding = driver_fault(case, Some(launch), suspect, "gives wrong results", is_optimiser)
         .detail(format!("{} agree with each other", case.lab.names(majority)));
@@ -135,64 +127,31 @@ fn has_denormals(case: &Case, device: usize) -> bool {
     case.lab.devices()[device].limit("CL_DEVICE_SINGLE_FP_CONFIG").is_some_and(|config| config & CL_FP_DENORM != 0)
 }
 
-/// The traces with this launch in which Oclgrind has checked all the work, the smallest first.
-fn checked_samples(case: &Case, launch: &Launch) -> Result<Vec<Sample>> {
-    let mut samples = Vec::from_iter(case.simulator.checked_sample(launch)?);
-    if case.launches().iter().all(|launch| case.simulator.has_checked_whole(launch)) {
-        samples.push(Sample { trace: case.trace.clone(), source_prefix: String::new(), part: Part::Trace });
-    }
-    Ok(samples)
-}
-
-fn settings_for(case: &Case, sample: &Sample) -> Settings {
-    sample.settings(if sample.part == Part::Trace { case.baseline() } else { Settings::default() })
-}
-
-fn why_unproven(case: &Case, launch: &Launch) -> String {
-    if case.simulator.has_checked_whole(launch) {
-        return format!("`{}` goes right when it runs alone", launch.kernel.name);
-    }
-    format!("`{}` {}", launch.kernel.name, case.simulator.extent(launch).describe())
-}
-
-/// Whether the majority's results are also those of code that no optimiser has touched; `None` where that fails.
-fn compare_with_interpreter(case: &Case, sample: &Sample, suspect: usize, majority: usize) -> Result<Option<bool>> {
-    let Some(interpreter) = case.simulator.device else { return Ok(None) };
-    let settings = settings_for(case, sample);
-    // Where Oclgrind is the suspect, the majority itself runs unoptimised.
-    let (device, plain) = if suspect == interpreter {
-        (majority, unoptimised(settings.clone()))
-    } else {
-        (interpreter, oclgrind::as_witness(settings.clone()))
-    };
+/// Whether a device gives the same results without its optimiser; `None` where it does not run so.
+fn holds_unoptimised(case: &Case, device: usize) -> Result<Option<bool>> {
     case.lab.begin("the same without optimisation", &[device]);
-    let plain = case.lab.run(&sample.trace, device, &plain)?;
-    let theirs = case.lab.run(&sample.trace, majority, &witnesses::settings(case, majority, settings))?;
-    if !outcome::passes(&sample.trace, &plain) || !outcome::passes(&sample.trace, &theirs) {
-        case.lab.end("it does not run");
-        return Ok(None);
-    }
-    let agree = witnesses::agree(&plain, &theirs);
-    case.lab.end(format!(
-        "{} results as on {}",
-        if agree { "the same" } else { "not the same" },
-        case.lab.name(majority)
-    ));
-    Ok(Some(agree))
+    let usual = witnesses::replay(case, device, case.baseline())?;
+    let plain = witnesses::replay(case, device, unoptimised(case.baseline()))?;
+    let agree = if case.passes(&plain) { Some(witnesses::agree(&usual, &plain)) } else { None };
+    case.lab.end(witnesses::describe(agree));
+    Ok(agree)
 }
 
 fn driver_fault(case: &Case, launch: Option<&Launch>, device: usize, what: &str, is_optimiser: bool) -> Finding {
     let label = case.lab.devices()[device].label();
     let message = format!("{what} on {label}, and the driver is the likely cause");
     let mut finding = match launch {
-        Some(launch) if case.simulator.has_checked_whole(launch) => {
-            launch.finding("driver-fault", "likely", message).detail("Oclgrind finds no fault in the kernel")
+        Some(launch) => {
+            launch.finding("driver-fault", "likely", message).detail("the checks find no fault in the kernel")
         }
-        Some(launch) => launch
-            .finding("driver-fault", "likely", message)
-            .detail("it fails too with only the two ends of its range, in which Oclgrind finds no fault"),
         None => Finding { confidence: Some("likely"), ..Finding::new("driver-fault", message) },
     };
+    if device == case.device
+        && let Some(line) = launch.and_then(|launch| case.checks.of(launch)?.cut_loop.clone())
+    {
+        finding.details.push("in the run with checks, the driver ends this loop before its condition says so".into());
+        finding.source = Some(line);
+    }
     if is_optimiser {
         finding.details.push(format!("it goes right with {NO_OPTIMISATION}, which points to the compiler"));
     }
@@ -218,7 +177,7 @@ fn crash(case: &Case, symptom: &Symptom, how: Fatal) -> Result<Verdict> {
         Ok(survivors) => format!("it runs on {}", case.lab.names(&survivors)),
         Err(reason) => return Ok(Verdict::NotRun(reason)),
     };
-    if let Some(doubt) = doubt_about_crash(case, launch, seen.call, is_hang)? {
+    if let Some(doubt) = doubt_about_crash(case, launch, seen.call) {
         return Ok(Verdict::NotRun(format!("{survivors}, but {doubt}")));
     }
     let mut is_optimiser = false;
@@ -266,38 +225,19 @@ fn survivors(case: &Case, fatal_call: Option<u64>) -> Result<std::result::Result
 }
 
 /// Why the fatal call is not known to be well defined.
-fn doubt_about_crash(case: &Case, launch: Option<&Launch>, call: Option<u64>, is_hang: bool) -> Result<Option<String>> {
-    let Some(launch) = launch else {
-        // No source excuses a compiler, unless an earlier kernel has damaged the process.
-        let call = call.and_then(|number| case.trace.calls_from(number).next()).unwrap_or_default();
-        let compiles = call.api().is_build() || call.api().creates(Kind::Program);
-        if !compiles {
-            return Ok(Some("not all that the specification asks of the host is checked".into()));
-        }
-        let earlier = case.outline.launches_until(call.number);
-        let unchecked = earlier.iter().find(|launch| !case.simulator.has_run_whole(launch));
-        return Ok(
-            unchecked.map(|launch| format!("an earlier launch of `{}` was not checked in full", launch.kernel.name))
-        );
-    };
-    if unchecked::may_spin(launch) {
-        return Ok(Some(SPINS.into()));
+fn doubt_about_crash(case: &Case, launch: Option<&Launch>, call: Option<u64>) -> Option<String> {
+    let call = call.and_then(|number| case.trace.calls_from(number).next()).unwrap_or_default();
+    // No source excuses a compiler, unless an earlier kernel has damaged the process.
+    let compiles = call.api().is_build() || call.api().creates(Kind::Program);
+    if launch.is_none() && !compiles {
+        return Some("not all that the specification asks of the host is checked".into());
     }
-    if !is_hang && unchecked::has_private_array(launch) {
-        return Ok(Some("its private arrays, times the size of a work-group, may not fit the driver's stack".into()));
+    if let Some(suspicion) = case.suspicions.first() {
+        return Some(suspicion.message.clone());
     }
-    let earlier = case.outline.launches_until(launch.call);
-    if earlier.iter().all(|launch| case.simulator.has_checked_whole(launch)) {
-        return Ok(None);
+    if launch.and_then(|launch| case.freedoms(launch)).is_some_and(|freedoms| freedoms.sees_order) {
+        return Some(SEES_ORDER.into());
     }
-    if let Some(sample) = case.simulator.checked_sample(launch)? {
-        case.lab.begin(format!("what Oclgrind has checked of `{}`", launch.kernel.name), &[case.device]);
-        let replay = case.lab.run(&sample.trace, case.device, &sample.settings(Settings::default()))?;
-        let fails = fatal(&replay).is_some();
-        case.lab.end(if fails { "it fails too" } else { "it runs" });
-        if fails {
-            return Ok(None);
-        }
-    }
-    Ok(Some(why_unproven(case, launch)))
+    let unchecked = case.outline.launches_until(call.number).iter().find(|launch| !case.is_checked(launch))?;
+    Some(format!("`{}` {}", unchecked.kernel.name, case.checks.describe(unchecked)))
 }

@@ -6,13 +6,15 @@ use rustc_hash::FxHashSet;
 
 use super::Scope;
 use super::disagreement::Disagreement;
-use super::experiment::{Ending, Experiment};
+use super::experiment::Experiment;
+use super::sanitizer::Checks;
 use super::symptom::Symptom;
 use super::witnesses::{self, Poll};
 use crate::kinds::Class;
 use crate::lab::good::{self, Good};
-use crate::lab::simulator::{self, Simulator};
-use crate::lab::{Lab, locate, oclgrind, outcome};
+use crate::lab::simulator::Simulator;
+use crate::lab::{Lab, locate, outcome};
+use crate::sanitize::Freedoms;
 use crate::trace::ending::Fatal;
 use crate::trace::outline::{Launch, Outline};
 use crate::{Finding, Result, Runner};
@@ -30,6 +32,8 @@ pub struct Case<'a> {
     pub right: Trace,
     /// What goes wrong on the device.
     pub symptom: Option<Symptom>,
+    /// What the checks inside the kernels have seen.
+    pub checks: Checks,
     /// Which other devices agree with it, once they have been asked.
     pub poll: Option<Poll>,
     pub disagreement: Option<Disagreement<'a>>,
@@ -61,6 +65,7 @@ impl<'a> Case<'a> {
             scope,
             right: lab.trace.clone(),
             symptom: None,
+            checks: Checks::default(),
             poll: None,
             disagreement: None,
             faults: Vec::new(),
@@ -121,21 +126,15 @@ impl<'a> Case<'a> {
         firsts
     }
 
-    /// Why an experiment that reads or edits the kernels' source cannot cover them all.
-    pub fn lack_of_source(&self) -> Option<String> {
-        let launch = *self.one_of_each_kernel(|launch| !self.outline.has_source(launch)).first()?;
-        Some(format!("the trace has no source for `{}`", launch.kernel.name))
+    /// Whether all its work-items have been through all checks, by `sanitize` or by Oclgrind.
+    pub fn is_checked(&self, launch: &Launch) -> bool {
+        self.checks.is_whole(launch)
+            || (self.simulator.has_checked_whole(launch) && !self.checks.orders_by_atomics(launch))
     }
 
-    /// Oclgrind and its settings, where it runs the whole baseline in no time. It compiles quickest, and is
-    /// not the driver under suspicion.
-    pub fn quick_stand_in(&self) -> Option<(usize, Settings)> {
-        let launches = self.launches();
-        let is_quick = (1..=simulator::FEW_ITEMS).contains(&simulator::cost(launches));
-        if !is_quick || !launches.iter().all(|launch| self.simulator.has_checked_whole(launch)) {
-            return None;
-        }
-        Some((self.simulator.device?, oclgrind::as_witness(self.baseline())))
+    /// `None` where its source could not be read.
+    pub fn freedoms(&self, launch: &Launch) -> Option<&Freedoms> {
+        self.checks.of(launch)?.freedoms.as_deref()
     }
 
     /// Whether two devices agree on a trace with these settings; `None` where one of them fails.
@@ -186,10 +185,5 @@ impl<'a> Case<'a> {
     /// Whether a fault of this kind at this call would be old news. An ignored fault hides only its own kind.
     pub fn is_known(&self, kind: &str, call: u64) -> bool {
         self.faults.iter().any(|fault| (fault.kind == kind || self.is_wanted(fault)) && self.reaches(fault, call))
-    }
-
-    pub fn has_ruled_out(&self, looked_for: &str) -> bool {
-        let mut experiments = self.experiments.iter();
-        experiments.any(|experiment| experiment.looks_for == looked_for && experiment.outcome == Ending::RuledOut)
     }
 }

@@ -6,10 +6,7 @@ use super::case::Case;
 use super::disagreement::Disagreement;
 use super::experiment::Verdict;
 use super::remedies::{self, Remedy};
-use super::{
-    arithmetic, atomics, checks, device_dependence, group_size, local_memory, private_memory, symptom, unchecked,
-    witnesses,
-};
+use super::{atomics, checks, device_dependence, group_size, symptom, witnesses};
 use crate::lab::{changes, locate};
 use crate::trace::outline::Launch;
 use crate::{Finding, Result};
@@ -28,13 +25,8 @@ pub fn find(case: &Case) -> Result<Verdict> {
     if let found @ Verdict::Found(_) = checks::one_by_one(case, &[first])? {
         return Ok(found);
     }
-    if !disagreement.starts_slight
-        && let Some(finding) = private_memory::vary_alone(case, first)?
-    {
-        return Ok(Verdict::found(finding));
-    }
-    if let Some((cause, remedy)) = by_remedies(case, disagreement, first)? {
-        return Ok(conclude(case, disagreement, cause, remedy.is_rounding));
+    if let Some(cause) = by_remedies(case, disagreement, first)? {
+        return Ok(conclude(case, disagreement, cause, true));
     }
     if let Some(cause) = undefined_behaviour(case, disagreement, first)? {
         return Ok(conclude(case, disagreement, cause, false));
@@ -84,7 +76,7 @@ enum Agreement {
     Unknown,
 }
 
-fn by_remedies(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<(Finding, Remedy)>> {
+fn by_remedies(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<Finding>> {
     let devices = [case.device, disagreement.other];
     let mut remedies = remedies::applicable(case, &disagreement.differing);
     remedies.extend(Remedy::combined(&remedies));
@@ -99,12 +91,12 @@ fn by_remedies(case: &Case, disagreement: &Disagreement, first: &Launch) -> Resu
         match agreement(case, disagreement, &remedy)? {
             Agreement::Whole => {
                 case.lab.end(witnesses::describe(Some(true)));
-                return Ok(Some((finding("certain")?, remedy)));
+                return Ok(Some(finding("certain")?));
             }
             Agreement::Until(call) if call > first.call && partial.is_none() => {
                 case.lab.end(format!("they agree until call {call}"));
                 let finding = finding("likely")?.detail(format!("another difference then follows, at call {call}"));
-                partial = Some((finding, remedy));
+                partial = Some(finding);
             }
             Agreement::Until(_) => case.lab.end(witnesses::describe(Some(false))),
             Agreement::Unknown => case.lab.end(witnesses::describe(None)),
@@ -165,27 +157,12 @@ fn agree_alone(case: &Case, launch: &Launch, other: usize) -> Result<Option<bool
 }
 
 fn undefined_behaviour(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<Finding>> {
-    if let Some(finding) = arithmetic::undefined(case, first)? {
-        return Ok(Some(finding));
+    let is_in_first =
+        |found: &&Finding| found.kernel.as_ref() == Some(&first.kernel.name) && found.confidence == Some("certain");
+    if let Some(found) = case.suspicions.iter().find(is_in_first) {
+        return Ok(Some(found.clone().detail("this is the first kernel whose results differ")));
     }
-    if let Some(finding) = group_size::matters(case, first, [case.device, disagreement.other])? {
-        return Ok(Some(finding));
-    }
-    let is_initialised = case.has_ruled_out(local_memory::LOOKS_FOR) && case.has_ruled_out(private_memory::LOOKS_FOR);
-    if is_initialised && !private_memory::may_copy_padding(case) {
-        return Ok(None);
-    }
-    let Some((title, source)) = private_memory::uninitialised_use(case, first)? else { return Ok(None) };
-    let (kind, hint) = if local_memory::is_used(first) {
-        ("uninitialised-local-memory", local_memory::HINT)
-    } else {
-        ("uninitialised-variable", private_memory::HINT)
-    };
-    let finding = first
-        .finding(kind, "possible", "seems to use a value that nothing has set")
-        .detail(format!("Oclgrind says \"{title}\", a check that has false positives"))
-        .hint(hint);
-    Ok(Some(Finding { source, ..finding }))
+    group_size::matters(case, first, [case.device, disagreement.other])
 }
 
 /// The difference starts in the last digits: in this launch, or in an earlier one that this only magnifies.
@@ -193,7 +170,7 @@ fn rounding(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<
     let earlier = disagreement.differing.iter().rev().nth(1);
     let launch = match earlier {
         Some(&earlier) if agree_alone(case, first, disagreement.other)? == Some(true) => earlier,
-        _ if disagreement.starts_slight && unchecked::uses_floats(first) => first,
+        _ if disagreement.starts_slight && case.freedoms(first).is_none_or(|freedoms| freedoms.uses_floats) => first,
         _ => return Ok(None),
     };
     let message =

@@ -73,7 +73,7 @@ fn found(case: &Case, launch: &Launch, confidence: &'static str, evidence: Strin
     Verdict::found(Finding { argument, ..finding })
 }
 
-/// Makes notes of the kernels' reads of fresh memory that `check` has found, where no result depends on them.
+/// Makes notes of the kernels' reads of fresh memory that have been found, where no result depends on them.
 pub fn note_harmless_reads(case: &Case, findings: &mut Findings) -> Result<()> {
     let is_read = |finding: &Finding| {
         finding.kind == KIND && finding.call.is_some_and(|call| case.outline.launch(call).is_some())

@@ -57,7 +57,7 @@ pub fn ends_hang(case: &Case, launch: &Launch) -> Result<Option<Finding>> {
 }
 
 /// Groups that divide the range and extend in each dimension, so that they hold neighbours.
-fn dividing(global_size: &[u64], most: u64) -> Vec<u64> {
+pub fn dividing(global_size: &[u64], most: u64) -> Vec<u64> {
     let side = (most as f64).powf(1.0 / global_size.len() as f64).round() as u64;
     global_size.iter().map(|size| (1..=side).rev().find(|divisor| size % divisor == 0).unwrap_or(1)).collect()
 }

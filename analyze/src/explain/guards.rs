@@ -1,11 +1,10 @@
 //! Guard bands round every buffer: a stray write changes a band, and a stray read brings its pattern
-//! into the results. This covers what Oclgrind is too slow for, or not there for.
+//! into the results. This covers kernels that cannot be given checks, such as those without source.
 
 use cltrace_proto::schema::Settings;
 use cltrace_proto::text;
 
 use super::case::Case;
-use super::checks;
 use super::effect::{self, Effect, HANGS, Variation};
 use super::experiment::Verdict;
 use crate::lab::PATTERN;
@@ -16,7 +15,7 @@ use crate::{Finding, Result};
 const GUARD_BYTES: u32 = 16 << 10;
 
 pub fn look(case: &Case) -> Result<Verdict> {
-    if checks::is_all_bounded(case) {
+    if case.launches().iter().all(|launch| case.checks.has_run(launch) || case.is_checked(launch)) {
         return Ok(Verdict::RuledOut);
     }
     if case.hangs() {

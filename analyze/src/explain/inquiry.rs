@@ -4,11 +4,10 @@ use cltrace_proto::schema::Contents;
 use cltrace_proto::text;
 
 use super::case::Case;
-use super::coverage::Coverage;
 use super::experiment::{Ending, Experiment, Verdict};
 use super::{
-    Explanation, Investigation, add_once, blame, checks, disagreement, freedoms, fresh_memory, guards, image_reads,
-    local_memory, private_memory, repeat, symptom, witnesses,
+    Explanation, Investigation, add_once, blame, checks, coverage, disagreement, freedoms, fresh_memory, guards,
+    repeat, sanitizer, stack, symptom, witnesses,
 };
 use crate::lab::deadline::unless_late;
 use crate::source::words;
@@ -18,6 +17,8 @@ use crate::{Finding, Findings, Result};
 const MAX_FILLED_BYTES: u64 = 4 << 30;
 
 enum Step {
+    /// Runs the kernels with checks. Later steps go by what those have covered.
+    Sanitize,
     /// What it looks for, and the experiment.
     Experiment(&'static str, fn(&Case) -> Result<Verdict>),
     /// Asks the other devices, and finds the first kernel that differs, if a result is known to be wrong.
@@ -27,29 +28,27 @@ enum Step {
     AskWitnesses,
 }
 
-/// What is cheap and likely comes first. Oclgrind is slow, so at first it gets only a little of the trace.
-const STEPS: [Step; 16] = [
+/// What is cheap and likely comes first.
+const STEPS: [Step; 12] = [
+    Step::Sanitize,
+    Step::Experiment("private memory that does not fit", stack::overflows),
     Step::Experiment("faults in the first launches", checks::first_launches),
     Step::LocateWrongResult,
     Step::Experiment("faults in the launch that goes wrong", checks::suspect),
     Step::Experiment("accesses outside buffers", guards::look),
-    Step::Experiment("reads of uninitialised buffers", fresh_memory::vary),
-    Step::Experiment("stray accesses and divergent barriers in all launches", checks::all_but_races),
-    Step::Experiment("accesses outside sub-buffers", checks::sub_buffers),
-    Step::Experiment("reads outside images", image_reads::vary),
-    Step::Experiment(local_memory::LOOKS_FOR, local_memory::vary),
-    Step::Experiment(private_memory::LOOKS_FOR, private_memory::vary),
+    Step::Experiment("reads of uninitialised buffers and images", fresh_memory::vary),
     Step::Experiment("results that vary", repeat::compare),
     Step::AskWitnesses,
     Step::Experiment("freedoms that drivers use differently", freedoms::find),
     Step::Experiment("faults in one launch of each kernel", checks::each_kernel),
-    Step::Experiment("faults in further launches", checks::further_launches),
     Step::Experiment(blame::LOOKS_FOR, blame::driver),
 ];
 
 struct Inquiry<'a> {
     case: Case<'a>,
     findings: Findings,
+    /// Those that are not the cause, and so come after it whatever their calls.
+    later_findings: Vec<Finding>,
     /// The finding that accounts for the symptom, by its kind and call.
     cause: Option<(&'static str, Option<u64>)>,
 }
@@ -78,7 +77,7 @@ impl Stop {
 
 pub fn run(case: Case) -> Result<Investigation> {
     let lab = case.lab;
-    let mut inquiry = Inquiry { case, findings: Findings::default(), cause: None };
+    let mut inquiry = Inquiry { case, findings: Findings::default(), later_findings: Vec::new(), cause: None };
     let observed = inquiry.observe();
     let Some(mut stop) = unless_late(lab, observed)? else {
         let why = "the time ran out before even one replay was done; give it more time with --budget";
@@ -126,11 +125,12 @@ impl Inquiry<'_> {
     /// Returns why it stopped early, if it did.
     fn experiment(&mut self) -> Result<Option<Stop>> {
         for (done, step) in STEPS.iter().enumerate() {
-            // The first step is quick, and gives the line for what `check` has found.
+            // The first step gives the line for what `check` has found.
             if done > 0 && self.is_solved() {
                 return Ok(Some(Stop::CauseFound));
             }
             match *step {
+                Step::Sanitize => self.sanitize()?,
                 Step::LocateWrongResult if self.case.wrong_result().is_some() => self.ask_witnesses()?,
                 Step::AskWitnesses if self.case.symptom.is_none() && self.case.poll.is_none() => {
                     self.ask_witnesses()?;
@@ -151,6 +151,32 @@ impl Inquiry<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// All that the checks find is told, since one run has found it.
+    fn sanitize(&mut self) -> Result<()> {
+        self.case.checks = sanitizer::check(&self.case)?;
+        self.record(sanitizer::LOOKS_FOR, &self.case.checks.verdict(&self.case));
+        for note in self.case.checks.notes.clone() {
+            // `check` may have said the same, without the line.
+            self.findings
+                .notes
+                .retain(|known| (known.kind, known.call) != (note.kind, note.call) || known.confidence.is_some());
+            add_once(&mut self.findings.notes, note);
+        }
+        for finding in self.case.checks.findings.clone() {
+            if self.adds_to_rule(&finding) {
+                continue;
+            }
+            // Most drivers agree on what an overflow or a conversion gives, so something else may be the cause.
+            if finding.confidence == Some("possible") || !finding.spoils_results() {
+                self.case.suspicions.push(finding);
+            } else {
+                self.findings.findings.push(finding.clone());
+                self.record_fault(finding);
+            }
+        }
+        Ok(())
     }
 
     fn run_one(&mut self, experiment: fn(&Case) -> Result<Verdict>) -> Result<Verdict> {
@@ -203,29 +229,34 @@ impl Inquiry<'_> {
             add_once(&mut self.case.suspicions, finding);
             return;
         }
-        // Where `check` has faulted the same call, its finding stays and gains the evidence.
-        let is_by_rule = |known: &Finding| known.call == finding.call && known.confidence.is_none();
-        for known in &mut self.findings.findings {
-            if is_by_rule(known) && known.spoils_results() && (known.kind == finding.kind || self.case.is_wanted(known))
-            {
-                let evidence = format!("a run shows it: {}", finding.message);
-                if known.source.is_none() {
-                    known.source = finding.source;
-                }
-                if !known.details.contains(&evidence) {
-                    known.details.push(evidence);
-                }
-                return;
-            }
-        }
         // A kernel's second fault may only follow from its first.
         let hides = |known: &Finding| {
             known.kernel == finding.kernel && (known.kind == finding.kind || self.case.is_wanted(known))
         };
-        if !self.case.faults.iter().any(hides) {
+        let is_hidden = self.case.faults.iter().any(hides);
+        if !self.adds_to_rule(&finding) && !is_hidden {
+            self.case.suspicions.retain(|known| (known.kind, known.call) != (finding.kind, finding.call));
             self.findings.findings.push(finding.clone());
             self.record_fault(finding);
         }
+    }
+
+    /// Where `check` has faulted the same call, its finding stays and gains the evidence. Returns whether it has.
+    fn adds_to_rule(&mut self, finding: &Finding) -> bool {
+        for known in &mut self.findings.findings {
+            let is_by_rule = known.call == finding.call && known.confidence.is_none();
+            if is_by_rule && (known.kind == finding.kind || (known.spoils_results() && self.case.is_wanted(known))) {
+                let evidence = format!("a run shows it: {}", finding.message);
+                if known.source.is_none() {
+                    known.source.clone_from(&finding.source);
+                }
+                if !known.details.contains(&evidence) {
+                    known.details.push(evidence);
+                }
+                return true;
+            }
+        }
+        false
     }
 
     fn record_fault(&mut self, fault: Finding) {
@@ -264,10 +295,10 @@ impl Inquiry<'_> {
         }
         self.add_suspicions();
         self.add_unexplained(stop);
-        let coverage = Coverage::of(&self.case);
+        let coverage = coverage::of(&self.case);
         let has_answer = self.findings.findings.iter().any(|finding| self.case.is_wanted(finding));
         if !(has_answer && matches!(stop, Some(Stop::CauseFound | Stop::Refusal))) {
-            self.findings.notes.extend(coverage.notes(&self.case));
+            self.findings.notes.extend(coverage::notes(&self.case, &coverage));
         }
         self.put_in_order();
         let explanation = Explanation { findings: self.findings, tried: self.case.lab.log() };
@@ -279,9 +310,12 @@ impl Inquiry<'_> {
         let Some(stop) = stop else { return Vec::new() };
         let mut rest = Vec::new();
         for step in &STEPS {
-            if let Step::Experiment(looks_for, _) = *step
-                && self.case.experiments.iter().all(|done| done.looks_for != looks_for)
-            {
+            let looks_for = match *step {
+                Step::Sanitize => sanitizer::LOOKS_FOR,
+                Step::Experiment(looks_for, _) => looks_for,
+                Step::LocateWrongResult | Step::AskWitnesses => continue,
+            };
+            if self.case.experiments.iter().all(|done| done.looks_for != looks_for) {
                 self.record(looks_for, &Verdict::not_run(stop.reason()));
                 rest.push(looks_for.into());
             }
@@ -289,12 +323,16 @@ impl Inquiry<'_> {
         rest
     }
 
-    /// A suspicion is told only where no run has shown a fault that accounts for the same.
+    /// A suspicion becomes a finding only where no run has shown a fault that accounts for the same. One that the
+    /// checks have seen for certain is told in any case.
     fn add_suspicions(&mut self) {
+        let is_solved = self.is_solved();
         for suspicion in std::mem::take(&mut self.case.suspicions) {
-            if !self.is_solved() && !suspicion.call.is_some_and(|call| self.case.is_spoilt(call)) {
+            if !is_solved && !suspicion.call.is_some_and(|call| self.case.is_spoilt(call)) {
                 self.findings.findings.push(suspicion.clone());
                 self.record_fault(suspicion);
+            } else if suspicion.confidence == Some("certain") {
+                self.later_findings.push(suspicion);
             }
         }
     }
@@ -340,6 +378,7 @@ impl Inquiry<'_> {
             cause.details.push(format!("seen as: {}", symptom.finding.message));
             cause.folded += symptom.finding.folded;
         }
+        findings.append(&mut self.later_findings);
         notes.extend(findings.extract_if(.., |finding| case.is_in_other_kernel(finding)));
     }
 }

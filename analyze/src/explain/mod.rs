@@ -5,7 +5,6 @@
 //! from a `Case`, the facts so far, to a `Verdict`. `inquiry` lists the experiments, runs them, and alone adds
 //! to the facts.
 
-mod arithmetic;
 mod atomics;
 mod blame;
 mod case;
@@ -20,14 +19,12 @@ mod freedoms;
 mod fresh_memory;
 mod group_size;
 mod guards;
-mod image_reads;
 mod inquiry;
-mod local_memory;
-mod private_memory;
 mod remedies;
 mod repeat;
+mod sanitizer;
+mod stack;
 mod symptom;
-mod unchecked;
 mod witnesses;
 
 /// Oclgrind's device, its settings, and its checks of a whole trace.
@@ -41,6 +38,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::EditedSource;
 
 pub use crate::lab::Tried;
+pub use crate::lab::coverage::{Coverage, Gap};
 use crate::lab::good::Good;
 use crate::lab::simulator::Simulator;
 use crate::lab::{Lab, cut};
@@ -48,7 +46,6 @@ use crate::trace::outline::Outline;
 use crate::trace::sources;
 use crate::{Finding, Findings, Result, Runner};
 use case::Case;
-pub use coverage::{Coverage, Gap};
 pub use experiment::{Ending, Experiment};
 
 pub struct Options {

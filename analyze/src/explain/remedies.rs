@@ -21,8 +21,6 @@ pub struct Remedy {
     words: Vec<String>,
     prefix: String,
     removed_options: Vec<String>,
-    /// The program is within its rights, and only less exact than it may think.
-    pub is_rounding: bool,
 }
 
 const FAST_OPTIONS: [&str; 6] = [
@@ -41,17 +39,10 @@ pub fn applicable(case: &Case, launches: &[&Launch]) -> Vec<Remedy> {
     let text: String = sources.clone().map(|(_, source)| source.text() + "\n").collect();
     let kernels: String = launches.iter().map(|launch| &*launch.text).collect();
     let options: Vec<_> = sources.flat_map(|(_, source)| options::parse(&source.options)).collect();
-    [
-        saturation(&text),
-        whole_products(&text),
-        precise_functions(&text),
-        exact_options(&options),
-        no_ties(&kernels),
-        no_contraction(&text),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    [precise_functions(&text), exact_options(&options), no_ties(&kernels), no_contraction(&text)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Redefines functions. Some drivers have made macros of them already.
@@ -60,38 +51,6 @@ fn redefining(text: &str, replacement: impl Fn(&str) -> Option<String>) -> Optio
     let define = |word: &String| Some(format!("#undef {word}\n#define {word}{}\n", replacement(word)?));
     let prefix = words.iter().filter_map(define).collect();
     if words.is_empty() { None } else { Some(Remedy { words, prefix, ..Remedy::default() }) }
-}
-
-fn saturation(text: &str) -> Option<Remedy> {
-    let saturating = |word: &str| {
-        let target = word.strip_prefix("convert_")?;
-        let (target, rounding) = target.split_at(target.find('_').unwrap_or(target.len()));
-        let element = target.trim_start_matches('u').trim_end_matches(char::is_numeric);
-        let applies = matches!(element, "char" | "short" | "int" | "long") && !rounding.contains("_sat");
-        if applies { Some(format!(" convert_{target}_sat{rounding}")) } else { None }
-    };
-    Some(Remedy {
-        kind: "conversion-out-of-range",
-        change: "saturating conversions".into(),
-        cause: "converts floats to an integer type that cannot hold them".into(),
-        hint: "without _sat the result is left to the implementation: use convert_T_sat, or clamp first",
-        ..redefining(text, saturating)?
-    })
-}
-
-fn whole_products(text: &str) -> Option<Remedy> {
-    let whole = |word: &str| match word {
-        "mul24" => Some("(a, b) ((a) * (b))".into()),
-        "mad24" => Some("(a, b, c) ((a) * (b) + (c))".into()),
-        _ => None,
-    };
-    Some(Remedy {
-        kind: "mul24-out-of-range",
-        change: "full multiplications for mul24 and mad24".into(),
-        cause: "gives a 24-bit multiplication larger operands".into(),
-        hint: "the result is left to the implementation: use `*` where an operand may need more than 24 bits",
-        ..redefining(text, whole)?
-    })
 }
 
 fn precise_functions(text: &str) -> Option<Remedy> {
@@ -111,7 +70,6 @@ fn precise_functions(text: &str) -> Option<Remedy> {
         change: "precise functions for the native_, half_ and fast_ ones".into(),
         cause: "relies on functions whose precision and range are left to the implementation".into(),
         hint: "use the functions without the prefix where the result matters",
-        is_rounding: true,
         ..redefining(text, precise)?
     })
 }
@@ -132,7 +90,6 @@ fn exact_options(options: &[Vec<u8>]) -> Option<Remedy> {
         cause: format!("relies on exact floating-point rules, which {named} lets the compiler break"),
         hint: "build this kernel without the option",
         removed_options: used,
-        is_rounding: true,
         ..Remedy::default()
     })
 }
@@ -146,7 +103,6 @@ fn no_ties(text: &str) -> Option<Remedy> {
         change: "a millionth added to each pixel that is written".into(),
         cause: "writes values half way between two steps of its image, which drivers may round either way".into(),
         hint: "neither driver is wrong: allow a difference of one step, or round in the kernel with a small bias",
-        is_rounding: true,
         prefix: format!("{NUDGED}{}", renamed.prefix),
         ..renamed
     })
@@ -165,15 +121,13 @@ fn no_contraction(text: &str) -> Option<Remedy> {
         cause: "depends on whether a*b + c is contracted into one fused multiply-add (FMA), which rounds once".into(),
         hint: "add `#pragma OPENCL FP_CONTRACT OFF`, call fma() where you want it, or compare with a tolerance",
         prefix: format!("#pragma OPENCL FP_CONTRACT OFF\n{}", mad.prefix),
-        is_rounding: true,
         ..mad
     })
 }
 
 impl Remedy {
-    /// All that concern rounding at once, where there are several.
-    pub fn combined(remedies: &[Self]) -> Option<Self> {
-        let parts: Vec<_> = remedies.iter().filter(|remedy| remedy.is_rounding).collect();
+    /// All at once, where there are several.
+    pub fn combined(parts: &[Self]) -> Option<Self> {
         if parts.len() < 2 {
             return None;
         }

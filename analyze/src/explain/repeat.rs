@@ -3,7 +3,7 @@
 use super::case::Case;
 use super::effect::HANGS;
 use super::experiment::Verdict;
-use super::{atomics, checks, private_memory};
+use super::{atomics, checks};
 use crate::lab::{changes, locate};
 use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
@@ -43,8 +43,8 @@ pub fn compare(case: &Case) -> Result<Verdict> {
         && !case.is_spoilt(call)
     {
         for launch in case.outline.upstream(call) {
-            if atomics::are_used(launch) && case.simulator.has_checked_whole(launch) {
-                let evidence = "a replay differs from the recording on the same device, and Oclgrind sees no race";
+            if atomics::are_used(launch) && case.is_checked(launch) {
+                let evidence = "a replay differs from the recording on the same device, and the checks see no race";
                 return Ok(atomics::harmless(launch, "likely", evidence.into()));
             }
         }
@@ -79,18 +79,15 @@ fn varied(case: &Case, call: u64, reorders: bool) -> Result<Verdict> {
     };
     let evidence =
         format!("what call {call} reads back differs between identical runs on {}", case.lab.name(case.device));
-    let is_race_free = case.simulator.has_checked_whole(launch);
+    let is_race_free = case.is_checked(launch);
     if atomics::are_used(launch) && (reorders || is_race_free) {
         return Ok(atomics::harmless(launch, if is_race_free { "certain" } else { "likely" }, evidence));
     }
     if let found @ Verdict::Found(_) = checks::one_by_one(case, &[launch])? {
         return Ok(found);
     }
-    if let Some(finding) = private_memory::vary_alone(case, launch)? {
-        return Ok(Verdict::found(finding));
-    }
-    let hint = if case.simulator.has_checked_whole(launch) {
-        "Oclgrind sees no race inside it: look for commands that nothing orders, or suspect the driver"
+    let hint = if case.is_checked(launch) {
+        "the checks see no race inside it: look for commands that nothing orders, or suspect the driver"
     } else {
         "look for a data race: work-items that use the same memory with no barrier or atomic operation"
     };

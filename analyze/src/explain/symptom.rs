@@ -209,8 +209,5 @@ pub fn unexplained(case: &Case, is_out_of_time: bool) -> Option<Finding> {
     {
         finding.details.push(format!("no driver is blamed: {reason}"));
     }
-    Some(finding.hint(match case.simulator.device {
-        Some(_) => format!("`cltrace reduce --device {}` makes the case smaller", case.device),
-        None => "install Oclgrind, which sees races and divergent barriers, and try again".into(),
-    }))
+    Some(finding.hint(format!("`cltrace reduce --device {}` makes the case smaller", case.device)))
 }

@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::oclgrind::{self, Printed, RACE_BYTES, cut};
 use super::outcome::Outcome;
-use super::{Lab, deadline};
+use super::{Lab, coverage, deadline};
 use crate::trace::outline::{Launch, Outline};
 use crate::{Finding, Result, Runner};
 
@@ -71,14 +71,14 @@ impl Extent {
         }
     }
 
-    /// Goes on from the name of a kernel.
-    pub fn describe(&self) -> String {
+    /// As coverage counts it.
+    pub fn plain(&self) -> coverage::Extent {
         match self {
-            Self::Whole => "was checked".into(),
-            Self::Ends => "was checked only at the two ends of its range".into(),
-            Self::WithoutRaces => "was not checked for races".into(),
-            Self::UpToFault => "was checked only up to its fault".into(),
-            Self::Nothing(obstacle) => format!("was not checked: {}", obstacle.reason()),
+            Self::Whole => coverage::Extent::Whole,
+            Self::Ends => coverage::Extent::Part("was checked only at the two ends of its range"),
+            Self::WithoutRaces => coverage::Extent::Part("was not checked for races"),
+            Self::UpToFault => coverage::Extent::Part("was checked only up to its fault"),
+            Self::Nothing(obstacle) => coverage::Extent::Nothing(obstacle.reason().into()),
         }
     }
 }
@@ -87,7 +87,7 @@ impl Obstacle {
     pub fn reason(&self) -> &str {
         match self {
             Self::NoOclgrind => "Oclgrind is not installed",
-            Self::NoSource => "the trace has no source for it",
+            Self::NoSource => coverage::NO_SOURCE,
             Self::MissingFeature(message) => message,
             Self::CannotBeTakenOut => "it cannot be taken out of the trace",
             Self::DoesNotRun => "Oclgrind cannot build or run it",
@@ -95,61 +95,14 @@ impl Obstacle {
             Self::NotTried => "the search ended before it",
         }
     }
-
-    /// What would help.
-    pub fn remedy(&self) -> &'static str {
-        match self {
-            Self::NoOclgrind => "install Oclgrind: the package is `oclgrind`",
-            Self::NoSource => "capture again with --from-source, or with the program's cache of binaries cleared",
-            Self::MissingFeature(_) | Self::DoesNotRun => {
-                "Oclgrind runs OpenCL C 1.2: capture the program with `--device oclgrind`, or edit it with --sources"
-            }
-            Self::CannotBeTakenOut => "capture a smaller run, which Oclgrind can check from its start",
-            Self::TooSlow | Self::NotTried => "give it more time with --budget, or name one kernel with --kernel",
-        }
-    }
 }
 
-/// A launch alone, or its ends, as a trace.
-#[derive(Clone)]
-pub struct Sample {
-    pub trace: Trace,
-    /// Gives the work-items of a cut launch the sizes of the whole.
-    pub source_prefix: String,
-    pub part: Part,
-}
-
-/// What a sample holds of the trace under study.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
-    Trace,
-    Launch,
-    EndsOfLaunch,
-}
-
-impl Sample {
-    /// `alone` is the trace of this launch alone. About `most` work-items are left.
-    pub fn of(alone: &Trace, launch: &Launch, most: u64) -> Result<Self> {
-        if launch.work_items() <= most {
-            return Ok(Self { trace: alone.clone(), source_prefix: String::new(), part: Part::Launch });
-        }
-        let (trace, source_prefix) = cut::ends(alone, launch, most)?;
-        Ok(Self { trace, source_prefix, part: Part::EndsOfLaunch })
-    }
-
-    /// The settings for a run of it.
-    pub fn settings(&self, mut settings: Settings) -> Settings {
-        settings.source_prefix.push_str(&self.source_prefix);
-        Settings { fill: Some(0), ..settings }
-    }
-}
-
-/// A run of a sample on Oclgrind.
-pub struct SampleRun {
-    pub sample: Sample,
-    pub printed: Printed,
+/// A run of one launch, or of its ends, on Oclgrind.
+struct SampleRun {
+    is_cut: bool,
+    printed: Printed,
     /// Why it did not run to its end.
-    pub obstacle: Option<Obstacle>,
+    obstacle: Option<Obstacle>,
 }
 
 pub struct Simulator<'a> {
@@ -158,21 +111,16 @@ pub struct Simulator<'a> {
     pub device: Option<usize>,
     /// The device that makes the inputs of a launch that is taken out.
     input_device: usize,
-    /// The last launch of each run from the start, and whether races were looked for.
-    runs_from_start: RefCell<FxHashSet<(usize, bool)>>,
+    has_run_from_start: Cell<bool>,
     /// The following go by a launch's index.
     extents: RefCell<FxHashMap<usize, Extent>>,
-    run_in_trace: RefCell<FxHashSet<usize>>,
     tried_alone: RefCell<FxHashSet<usize>>,
-    /// The samples that have been through all checks.
-    checked_samples: RefCell<FxHashMap<usize, Sample>>,
-    latest_alone: RefCell<Option<(usize, Option<Trace>)>>,
     /// A run has been out of time, so the work-items do more than their number suggests.
     is_heavy: Cell<bool>,
 }
 
 /// What launches cost Oclgrind, in work-items.
-pub fn cost(launches: &[Launch]) -> u64 {
+fn cost(launches: &[Launch]) -> u64 {
     launches.iter().fold(0, |sum, launch| sum.saturating_add(launch.work_items()).saturating_add(LAUNCH_COST))
 }
 
@@ -204,11 +152,8 @@ impl<'a> Simulator<'a> {
             device: oclgrind::device(lab),
             input_device,
             extents: RefCell::default(),
-            runs_from_start: RefCell::default(),
-            run_in_trace: RefCell::default(),
+            has_run_from_start: Cell::new(false),
             tried_alone: RefCell::default(),
-            checked_samples: RefCell::default(),
-            latest_alone: RefCell::default(),
             is_heavy: Cell::new(false),
         }
     }
@@ -224,13 +169,8 @@ impl<'a> Simulator<'a> {
         self.extents.borrow().get(&launch.index) == Some(&Extent::Whole)
     }
 
-    /// Whether all its work-items have run with the checks of bounds.
-    pub fn has_run_whole(&self, launch: &Launch) -> bool {
-        self.has_checked_whole(launch) || self.run_in_trace.borrow().contains(&launch.index)
-    }
-
     /// Whether [`Self::check_alone`] would tell nothing new.
-    pub fn is_done_with(&self, launch: &Launch) -> bool {
+    fn is_done_with(&self, launch: &Launch) -> bool {
         self.has_checked_whole(launch) || self.tried_alone.borrow().contains(&launch.index)
     }
 
@@ -241,17 +181,15 @@ impl<'a> Simulator<'a> {
 
     /// Runs the trace from its start to the last of `launches`, or as near to it as Oclgrind has the features
     /// for. Returns the faults that this shows; asked again, it returns none.
-    pub fn check_from_start(&self, launches: &[Launch], with_races: bool) -> Result<Vec<Finding>> {
+    pub fn check_from_start(&self, launches: &[Launch]) -> Result<Vec<Finding>> {
         let Some(device) = self.device else { return Ok(Vec::new()) };
         let reachable = launches.iter().take_while(|launch| self.known_obstacle(launch).is_none());
         let Some(last) = reachable.last() else { return Ok(Vec::new()) };
-        if self.has_run_whole(last) || !self.runs_from_start.borrow_mut().insert((last.index, with_races)) {
+        if self.has_run_from_start.replace(true) {
             return Ok(Vec::new());
         }
-        let checks =
-            if with_races { "bounds, alignment, barriers and races" } else { "bounds, alignment and barriers" };
-        self.lab.begin(format!("checks of {checks}"), &[device]);
-        let settings = Settings { last_call: last.call, ..oclgrind::checking(with_races) };
+        self.lab.begin("checks of bounds, alignment, barriers and races", &[device]);
+        let settings = Settings { last_call: last.call, ..oclgrind::checking(true) };
         let replay = self.run_briefly(self.lab.trace, device, settings)?;
         let mut faults = Vec::new();
         let mut checked = 0;
@@ -261,8 +199,7 @@ impl<'a> Simulator<'a> {
                 faults.extend(oclgrind::faults_in(self.lab.trace, launch, &printed));
             }
             if printed.is_whole {
-                self.record(launch, if with_races { Extent::Whole } else { Extent::WithoutRaces });
-                self.run_in_trace.borrow_mut().insert(launch.index);
+                self.record(launch, Extent::Whole);
                 checked += 1;
             } else if !printed.text.is_empty() && faults.iter().any(|fault| fault.call == Some(launch.call)) {
                 self.record(launch, Extent::UpToFault);
@@ -288,17 +225,15 @@ impl<'a> Simulator<'a> {
         let with_races = launch.bytes <= RACE_BYTES;
         let mut faults = Vec::new();
         let mut extent = Extent::Nothing(Obstacle::CannotBeTakenOut);
-        if let Some(run) = self.run_alone(launch, oclgrind::checking(with_races))? {
+        if let Some(alone) = self.lab.launch_alone(launch, self.input_device)? {
+            let run = self.run_sample(&alone, launch, device, oclgrind::checking(with_races))?;
             faults = oclgrind::faults_in(self.lab.trace, launch, &run.printed);
             extent = match run.obstacle {
                 Some(obstacle) => Extent::Nothing(obstacle),
                 None if !with_races => Extent::WithoutRaces,
-                None if run.sample.part == Part::EndsOfLaunch => Extent::Ends,
+                None if run.is_cut => Extent::Ends,
                 None => Extent::Whole,
             };
-            if matches!(extent, Extent::Whole | Extent::Ends) {
-                self.checked_samples.borrow_mut().insert(launch.index, run.sample);
-            }
         }
         self.lab.end(match &extent {
             _ if !faults.is_empty() => "a fault",
@@ -316,62 +251,29 @@ impl<'a> Simulator<'a> {
         Ok(faults)
     }
 
-    /// The launch alone, or as much of it as has been through all checks.
-    pub fn checked_sample(&self, launch: &Launch) -> Result<Option<Sample>> {
-        if let Some(sample) = self.checked_samples.borrow().get(&launch.index) {
-            return Ok(Some(sample.clone()));
-        }
-        if !self.has_checked_whole(launch) {
-            return Ok(None);
-        }
-        self.launch_alone(launch)?.map(|alone| Sample::of(&alone, launch, u64::MAX)).transpose()
-    }
-
-    /// The launch with its real inputs; `None` where it cannot be taken out. Only the latest is kept.
-    pub fn launch_alone(&self, launch: &Launch) -> Result<Option<Trace>> {
-        if let Some((index, alone)) = &*self.latest_alone.borrow()
-            && *index == launch.index
-        {
-            return Ok(alone.clone());
-        }
-        let alone = self.lab.launch_alone(launch, self.input_device)?;
-        self.latest_alone.replace(Some((launch.index, alone.clone())));
-        Ok(alone)
-    }
-
-    /// Runs one launch with its real inputs; `None` where it cannot be taken out, or Oclgrind cannot have it.
-    pub fn run_alone(&self, launch: &Launch, settings: Settings) -> Result<Option<SampleRun>> {
-        if self.known_obstacle(launch).is_some() {
-            return Ok(None);
-        }
-        match self.launch_alone(launch)? {
-            Some(alone) => self.run_sample(&alone, launch, settings),
-            None => Ok(None),
-        }
-    }
-
     /// Runs the trace of one launch, and if that takes too long, less of it.
-    pub fn run_sample(&self, alone: &Trace, launch: &Launch, settings: Settings) -> Result<Option<SampleRun>> {
-        let Some(device) = self.device else { return Ok(None) };
+    fn run_sample(&self, alone: &Trace, launch: &Launch, device: usize, settings: Settings) -> Result<SampleRun> {
         let run_with = |most: u64| -> Result<SampleRun> {
-            let sample = Sample::of(alone, launch, most)?;
-            let replay = self.run_briefly(&sample.trace, device, sample.settings(settings.clone()))?;
-            let pieces = oclgrind::printed(&sample.trace, &replay);
+            let is_cut = launch.work_items() > most;
+            let (sample, source_prefix) =
+                if is_cut { cut::ends(alone, launch, most)? } else { (alone.clone(), String::new()) };
+            let replay = self.run_briefly(&sample, device, Settings { source_prefix, ..settings.clone() })?;
+            let pieces = oclgrind::printed(&sample, &replay);
             let is_whole = !pieces.is_empty() && pieces.iter().all(|(_, piece)| piece.is_whole);
-            let obstacle = match Outcome::of(&sample.trace, &replay) {
+            let obstacle = match Outcome::of(&sample, &replay) {
                 Outcome::Passed if is_whole => None,
                 Outcome::Hung | Outcome::Stopped => Some(Obstacle::TooSlow),
                 _ => Some(Obstacle::DoesNotRun),
             };
             let text = pieces.iter().map(|(_, piece)| piece.text.as_str()).collect();
-            Ok(SampleRun { sample, printed: Printed { text, is_whole }, obstacle })
+            Ok(SampleRun { is_cut, printed: Printed { text, is_whole }, obstacle })
         };
         let run = run_with(if self.is_heavy.get() { FEW_ITEMS / 20 } else { FEW_ITEMS })?;
         let shows_nothing = run.obstacle == Some(Obstacle::TooSlow) && run.printed.text.is_empty();
         if shows_nothing && launch.work_items() > LAUNCH_COST {
-            return run_with(LAUNCH_COST).map(Some);
+            return run_with(LAUNCH_COST);
         }
-        Ok(Some(run))
+        Ok(run)
     }
 
     /// What keeps Oclgrind from a launch, as far as that is known without a run.

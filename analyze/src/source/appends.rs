@@ -4,25 +4,22 @@
 //! among work-items, so what is stored at a place computed from a ticket may land in any order. Atomics
 //! alone prove nothing: each count of a histogram has one right place.
 
-use std::ops::Range;
-
 use cltrace_proto::schema::KernelInfo;
 use cltrace_proto::state::State;
 use cltrace_proto::{Id, text};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::outline::{Definition, definitions};
-use super::pointer::{Effect, effect, is_assignment};
+use super::on_large_stack;
+use super::pointer::{Effect, Mention, mentions, origins, roots};
 use super::preprocess::preprocess;
-use super::token::{Code, is_word};
+use super::tree::builtins::is_atomic;
+use super::tree::{self, Expression, ExpressionKind, Function, StatementKind, Tree};
 use super::unit::Unit;
 
 /// How many calls of helper functions are followed in all.
 const MAX_CALLS: u32 = 64;
 /// How often a function is read to see tickets pass from one variable to the next.
 const TICKET_ROUNDS: usize = 3;
-/// An expression is read no further than this many tokens.
-const MAX_EXPRESSION: usize = 512;
 
 /// Whether the kernel stores through this parameter, and only ever at places that come from a ticket.
 /// The counter itself may lie at a fixed place in the same buffer.
@@ -33,15 +30,16 @@ pub fn is_appended_to(state: &State, program: Id, kernel: &KernelInfo, parameter
 
 fn appends(unit: &Unit, kernel: &str, parameter: usize) -> bool {
     let Some(preprocessed) = preprocess(unit) else { return false };
-    let code = &preprocessed.code;
-    let mut search = Search { code, functions: FxHashMap::default(), ticket_functions: FxHashSet::default(), calls: 0 };
-    for function in definitions(code) {
-        search.functions.insert(code.at(function.name), function);
-        if search.returns_ticket(function) {
-            search.ticket_functions.insert(code.at(function.name));
+    on_large_stack(|| {
+        let tree = tree::parse_what_can_be(preprocessed);
+        let mut search = Search { tree: &tree, ticket_functions: FxHashSet::default(), calls: 0 };
+        for function in &tree.functions {
+            if search.returns_ticket(function) {
+                search.ticket_functions.insert(&function.name);
+            }
         }
-    }
-    search.stores(kernel, parameter, &[]) == Stores::Appends
+        search.stores(kernel, parameter, &[]) == Some(Stores::Appends)
+    })
 }
 
 /// What a function does through a pointer. The last that applies counts.
@@ -52,116 +50,111 @@ enum Stores {
     Other,
 }
 
-type Names<'c> = FxHashSet<&'c str>;
+/// Variables that are computed from a ticket.
+type Tickets = FxHashSet<usize>;
 
-struct Search<'c> {
-    code: &'c Code<'c>,
-    functions: FxHashMap<&'c str, Definition>,
+struct Search<'t> {
+    tree: &'t Tree<'t>,
     /// The source's own functions that return a ticket.
-    ticket_functions: Names<'c>,
+    ticket_functions: FxHashSet<&'t str>,
     calls: u32,
 }
 
-fn is_atomic(word: &str) -> bool {
-    word.starts_with("atomic_") || word.starts_with("atom_")
+fn is_counting_atomic(name: &str) -> bool {
+    is_atomic(name) && name.split('_').any(|part| matches!(part, "inc" | "dec" | "add" | "sub"))
 }
 
-fn is_counting_atomic(word: &str) -> bool {
-    is_atomic(word) && word.split('_').any(|part| matches!(part, "inc" | "dec" | "add" | "sub"))
-}
-
-impl<'c> Search<'c> {
-    /// From this token to the end of its expression.
-    fn rest_of_expression(&self, start: usize) -> Range<usize> {
-        let is_end = |&index: &usize| matches!(self.code.at(index), "," | ";" | ")" | "]" | "}" | "=" | "");
-        let end = self.code.outer(start..start + MAX_EXPRESSION).find(is_end).unwrap_or(start);
-        start..end.min(start + MAX_EXPRESSION)
-    }
-
-    fn has_ticket(&self, range: Range<usize>, tickets: &Names) -> bool {
-        let mut words = range.take(MAX_EXPRESSION).map(|index| self.code.at(index));
-        words.any(|word| is_counting_atomic(word) || self.ticket_functions.contains(word) || tickets.contains(word))
-    }
-
-    /// Adds the variables that the function computes from a ticket.
-    fn find_tickets(&self, function: Definition, tickets: &mut Names<'c>) {
-        let code = self.code;
-        for _ in 0..TICKET_ROUNDS {
-            for index in code.inside(function.body) {
-                let is_assigned = is_word(code.at(index)) && is_assignment(code.at(index + 1));
-                let is_member = matches!(code.before(index), "." | "->");
-                if is_assigned && !is_member && self.has_ticket(self.rest_of_expression(index + 2), tickets) {
-                    tickets.insert(code.at(index));
-                }
+impl Search<'_> {
+    fn has_ticket(&self, expression: &Expression, tickets: &Tickets) -> bool {
+        let mut found = false;
+        expression.visit(&mut |part| match &part.kind {
+            ExpressionKind::Variable(variable) => found |= tickets.contains(variable),
+            ExpressionKind::Call(call) => {
+                found |= is_counting_atomic(&call.name) || self.ticket_functions.contains(call.name.as_str());
             }
-        }
-    }
-
-    fn returns_ticket(&self, function: Definition) -> bool {
-        let mut tickets = Names::default();
-        self.find_tickets(function, &mut tickets);
-        let mut returns = self.code.inside(function.body).filter(|&index| self.code.at(index) == "return");
-        returns.any(|index| self.has_ticket(self.rest_of_expression(index + 1), &tickets))
-    }
-
-    fn parameter_names(&self, function: Definition) -> Vec<&'c str> {
-        let code = self.code;
-        let name = |range| code.outer(range).map(|index| code.at(index)).filter(|word| is_word(word)).last();
-        code.split(code.inside(function.name + 1), ",").into_iter().map(|range| name(range).unwrap_or("")).collect()
-    }
-
-    /// `given_tickets` are the positions of the parameters that the caller passed a ticket for.
-    fn stores(&mut self, function: &str, parameter: usize, given_tickets: &[usize]) -> Stores {
-        self.calls += 1;
-        let Some(&function) = self.functions.get(function) else { return Stores::Other };
-        let names = self.parameter_names(function);
-        if self.calls > MAX_CALLS || parameter >= names.len() {
-            return Stores::Other;
-        }
-        let mut tickets: Names = given_tickets.iter().filter_map(|&position| names.get(position).copied()).collect();
-        self.find_tickets(function, &mut tickets);
-        let mut pointers = Names::from_iter([names[parameter]]);
-        let mut found = Stores::Nothing;
-        for index in self.code.inside(function.body) {
-            let is_member = matches!(self.code.before(index), "." | "->");
-            if pointers.contains(self.code.at(index)) && !is_member {
-                found = found.max(self.mention(index, &tickets, &mut pointers));
-            }
-        }
+            _ => {}
+        });
         found
     }
 
-    /// What this mention of the pointer stores. A new name for the pointer is added to `pointers`.
-    fn mention(&mut self, index: usize, tickets: &Names, pointers: &mut Names<'c>) -> Stores {
-        let code = self.code;
-        let call = code.parent(index).filter(|&open| code.at(open) == "(");
-        let callee = call.map_or("", |open| code.before(open));
-        let arguments = call.map(|open| code.split(code.inside(open), ",")).unwrap_or_default();
-        let address = self.rest_of_expression(index);
-        let is_by_ticket = self.has_ticket(address.clone(), tickets);
-        match effect(code, index, false) {
-            Effect::None | Effect::Access { writes: false, .. } => Stores::Nothing,
-            _ if is_atomic(callee) => {
-                let is_fixed_place = address.skip(1).all(|token| !is_word(code.at(token)));
-                if is_fixed_place { Stores::Nothing } else { Stores::Other }
-            }
-            _ if is_by_ticket => Stores::Appends,
-            // The second argument of `vstore4` and its like is the place.
-            Effect::Access { .. } if callee.starts_with("vstore") && arguments.len() == 3 => {
-                if self.has_ticket(arguments[1].clone(), tickets) { Stores::Appends } else { Stores::Other }
-            }
-            Effect::Alias(name) => {
-                pointers.insert(code.at(name));
-                Stores::Nothing
-            }
-            Effect::Passed(function, position) => {
-                let has_ticket = |at: &usize| self.has_ticket(arguments[*at].clone(), tickets);
-                let given_tickets: Vec<usize> = (0..arguments.len()).filter(has_ticket).collect();
-                self.stores(function, position, &given_tickets)
-            }
-            Effect::Access { .. } | Effect::Unknown => Stores::Other,
+    /// Adds the variables that the function computes from a ticket.
+    fn find_tickets(&self, function: &Function, tickets: &mut Tickets) {
+        let Some(body) = &function.body else { return };
+        for _ in 0..TICKET_ROUNDS {
+            body.visit(&mut |statement| {
+                for (variable, value) in statement.assignments() {
+                    if self.has_ticket(value, tickets) {
+                        tickets.insert(variable);
+                    }
+                }
+            });
         }
     }
+
+    fn returns_ticket(&self, function: &Function) -> bool {
+        let Some(body) = &function.body else { return false };
+        let mut tickets = Tickets::default();
+        self.find_tickets(function, &mut tickets);
+        let mut found = false;
+        body.visit(&mut |statement| {
+            found |= matches!(&statement.kind, StatementKind::Return(Some(value)) if self.has_ticket(value, &tickets));
+        });
+        found
+    }
+
+    /// `given_tickets` are the positions of the parameters that the caller passed a ticket for.
+    /// `None` where the function cannot be followed.
+    fn stores(&mut self, name: &str, parameter: usize, given_tickets: &[usize]) -> Option<Stores> {
+        self.calls += 1;
+        if self.calls > MAX_CALLS {
+            return None;
+        }
+        let function = self.tree.functions.iter().find(|function| function.name == name && function.body.is_some())?;
+        let pointers = origins(function, [parameter])?;
+        let mut tickets: Tickets =
+            given_tickets.iter().filter_map(|&at| function.parameters.get(at).copied()).collect();
+        self.find_tickets(function, &mut tickets);
+        let mut found = Stores::Nothing;
+        function.body.as_ref()?.visit(&mut |statement| {
+            for mention in mentions(statement) {
+                if roots(mention.pointer).iter().any(|(variable, _)| pointers.contains_key(variable)) {
+                    found = found.max(self.stores_of(&mention, &tickets));
+                }
+            }
+        });
+        Some(found)
+    }
+
+    fn stores_of(&mut self, mention: &Mention, tickets: &Tickets) -> Stores {
+        let by_ticket = |holds: bool| if holds { Stores::Appends } else { Stores::Other };
+        match (mention.effect, &mention.whole.kind) {
+            (Effect::Assigned(_) | Effect::Access { writes: false, .. }, _) => Stores::Nothing,
+            (Effect::Escapes, _) => Stores::Other,
+            (Effect::Passed(call, position), _) => {
+                let has_ticket = |at: &usize| self.has_ticket(&call.arguments[*at], tickets);
+                let given_tickets: Vec<usize> = (0..call.arguments.len()).filter(has_ticket).collect();
+                self.stores(&call.name, position, &given_tickets).unwrap_or(Stores::Other)
+            }
+            (Effect::Access { .. }, ExpressionKind::Call(call)) if is_atomic(&call.name) => {
+                if is_fixed_place(mention.pointer) { Stores::Nothing } else { Stores::Other }
+            }
+            // All arguments of `vstore4` and its like but the first make the place.
+            (Effect::Access { .. }, ExpressionKind::Call(call)) => by_ticket(
+                call.name.starts_with("vstore")
+                    && call.arguments[1..].iter().any(|part| self.has_ticket(part, tickets)),
+            ),
+            (Effect::Access { .. }, _) => by_ticket(self.has_ticket(mention.whole, tickets)),
+        }
+    }
+}
+
+/// Whether nothing but one variable and constants make the pointer.
+fn is_fixed_place(pointer: &Expression) -> bool {
+    let mut parts = 0;
+    pointer.visit(&mut |part| {
+        parts += u32::from(matches!(part.kind, ExpressionKind::Variable(_) | ExpressionKind::Call(_)))
+    });
+    parts == 1
 }
 
 #[cfg(test)]

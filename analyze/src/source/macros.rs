@@ -81,6 +81,9 @@ impl<'a> Macros<'a> {
             let may_expand = token.is_word() && !token.painted;
             let found = if may_expand { self.defined.get(&*token.text).cloned() } else { None };
             let Some(found) = found else {
+                if token.text == "__LINE__" {
+                    token.text = token.place.line.to_string().into();
+                }
                 expanded.push(token);
                 continue;
             };
@@ -119,8 +122,7 @@ impl<'a> Macros<'a> {
             let mut piece = match argument {
                 None if token.text == "##" || (token.text == "#" && found.parameters.is_some()) => continue,
                 None => vec![token],
-                // Nothing here looks into strings.
-                Some(_) if before == "#" => vec![Token { text: "\"\"".into(), ..token }],
+                Some(argument) if before == "#" => vec![Token { text: quoted(&self.copy(argument)?).into(), ..token }],
                 Some(argument) if before == "##" || after == "##" => self.copy(argument)?,
                 Some(argument) => {
                     if depth >= MAX_DEPTH {
@@ -156,6 +158,18 @@ impl<'a> Macros<'a> {
         }
         Some(result)
     }
+}
+
+/// The tokens as text, with a space where the source has any.
+pub fn spelled(tokens: &[Token]) -> String {
+    let text: String =
+        tokens.iter().flat_map(|token| [if token.after_space { " " } else { "" }, &token.text]).collect();
+    text.trim_start().into()
+}
+
+/// What `#` makes of an argument.
+fn quoted(argument: &[Token]) -> String {
+    format!("\"{}\"", spelled(argument).replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 fn next<'a>(pending: &mut Vec<Item<'a>>) -> Option<Token<'a>> {

@@ -4,7 +4,8 @@
 
 mod appends;
 mod attributes;
-mod constant;
+mod compiler;
+pub(crate) mod constant;
 pub(crate) mod element;
 mod log;
 mod macros;
@@ -19,6 +20,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod token;
+pub(crate) mod tree;
 mod types;
 mod unit;
 mod usage;
@@ -29,17 +31,29 @@ use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Id, text};
 
 pub(crate) use appends::is_appended_to;
+pub(crate) use compiler::{CompilerMacros, names_in_conditions};
 pub use log::BuildError;
 pub use outline::{Function, functions};
 pub(crate) use parse::{KernelShapes, kernel_shapes};
 pub use parse::{Parameter, Parsed, Signature, parse};
+pub(crate) use preprocess::preprocess_with;
 pub use signatures::Signatures;
 pub use storage::{Layout, builtin};
 pub use token::{Place, tokenize};
+pub(crate) use unit::OwnedUnit;
 pub use unit::Unit;
 pub use usage::{Usage, Use};
 
 use crate::SourceLine;
+
+/// Runs work that recurses through a tree, on a stack that has room for the deepest one.
+pub(crate) fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    const BYTES_A_LEVEL: usize = 128 << 10;
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(tree::MAX_DEPTH * BYTES_A_LEVEL).spawn_scoped(scope, work);
+        thread.expect("a thread can be started").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
 
 /// A kernel's parameters with typedefs resolved: the driver's, or else the source's. Empty if unknown.
 /// This may parse the program; [`Signatures`] does so only once.
@@ -75,9 +89,8 @@ pub fn kernel_lines(state: &State, kernel: &Kernel) -> Vec<SourceLine> {
         let reached = outline::reached_from(&code, &kernel.name);
         let lines = reached.into_iter().flat_map(|range| code.slice(range).chunk_by(|a, b| a.place == b.place));
         let line = |tokens: &[token::Token]| {
-            let spaced: String = tokens.iter().flat_map(|t| [if t.after_space { " " } else { "" }, &t.text]).collect();
             let Place { file, line } = tokens[0].place;
-            let text = text::line(spaced.trim().as_bytes());
+            let text = text::line(macros::spelled(tokens).as_bytes());
             SourceLine { program: unit.program.0, file: unit.file_name(file), line: line as usize, text }
         };
         Some(lines.map(line).collect::<Vec<_>>()).filter(|lines| !lines.is_empty())

@@ -21,7 +21,7 @@ impl Limit {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Packing {
     /// Each limit, with the index of the first token that it holds for.
     changes: Vec<(usize, Limit)>,

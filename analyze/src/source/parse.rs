@@ -16,7 +16,8 @@ use super::storage::Layout;
 use super::token::{Code, Place};
 use super::types::{Declared, Types};
 use super::unit::Unit;
-use super::usage::{Callee, Callees, Usage, usages};
+use super::usage::{Usage, Usages, usages};
+use super::{on_large_stack, tree};
 
 #[derive(Debug)]
 pub struct Parameter {
@@ -51,33 +52,22 @@ pub fn parse(unit: &Unit) -> Parsed {
     let Some(preprocessed) = preprocess(unit) else { return Parsed::default() };
     let code = &preprocessed.code;
     let mut types = Types::new(&preprocessed, &[]);
-    let mut callees = Callees::default();
     let mut parsed = Parsed { extensions: preprocessed.extensions.clone(), ..Parsed::default() };
     let mut kernels = Vec::new();
+    // A source may bring its own stand-ins for the functions of groups.
+    let mut is_own = false;
     for item in items(code) {
         match item {
             Item::Declaration(range) => drop(types.declaration(code, range)),
+            Item::Function(found) if found.is_kernel => {
+                kernels.push((found, parameters(code, code.inside(found.name + 1), &mut types)));
+            }
             Item::Function(found) => {
-                let parameters = parameters(code, code.inside(found.name + 1), &mut types);
-                if found.is_kernel {
-                    kernels.push((found, parameters));
-                    continue;
-                }
-                let callee = |(Declared { of, .. }, usage): (&Declared, Usage)| {
-                    let is_generic = of.is_pointer && of.space.is_none() && of.stored.is_some();
-                    // Behind a type that is not understood there may be a pointer.
-                    let is_opaque = !of.is_pointer && !of.name.contains("image");
-                    let may_read = usage.may_read || is_opaque;
-                    let may_write = usage.may_write || is_opaque;
-                    Callee { is_generic, usage: Usage { may_read, may_write, ..usage } }
-                };
-                let usages = usages_in(code, found.body, &parameters, &types, &callees);
-                let all = parameters.iter().zip(usages).map(callee).collect();
-                // Of an overloaded function, it is not known which one a call means.
-                callees.entry(code.at(found.name)).and_modify(Vec::clear).or_insert(all);
+                is_own |= code.at(found.name).contains("sub_group_") || code.at(found.name).starts_with("work_group_");
             }
         }
     }
+    let usages = on_large_stack(|| usages(&tree::parse_what_can_be(preprocessed.clone())));
     // Enabling an extension that a device lacks is only a warning, so it counts once it is used.
     let enables =
         ["cl_khr_fp16", "cl_khr_int64_base_atomics"].map(|name| parsed.extensions.iter().any(|e| e.0 == name));
@@ -85,13 +75,11 @@ pub fn parse(unit: &Unit) -> Parsed {
     let mut features: Vec<_> =
         uses.filter_map(|(at, token)| Some((feature(code, at, enables)?, token.place))).collect();
     for (found, parameters) in kernels {
-        let signature = signature(code, found, &parameters, &mut types, &callees);
+        let signature = signature(code, found, &parameters, &mut types, &usages);
         let generic = signature.parameters.iter().find_map(|parameter| parameter.usage.made_generic);
         features.extend(generic.map(|place| ("__opencl_c_generic_address_space", place)));
         parsed.kernels.insert(code.at(found.name).into(), Arc::new(signature));
     }
-    // A source may bring its own stand-ins for the functions of groups.
-    let is_own = callees.keys().any(|name| name.contains("sub_group_") || name.starts_with("work_group_"));
     for feature in features {
         if parsed.features.iter().all(|known| known.0 != feature.0) && !(is_own && feature.0.contains("group")) {
             parsed.features.push(feature);
@@ -158,28 +146,22 @@ fn parameters(code: &Code, range: Range<usize>, types: &mut Types) -> Vec<Declar
     code.split(range, ",").into_iter().filter_map(parameter).collect()
 }
 
-fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut Types, callees: &Callees) -> Signature {
+fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut Types, usages: &Usages) -> Signature {
     let head = found.start..found.body;
     let is_certain = code.slice(head.clone()).iter().all(|token| !token.doubtful);
     let required_group = head.into_iter().find(|&index| code.at(index) == "reqd_work_group_size").and_then(|index| {
         let side = |range| u64::try_from(evaluate(code.slice(range), None)?).ok();
         code.split(code.inside(index + 1), ",").into_iter().map(side).collect::<Option<Vec<_>>>()?.try_into().ok()
     });
-    let parameter = |(declared, usage)| Parameter { declared: describe(declared), layout: declared.of.layout(), usage };
-    let usages = usages_in(code, found.body, declared, types, callees);
-    let parameters = declared.iter().zip(usages).map(parameter).collect();
-    Signature { parameters, is_certain, required_group, local_bytes: local_bytes(code, found.body, types) }
-}
-
-/// A branch that only some compilers see may store through any parameter.
-fn usages_in(code: &Code, body: usize, parameters: &[Declared], types: &Types, callees: &Callees) -> Vec<Usage> {
-    let mut usages = usages(code, body, parameters, callees);
-    if types.has_doubtful_gap(&code.inside(body)) {
-        for usage in &mut usages {
-            usage.hides_stores = true;
-        }
+    let usages = usages.get(code.at(found.name)).filter(|usages| usages.len() == declared.len());
+    let mut parameters = Vec::new();
+    for (position, declared) in declared.iter().enumerate() {
+        let mut usage = usages.map_or_else(Usage::unknown, |usages| usages[position].clone());
+        // A branch that only some compilers see may store through any parameter.
+        usage.hides_stores |= types.has_doubtful_gap(&code.inside(found.body));
+        parameters.push(Parameter { declared: describe(declared), layout: declared.of.layout(), usage });
     }
-    usages
+    Signature { parameters, is_certain, required_group, local_bytes: local_bytes(code, found.body, types) }
 }
 
 fn local_bytes(code: &Code, body: usize, types: &mut Types) -> u64 {

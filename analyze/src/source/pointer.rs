@@ -1,163 +1,241 @@
-//! What one mention of a pointer does with the memory behind it.
+//! What a function does with its pointers and images, and which parameter each of them comes from.
 
-use std::ops::Range;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::token::{Code, is_word};
+use super::tree::builtins::{is_atomic, vector_access};
+use super::tree::{Call, Expression, ExpressionKind, Function, Statement, StatementKind, Type};
 
-/// How many casts and parentheses are looked through.
-const MAX_STEPS: usize = 16;
+/// A function in which pointers take more ways than this is not followed.
+const MAX_ORIGINS: usize = 100_000;
 
-pub enum Effect<'c> {
-    /// Compared, moved or measured: memory is not touched.
-    None,
-    /// `index` is there for a plain `p[index]`.
-    Access {
-        reads: bool,
-        writes: bool,
-        index: Option<Range<usize>>,
-    },
-    /// It initialises the pointer that is declared with this name.
-    Alias(usize),
-    /// It is this argument of this function.
-    Passed(&'c str, usize),
-    Unknown,
+#[derive(Clone, Copy)]
+pub enum Effect<'t> {
+    /// `subscript` is there for `p[subscript]`.
+    Access { reads: bool, writes: bool, subscript: Option<&'t Expression> },
+    /// It is put into this variable.
+    Assigned(usize),
+    /// It is this argument of a call of one of the source's functions.
+    Passed(&'t Call, usize),
+    /// It goes where it is not followed.
+    Escapes,
 }
 
-pub fn is_assignment(operator: &str) -> bool {
-    matches!(operator, "=" | "+=" | "-=" | "*=" | "/=" | "%=" | "&=" | "|=" | "^=" | "<<=" | ">>=" | "++" | "--")
+/// One thing that is done with a pointer.
+pub struct Mention<'t> {
+    pub pointer: &'t Expression,
+    pub effect: Effect<'t>,
+    /// The memory that is accessed, or the call that the pointer is given to.
+    pub whole: &'t Expression,
+    /// It stands behind `?`, `&&` or `||`.
+    pub is_conditional: bool,
 }
 
-fn is_name(word: &str) -> bool {
-    is_word(word) && !matches!(word, "return" | "else" | "do")
-}
-
-/// Whether these parentheses only group: they belong to no call and no statement.
-fn groups(code: &Code, open: usize) -> bool {
-    code.at(open) == "(" && !is_name(code.before(open))
-}
-
-/// Whether the `*` or `&` at this index has no left operand, as far as that is certain.
-fn is_unary(code: &Code, index: usize) -> bool {
-    let before = code.before(index);
-    !is_name(before) && before != "]" && !before.starts_with(|c: char| c.is_ascii_digit())
-}
-
-/// The effect of the pointer at `index`. `has_array`: a member of what it points to may be an array.
-pub fn effect<'c>(code: &'c Code, index: usize, has_array: bool) -> Effect<'c> {
-    let mut span = index..index + 1;
-    let mut is_plain = true;
-    if is_name(code.before(index)) {
-        return Effect::Unknown;
+/// The variables that a pointer may be computed from, each with the index of its token.
+pub fn roots(pointer: &Expression) -> Vec<(usize, usize)> {
+    use ExpressionKind::*;
+    if pointer.of.base.is_arithmetic() {
+        return Vec::new();
     }
-    if is_assignment(code.at(span.end)) && code.before(index) != "*" {
-        return if matches!(code.at(span.end), "+=" | "-=") { Effect::None } else { Effect::Unknown };
+    match &pointer.kind {
+        Variable(variable) => vec![(*variable, pointer.span.start)],
+        Parenthesised(inner) | Cast(inner) | Comma(_, inner) | Assign(_, inner, _) | Step { target: inner, .. } => {
+            roots(inner)
+        }
+        Binary("+" | "-", left, right) | Conditional(_, left, right) => [roots(left), roots(right)].concat(),
+        AddressOf(place) => base_of(place).map(|(base, _)| roots(base)).unwrap_or_default(),
+        _ if matches!(pointer.of.base, Type::Array(_)) => {
+            base_of(pointer).map(|(base, _)| roots(base)).unwrap_or_default()
+        }
+        _ => Vec::new(),
     }
-    for _ in 0..MAX_STEPS {
-        let before = code.before(span.start);
-        let after = code.at(span.end);
-        let is_indexed = matches!(after, "[" | "->");
-        if is_indexed || (before == "*" && is_unary(code, span.start - 1)) {
-            let index = if is_plain && after == "[" { Some(code.inside(span.end)) } else { None };
-            span = element(code, span.start - usize::from(!is_indexed)..span.end);
-            if code.before(span.start) != "&" {
-                return access(code, span, index, has_array);
+}
+
+/// The pointer through which this memory is reached, and its subscript if it has one.
+fn base_of(place: &Expression) -> Option<(&Expression, Option<&Expression>)> {
+    use ExpressionKind::*;
+    match &place.kind {
+        Index(base, index) if matches!(base.of.base, Type::Pointer(_) | Type::Unknown) => Some((base, Some(index))),
+        Index(offset, base) if base.of.base.pointee().is_some() && offset.of.base.is_arithmetic() => Some((base, None)),
+        Dereference(base) | Member { base, through_pointer: true, .. } | Lanes { base, through_pointer: true, .. } => {
+            Some((base, None))
+        }
+        Parenthesised(base) | Index(base, _) | Member { base, .. } | Lanes { base, .. } => base_of(base),
+        _ => None,
+    }
+}
+
+/// The mentions in a statement's own expressions. What is read for a store comes before the store.
+pub fn mentions(statement: &Statement) -> Vec<Mention<'_>> {
+    let mut search = Search { found: Vec::new(), is_conditional: false };
+    if let StatementKind::Declaration(declaration) = &statement.kind {
+        for declarator in &declaration.declarators {
+            if let Some(initialiser) = &declarator.initialiser {
+                search.value(initialiser);
+                search.add(initialiser, Effect::Assigned(declarator.variable), initialiser);
             }
-            match code.before(span.start - 1) {
-                // After a cast to a pointer it takes an address; after any other operand it is a bitwise and.
-                ")" if code.before(span.start - 2) != "*" => return Effect::Unknown,
-                _ if !is_unary(code, span.start - 1) => return access(code, span, index, has_array),
-                _ => span.start -= 1,
+        }
+        return search.found;
+    }
+    for expression in statement.expressions() {
+        search.value(expression);
+        if matches!(statement.kind, StatementKind::Return(_)) {
+            search.add(expression, Effect::Escapes, expression);
+        }
+    }
+    search.found
+}
+
+struct Search<'t> {
+    found: Vec<Mention<'t>>,
+    is_conditional: bool,
+}
+
+impl<'t> Search<'t> {
+    fn add(&mut self, pointer: &'t Expression, effect: Effect<'t>, whole: &'t Expression) {
+        self.found.push(Mention { pointer, effect, whole, is_conditional: self.is_conditional });
+    }
+
+    fn value(&mut self, whole: &'t Expression) {
+        use ExpressionKind::*;
+        match &whole.kind {
+            Assign(operator, target, source) => {
+                self.value(source);
+                match (operator, &target.without_parentheses().kind) {
+                    (Some(_), _) => {}
+                    (None, Variable(variable)) => self.add(source, Effect::Assigned(*variable), whole),
+                    (None, _) => self.add(source, Effect::Escapes, whole),
+                }
+                self.place(target, operator.is_some(), true);
             }
-        } else if before == ")" && code.before(span.start - 1) == "*" {
-            span.start = code.partner(span.start - 1);
-        } else {
-            let end = sum_end(code, span.end);
-            match code.parent(span.start).filter(|&open| open + 1 == span.start && code.partner(open) == end) {
-                Some(open) if groups(code, open) => {
-                    let only_groups = end == span.end;
-                    span = open..end + 1;
-                    if only_groups {
-                        continue;
+            Step { target, .. } => self.place(target, true, true),
+            AddressOf(place) => {
+                self.place(place, false, false);
+                if let Variable(_) = place.without_parentheses().kind {
+                    self.add(place, Effect::Escapes, whole);
+                }
+            }
+            // An array stands for its address.
+            Dereference(_) | Index(..) | Member { .. } | Lanes { .. } => {
+                self.place(whole, !matches!(whole.of.base, Type::Array(_)), false);
+            }
+            Binary("&&" | "||", ..) | Conditional(..) => {
+                let was_conditional = self.is_conditional;
+                for operand in whole.operands() {
+                    self.value(operand);
+                    self.is_conditional = true;
+                }
+                self.is_conditional = was_conditional;
+            }
+            Call(call) => {
+                call.arguments.iter().for_each(|argument| self.value(argument));
+                for (position, argument) in call.arguments.iter().enumerate() {
+                    if let Some(effect) = effect_of_call(call, position) {
+                        self.add(argument, effect, whole);
                     }
                 }
-                _ => return destination(code, span.start..end),
+            }
+            Statements(_) => whole.visit(&mut |part| {
+                if let Variable(_) = part.kind {
+                    self.add(part, Effect::Escapes, whole);
+                }
+            }),
+            _ => {
+                let is_kept_as_data = matches!(whole.kind, List(_))
+                    || matches!((&whole.kind, &whole.of.base), (Cast(_), Type::Number(_)));
+                for operand in whole.operands() {
+                    self.value(operand);
+                    if is_kept_as_data {
+                        self.add(operand, Effect::Escapes, whole);
+                    }
+                }
             }
         }
-        is_plain = false;
     }
-    Effect::Unknown
-}
 
-/// The end of the `+ offset` that may follow a pointer.
-fn sum_end(code: &Code, start: usize) -> usize {
-    if !matches!(code.at(start), "+" | "-") {
-        return start;
-    }
-    let is_end = |&index: &usize| matches!(code.at(index), "," | ";" | ")" | "]" | "}" | "?" | ":" | "");
-    code.outer(start..start + 256).find(is_end).unwrap_or(start)
-}
-
-/// Widens an element to take in its subscripts, members and parentheses.
-fn element(code: &Code, mut span: Range<usize>) -> Range<usize> {
-    for _ in 0..MAX_STEPS {
-        match code.at(span.end) {
-            "[" => span.end = code.skip(span.end),
-            "." | "->" => span.end += 2,
-            ")" if code.partner(span.end) + 1 == span.start && groups(code, span.start - 1) => {
-                span = span.start - 1..span.end + 1;
-            }
-            _ => break,
+    fn place(&mut self, place: &'t Expression, reads: bool, writes: bool) {
+        self.address(place);
+        if let Some((pointer, subscript)) = base_of(place)
+            && (reads || writes)
+        {
+            self.add(pointer, Effect::Access { reads, writes, subscript }, place);
         }
     }
-    span
+
+    /// Goes through what is computed to find a place.
+    fn address(&mut self, place: &'t Expression) {
+        use ExpressionKind::*;
+        if !matches!(place.kind, Parenthesised(_) | Dereference(_) | Index(..) | Member { .. } | Lanes { .. }) {
+            return self.value(place);
+        }
+        for (position, operand) in place.operands().into_iter().enumerate() {
+            let is_part_of_it = position == 0 && !matches!(operand.of.base, Type::Pointer(_));
+            if is_part_of_it { self.address(operand) } else { self.value(operand) }
+        }
+    }
 }
 
-fn access<'c>(code: &Code, span: Range<usize>, index: Option<Range<usize>>, has_array: bool) -> Effect<'c> {
-    let before = code.before(span.start);
-    let after = code.at(span.end);
-    let writes = is_assignment(after) || matches!(before, "++" | "--");
-    if before == "sizeof" || (before == "(" && code.before(span.start - 1) == "sizeof") {
-        Effect::None
-    } else if has_array && (before == "*" || !writes && code.before(span.end) != "]") {
-        Effect::Unknown
-    } else {
-        Effect::Access { reads: after != "=", writes, index }
+fn effect_of_call(call: &Call, position: usize) -> Option<Effect<'_>> {
+    let name = call.name.as_str();
+    let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+    let access = |reads, writes| Some(Effect::Access { reads, writes, subscript: None });
+    if call.function.is_some() {
+        return Some(Effect::Passed(call, position));
     }
-}
-
-/// Where a pointer's value goes.
-fn destination<'c>(code: &'c Code, span: Range<usize>) -> Effect<'c> {
-    let before = code.before(span.start);
-    let after = code.at(span.end);
-    if before == "=" && matches!(after, ";" | ",") {
-        let name = span.start.wrapping_sub(2);
-        let star = name.wrapping_sub(if matches!(code.before(name), "const" | "restrict") { 2 } else { 1 });
-        return if code.at(star) == "*" && is_name(code.before(star)) { Effect::Alias(name) } else { Effect::Unknown };
+    if let Some(vector) = vector_access(name) {
+        return access(!vector.is_store, vector.is_store);
     }
-    if [before, after].iter().any(|operator| matches!(*operator, "==" | "!=" | "!")) {
-        return Effect::None;
-    }
-    let is_whole = matches!(before, "(" | ",") && matches!(after, ")" | ",");
-    let Some(open) = code.parent(span.start).filter(|&open| is_whole && span.start - open < 1024) else {
-        return Effect::Unknown;
-    };
-    let position = code.outer(open + 1..span.start).filter(|&index| code.at(index) == ",").count();
-    let (function, does) = (code.before(open), |reads, writes| Effect::Access { reads, writes, index: None });
-    let starts = |starts: &[&str]| starts.iter().any(|start| function.starts_with(start));
     match position {
-        _ if starts(&["get_image_"]) || matches!(function, "if" | "sizeof" | "prefetch") => Effect::None,
-        0 if starts(&["read_image", "atomic_load"]) => does(true, false),
-        0 if starts(&["write_image", "atomic_store", "atomic_init", "atomic_xchg", "atom_xchg"]) => does(false, true),
-        0 if is_atomic_update(function) => does(true, true),
-        1 if starts(&["vload"]) => does(true, false),
-        2 if starts(&["vstore"]) => does(false, true),
-        _ => Effect::Passed(function, position),
+        _ if starts(&["get_image_", "prefetch"]) => None,
+        0 if starts(&["read_image", "atomic_load"]) => access(true, false),
+        0 if starts(&["write_image", "atomic_store", "atomic_init", "atomic_xchg", "atom_xchg"]) => access(false, true),
+        0 if is_atomic(name) => access(true, true),
+        _ => Some(Effect::Escapes),
     }
 }
 
-fn is_atomic_update(function: &str) -> bool {
-    function.strip_prefix("atomic_").or(function.strip_prefix("atom_")).is_some_and(|operation| {
-        operation.starts_with("fetch_")
-            || matches!(operation, "add" | "sub" | "inc" | "dec" | "min" | "max" | "and" | "or" | "xor" | "cmpxchg")
-    })
+/// A parameter that a variable may point into.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub position: usize,
+    /// The variable points nowhere else.
+    pub is_sure: bool,
+}
+
+/// By variable, in whatever order the function's statements run.
+pub type Origins = FxHashMap<usize, Vec<Origin>>;
+
+/// `pointers` are the positions of the parameters to follow. `None` where that is too much.
+pub fn origins(function: &Function, pointers: impl IntoIterator<Item = usize>) -> Option<Origins> {
+    let mut copies = FxHashMap::<usize, Vec<usize>>::default();
+    let mut source_counts: FxHashMap<usize, usize> =
+        function.parameters.iter().map(|&variable| (variable, 1)).collect();
+    function.body.as_ref()?.visit(&mut |statement| {
+        for mention in mentions(statement) {
+            let Effect::Assigned(variable) = mention.effect else { continue };
+            let sources = roots(mention.pointer);
+            let others = sources.iter().filter(|(source, _)| *source != variable).count();
+            *source_counts.entry(variable).or_default() += if sources.is_empty() { 1 } else { others };
+            for (source, _) in sources {
+                copies.entry(source).or_default().push(variable);
+            }
+        }
+    });
+    let mut origins = Origins::default();
+    let mut steps = 0;
+    for position in pointers {
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![(*function.parameters.get(position)?, true)];
+        while let Some((variable, is_source_sure)) = pending.pop() {
+            steps += 1;
+            if steps > MAX_ORIGINS {
+                return None;
+            }
+            if seen.insert(variable) {
+                let is_sure = is_source_sure && source_counts.get(&variable) == Some(&1);
+                origins.entry(variable).or_default().push(Origin { position, is_sure });
+                pending.extend(copies.get(&variable).into_iter().flatten().map(|&copy| (copy, is_sure)));
+            }
+        }
+    }
+    Some(origins)
 }

@@ -1,13 +1,17 @@
 //! Runs a unit's directives: conditions, definitions and includes.
 //!
 //! Unless it is given devices, it takes one to have images and doubles. It marks every token that
-//! depends on such a guess as doubtful, so that no finding rests on one.
+//! depends on such a guess as doubtful, so that no finding rests on one. Given the macros of a real compiler,
+//! it guesses nothing, and its result can be built in place of the source.
+
+use std::collections::BTreeSet;
 
 use cltrace_proto::{Device, include, options};
 use rustc_hash::FxHashSet;
 
+use super::compiler::CompilerMacros;
 use super::constant::evaluate;
-use super::macros::Macros;
+use super::macros::{Macros, spelled};
 use super::packing::Packing;
 use super::token::{Code, Place, Token, tokenize};
 use super::unit::Unit;
@@ -17,9 +21,15 @@ const MAX_INCLUDE_DEPTH: u32 = 32;
 const TOKENS_PER_BYTE: usize = 64;
 const MAX_TOKENS: usize = 2_000_000;
 
-const PREDEFINED: &str = "CL_VERSION_1_0 100\nCL_VERSION_1_1 110\nCL_VERSION_1_2 120\nCL_VERSION_2_0 200\n\
-    CL_VERSION_3_0 300\n__ENDIAN_LITTLE__ 1\n__IMAGE_SUPPORT__ 1\n__kernel_exec(n, type) kernel";
+/// A source that is to be built again gets more: generated code may expand to many times its size.
+const BUILT_TOKENS_PER_BYTE: usize = 4096;
+const MAX_BUILT_TOKENS: usize = 16_000_000;
 
+const KERNEL_EXEC: &str = "__kernel_exec(n, type) kernel\nkernel_exec(n, type) kernel";
+const PREDEFINED: &str = "CL_VERSION_1_0 100\nCL_VERSION_1_1 110\nCL_VERSION_1_2 120\nCL_VERSION_2_0 200\n\
+    CL_VERSION_3_0 300\n__ENDIAN_LITTLE__ 1\n__IMAGE_SUPPORT__ 1";
+
+#[derive(Clone)]
 pub struct Preprocessed<'a> {
     pub code: Code<'a>,
     /// The extensions that it enables whatever the device.
@@ -27,6 +37,12 @@ pub struct Preprocessed<'a> {
     pub packing: Packing,
     /// The indexes of the tokens before which text was left out on a doubtful condition.
     pub doubtful_gaps: Vec<usize>,
+    /// The pragmas and `#undef`s that the compiler must see, each with the index of the token that follows it.
+    pub directives: Vec<(usize, String)>,
+    /// The names in conditions that the compiler has not been asked about. They were taken to be no macros.
+    pub unasked: BTreeSet<String>,
+    /// The first `#include` whose file is not known, or condition that could not be evaluated.
+    pub first_failure: Option<Place>,
 }
 
 /// One `#if` that is open.
@@ -50,6 +66,12 @@ struct Preprocessor<'a> {
     doubted: FxHashSet<String>,
     once: FxHashSet<u16>,
     lacks_include: bool,
+    compiler: Option<&'a CompilerMacros>,
+    /// The compiler's macros that the source has undefined.
+    undefined: FxHashSet<String>,
+    directives: Vec<(usize, String)>,
+    unasked: BTreeSet<String>,
+    first_failure: Option<Place>,
 }
 
 /// `None` where the expansion is larger than the budget.
@@ -60,14 +82,32 @@ pub fn preprocess<'a>(unit: &'a Unit<'a>) -> Option<Preprocessed<'a>> {
 /// The same, where the macro of an extension is certain if these devices all have it, or all lack it.
 pub fn preprocess_for<'a>(unit: &'a Unit<'a>, devices: &'a [Device]) -> Option<Preprocessed<'a>> {
     let budget = (unit.size().saturating_mul(TOKENS_PER_BYTE) + 8192).min(MAX_TOKENS);
-    let mut macros = Macros::new(budget);
     let version = unit.standard().map_or(120, |version| u32::from(version.0) * 100 + u32::from(version.1) * 10);
     let versions = ["__OPENCL_VERSION__", "__OPENCL_C_VERSION__"].map(|name| format!("{name} {version}").into_bytes());
-    let given = options::definitions(unit.options).into_iter().map(|(name, value)| [name, value].join(&b' '));
     let listed = devices.first().map_or("cl_khr_fp64".into(), |device| device.text("CL_DEVICE_EXTENSIONS"));
     let extensions = listed.split_whitespace().map(|name| format!("{name} 1").into_bytes());
-    for line in PREDEFINED.lines().map(Vec::from).chain(extensions).chain(versions).chain(given) {
-        let owned = |token: Token| macros.spend(1).map(|()| Token { text: token.text.into_owned().into(), ..token });
+    let predefined = PREDEFINED.lines().map(Vec::from).chain(extensions).chain(versions).collect();
+    run(unit, budget, predefined, devices, None)
+}
+
+/// For a compiler whose macros are known. They decide conditions, and are left to it everywhere else.
+pub fn preprocess_with<'a>(unit: &'a Unit<'a>, compiler: &'a CompilerMacros) -> Option<Preprocessed<'a>> {
+    let budget = (unit.size().saturating_mul(BUILT_TOKENS_PER_BYTE) + 8192).min(MAX_BUILT_TOKENS);
+    run(unit, budget, Vec::new(), &[], Some(compiler))
+}
+
+/// Each of `predefined` is what would follow `#define`.
+fn run<'a>(
+    unit: &'a Unit<'a>,
+    budget: usize,
+    predefined: Vec<Vec<u8>>,
+    devices: &'a [Device],
+    compiler: Option<&'a CompilerMacros>,
+) -> Option<Preprocessed<'a>> {
+    let mut macros = Macros::new(budget);
+    let given = options::definitions(unit.options).into_iter().map(|(name, value)| [name, value].join(&b' '));
+    for line in KERNEL_EXEC.lines().map(Vec::from).chain(predefined).chain(given) {
+        let owned = |token: Token| macros.spend(1).map(|()| token.into_owned());
         let tokens: Vec<_> = tokenize(&line, 0).map(owned).collect::<Option<_>>()?;
         macros.define(&tokens, false);
     }
@@ -82,10 +122,23 @@ pub fn preprocess_for<'a>(unit: &'a Unit<'a>, devices: &'a [Device]) -> Option<P
         doubted: FxHashSet::default(),
         once: FxHashSet::default(),
         lacks_include: false,
+        compiler,
+        undefined: FxHashSet::default(),
+        directives: Vec::new(),
+        unasked: BTreeSet::new(),
+        first_failure: None,
     };
     run.file(0, Group { active: true, settled: true, doubtful: false }, 0)?;
-    let Preprocessor { tokens, extensions, packing, doubtful_gaps, .. } = run;
-    Some(Preprocessed { code: Code::new(tokens), extensions, packing, doubtful_gaps })
+    let Preprocessor { tokens, extensions, packing, doubtful_gaps, directives, unasked, first_failure, .. } = run;
+    Some(Preprocessed {
+        code: Code::new(tokens),
+        extensions,
+        packing,
+        doubtful_gaps,
+        directives,
+        unasked,
+        first_failure,
+    })
 }
 
 /// Whether compilers may differ on this name. An include guard only looks like one of theirs.
@@ -126,8 +179,48 @@ impl<'a> Preprocessor<'a> {
     }
 
     fn flush(&mut self, run: Vec<Token<'a>>) -> Option<()> {
-        self.tokens.append(&mut self.macros.expand(run, 0)?);
+        let mut expanded = self.macros.expand(run, 0)?.into_iter();
+        while let Some(token) = expanded.next() {
+            if token.text != "_Pragma" {
+                self.tokens.push(token);
+                continue;
+            }
+            let operand: Vec<_> = expanded.by_ref().take(3).collect();
+            let text = operand.get(1).map_or("", |string| string.text.trim_matches('"')).replace("\\\"", "\"");
+            let words: Vec<_> = tokenize(text.as_bytes(), 0).map(Token::into_owned).collect();
+            self.pragma(words)?;
+        }
         Some(())
+    }
+
+    /// Takes what follows `#pragma`.
+    fn pragma(&mut self, mut words: Vec<Token<'a>>) -> Option<()> {
+        match words.first().map_or("", |first| &first.text) {
+            "pack" => self.packing.apply(&words[1..], self.tokens.len()),
+            "unroll" | "clang" => {
+                let operands = words.split_off(1);
+                words.extend(self.macros.expand(operands, 0)?);
+            }
+            _ => {}
+        }
+        self.directives.push((self.tokens.len(), format!("#pragma {}", spelled(&words))));
+        Some(())
+    }
+
+    /// What the compiler's own macro of this name expands to.
+    fn compilers_macro(&mut self, name: &str) -> Option<&'a str> {
+        let compiler = self.compiler?;
+        if self.undefined.contains(name) {
+            return None;
+        }
+        if !compiler.contains_key(name) {
+            self.unasked.insert(name.into());
+        }
+        compiler.get(name)?.as_deref()
+    }
+
+    fn is_defined(&mut self, name: &str) -> bool {
+        self.macros.is_defined(name) || self.compilers_macro(name).is_some()
     }
 
     /// Whether the line was one of the `#if` family.
@@ -143,8 +236,8 @@ impl<'a> Preprocessor<'a> {
         let (active, doubtful) = match (&*name.text, rest.first().map_or("", |token| &token.text)) {
             _ if group.settled => (false, false),
             ("else", _) => (true, false),
-            ("ifdef", name) => (self.macros.is_defined(name), self.doubts_definition(name)),
-            ("ifndef", name) => (!self.macros.is_defined(name), self.doubts_definition(name)),
+            ("ifdef", name) => (self.is_defined(name), self.doubts_definition(name)),
+            ("ifndef", name) => (!self.is_defined(name), self.doubts_definition(name)),
             _ => self.test(rest)?,
         };
         groups.push(Group { active, settled: group.settled || active, doubtful: group.doubtful || doubtful });
@@ -169,6 +262,7 @@ impl<'a> Preprocessor<'a> {
 
     /// The value of a condition, and whether it is doubtful.
     fn test(&mut self, mut line: &[Token<'a>]) -> Option<(bool, bool)> {
+        let place = line.first().map(|token| token.place).unwrap_or_default();
         let mut plain = Vec::new();
         let mut doubtful = false;
         while let Some(token) = line.split_off_first() {
@@ -180,12 +274,24 @@ impl<'a> Preprocessor<'a> {
                 _ => None,
             };
             doubtful |= name.map_or(self.varies_by_compiler(&token.text), |name| self.doubts_definition(&name.text));
-            let answer = name.map(|name| if self.macros.is_defined(&name.text) { "1" } else { "0" });
+            let answer = name.map(|name| if self.is_defined(&name.text) { "1" } else { "0" });
             plain.push(answer.map_or_else(|| token.clone(), |text| Token { text: text.into(), ..Token::default() }));
         }
         let expanded = self.macros.expand(plain, 0)?;
         doubtful |= expanded.iter().any(|token| token.doubtful || self.doubts_definition(&token.text));
-        let value = evaluate(&expanded, Some(0));
+        let mut answered = Vec::new();
+        for token in expanded {
+            let expansion = if token.is_word() { self.compilers_macro(&token.text) } else { None };
+            match expansion {
+                Some(expansion) => answered.extend(tokenize(expansion.as_bytes(), 0)),
+                None => answered.push(token),
+            }
+        }
+        self.macros.spend(answered.len())?;
+        let value = evaluate(&answered, Some(0));
+        if value.is_none() {
+            self.first_failure.get_or_insert(place);
+        }
         Some((value.is_some_and(|value| value != 0), doubtful || value.is_none()))
     }
 
@@ -200,11 +306,18 @@ impl<'a> Preprocessor<'a> {
             ("pragma", "pack") if group.doubtful => self.packing.lose_track(self.tokens.len()),
             _ if !group.active => {}
             ("define", _) => self.macros.define(&line[1..], group.doubtful),
-            ("undef", name) => self.macros.undefine(name),
+            ("undef", name) => {
+                self.macros.undefine(name);
+                if self.undefined.insert(name.into()) && line.get(1).is_some_and(Token::is_word) {
+                    self.directives.push((self.tokens.len(), format!("#undef {name}")));
+                }
+            }
             ("pragma", "once") => drop(self.once.insert(place.file)),
-            ("pragma", "pack") => self.packing.apply(&line[2..], self.tokens.len()),
-            ("pragma", "OPENCL") if word(2) == "EXTENSION" && word(5) == "enable" && !group.doubtful => {
-                self.extensions.push((word(3).into(), place));
+            ("pragma", _) => {
+                if word(1) == "OPENCL" && word(2) == "EXTENSION" && word(5) == "enable" && !group.doubtful {
+                    self.extensions.push((word(3).into(), place));
+                }
+                self.pragma(line[1..].to_vec())?;
             }
             ("include", _) => {
                 self.macros.spend(self.unit.lookup_cost())?;
@@ -212,7 +325,10 @@ impl<'a> Preprocessor<'a> {
                 match operand.and_then(|operand| self.unit.resolve(place.file, operand)) {
                     Some(file) if self.once.contains(&file) => {}
                     Some(file) => self.file(file, group, depth + 1)?,
-                    None => self.lacks_include = true,
+                    None => {
+                        self.lacks_include = true;
+                        self.first_failure.get_or_insert(place);
+                    }
                 }
             }
             _ => {}

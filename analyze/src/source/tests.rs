@@ -64,6 +64,22 @@ fn reads_and_writes_are_told_apart() {
 }
 
 #[test]
+fn pointers_are_followed_by_scope_and_through_loops() {
+    assert!(!usage("{ int p[4]; p[0] = 1; }").may_write);
+    let later = usage("global int *q = 0; for (; n > 0; n--) { if (q) *q = 1; q = p + n; }");
+    assert!(later.may_write && later.write.is_none());
+    assert!(usage("n = (n > 0 ? p : p + 1)[i];").is_input());
+}
+
+#[test]
+fn a_function_that_cannot_be_read_spoils_no_other() {
+    let source =
+        "void broken(global int *q) { q[0] = = 1; } kernel void k(global int *p, global int *q) { *p = 1; broken(q); }";
+    let parameters = &kernel(source, "", "k").parameters;
+    assert!(parameters[0].usage.write.is_some() && parameters[1].usage.hides_stores);
+}
+
+#[test]
 fn only_a_plain_index_is_the_work_items_own() {
     assert!(usage("p[i] = 1;").write.unwrap().by_every_item);
     assert!(!usage("if (i >= n) return; p[i] = 1;").write.unwrap().by_every_item);
@@ -126,7 +142,9 @@ fn every_line_that_may_store_is_listed() {
 #[test]
 fn stores_are_hidden_by_a_pointer_that_escapes_or_by_the_compilers_macros() {
     assert!(!usage("p[i] = get(p);").hides_stores);
-    assert!(usage("global int *q; q = p + 1;\n *q = 1; p[0] = 2;").hides_stores);
+    assert!(!usage("global int *q; q = p + 1;\n *q = 1; p[0] = 2;").hides_stores);
+    assert!(usage("global int *all[] = {p};\n *all[0] = 1; p[0] = 2;").hides_stores);
+    assert!(usage("*(global int *)(ulong)p = 1;").hides_stores);
     assert!(usage("\n#ifdef cl_khr_fp64\n p[0] = 1;\n#else\n p[0] = 2;\n#endif\n").hides_stores);
     assert!(usage("p[0] = 1;\n#ifdef __NV_CL_C_VERSION\n p[1] = 2;\n#endif\n").hides_stores);
     assert!(!usage("p[0] = 1;\n#ifdef DEBUG\n p[1] = 2;\n#endif\n").hides_stores);

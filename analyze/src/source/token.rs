@@ -28,6 +28,10 @@ impl Token<'_> {
     pub fn is_word(&self) -> bool {
         is_word(&self.text)
     }
+
+    pub fn into_owned(self) -> Token<'static> {
+        Token { text: self.text.into_owned().into(), ..self }
+    }
 }
 
 pub fn is_word(text: &str) -> bool {
@@ -79,10 +83,11 @@ fn length(rest: &[u8]) -> usize {
 }
 
 pub fn tokenize(text: &[u8], file: u16) -> impl Iterator<Item = Token<'_>> {
-    let mut at = 0;
+    let first = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    let mut at = first;
     let mut line = 1u32;
     std::iter::from_fn(move || {
-        let mut starts_line = at == 0;
+        let mut starts_line = at == first;
         let start = at;
         while let Some(skipped) = blank_or_newline(&text[at..]) {
             starts_line |= text[at] == b'\n';
@@ -102,28 +107,26 @@ pub fn tokenize(text: &[u8], file: u16) -> impl Iterator<Item = Token<'_>> {
 }
 
 /// Tokens with their brackets paired. Any index may be asked for: past the end there is empty text.
+#[derive(Clone)]
 pub struct Code<'a> {
     pub tokens: Vec<Token<'a>>,
     partners: Vec<u32>,
-    parents: Vec<u32>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(tokens: Vec<Token<'a>>) -> Self {
         let mut partners = Vec::new();
-        let mut parents = Vec::new();
         let mut open = Vec::new();
         for (index, token) in (0..).zip(&tokens) {
             let opener = if matches!(&*token.text, ")" | "]" | "}") { open.pop() } else { None };
             partners.push(opener.unwrap_or(index));
-            parents.push(open.last().copied().unwrap_or(u32::MAX));
             match opener {
                 Some(opener) => partners[opener as usize] = index,
                 None if matches!(&*token.text, "(" | "[" | "{") => open.push(index),
                 None => {}
             }
         }
-        Self { tokens, partners, parents }
+        Self { tokens, partners }
     }
 
     pub fn at(&self, index: usize) -> &str {
@@ -134,10 +137,6 @@ impl<'a> Code<'a> {
         self.at(index.wrapping_sub(1))
     }
 
-    pub fn place(&self, index: usize) -> Place {
-        self.tokens.get(index).map(|token| token.place).unwrap_or_default()
-    }
-
     pub fn slice(&self, range: Range<usize>) -> &[Token<'a>] {
         self.tokens.get(range).unwrap_or_default()
     }
@@ -145,11 +144,6 @@ impl<'a> Code<'a> {
     /// The other bracket of a pair; any other token is its own partner.
     pub fn partner(&self, index: usize) -> usize {
         self.partners.get(index).map_or(index, |&partner| partner as usize)
-    }
-
-    /// The opening bracket that the token is inside.
-    pub fn parent(&self, index: usize) -> Option<usize> {
-        self.parents.get(index).filter(|&&parent| parent != u32::MAX).map(|&parent| parent as usize)
     }
 
     /// The index after this token, or after the group that it opens.

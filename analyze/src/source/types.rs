@@ -23,8 +23,6 @@ pub struct Type {
     /// `None` where it cannot be told for certain.
     pub stored: Option<Stored>,
     pub is_pointer: bool,
-    /// It is or holds an array, whose name stands for a pointer.
-    pub has_array: bool,
     pub space: Option<u32>,
     pub access: Option<u32>,
     pub qualifiers: u64,
@@ -220,7 +218,7 @@ impl<'a> Types<'a> {
         }
         let mut made = Type { name: format!("{keyword} {}", short(tag)).into(), ..Type::default() };
         if code.at(*at) != "{" {
-            return self.named.get(&*made.name).cloned().unwrap_or(Type { has_array: true, ..made });
+            return self.named.get(&*made.name).cloned().unwrap_or(made);
         }
         let body = code.inside(*at);
         *at = attributes.read(code, code.skip(*at), self);
@@ -236,14 +234,11 @@ impl<'a> Types<'a> {
                     members.extend(self.nested(code, member, depth + 1));
                 }
             }
-            made.has_array = members.iter().any(|member| member.of.has_array || member.of.is_pointer);
             if !self.has_doubtful_gap(&body) {
                 let fields: Option<Vec<Field>> = members.iter().map(|member| self.field(member)).collect();
                 let limit = self.packing.at(body.start);
                 made.stored = fields.and_then(|fields| aggregate(fields, keyword == "union", attributes, limit));
             }
-        } else {
-            made.has_array = true;
         }
         self.named.insert(made.name.to_string(), made.clone());
         made
@@ -306,6 +301,7 @@ fn declarator(code: &Code, range: Range<usize>, mut of: Type, mut attributes: At
                 index = attributes.read(code, index, types);
                 continue;
             }
+            word if word.trim_matches('_') == "restrict" => drop(qualify(&mut of, word)),
             word if qualify(&mut Type::default(), word) => {}
             word if is_word(word) && name.is_empty() => name = word.into(),
             // A bit field, or a declarator in parentheses.
@@ -317,7 +313,6 @@ fn declarator(code: &Code, range: Range<usize>, mut of: Type, mut attributes: At
         index = code.skip(index);
     }
     let is_array_or_unclear = is_unclear || !lengths.is_empty();
-    of.has_array |= is_array_or_unclear;
     if is_unclear || attributes.has_unknown || (of.is_pointer && !lengths.is_empty()) {
         of.stored = None;
     }

@@ -21,6 +21,37 @@ pub struct Unit<'a> {
     headers: Vec<(&'a [u8], &'a [u8])>,
 }
 
+/// A unit that outlasts the state that it came from.
+pub struct OwnedUnit {
+    program: Id,
+    source: Vec<u8>,
+    options: Vec<u8>,
+    includes: Option<Includes>,
+    headers: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl OwnedUnit {
+    pub fn of(unit: &Unit) -> Self {
+        Self {
+            program: unit.program,
+            source: unit.source.into(),
+            options: unit.options.into(),
+            includes: unit.includes.cloned(),
+            headers: unit.headers.iter().map(|&(name, text)| (name.into(), text.into())).collect(),
+        }
+    }
+
+    pub fn unit(&self) -> Unit<'_> {
+        Unit {
+            program: self.program,
+            source: &self.source,
+            options: &self.options,
+            includes: self.includes.as_ref(),
+            headers: self.headers.iter().map(|(name, text)| (&name[..], &text[..])).collect(),
+        }
+    }
+}
+
 impl<'a> Unit<'a> {
     pub fn of_text(source: &'a [u8], options: &'a [u8]) -> Self {
         Self { source, options, ..Self::default() }

@@ -3,16 +3,11 @@
 //! An access counts as sure unless a condition that is the same for all work-items guards it: such a
 //! condition is how a kernel switches an argument off, while `if (i < n)` only trims the edge.
 
-use std::ops::Range;
-
-use cltrace_proto::cl::CL_KERNEL_ARG_ADDRESS_PRIVATE;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::pointer::{Effect, effect, is_assignment};
-use super::token::{Code, Place, is_word};
-use super::types::Declared;
-
-const MAX_NESTING: u32 = 100;
+use super::pointer::{Effect, Mention, Origins, mentions, origins, roots};
+use super::token::Place;
+use super::tree::{Expression, ExpressionKind, Function, Space, Statement, StatementKind, Tree, Type};
 
 /// A sure access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +38,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// For a function that could not be read.
+    pub(super) fn unknown() -> Self {
+        Self { may_read: true, may_write: true, strays: true, hides_stores: true, ..Self::default() }
+    }
+
     /// Whether it is only read. A parameter that seems unused may be used under a macro that only the compiler knows.
     pub(crate) fn is_input(&self) -> bool {
         self.may_read && !self.may_write
@@ -64,218 +64,255 @@ impl Guard {
     }
 }
 
-/// A parameter of a function that kernels may call.
-pub struct Callee {
-    /// It is a pointer that names no address space.
-    pub is_generic: bool,
-    pub usage: Usage,
-}
+/// By a function's name: one for each parameter. An overloaded function has none.
+pub type Usages = FxHashMap<String, Vec<Usage>>;
 
-/// The functions so far, by name.
-pub type Callees<'c> = FxHashMap<&'c str, Vec<Callee>>;
-
-struct Walk<'c> {
-    code: &'c Code<'c>,
-    parameters: &'c [Declared],
-    callees: &'c Callees<'c>,
+struct Walk<'t> {
+    tree: &'t Tree<'t>,
+    function: &'t Function,
+    callees: &'t Usages,
     usages: Vec<Usage>,
-    /// Parameters, and the pointers that are made from them.
-    names: FxHashMap<&'c str, usize>,
+    origins: Origins,
     /// Variables whose values differ between work-items, and those that are `get_global_id(0)`.
-    varying: FxHashSet<&'c str>,
-    ids: FxHashSet<&'c str>,
-    /// Parameters that no longer point to the start of their buffer.
-    moved: FxHashSet<usize>,
+    varying: FxHashSet<usize>,
+    ids: FxHashSet<usize>,
+    /// Variables that get another value than their first.
+    changed: FxHashSet<usize>,
     /// The conditions of the jumps so far, which all later statements are under.
     jumps: Guard,
 }
 
-/// One for each parameter of the function whose opening brace is at `body`.
-pub fn usages(code: &Code, body: usize, parameters: &[Declared], callees: &Callees) -> Vec<Usage> {
-    let names = parameters.iter().enumerate().map(|(index, parameter)| (&*parameter.name, index)).collect();
-    let usages = vec![Usage::default(); parameters.len()];
-    let ids = id_variables(code, code.inside(body));
-    let (varying, moved, jumps) = Default::default();
-    let mut walk = Walk { code, parameters, callees, usages, names, varying, ids, moved, jumps };
-    match walk.statement(body, code.skip(body), Guard::default(), 0) {
-        Some(_) => walk.usages,
-        None => {
-            let unknown =
-                Usage { may_read: true, may_write: true, strays: true, hides_stores: true, ..Usage::default() };
-            vec![unknown; parameters.len()]
-        }
+pub fn usages(tree: &Tree) -> Usages {
+    let mut functions: Vec<&Function> = tree.functions.iter().filter(|function| function.body.is_some()).collect();
+    functions.sort_by_key(|function| function.is_kernel);
+    let mut all = Usages::default();
+    for function in functions {
+        let usages = of_function(tree, function, &all).unwrap_or_default();
+        all.entry(function.name.clone()).and_modify(Vec::clear).or_insert(usages);
     }
+    all
 }
 
-fn is_global_id(code: &Code, mut range: Range<usize>) -> bool {
-    if code.at(range.start) == "(" && matches!(code.at(range.start + 1), "int" | "uint" | "size_t") {
-        range.start += 3;
-    }
-    range.map(|index| code.at(index)).eq(["get_global_id", "(", "0", ")"])
-}
-
-/// The variables that are declared as `get_global_id(0)` and never changed.
-fn id_variables<'c>(code: &'c Code, body: Range<usize>) -> FxHashSet<&'c str> {
-    let mut is_id = FxHashMap::<&str, bool>::default();
-    for index in body.filter(|&index| is_word(code.at(index))) {
-        let before = code.before(index);
-        let after = code.at(index + 1);
-        if is_assignment(after) || matches!(before, "&" | "++" | "--") {
-            let is_declared = matches!(before, "int" | "uint" | "unsigned" | "long" | "ulong" | "size_t" | ",");
-            let end = (index + 6..index + 10).find(|&end| matches!(code.at(end), "," | ";")).unwrap_or(index);
-            *is_id.entry(code.at(index)).or_insert(true) &= is_declared && is_global_id(code, index + 2..end);
+fn of_function(tree: &Tree, function: &Function, callees: &Usages) -> Option<Vec<Usage>> {
+    let body = function.body.as_ref()?;
+    let is_memory = |&position: &usize| {
+        let of = &tree.variables[function.parameters[position]].of.base;
+        of.pointee().is_some() || matches!(of, Type::Image(_))
+    };
+    let mut changed = FxHashSet::default();
+    body.visit_expressions(&mut |expression| {
+        if let ExpressionKind::Assign(_, target, _) | ExpressionKind::Step { target, .. } = &expression.kind {
+            changed.extend(target.variable());
         }
-    }
-    is_id.into_iter().filter(|entry| entry.1).map(|entry| entry.0).collect()
+    });
+    let mut walk = Walk {
+        tree,
+        function,
+        callees,
+        usages: vec![Usage::default(); function.parameters.len()],
+        origins: origins(function, (0..function.parameters.len()).filter(is_memory))?,
+        varying: FxHashSet::default(),
+        ids: FxHashSet::default(),
+        changed,
+        jumps: Guard::default(),
+    };
+    walk.statement(body, Guard::default());
+    Some(walk.usages)
 }
 
 impl Walk<'_> {
-    /// Returns where the next statement starts; `None` where they are nested too deeply.
-    fn statement(&mut self, start: usize, limit: usize, guard: Guard, depth: u32) -> Option<usize> {
-        if depth >= MAX_NESTING {
-            return None;
-        }
-        let code = self.code;
-        let end_at = |mark: &str| code.outer(start..limit).find(|&index| code.at(index) == mark).unwrap_or(limit);
-        match code.at(start) {
-            _ if start >= limit => Some(limit),
-            "{" => {
-                let Range { start: mut next, end } = code.inside(start);
-                while next < end {
-                    next = self.statement(next, end, guard, depth + 1)?;
+    fn statement(&mut self, statement: &Statement, guard: Guard) {
+        self.follow_values(statement);
+        let mut own = guard;
+        let mut inner = guard;
+        match &statement.kind {
+            StatementKind::If { condition, .. } | StatementKind::Switch { value: condition, .. } => {
+                inner = guard.and(self.guard(condition));
+            }
+            StatementKind::Loop(of) => {
+                if let Some(start) = &of.start {
+                    self.statement(start, guard);
                 }
-                Some(code.skip(start))
+                let named = of.start.iter().flat_map(Statement::expressions).chain(statement.expressions());
+                let parameters = named.fold(0, |bits, expression| bits | self.named_parameters(expression));
+                own.any = true;
+                inner = guard.and(Guard { any: !of.tests_last, uniform: false, parameters });
             }
-            keyword @ ("if" | "switch" | "for" | "while") => {
-                let condition = code.inside(start + 1);
-                self.expression(condition.clone(), Guard { any: guard.any || keyword == "for", ..guard });
-                let inner = guard.and(self.guard(condition, matches!(keyword, "for" | "while")));
-                let next = self.statement(code.skip(start + 1), limit, inner, depth + 1)?;
-                let has_else = keyword == "if" && code.at(next) == "else";
-                if has_else { self.statement(next + 1, limit, inner, depth + 1) } else { Some(next) }
+            StatementKind::Other => self.lose_track_in(statement),
+            _ => {}
+        }
+        for mention in mentions(statement) {
+            self.mention(&mention, own.and(self.jumps));
+        }
+        match &statement.kind {
+            StatementKind::Return(_) | StatementKind::Break | StatementKind::Continue | StatementKind::Goto => {
+                self.jumps = self.jumps.and(Guard { any: true, ..guard });
             }
-            "do" => self.statement(start + 1, limit, guard, depth + 1),
-            "case" | "default" => Some(end_at(":") + 1),
-            "__attribute__" | "_Pragma" => self.statement(code.skip(start + 1), limit, guard, depth + 1),
-            word if is_word(word) && code.at(start + 1) == ":" => Some(start + 2),
-            word => {
-                let end = end_at(";");
-                self.expression(start..end, guard);
-                if matches!(word, "return" | "break" | "continue" | "goto") {
-                    self.jumps = self.jumps.and(Guard { any: true, ..guard });
-                }
-                Some(end + 1)
+            StatementKind::Loop(of) => self.statement(&of.body, inner),
+            _ => statement.children().into_iter().for_each(|child| self.statement(child, inner)),
+        }
+    }
+
+    /// Notes the variables that a statement makes depend on the work-item.
+    fn follow_values(&mut self, statement: &Statement) {
+        for (variable, value) in statement.assignments() {
+            if self.varies(value) {
+                self.varying.insert(variable);
+            }
+            let declared = &self.tree.variables[variable];
+            let is_wide = declared.of.base.element().is_some_and(|of| of.scalar.size() >= 4 && !of.scalar.is_float());
+            if is_wide && self.is_id(value) && !self.changed.contains(&variable) && !declared.is_address_taken {
+                self.ids.insert(variable);
             }
         }
     }
 
-    fn varies(&self, range: Range<usize>) -> bool {
-        let is_id = |word: &str| matches!(word, "get_global_id" | "get_local_id" | "get_group_id");
-        range.map(|index| self.code.at(index)).any(|word| is_id(word) || self.varying.contains(word))
-    }
-
-    fn guard(&self, condition: Range<usize>, is_loop: bool) -> Guard {
-        let named = condition.clone().filter_map(|index| self.names.get(self.code.at(index)));
-        let parameters = named.fold(0, |bits, &index| bits | 1u64.checked_shl(index as u32).unwrap_or(0));
-        let mut terms = self.code.split(condition, "&&").into_iter().flat_map(|term| self.code.split(term, "||"));
-        Guard { any: true, uniform: !is_loop && !terms.all(|term| self.varies(term)), parameters }
-    }
-
-    fn expression(&mut self, range: Range<usize>, guard: Guard) {
-        let code = self.code;
-        let varies = self.varies(range.clone());
-        let mut guard = guard.and(self.jumps);
-        let mut written = Vec::new();
-        for index in range {
-            let word = code.at(index);
-            if varies && is_assignment(code.at(index + 1)) && is_word(word) {
-                self.varying.insert(word);
+    /// Assembly may do anything with the pointers that it names.
+    fn lose_track_in(&mut self, statement: &Statement) {
+        let tokens = &self.tree.tokens[statement.span.clone()];
+        if tokens.first().is_some_and(|first| first.text.contains("asm")) {
+            for origin in self.origins.values().flatten() {
+                self.usages[origin.position] = Usage::unknown();
             }
-            if matches!(word, "?" | "&&" | "||") {
-                guard.any = true;
-                guard.uniform = true;
-            }
-            let Some(&parameter) = self.names.get(word) else { continue };
-            let is_member = matches!(code.before(index), "." | "->");
-            let declared = &self.parameters[parameter].of;
-            let is_memory = declared.is_pointer || declared.name.contains("image");
-            if is_memory && !is_member && self.mention(index, parameter, guard) {
-                written.push(parameter);
-            }
-        }
-        // In `p[i] = p[i] + 1` the read comes first, wherever it stands.
-        for parameter in written {
-            self.usages[parameter].may_write = true;
         }
     }
 
-    /// Returns whether it may write.
-    fn mention(&mut self, index: usize, parameter: usize, guard: Guard) -> bool {
-        let code = self.code;
-        let declared = &self.parameters[parameter];
-        let usage = &mut self.usages[parameter];
-        let place = code.place(index);
-        if is_assignment(code.at(index + 1)) || matches!(code.before(index), "++" | "--") {
-            self.moved.insert(parameter);
+    fn is_id(&self, expression: &Expression) -> bool {
+        match &expression.without_parentheses().kind {
+            ExpressionKind::Variable(variable) => self.ids.contains(variable),
+            ExpressionKind::Cast(inner) => {
+                expression.of.base.element().is_some_and(|of| of.scalar.size() >= 4) && self.is_id(inner)
+            }
+            ExpressionKind::Call(call) if call.name == "get_global_id" => {
+                call.arguments.iter().all(|dimension| self.tree.print(dimension.span.clone()).trim() == "0")
+            }
+            _ => false,
         }
-        let effect = effect(code, index, declared.of.has_array);
-        let callee = match effect {
-            Effect::Passed(function, position) => self.callees.get(function).and_then(|all| all.get(position)),
+    }
+
+    fn varies(&self, expression: &Expression) -> bool {
+        let mut varies = false;
+        expression.visit(&mut |part| match &part.kind {
+            ExpressionKind::Variable(variable) => varies |= self.varying.contains(variable),
+            ExpressionKind::Call(call) => {
+                varies |= matches!(&*call.name, "get_global_id" | "get_local_id" | "get_group_id")
+            }
+            _ => {}
+        });
+        varies
+    }
+
+    fn has_uniform_term(&self, condition: &Expression) -> bool {
+        match &condition.without_parentheses().kind {
+            ExpressionKind::Binary("&&" | "||", left, right) => {
+                self.has_uniform_term(left) || self.has_uniform_term(right)
+            }
+            _ => !self.varies(condition),
+        }
+    }
+
+    fn named_parameters(&self, expression: &Expression) -> u64 {
+        let mut bits = 0;
+        expression.visit(&mut |part| {
+            let ExpressionKind::Variable(variable) = part.kind else { return };
+            let own = self.function.parameters.iter().take(64).position(|&parameter| parameter == variable);
+            let aliased = self.origins.get(&variable).into_iter().flatten().map(|origin| origin.position);
+            for position in aliased.chain(own) {
+                bits |= 1u64.checked_shl(position as u32).unwrap_or(0);
+            }
+        });
+        bits
+    }
+
+    fn guard(&self, condition: &Expression) -> Guard {
+        Guard { any: true, uniform: self.has_uniform_term(condition), parameters: self.named_parameters(condition) }
+    }
+
+    fn mention(&mut self, mention: &Mention, guard: Guard) {
+        let roots = roots(mention.pointer);
+        for &(variable, token) in &roots {
+            for origin in self.origins.get(&variable).cloned().unwrap_or_default() {
+                let is_sure = origin.is_sure && roots.len() == 1 && !mention.is_conditional;
+                self.add(origin.position, token, mention, Guard { uniform: guard.uniform || !is_sure, ..guard });
+            }
+        }
+    }
+
+    /// Whether the mention gives the pointer to a variable that names no address space.
+    fn makes_generic(&self, mention: &Mention) -> bool {
+        let variable = match mention.effect {
+            Effect::Assigned(variable) => Some(variable),
+            Effect::Passed(call, position) if self.callee(&call.name, position).is_some() => {
+                call.function.and_then(|function| self.tree.functions[function].parameters.get(position).copied())
+            }
             _ => None,
         };
-        let is_generic = match effect {
-            Effect::Alias(name) => {
-                matches!(code.at(name.wrapping_sub(3)), ";" | "{" | "}")
-                    && super::builtin(code.at(name.wrapping_sub(2))).is_some()
+        let from = mention.pointer.of.base.pointee();
+        let to = variable.and_then(|variable| self.tree.variables[variable].of.base.pointee());
+        from.is_some_and(|from| matches!(from.space, Some(Space::Global | Space::Local)))
+            && to.is_some_and(|to| to.space.is_none())
+    }
+
+    fn callee(&self, name: &str, position: usize) -> Option<&Usage> {
+        self.callees.get(name)?.get(position)
+    }
+
+    /// What one mention does, as a usage of its own. `sure` stands for each access that it makes for certain.
+    fn usage_of(&self, mention: &Mention, sure: Use, is_guarded: bool) -> Usage {
+        let sure_if = |holds: bool, sure: Use| if holds { Some(sure) } else { None };
+        match mention.effect {
+            Effect::Access { reads, writes, subscript } => {
+                let is_at_start = matches!(mention.pointer.without_parentheses().kind, ExpressionKind::Variable(variable)
+                    if self.function.parameters.contains(&variable) && !self.changed.contains(&variable));
+                let is_own = is_at_start && subscript.is_some_and(|subscript| self.is_id(subscript));
+                let sure = Use { by_every_item: is_own && !is_guarded, ..sure };
+                let [read, write] = [sure_if(reads, sure), sure_if(writes, sure)];
+                Usage { may_read: reads, may_write: writes, strays: !is_own, read, write, ..Usage::default() }
             }
-            _ => callee.is_some_and(|callee| callee.is_generic),
-        };
-        if is_generic
-            && !code.tokens[index].doubtful
-            && declared.of.space.is_some_and(|s| s != CL_KERNEL_ARG_ADDRESS_PRIVATE)
-        {
+            Effect::Assigned(variable) => {
+                let declared = &self.tree.variables[variable];
+                if declared.is_address_taken || matches!(declared.of.base, Type::Record(_)) {
+                    Usage::unknown()
+                } else {
+                    Usage::default()
+                }
+            }
+            Effect::Passed(call, position) => match self.callee(&call.name, position) {
+                // The callee's guards are its own parameters, whose values are not known here.
+                Some(inner) => Usage {
+                    read: sure_if(inner.read.is_some_and(|read| read.guards == 0 && inner.reads_first), sure),
+                    write: sure_if(inner.write.is_some(), sure),
+                    strays: true,
+                    ..inner.clone()
+                },
+                None => Usage::unknown(),
+            },
+            Effect::Escapes => Usage::unknown(),
+        }
+    }
+
+    fn add(&mut self, position: usize, token: usize, mention: &Mention, guard: Guard) {
+        let token = &self.tree.tokens[token];
+        let place = token.place;
+        let new = self.usage_of(mention, Use { place, guards: guard.parameters, by_every_item: false }, guard.any);
+        let makes_generic = self.makes_generic(mention) && !token.doubtful;
+        let usage = &mut self.usages[position];
+        if makes_generic {
             usage.made_generic.get_or_insert(place);
         }
-        let escapes = matches!(effect, Effect::Unknown) || callee.is_some_and(|callee| callee.usage.hides_stores);
-        let is_id =
-            |at: Range<usize>| (at.len() == 1 && self.ids.contains(code.at(at.start))) || is_global_id(code, at);
-        let (may_read, may_write, reads, writes, by_item) = match (effect, callee) {
-            (Effect::None, _) => return false,
-            (Effect::Alias(name), _) => {
-                self.names.insert(code.at(name), parameter);
-                return false;
-            }
-            (Effect::Access { reads, writes, index: subscript }, _) => {
-                let is_at_start = code.at(index) == declared.name && !self.moved.contains(&parameter);
-                (reads, writes, reads, writes, is_at_start && subscript.is_some_and(is_id))
-            }
-            // The callee's guards are its own parameters, whose values are not known here.
-            (_, Some(Callee { usage: inner, .. })) => {
-                let reads = inner.read.is_some_and(|read| read.guards == 0 && inner.reads_first);
-                (inner.may_read, inner.may_write, reads, inner.write.is_some(), false)
-            }
-            (Effect::Passed(..) | Effect::Unknown, None) => {
-                usage.may_write = true;
-                (true, true, false, false, false)
-            }
-        };
-        let is_doubtful = code.tokens[index].doubtful;
-        if !guard.uniform && !is_doubtful {
-            let sure = Use { place, guards: guard.parameters, by_every_item: by_item && !guard.any };
-            if reads && usage.read.is_none() {
-                usage.read = Some(sure);
+        if !guard.uniform && !token.doubtful {
+            if usage.read.is_none() && new.read.is_some() {
+                usage.read = new.read;
                 usage.reads_first = !usage.may_write;
             }
-            if writes && usage.write.is_none() {
-                usage.write = Some(sure);
-            }
+            usage.write = usage.write.or(new.write);
         }
-        if may_write && usage.stores.last() != Some(&place) {
+        if new.may_write && usage.stores.last() != Some(&place) {
             usage.stores.push(place);
         }
-        usage.hides_stores |= escapes || (may_write && is_doubtful);
-        usage.may_read |= may_read;
-        usage.strays |= !by_item;
-        may_write
+        usage.hides_stores |= new.hides_stores || (new.may_write && token.doubtful);
+        usage.may_read |= new.may_read;
+        usage.may_write |= new.may_write;
+        usage.strays |= new.strays;
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cltrace_proto::cl::CL_MEM_USE_HOST_PTR;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Includes;
-use cltrace_proto::state::{Access, Kernel, State};
+use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Api, Call, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
@@ -43,8 +43,6 @@ pub struct Launch {
     pub fresh: Vec<usize>,
     /// The last call that may have written a part of the first of those.
     pub fresh_writer: Option<u64>,
-    /// The arguments that are only a part of a buffer.
-    pub sub_buffers: Vec<usize>,
 }
 
 /// A launch whose results may reach some call.
@@ -64,18 +62,8 @@ struct Command {
 /// A program's source with its include files, and the options of its builds.
 #[derive(Default)]
 pub struct Source {
-    pub files: Vec<SourceFile>,
+    pub files: Vec<String>,
     pub options: Vec<u8>,
-}
-
-pub struct SourceFile {
-    /// The program that was made from it, which for a linked program is one of its inputs.
-    pub program: Id,
-    /// The flat name of an include file; a program's own text has none.
-    pub name: String,
-    pub text: String,
-    /// A replay cannot replace a part of a binary that was linked from several sources.
-    pub is_editable: bool,
 }
 
 #[derive(Default)]
@@ -114,7 +102,7 @@ struct Reader {
 }
 
 /// The launches that a call makes: each as the call that gives its sizes, and its kernel.
-fn launches_of<'a>(state: &'a State, call: &'a Call) -> Vec<(&'a Call, &'a Kernel)> {
+pub fn launches_of<'a>(state: &'a State, call: &'a Call) -> Vec<(&'a Call, &'a Kernel)> {
     let mut launches = Vec::new();
     if call.api().is_launch() {
         launches.extend(state.kernel_of(call).map(|kernel| (call, kernel)));
@@ -187,7 +175,6 @@ impl Reader {
         let signature = self.signatures.find(state, kernel.program, &kernel.info);
         let accesses = state.kernel_accesses(kernel);
         let mut fresh = Vec::new();
-        let mut sub_buffers = Vec::new();
         for access in &accesses {
             let uses_host_memory = state.mem(access.root).is_some_and(|mem| mem.flags & CL_MEM_USE_HOST_PTR != 0);
             self.outline.shares_memory_with_host |= access.root.is(Kind::Allocation) || uses_host_memory;
@@ -196,9 +183,6 @@ impl Reader {
             let may_read = access.reads && parameter.is_none_or(|parameter| parameter.usage.may_read);
             if may_read && let Some(&is_touched) = self.fresh.get(&access.root) {
                 fresh.push((is_touched, argument, access.root));
-            }
-            if is_sub_buffer(state, access) {
-                sub_buffers.push(argument);
             }
         }
         fresh.sort_unstable();
@@ -218,7 +202,6 @@ impl Reader {
             lines: Arc::clone(lines),
             fresh: fresh.into_iter().map(|(_, argument, _)| argument).collect(),
             fresh_writer,
-            sub_buffers,
         });
     }
 
@@ -318,10 +301,6 @@ impl Outline {
     }
 }
 
-fn is_sub_buffer(state: &State, access: &Access) -> bool {
-    state.mem(access.object).is_some_and(|mem| mem.made_with == Api::clCreateSubBuffer)
-}
-
 fn total_size(state: &State, objects: impl Iterator<Item = Id>) -> u64 {
     objects.filter_map(|id| state.mem(id)).fold(0, |sum, mem| sum.saturating_add(mem.size))
 }
@@ -334,34 +313,33 @@ impl Source {
         for id in programs {
             let Some(program) = state.program(id) else { continue };
             if let Some(build) = &program.build {
-                source.add(id, &program.source, Some(&build.includes), true);
+                source.add(&program.source, Some(&build.includes));
                 source.options.extend([&build.options[..], b" "].concat());
             }
             let units = program.recipe.as_ref().map_or(&[][..], |recipe| &recipe.units);
             for unit in units {
-                source.add(id, &unit.source, unit.includes.as_ref(), units.len() == 1);
+                source.add(&unit.source, unit.includes.as_ref());
                 source.options.extend([&unit.options[..], b" "].concat());
             }
         }
         source
     }
 
-    fn add(&mut self, program: Id, own: &[u8], includes: Option<&Includes>, is_editable: bool) {
+    fn add(&mut self, own: &[u8], includes: Option<&Includes>) {
         if own.is_empty() {
             return;
         }
-        let mut files = vec![(String::new(), own.to_vec())];
-        files.extend(includes.into_iter().flat_map(Includes::flat_files));
-        for (name, text) in files {
-            self.files.push(SourceFile { program, name, text: String::from_utf8_lossy(&text).into(), is_editable });
+        self.files.push(String::from_utf8_lossy(own).into());
+        for (_, text) in includes.into_iter().flat_map(Includes::flat_files) {
+            self.files.push(String::from_utf8_lossy(&text).into());
         }
     }
 
     /// A function as it is written, macros and all.
     pub fn function(&self, name: &str) -> Option<&str> {
         for file in &self.files {
-            if let Some(found) = source::functions(&file.text).into_iter().find(|found| found.name == name) {
-                return file.text.get(found.range);
+            if let Some(found) = source::functions(file).into_iter().find(|found| found.name == name) {
+                return file.get(found.range);
             }
         }
         None
@@ -370,7 +348,7 @@ impl Source {
     /// All files and the options, to look for words in.
     pub fn text(&self) -> String {
         let options = String::from_utf8_lossy(&self.options);
-        self.files.iter().map(|file| file.text.as_str()).chain([&*options]).collect::<Vec<_>>().join("\n")
+        self.files.iter().map(String::as_str).chain([&*options]).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -387,10 +365,6 @@ impl Launch {
 
     pub fn is_in_command_buffer(&self) -> bool {
         self.function == Api::clEnqueueCommandBufferKHR
-    }
-
-    pub fn is_of_same_kernel(&self, other: &Self) -> bool {
-        self.kernel.program == other.kernel.program && self.kernel.name == other.kernel.name
     }
 
     pub fn work_items(&self) -> u64 {

@@ -4,7 +4,6 @@ mod bounds;
 pub mod cut;
 pub mod fault;
 pub mod report;
-pub mod sub_buffers;
 
 use std::time::Duration;
 
@@ -25,6 +24,9 @@ pub const RACE_BYTES: u64 = 16 << 20;
 /// What Oclgrind prints when it cannot go on, and when it stops reporting.
 const FATAL: &str = "OCLGRIND FATAL ERROR";
 const FLOODED: &str = "suppressing further errors";
+
+/// A replay keeps so much of what one call prints. What is cut off may say that Oclgrind has stopped reporting.
+const MAX_KEPT_BYTES: usize = 256 << 10;
 
 /// Oclgrind's device, where it is installed.
 pub fn device(runner: &dyn Runner) -> Option<usize> {
@@ -101,7 +103,8 @@ pub fn printed(trace: &Trace, replay: &Trace) -> Vec<(u64, Printed)> {
             continue;
         }
         let text = String::from_utf8_lossy(stderr).into_owned();
-        let is_whole = call.succeeded() && !text.contains(FATAL) && !text.contains(FLOODED);
+        let is_whole =
+            call.succeeded() && !text.contains(FATAL) && !text.contains(FLOODED) && stderr.len() < MAX_KEPT_BYTES;
         all.push((call.origin, Printed { text, is_whole }));
         if !is_whole {
             break;

@@ -1,0 +1,146 @@
+//! What the host knows of a launch's arguments, and its checks cannot see for themselves.
+
+use cltrace_proto::cl::*;
+use cltrace_proto::state::{Argument, Kernel, State};
+use cltrace_proto::{Api, Call, Device, Id, Kind, Param};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::instrument::{KernelPlan, ParameterPlan};
+use super::layout::NONE;
+use super::table::{Demand, Row};
+use super::unwritten::Shadows;
+use crate::source::Signatures;
+
+/// Each access through a pointer from memory searches the allocations, so only this many are listed.
+const MAX_ALLOCATIONS: usize = 256;
+
+#[derive(Default)]
+pub struct Host {
+    /// As `clt_host_sampler` reads them.
+    samplers: FxHashMap<Id, u64>,
+    /// As they were in the recording. A replay moves them with their allocations.
+    addresses: FxHashMap<Id, u64>,
+    /// By kernel: the latest `clSetKernelExecInfo` of each name.
+    settings: FxHashMap<Id, FxHashMap<u64, Call>>,
+    signatures: Signatures,
+}
+
+impl Host {
+    pub fn follow(&mut self, call: &Call) {
+        let created = Id(call.result);
+        if created.is(Kind::Sampler) {
+            let plain = if call.api() == Api::clCreateSampler { Some(call.clone()) } else { call.fallback() };
+            self.samplers.extend(plain.map(|plain| (created, sampler_word(&plain))));
+        } else if created.is(Kind::Allocation) {
+            self.addresses.insert(created, call.facts().address);
+        } else if call.api() == Api::clSetKernelExecInfo && call.succeeded() {
+            self.settings.entry(call.id(Param::kernel)).or_default().insert(call.int(Param::name), call.clone());
+        } else if call.api() == Api::clCloneKernel
+            && let Some(settings) = self.settings.get(&call.id(Param::kernel))
+        {
+            self.settings.insert(created, settings.clone());
+        }
+    }
+
+    pub fn settings_of(&self, kernel: Id) -> Vec<Call> {
+        self.settings.get(&kernel).map(|settings| settings.values().cloned().collect()).unwrap_or_default()
+    }
+
+    /// It gets no `shadows` where other launches may use them at the same time.
+    pub fn describe(
+        &mut self,
+        state: &State,
+        call: &Call,
+        kernel: &Kernel,
+        plan: &KernelPlan,
+        device: &Device,
+        shadows: Option<&Shadows>,
+    ) -> (Vec<Row>, Demand) {
+        let unfollowed = unfollowed_memory(state, kernel, plan);
+        let mut rows = Vec::new();
+        let mut local_bytes = kernel.info.local_memory;
+        if let Some((_, signature)) = self.signatures.find(state, kernel.program, &kernel.info) {
+            local_bytes = local_bytes.max(signature.local_bytes);
+        }
+        for (parameter, (_, argument)) in plan.parameters.iter().zip(kernel.set_arguments()) {
+            rows.push(match *parameter {
+                ParameterPlan::Buffer { is_written, .. } => memory_row(state, argument, |root| match shadows {
+                    Some(shadows) if !unfollowed.contains(&root) => (is_written, shadows.has(root)),
+                    _ => (false, false),
+                }),
+                ParameterPlan::Local => {
+                    local_bytes = local_bytes.saturating_add(argument.size);
+                    Row::Local(argument.size)
+                }
+                ParameterPlan::Sampler => {
+                    Row::Sampler(self.samplers.get(&argument.value.object()).copied().unwrap_or(NONE))
+                }
+                ParameterPlan::Other => Row::Other,
+            });
+        }
+        let mut allocations = Vec::new();
+        // A pointer in memory is relocated whichever allocation it points into, named or not.
+        for (id, &address) in self.addresses.iter().take(MAX_ALLOCATIONS + 1) {
+            allocations.extend(state.mem(*id).map(|mem| [address, mem.size]));
+        }
+        allocations.sort_unstable();
+        self.addresses.retain(|&id, _| state.is_alive(id));
+
+        let sides = call.get(Param::global_size).triple().map(|side| side.max(1));
+        let group = call.get(Param::local_size).triple();
+        let groups = (0..3).map(|axis| sides[axis].div_ceil(group[axis].max(1))).fold(1, u64::saturating_mul);
+        let limit = |query| device.limit(query).unwrap_or(u64::MAX);
+        let demand = Demand {
+            global_shift: plan.global_shift,
+            local_cells: plan.local_shift.map_or(0, |shift| (local_bytes >> shift) + 1),
+            has_barrier: plan.has_barrier,
+            groups: if call.get(Param::local_size).is_null() { None } else { Some(groups) },
+            work_items: sides.into_iter().fold(1, u64::saturating_mul),
+            knows_all_memory: !plan.has_global_variables && allocations.len() <= MAX_ALLOCATIONS && !kernel.reaches_all,
+            allocations,
+            max_bytes: limit("CL_DEVICE_MAX_MEM_ALLOC_SIZE").min(limit("CL_DEVICE_GLOBAL_MEM_SIZE") / 4),
+        };
+        (rows, demand)
+    }
+}
+
+fn sampler_word(call: &Call) -> u64 {
+    let addressing = call.int(Param::addressing).wrapping_sub(CL_ADDRESS_NONE.into()) & 7;
+    let is_normalised = call.int(Param::normalized) != 0;
+    let is_linear = call.int(Param::filter) == u64::from(CL_FILTER_LINEAR);
+    addressing | u64::from(is_normalised) << 3 | u64::from(is_linear) << 4
+}
+
+/// The memory that the launch may write in a way that its checks do not follow.
+fn unfollowed_memory(state: &State, kernel: &Kernel, plan: &KernelPlan) -> FxHashSet<Id> {
+    let mut roots = FxHashSet::default();
+    for access in state.kernel_accesses(kernel) {
+        let is_followed = match access.argument.and_then(|index| plan.parameters.get(index)) {
+            Some(&ParameterPlan::Buffer { is_written, is_followed }) => {
+                is_followed && !(is_written && plan.orders_by_atomics)
+            }
+            _ => false,
+        };
+        if !is_followed {
+            roots.insert(access.root);
+        }
+    }
+    roots
+}
+
+/// `shadows` says whether the memory of an object has cells, and whether it has unwritten bytes.
+fn memory_row(state: &State, argument: &Argument, shadows: impl Fn(Id) -> (bool, bool)) -> Row {
+    let Some(mem) = argument.memory().and_then(|id| state.mem(id)) else {
+        // A null pointer.
+        return Row::Other;
+    };
+    let (has_cells, has_unwritten) = shadows(mem.root);
+    Row::Memory {
+        root: mem.root,
+        range: mem.root_offset..mem.root_offset.saturating_add(mem.size),
+        bytes_before: argument.value.pointer().map_or(0, |pointer| pointer.offset),
+        flags: mem.flags,
+        has_cells,
+        has_unwritten,
+    }
+}

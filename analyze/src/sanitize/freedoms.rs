@@ -1,0 +1,122 @@
+//! What a kernel does that is no fault, but lets drivers differ; and what the checks do not judge.
+
+use crate::source::constant::evaluate;
+use crate::source::tree::builtins::{is_among, is_atomic, without_precision};
+use crate::source::tree::{
+    Expression, ExpressionKind, Function, Space, Statement, StatementKind, Storage, Tree, Type, Variable,
+};
+
+/// Functions whose last digits the specification leaves to the driver.
+const INEXACT_FUNCTIONS: &str = "acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi cbrt cos cosh \
+    cospi cross degrees distance dot erf erfc exp exp10 exp2 expm1 hypot length lgamma lgamma_r log log10 log1p log2 \
+    mad mix normalize pow pown powr radians rootn rsqrt sin sincos sinh sinpi smoothstep sqrt tan tanh tanpi tgamma";
+
+/// Functions of floats whose result is open for some arguments: NaNs, infinities, zeros of both signs.
+const PARTIAL_FUNCTIONS: &str = "fmax fmin ilogb max maxmag min minmag nan remquo step";
+
+/// Of a kernel and the functions that it calls.
+#[derive(Clone, Debug, Default)]
+pub struct Freedoms {
+    /// The first thing whose result the specification does not fix. It goes on from "the kernel".
+    pub open_result: Option<String>,
+    /// It can tell in which order its work-items run, and so may wait for one that never does.
+    pub sees_order: bool,
+    pub uses_floats: bool,
+    /// It casts a pointer to shared memory to another type. Aliasing is checked only in private memory.
+    pub casts_pointers: bool,
+    /// The size of its private arrays, as far as it is known.
+    pub private_bytes: u64,
+}
+
+fn is_float(of: &Type) -> bool {
+    of.element().is_some_and(|element| element.scalar.is_float())
+}
+
+impl Freedoms {
+    pub fn add(&mut self, tree: &Tree, function: &Function) {
+        let Some(body) = &function.body else { return };
+        body.visit_expressions(&mut |expression| {
+            self.uses_floats |= is_float(&expression.of.base);
+            if self.open_result.is_none() {
+                self.open_result = open_result(expression);
+            }
+            if let ExpressionKind::Cast(operand) = &expression.kind
+                && let (Some(from), Some(to)) = (operand.of.base.pointee(), expression.of.base.pointee())
+            {
+                self.casts_pointers |= from.base != to.base;
+            }
+        });
+        body.visit(&mut |statement| {
+            self.sees_order |= sees_order(statement);
+            let StatementKind::Declaration(declaration) = &statement.kind else { return };
+            for declarator in &declaration.declarators {
+                let bytes = private_array_bytes(tree, &tree.variables[declarator.variable]).unwrap_or(0);
+                self.private_bytes = self.private_bytes.saturating_add(bytes);
+            }
+        });
+    }
+}
+
+/// Whether it uses what an atomic operation returns, or is a loop that uses volatile global memory.
+fn sees_order(statement: &Statement) -> bool {
+    let mut sees = false;
+    for whole in statement.expressions() {
+        let is_dropped = matches!(statement.kind, StatementKind::Expression(_));
+        whole.visit(&mut |part| {
+            let is_used = !is_dropped || part.span != whole.without_parentheses().span;
+            sees |= is_used && matches!(&part.kind, ExpressionKind::Call(call) if is_atomic(&call.name));
+        });
+    }
+    if let StatementKind::Loop(_) = statement.kind {
+        statement.visit_expressions(&mut |part| sees |= part.of.is_volatile && part.of.space == Some(Space::Global));
+    }
+    sees
+}
+
+fn open_result(expression: &Expression) -> Option<String> {
+    match &expression.kind {
+        ExpressionKind::Call(call) if call.function.is_none() => {
+            let name = call.name.as_str();
+            let takes_floats = call.arguments.iter().any(|argument| is_float(&argument.of.base));
+            if takes_floats && is_among(name, PARTIAL_FUNCTIONS) {
+                Some(format!("calls {name}, whose result is not fixed for all floats"))
+            } else if is_among(name, INEXACT_FUNCTIONS) || without_precision(name) != name {
+                Some(format!("calls {name}, whose last digits may differ and turn a comparison"))
+            } else {
+                None
+            }
+        }
+        ExpressionKind::Binary("/", ..) | ExpressionKind::Assign(Some("/"), ..) if is_float(&expression.of.base) => {
+            Some("divides floats, whose last digits may differ and turn a comparison".into())
+        }
+        ExpressionKind::Assign(_, target, _)
+            if target.of.base.lanes() == 3 && target.of.space != Some(Space::Private) =>
+        {
+            Some("stores a vector of three, whose fourth lane is not defined".into())
+        }
+        ExpressionKind::Cast(operand) if operand.of.base.pointee().is_some() && expression.of.base.is_arithmetic() => {
+            Some("makes a number of an address".into())
+        }
+        _ => None,
+    }
+}
+
+/// `None` for any other variable, and where a length is not a plain constant.
+fn private_array_bytes(tree: &Tree, variable: &Variable) -> Option<u64> {
+    if variable.storage != Storage::Block || variable.of.space != Some(Space::Private) {
+        return None;
+    }
+    if !matches!(variable.of.base, Type::Array(_)) {
+        return None;
+    }
+    let mut item = &variable.of;
+    while let Type::Array(inner) = &item.base {
+        item = inner;
+    }
+    let mut bytes = item.base.element()?.size() as u64;
+    for length in tree.tokens[variable.span.clone()].split(|token| token.text == "[").skip(1) {
+        let end = length.iter().position(|token| token.text == "]")?;
+        bytes = bytes.checked_mul(evaluate(&length[..end], None)?.try_into().ok()?)?;
+    }
+    Some(bytes)
+}

@@ -1,0 +1,297 @@
+//! Checks kernels on any device, at full size: the checks are added to their source, and the device runs them.
+//!
+//! `programs` finds what the trace launches, `compiler` asks for the device's macros, and `instrument` writes the
+//! sources with checks. `checked_trace` makes a trace that launches those, `runs` replays it, and `findings` words
+//! what the checks have written into their logs.
+
+mod arguments;
+mod checked_trace;
+mod compiler;
+mod findings;
+mod freedoms;
+mod instrument;
+mod layout;
+mod log;
+mod operations;
+mod programs;
+mod runs;
+mod script;
+mod sites;
+mod table;
+#[cfg(test)]
+mod tests;
+mod undefined_values;
+mod unwritten;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cltrace_proto::cl::CL_DEVICE_TYPE_CPU;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{Contents, Settings};
+use cltrace_proto::{Api, Device, Param};
+
+use crate::diff::{self, Difference, Key};
+use crate::lab::coverage::{Coverage, Extent, Tally};
+use crate::lab::outcome::Outcome;
+use crate::lab::{cut, good, verdict};
+use crate::source::{CompilerMacros, Unit, on_large_stack};
+use crate::trace::outline::launches_of;
+use crate::trace::{fresh, unroll, walk};
+use crate::{Error, Finding, Findings, Result, Runner, SourceLine};
+pub(crate) use freedoms::Freedoms;
+use programs::Programs;
+use runs::{Run, Runs};
+use script::Script;
+
+/// A program may reserve much more than it touches. With a larger buffer than this, new memory is left as it is.
+const MAX_FILLED_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Check only the launches of this kernel. The others run as they are.
+    pub kernel: Option<String>,
+    /// Stop after this call; 0 runs all.
+    pub last_call: u64,
+    /// Stop after so many milliseconds of each run; 0 is never.
+    pub limit_ms: u64,
+    /// Where nothing is found on the recorded device, say whether the results are the recorded ones.
+    pub compares: bool,
+}
+
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Sanitized {
+    pub findings: Findings,
+    pub coverage: Coverage,
+    /// Whether the kernels gave the recorded results; `None` where that was not looked at.
+    pub same_results: Option<bool>,
+    /// How long the driver took to build, and to run the launches. Some drivers build at the first launch.
+    pub build_time: Duration,
+    pub launch_time: Duration,
+    /// For each launch, in order.
+    pub(crate) launches: Vec<Checked>,
+}
+
+/// What is known of one launch.
+pub(crate) struct Checked {
+    pub extent: Extent,
+    /// `None` where its source could not be read.
+    pub freedoms: Option<Arc<Freedoms>>,
+    pub orders_by_atomics: bool,
+    /// A loop that the driver has ended early.
+    pub cut_loop: Option<SourceLine>,
+}
+
+/// A launch of the trace as it was given.
+struct Origin {
+    call: u64,
+    function: Api,
+    kernel: String,
+}
+
+impl Sanitized {
+    /// Whether every launch was checked, at least in part.
+    pub fn is_finished(&self) -> bool {
+        self.findings.incomplete.is_empty()
+            && self.coverage.checked + self.coverage.partly_checked == self.coverage.launches
+    }
+}
+
+pub fn sanitize(runner: &dyn Runner, trace: &Trace, device: usize, options: &Options) -> Result<Sanitized> {
+    if trace.header().contents() == Contents::None {
+        return Err(Error::Cannot("the trace was recorded with --contents none, so its kernels have no inputs".into()));
+    }
+    let origins = origins(trace)?;
+    if let Some(kernel) = &options.kernel
+        && origins.iter().all(|origin| origin.kernel != *kernel)
+    {
+        return Err(cut::no_such_kernel(kernel, origins.into_iter().map(|origin| origin.kernel).collect()));
+    }
+    let has_command_buffers = origins.iter().any(|origin| !origin.function.is_launch());
+    let plain = if has_command_buffers { unroll::unrolled(trace)? } else { trace.clone() };
+    let last_call = if has_command_buffers || options.last_call == 0 { u64::MAX } else { options.last_call };
+
+    let mut programs = Programs::of(&plain, last_call, options.kernel.as_deref())?;
+    add_checks(runner, &plain, device, &mut programs)?;
+    let is_huge =
+        plain.calls().any(|call| fresh::created_by(&call).is_some() && call.int(Param::size) > MAX_FILLED_BYTES);
+    let settings = Settings {
+        fill: if is_huge { None } else { Some(0) },
+        limit_ms: options.limit_ms,
+        timeout_ms: options.limit_ms.saturating_mul(2),
+        ..Settings::default()
+    };
+    let mut runs = Runs { runner, trace: &plain, device, settings, last_call, logs: Default::default() };
+    let run = runs.check_all(&mut programs)?;
+
+    let mut sanitized = Sanitized::default();
+    for call in run.replay.calls() {
+        if call.api().is_build() {
+            sanitized.build_time += Duration::from_nanos(call.duration);
+        } else if call.api().is_launch() {
+            sanitized.launch_time += Duration::from_nanos(call.duration);
+        }
+    }
+    add_findings(&mut sanitized.findings, &programs, &runs, &run, &origins);
+    sanitized.findings.incomplete.extend(trace.shortfall());
+    let failure = describe_failure(&run, has_command_buffers);
+    sanitized.findings.incomplete.extend(failure.clone());
+    let mut tally = Tally::default();
+    for (index, origin) in origins.iter().enumerate() {
+        let checked = what_is_known(index, &programs, &runs, &run);
+        if options.kernel.as_ref().is_none_or(|kernel| *kernel == origin.kernel) {
+            let program = run.checked.launches.get(index).map_or(0, |launch| launch.kernel.0);
+            tally.add((program as u64, &origin.kernel), origin.call, &checked.extent);
+        }
+        sanitized.launches.push(checked);
+    }
+    sanitized.coverage = tally.finish();
+    sanitized.findings.notes.extend(sanitized.coverage.notes());
+    let is_clean = sanitized.findings.findings.is_empty() && failure.is_none();
+    if options.compares && is_clean && good::device_of(runner, trace) == Some(device) {
+        compare(&mut sanitized, &runs, &run)?;
+    }
+    Ok(sanitized)
+}
+
+/// The source with checks in all its kernels, for a compiler that has no macros; or why it can be given none.
+pub fn source_with_checks(unit: &Unit) -> std::result::Result<String, String> {
+    let macros = CompilerMacros::new();
+    on_large_stack(|| {
+        let trees = [programs::parse_unit(unit, &macros, size_of::<u64>())?];
+        let kernels = trees[0].functions.iter().filter(|function| function.is_kernel);
+        let kernels = kernels.map(|kernel| (kernel.name.clone(), None)).collect();
+        Ok(instrument::instrument(&trees, &instrument::Request { kernels: &kernels, inlines: false })?.sources.concat())
+    })
+}
+
+/// Of the launch with this index.
+fn what_is_known(index: usize, programs: &Programs, runs: &Runs, run: &Run) -> Checked {
+    let not_reached = Extent::Nothing("the run ended before it".into());
+    let Some(launch) = run.checked.launches.get(index) else {
+        return Checked { extent: not_reached, freedoms: None, orders_by_atomics: false, cut_loop: None };
+    };
+    let gap = launch.gap.or(runs.logs.get(&launch.kernel).and_then(|log| log.gap));
+    let extent = match &launch.obstacle {
+        Some(obstacle) => Extent::Nothing(obstacle.clone()),
+        None if index >= run.good_launches() => not_reached,
+        None => gap.map_or(Extent::Whole, Extent::Part),
+    };
+    let (program, kernel) = &launch.kernel;
+    let program = &programs.all[*program];
+    let plan = program.plans.get(kernel);
+    Checked {
+        extent,
+        freedoms: plan.map(|plan| Arc::clone(&plan.freedoms)),
+        orders_by_atomics: plan.is_some_and(|plan| plan.orders_by_atomics),
+        cut_loop: program.cut_loops.get(kernel).cloned(),
+    }
+}
+
+fn origins(trace: &Trace) -> Result<Vec<Origin>> {
+    let mut origins = Vec::new();
+    walk(trace, u64::MAX, |state, call| {
+        if !call.failed() {
+            for (_, kernel) in launches_of(state, call) {
+                origins.push(Origin { call: call.number, function: call.api(), kernel: kernel.name.clone() });
+            }
+        }
+        Ok(())
+    })?;
+    Ok(origins)
+}
+
+fn add_checks(runner: &dyn Runner, trace: &Trace, device: usize, programs: &mut Programs) -> Result<()> {
+    let is_wanted = |program: &programs::Program| !program.kernels.is_empty() && !program.units.is_empty();
+    let wanted: Vec<_> = programs.all.iter().filter(|program| is_wanted(program)).collect();
+    let answers = compiler::ask(runner, trace, device, &wanted)?;
+    runner.progress("adding checks to the sources");
+    let device = &runner.devices()[device];
+    let address_bytes = (device.limit("CL_DEVICE_ADDRESS_BITS").unwrap_or(64) / 8) as usize;
+    on_large_stack(|| {
+        for program in programs.all.iter_mut().filter(|program| is_wanted(program)) {
+            let macros: Option<Vec<&CompilerMacros>> =
+                program.units.iter().map(|unit| answers.get(&programs::options_without_macros(&unit.unit()))).collect();
+            match macros {
+                Some(macros) => program.add_checks(&macros, address_bytes, !is_processor(device)),
+                None => program.checked = Err("the device builds nothing with its options".into()),
+            }
+        }
+    });
+    Ok(())
+}
+
+fn is_processor(device: &Device) -> bool {
+    device.limit("CL_DEVICE_TYPE").is_some_and(|bits| bits & CL_DEVICE_TYPE_CPU != 0)
+}
+
+fn add_findings(all: &mut Findings, programs: &Programs, runs: &Runs, run: &Run, origins: &[Origin]) {
+    let mut faults = Vec::new();
+    for ((program, _), log) in &runs.logs {
+        let program = &programs.all[*program];
+        let Ok(checked) = &program.checked else { continue };
+        let context =
+            findings::Context { units: &program.units, sites: &checked.sites, log, launches: &run.checked.launches };
+        faults.extend(findings::faults(&context));
+    }
+    faults.sort_by_key(|fault| fault.report.launch);
+    for fault in faults {
+        let Some(origin) = origins.get(fault.report.launch) else { continue };
+        let finding = Finding {
+            call: Some(origin.call),
+            function: Some(origin.function.name().into()),
+            kernel: Some(origin.kernel.clone()),
+            message: format!("kernel `{}` {}", origin.kernel, fault.finding.message),
+            ..fault.finding
+        };
+        let list = if fault.is_note { &mut all.notes } else { &mut all.findings };
+        // A library may build one kernel many times, with other options.
+        let is_same = |known: &&mut Finding| {
+            let line = |finding: &Finding| finding.source.as_ref().map(|source| (source.line, source.text.clone()));
+            known.message == finding.message && line(known) == line(&finding)
+        };
+        match list.iter_mut().find(is_same) {
+            Some(known) => known.folded += 1 + finding.folded,
+            None => list.push(finding),
+        }
+    }
+}
+
+/// Why the run did not get to its end.
+fn describe_failure(run: &Run, is_renumbered: bool) -> Option<String> {
+    let failed = run.failed_call?;
+    let origins = &run.checked.origins;
+    let origin = origins.get(origins.partition_point(|&(number, _)| number < failed)).or(origins.last())?.1;
+    let function = run.checked.trace.calls_from(failed).next().map_or("the last call", |call| call.api().name());
+    let call = if is_renumbered { function.into() } else { format!("call {origin}, {function},") };
+    Some(match run.outcome {
+        Outcome::Crashed => format!("{call} crashes, so no later launch was checked"),
+        Outcome::Hung => format!("{call} hangs, so no later launch was checked"),
+        Outcome::Stopped => format!("the time ran out at {}", call.trim_end_matches(',')),
+        Outcome::Skipped(_) => format!("{call} cannot be replayed, so later launches may lack their inputs"),
+        Outcome::Refused(_) | Outcome::Passed => format!("{call} is refused, so later launches may lack their inputs"),
+    })
+}
+
+/// Added code can hide a miscompilation, so other results than the recorded ones are worth a word.
+fn compare(sanitized: &mut Sanitized, runs: &Runs, run: &Run) -> Result<()> {
+    let options = diff::Options::default();
+    let is_wrong = |difference: &Difference| difference.data().is_some_and(|data| !Script::is_own(data.object));
+    let mut differs =
+        diff::diff_replay(&run.checked.trace, Key::Number, &run.replay, &options).differences.iter().any(is_wrong);
+    if differs {
+        // Bytes that nothing wrote differ too.
+        let settings = Settings { synchronous: true, contents: Contents::Differences.into(), ..Settings::default() };
+        let replayed = verdict::replay(runs.runner, &run.checked.trace, runs.device, &settings, &options)?;
+        differs = replayed.comparison.differences.iter().any(is_wrong);
+    }
+    sanitized.same_results = Some(!differs);
+    if differs {
+        let note = Finding::new("checks-change-results", "with their checks, the kernels give other results than the recorded ones")
+            .hint("the results may vary from run to run, or one of the two builds is miscompiled: `cltrace explain` looks into it");
+        sanitized.findings.notes.push(note);
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! The programs that a trace launches, and their sources with checks.
+
+use std::collections::BTreeMap;
+
+use cltrace_proto::file::Trace;
+use cltrace_proto::state::{Kernel, State};
+use cltrace_proto::{Call, Id, Param, options};
+use rustc_hash::FxHashMap;
+
+use super::instrument::{Instrumented, KernelPlan, Request, instrument};
+use crate::lab::coverage::NO_SOURCE;
+use crate::source::{CompilerMacros, OwnedUnit, Place, Unit, preprocess_with, tree};
+use crate::trace::walk;
+use crate::{Result, SourceLine};
+
+/// Any GPU runs a work-group of this size, however many registers its kernel takes.
+const SAFE_GROUP_SIZE: u64 = 128;
+
+/// Programs of one context that have the same source and options count as one.
+pub struct Program {
+    pub context: Id,
+    pub units: Vec<OwnedUnit>,
+    /// Its units are compiled one by one, and linked with these options.
+    pub link_options: Option<Vec<u8>>,
+    /// The kernels to check, each with its work-group size if that is large and always the same.
+    pub kernels: BTreeMap<String, Option<[u64; 3]>>,
+    /// Its source with checks, or why there is none. The reason goes on from "was not checked: ".
+    pub checked: std::result::Result<Instrumented, String>,
+    /// Of each kernel that was given checks, even if they did not build.
+    pub plans: BTreeMap<String, KernelPlan>,
+    /// The kernels that have turned out not to run with their checks, each with the reason.
+    pub failed_kernels: BTreeMap<String, String>,
+    /// By kernel: the first loop that the driver has ended early.
+    pub cut_loops: BTreeMap<String, SourceLine>,
+}
+
+#[derive(Default)]
+pub struct Programs {
+    pub all: Vec<Program>,
+    /// By a program's id and the call that built it.
+    by_build: FxHashMap<(Id, u64), usize>,
+    /// For each kernel that is launched, and each program of the trace that goes into it.
+    sources_of: FxHashMap<(usize, String), Vec<Id>>,
+}
+
+fn build_of(state: &State, kernel: &Kernel) -> (Id, u64) {
+    let build = state.program(kernel.program).and_then(|program| program.build.as_ref());
+    (kernel.program, build.map_or(0, |build| build.call))
+}
+
+/// The kernel that a call launches, unless the driver refused that.
+pub fn launched<'s>(state: &'s State, call: &Call) -> Option<&'s Kernel> {
+    if call.api().is_launch() && !call.failed() { state.kernel_of(call) } else { None }
+}
+
+impl Programs {
+    /// With `only`, no kernel of another name is to be checked.
+    pub fn of(trace: &Trace, last_call: u64, only: Option<&str>) -> Result<Self> {
+        let mut programs = Self::default();
+        let mut by_text = FxHashMap::default();
+        walk(trace, last_call, |state, call| {
+            let Some(kernel) = launched(state, call) else { return Ok(()) };
+            let index = *programs.by_build.entry(build_of(state, kernel)).or_insert_with(|| {
+                let program = Program::of(state, kernel.program);
+                let digests: Vec<u64> = program.units.iter().map(|unit| unit.unit().digest()).collect();
+                let index = *by_text.entry((program.context, digests)).or_insert(programs.all.len());
+                if index == programs.all.len() {
+                    programs.all.push(program);
+                }
+                index
+            });
+            let sources = programs.sources_of.entry((index, kernel.name.clone())).or_default();
+            if !sources.contains(&kernel.program) {
+                sources.extend(with_inputs(state, kernel.program));
+            }
+            if only.is_none_or(|name| name == kernel.name) {
+                let size = call.get(Param::local_size).triple().map(|side| side.max(1));
+                let is_large = size.iter().fold(1, |all: u64, &side| all.saturating_mul(side)) > SAFE_GROUP_SIZE;
+                let size = if is_large { Some(size) } else { None };
+                let known = programs.all[index].kernels.entry(kernel.name.clone()).or_insert(size);
+                if *known != size {
+                    *known = None;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(programs)
+    }
+
+    pub fn index_of(&self, state: &State, kernel: &Kernel) -> Option<usize> {
+        self.by_build.get(&build_of(state, kernel)).copied()
+    }
+
+    /// The programs of the trace that must be built as they are, since a kernel of theirs runs without checks.
+    pub fn needed_as_recorded(&self) -> Vec<Id> {
+        let unchecked =
+            self.sources_of.iter().filter(|((index, kernel), _)| self.all[*index].obstacle(kernel).is_some());
+        unchecked.flat_map(|(_, sources)| sources.iter().copied()).collect()
+    }
+}
+
+/// A program, and those that it was linked from.
+fn with_inputs(state: &State, program: Id) -> Vec<Id> {
+    let mut all = vec![program];
+    let mut next = 0;
+    while let Some(program) = all.get(next) {
+        let inputs = state.program(*program).map(|program| program.linked.clone()).unwrap_or_default();
+        for input in inputs {
+            if !all.contains(&input) {
+                all.push(input);
+            }
+        }
+        next += 1;
+    }
+    all
+}
+
+impl Program {
+    fn of(state: &State, id: Id) -> Self {
+        let mut units: Vec<_> = Unit::all(state, id).iter().map(OwnedUnit::of).collect();
+        let mut link_options = None;
+        for input in with_inputs(state, id).into_iter().filter_map(|input| state.program(input)) {
+            if input.source.is_empty() && input.recipe.is_none() && input.linked.is_empty() {
+                units.clear();
+            }
+            if !input.linked.is_empty() {
+                link_options = link_options.or(input.build.as_ref().map(|build| build.options.clone()));
+            }
+            link_options = link_options.or(input.recipe.as_ref().map(|recipe| recipe.link_options.clone()));
+        }
+        Self {
+            context: state.program(id).map(|program| program.context).unwrap_or_default(),
+            link_options: if units.len() > 1 { link_options } else { None },
+            units,
+            kernels: BTreeMap::new(),
+            checked: Err(NO_SOURCE.into()),
+            plans: BTreeMap::new(),
+            failed_kernels: BTreeMap::new(),
+            cut_loops: BTreeMap::new(),
+        }
+    }
+
+    /// Why a kernel of it runs without checks, if it does.
+    pub fn obstacle(&self, kernel: &str) -> Option<&str> {
+        match &self.checked {
+            _ if !self.kernels.contains_key(kernel) => Some("another kernel was asked for"),
+            Err(reason) => Some(reason),
+            Ok(_) if !self.plans.contains_key(kernel) => Some("its source does not seem to define it"),
+            Ok(_) => self.failed_kernels.get(kernel).map(String::as_str),
+        }
+    }
+
+    /// Adds the checks. `macros` has the compiler's macros for each unit.
+    pub fn add_checks(&mut self, macros: &[&CompilerMacros], address_bytes: usize, inlines: bool) {
+        let units: Vec<Unit> = self.units.iter().map(OwnedUnit::unit).collect();
+        let parse = |(unit, macros)| parse_unit(unit, macros, address_bytes);
+        let trees: std::result::Result<Vec<_>, String> = units.iter().zip(macros.iter().copied()).map(parse).collect();
+        self.checked = trees.and_then(|trees| instrument(&trees, &Request { kernels: &self.kernels, inlines }));
+        if let Ok(checked) = &mut self.checked {
+            self.plans = std::mem::take(&mut checked.kernels);
+        }
+    }
+}
+
+pub fn parse_unit<'a>(
+    unit: &'a Unit,
+    macros: &'a CompilerMacros,
+    address_bytes: usize,
+) -> std::result::Result<tree::Tree<'a>, String> {
+    let at = |place: Place| match unit.file_name(place.file) {
+        Some(file) => format!("line {} of {file}", place.line),
+        None => format!("line {}", place.line),
+    };
+    let preprocessed = preprocess_with(unit, macros).ok_or("its macros expand beyond all bounds")?;
+    if let Some(place) = preprocessed.first_failure {
+        return Err(format!("the directive at {} cannot be followed", at(place)));
+    }
+    tree::parse(preprocessed, address_bytes)
+        .map_err(|error| format!("its source cannot be read at {}: {}", at(error.place), error.message))
+}
+
+/// The options for a source that has been preprocessed. Its new code is not to fail on a warning.
+pub fn options_without_macros(unit: &Unit) -> Vec<u8> {
+    let mut kept = options::parse(unit.options);
+    kept.retain(|option| !["-D", "-U", "-I", "-W", "-w"].iter().any(|start| option.starts_with(start.as_bytes())));
+    kept.push(b"-w".into());
+    kept.join(&b' ')
+}
+
+/// The same for a source with checks, which need `static` functions and so OpenCL C 1.2.
+pub fn options_with_checks(unit: &Unit) -> Vec<u8> {
+    let mut all = options::parse(&options_without_macros(unit));
+    for option in &mut all {
+        if option == b"-cl-std=CL1.0" || option == b"-cl-std=CL1.1" {
+            *option = b"-cl-std=CL1.2".into();
+        }
+    }
+    all.join(&b' ')
+}

@@ -1,0 +1,129 @@
+//! Adds calls of cltrace's own to a trace.
+
+use cltrace_proto::cl::{CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE};
+use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Value};
+
+use crate::Result;
+use crate::trace::edit::Editor;
+use crate::trace::slice;
+
+/// Far above the index of any recorded object.
+const FIRST_INDEX: u64 = 1 << 48;
+
+pub struct Script {
+    pub editor: Editor,
+    created: u64,
+}
+
+fn object(param: Param, id: Id) -> (Param, Value) {
+    (param, Value::of_object(id))
+}
+
+fn number(param: Param, number: u64) -> (Param, Value) {
+    (param, Value::of_number(number))
+}
+
+impl Script {
+    pub fn new(editor: Editor) -> Self {
+        Self { editor, created: 0 }
+    }
+
+    pub fn is_own(id: Id) -> bool {
+        id.index() >= FIRST_INDEX
+    }
+
+    fn new_id(&mut self, kind: Kind) -> Id {
+        self.created += 1;
+        Id::new(kind, FIRST_INDEX + self.created)
+    }
+
+    pub fn create(&mut self, kind: Kind, call: Call) -> Result<Id> {
+        let id = self.new_id(kind);
+        self.editor.add(Call { result: id.0, ..call })?;
+        Ok(id)
+    }
+
+    pub fn program(&mut self, context: Id, source: &str) -> Result<Id> {
+        let text = (Param::sources, Value::of_strings(vec![source.into()]));
+        let arguments = [object(Param::context, context), number(Param::count, 1), text];
+        self.create(Kind::Program, Call::with(Api::clCreateProgramWithSource, arguments))
+    }
+
+    /// Builds or compiles.
+    pub fn build(&mut self, api: Api, program: Id, options: &[u8]) -> Result<()> {
+        self.editor
+            .add(Call::with(api, [object(Param::program, program), (Param::options, Value::of_bytes(options))]))?;
+        Ok(())
+    }
+
+    pub fn link(&mut self, context: Id, programs: Vec<Id>, options: &[u8]) -> Result<Id> {
+        let arguments = [
+            object(Param::context, context),
+            number(Param::program_count, programs.len() as u64),
+            (Param::programs, Value::of_objects(programs)),
+            (Param::options, Value::of_bytes(options)),
+        ];
+        self.create(Kind::Program, Call::with(Api::clLinkProgram, arguments))
+    }
+
+    pub fn kernel(&mut self, program: Id, name: &str) -> Result<Id> {
+        let arguments = [object(Param::program, program), (Param::name, Value::of_bytes(name))];
+        self.create(Kind::Kernel, Call::with(Api::clCreateKernel, arguments))
+    }
+
+    pub fn buffer(&mut self, context: Id, flags: u64, size: u64) -> Result<Id> {
+        let arguments = [object(Param::context, context), number(Param::flags, flags), number(Param::size, size)];
+        self.create(Kind::Mem, Call::with(Api::clCreateBuffer, arguments))
+    }
+
+    pub fn buffer_with(&mut self, context: Id, bytes: &[u8]) -> Result<Id> {
+        let id = self.new_id(Kind::Mem);
+        let payload = self.editor.make(bytes.len() as u64, |offset, chunk| {
+            chunk.copy_from_slice(&bytes[offset as usize..][..chunk.len()]);
+            Ok(())
+        })?;
+        let arguments = [
+            object(Param::context, context),
+            number(Param::flags, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR),
+            number(Param::size, bytes.len() as u64),
+            (Param::host, slice::host_memory()),
+        ];
+        let data = vec![Data::new(DataKind::Input, id, 0, payload)];
+        self.editor.add(Call { result: id.0, data, ..Call::with(Api::clCreateBuffer, arguments) })?;
+        Ok(id)
+    }
+
+    pub fn fill(&mut self, queue: Id, buffer: Id, range: std::ops::Range<u64>, byte: u8) -> Result<()> {
+        // Drivers are quicker with a long pattern.
+        let pattern_size = 1 << (range.start | range.end | 64).trailing_zeros();
+        let arguments = [
+            object(Param::queue, queue),
+            object(Param::mem, buffer),
+            (Param::pattern, Value::of_bytes(vec![byte; pattern_size])),
+            number(Param::pattern_size, pattern_size as u64),
+            number(Param::offset, range.start),
+            number(Param::size, range.end - range.start),
+        ];
+        if !range.is_empty() {
+            self.editor.add(Call::with(Api::clEnqueueFillBuffer, arguments))?;
+        }
+        Ok(())
+    }
+
+    pub fn release(&mut self, buffer: Id) -> Result<()> {
+        self.editor.add(Call::with(Api::clReleaseMemObject, [object(Param::mem, buffer)]))?;
+        Ok(())
+    }
+
+    pub fn set_object(&mut self, kernel: Id, index: usize, id: Id) -> Result<()> {
+        self.set(kernel, index, size_of::<usize>(), Value::of_object(id))
+    }
+
+    pub fn set(&mut self, kernel: Id, index: usize, size: usize, value: Value) -> Result<()> {
+        let place =
+            [object(Param::kernel, kernel), number(Param::index, index as u64), number(Param::size, size as u64)];
+        self.editor.add(Call::with(Api::clSetKernelArg, place.into_iter().chain([(Param::value, value)])))?;
+        Ok(())
+    }
+}

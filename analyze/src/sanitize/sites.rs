@@ -1,0 +1,150 @@
+//! The places in a program that its checks report, by number.
+
+use rustc_hash::FxHashMap;
+
+use super::layout::{PLACE_MASK, SITE_BITS, SITE_MASK};
+use crate::SourceLine;
+use crate::source::element::Scalar;
+use crate::source::tree::{Space, Span, Tree};
+use crate::source::{OwnedUnit, Place, tokenize};
+
+/// What is done at a site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Load,
+    Store,
+    Atomic,
+    /// A variable or a kernel's argument is declared.
+    Object {
+        space: Space,
+        argument: Option<usize>,
+    },
+    /// A value is used. The text goes on from "uses it".
+    Use(&'static str),
+    Barrier,
+    KernelEnd,
+    Loop,
+    Operation(Operation),
+}
+
+/// Something that the specification defines only for some operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    SignedOverflow,
+    Division,
+    Conversion(Scalar),
+    Product24,
+    /// With the rule that the arguments break.
+    Domain(&'static str),
+    /// The same, where drivers are not known to differ.
+    LenientDomain(&'static str),
+    Subscript,
+    MissingReturn,
+    ImageRead,
+    ImageWrite,
+    PixelType,
+    Sampler,
+}
+
+pub struct Site {
+    pub role: Role,
+    unit: usize,
+    place: Place,
+    /// The code after macros are expanded, or a variable's name.
+    pub text: String,
+    /// Where its first and its last token stand, or the macros that made them.
+    offsets: [usize; 2],
+    last_place: Place,
+    last_token: String,
+    /// The type of the values that are reported, or of an object's elements.
+    pub scalar: Option<Scalar>,
+    /// Its number in a cell; 0 where it has none.
+    short_number: u64,
+}
+
+/// Sites count from 1.
+#[derive(Default)]
+pub struct Sites {
+    all: Vec<Site>,
+    by_span: FxHashMap<(usize, Span, Role), usize>,
+    /// The sites that cells can name, from short number 1 on.
+    short: Vec<usize>,
+}
+
+impl Sites {
+    /// The site as the checks take it. `is_shared` says that cells must be able to name it.
+    pub fn add(
+        &mut self,
+        tree: &Tree,
+        unit: usize,
+        span: Span,
+        role: Role,
+        scalar: Option<Scalar>,
+        is_shared: bool,
+    ) -> u64 {
+        let next = self.all.len();
+        let index = *self.by_span.entry((unit, span.clone(), role)).or_insert(next);
+        if index == next {
+            let mut short_number = 0;
+            if is_shared && (self.short.len() as u64) < PLACE_MASK {
+                self.short.push(index);
+                short_number = self.short.len() as u64;
+            }
+            let first = &tree.tokens[span.start];
+            let last = &tree.tokens[span.end - 1];
+            self.all.push(Site {
+                role,
+                unit,
+                place: first.place,
+                text: tree.quote(span),
+                offsets: [first.offset as usize, last.offset as usize],
+                last_place: last.place,
+                last_token: last.text.to_string(),
+                scalar,
+                short_number,
+            });
+        }
+        self.all[index].short_number << SITE_BITS | (index as u64 + 1)
+    }
+
+    pub fn are_too_many(&self) -> bool {
+        self.all.len() as u64 > SITE_MASK
+    }
+
+    pub fn get(&self, number: u64) -> Option<&Site> {
+        self.all.get(usize::try_from(number).ok()?.checked_sub(1)?)
+    }
+
+    pub fn by_short_number(&self, number: u64) -> Option<&Site> {
+        Some(&self.all[*self.short.get((number as usize).checked_sub(1)?)?])
+    }
+}
+
+impl Site {
+    pub fn line(&self, units: &[OwnedUnit]) -> Option<SourceLine> {
+        units[self.unit].unit().line(self.place)
+    }
+
+    /// The macro on its line that it comes from.
+    pub fn macro_name(&self, units: &[OwnedUnit]) -> Option<String> {
+        let unit = units[self.unit].unit();
+        let written = tokenize(unit.text(self.last_place.file)?.get(self.offsets[1]..)?, 0).next()?;
+        if written.is_word() && written.text != self.last_token { Some(written.text.into()) } else { None }
+    }
+
+    /// Its code as the author wrote it, unless it lies inside a macro. Safe to print.
+    pub fn code(&self, units: &[OwnedUnit]) -> String {
+        const MAX_BYTES: usize = 80;
+        let [start, last] = self.offsets;
+        let unit = units[self.unit].unit();
+        let written = unit.text(self.place.file).and_then(|text| text.get(start..last + self.last_token.len()));
+        match written {
+            Some(code)
+                if self.place == self.last_place && code.len() <= MAX_BYTES && self.macro_name(units).is_none() =>
+            {
+                cltrace_proto::text::line(code)
+            }
+            _ => self.text.clone(),
+        }
+    }
+}
