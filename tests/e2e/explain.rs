@@ -161,9 +161,10 @@ fn a_spent_budget_is_never_passed_as_success() {
 
 #[test]
 fn a_budget_that_ends_among_the_experiments_gives_no_all_clear() {
-    // The loop is endless in the experiment that fills new memory with a pattern.
+    // The loop is endless in the experiment that fills new memory with a pattern. The `if` hides the read from
+    // `check`, and the masks hide it from `sanitize`.
     let source = "kernel void first(global int *v, volatile global int *fresh, global int *unread) {\n\
-                  for (int n = fresh[0] & -1; n != 0; n |= fresh[1] & -1) unread[0] = 1; }\n\
+                  if (v) for (int n = fresh[0] & -1; n != 0; n |= fresh[1] & -1) unread[0] = 1; }\n\
                   kernel void second(global int *v, global int *fresh, global int *unread) {}";
     let desk = experiment("oclgrind", &["two-kernels", source]);
     let mut runs = (1..8).map(|power| desk.cltrace(&format!("explain --timeout 600 --budget {}", 1 << power)));

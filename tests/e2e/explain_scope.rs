@@ -57,10 +57,14 @@ fn a_kernel_without_source_is_said_to_be_unchecked() {
 fn an_ignored_fault_does_not_end_the_search() {
     let uninitialised = "local int sums[64]; v[get_global_id(0)] = sums[get_local_id(0)];";
     let desk = two_kernels(RACE, uninitialised);
-    assert_eq!(found(&explain(&desk, "").exits(1)), ["data-race:first"]);
-    assert_eq!(found(&explain(&desk, "--ignore data-race").exits(1)), ["uninitialised-local-memory:second"]);
-    let all = explain(&desk, "--keep-going").exits(1);
-    assert_eq!(found(&all), ["data-race:first", "uninitialised-local-memory:second"]);
+    let both = ["data-race:first", "uninitialised-local-memory:second"];
+    assert_eq!(found(&explain(&desk, "").exits(1)), both);
+    assert_eq!(found(&explain(&desk, "--ignore data-race").exits(1)), both[1..]);
+
+    // Without the checks, the search stops at the first fault.
+    let desk = two_kernels(&format!("{UNCHECKABLE}{RACE}"), uninitialised);
+    assert_eq!(found(&explain(&desk, "").exits(1)), both[..1]);
+    assert_eq!(found(&explain(&desk, "--keep-going").exits(1))[0], both[0]);
 }
 
 #[test]
@@ -183,7 +187,7 @@ fn a_fault_hides_nothing_in_a_kernel_that_it_does_not_reach() {
 
 #[test]
 fn a_harmless_sub_group_call_excuses_nothing() {
-    // Oclgrind cannot run sub-groups, so no driver can be blamed either.
+    // Intel's compiler gets other code than the rest, so no driver can be blamed either.
     let body = "out[i] = (i == 7 ? OTHER : 0) + sub_group_all(i >= 0) * 0;";
     let body = format!(
         "#ifdef cl_intel_subgroups\n#define OTHER 100\n#else\n#define OTHER 0\n#define sub_group_all(x) 1\n#endif\n{body}"

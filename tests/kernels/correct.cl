@@ -112,10 +112,10 @@ __attribute__((overloadable)) int length_of(int x) { return 1; }
 __attribute__((overloadable)) int length_of(int4 x) { return 4; }
 kernel void language(BUFFERS, int n) {
     const int SIZE = 2 * 2;
-    int grid[SIZE][2], (*row)[2] = grid + 1, *first = &grid[0][0], a = 1, b = 2;
+    int grid[SIZE][2], (*row)[2] = grid + 1, flat[2 * SIZE], *first = &flat[0], a = 1, b = 2;
     #pragma unroll
     for (int k = 0, *p = first; k < 2 * SIZE; k++)
-        *p++ = k;
+        grid[k / 2][k % 2] = *p++ = k;
     SWAP(a, b);
     Amount amount = I % 2 ? SOME : NONE;
     switch (amount) {

@@ -16,7 +16,7 @@ use crate::lab::outcome::Outcome;
 use crate::lab::vote::{self, Group};
 use crate::trace::ending::{Fatal, fatal, ran_to_end};
 use crate::trace::outline::Launch;
-use crate::{Finding, Result, Runner};
+use crate::{Finding, Result, Runner, sanitize};
 
 pub const LOOKS_FOR: &str = "a fault of the driver, or of optimised code";
 
@@ -100,6 +100,9 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
     if freedoms.sees_order {
         return Ok(undecided(format!("{outvoted}, but {SEES_ORDER}")));
     }
+    if !has_same_code(case, launch, suspect, majority)? {
+        return Ok(undecided(format!("{outvoted}, but the compilers' macros give them other code")));
+    }
     if freedoms.uses_floats && has_denormals(case, suspect) != has_denormals(case, majority[0]) {
         return Ok(undecided(format!("{outvoted}, but only one side may flush denormals to zero")));
     }
@@ -121,6 +124,20 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
         return Ok(Verdict::harmless(finding));
     }
     Ok(Verdict::found(finding))
+}
+
+/// Whether any of the others builds the kernel from the same code as `device` does.
+fn has_same_code(case: &Case, launch: &Launch, device: usize, others: &[usize]) -> Result<bool> {
+    let digest = |device| -> Result<Option<u64>> {
+        Ok(sanitize::freedoms_on(case.lab, case.trace, device, launch)?.map(|freedoms| freedoms.code_digest))
+    };
+    let own = digest(device)?;
+    for &other in others {
+        if own.is_some() && digest(other)? == own {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn has_denormals(case: &Case, device: usize) -> bool {

@@ -1,9 +1,13 @@
 //! What a kernel does that is no fault, but lets drivers differ; and what the checks do not judge.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use crate::source::constant::evaluate;
 use crate::source::tree::builtins::{is_among, is_atomic, without_precision};
 use crate::source::tree::{
-    Expression, ExpressionKind, Function, Space, Statement, StatementKind, Storage, Tree, Type, Variable,
+    Expression, ExpressionKind, Function, Item, Space, Span, Statement, StatementKind, Storage, Tree, Type, Variable,
 };
 
 /// Functions whose last digits the specification leaves to the driver.
@@ -26,6 +30,8 @@ pub struct Freedoms {
     pub casts_pointers: bool,
     /// The size of its private arrays, as far as it is known.
     pub private_bytes: u64,
+    /// Of its code and the program's declarations, as this device's macros make them.
+    pub code_digest: u64,
 }
 
 fn is_float(of: &Type) -> bool {
@@ -33,8 +39,23 @@ fn is_float(of: &Type) -> bool {
 }
 
 impl Freedoms {
+    pub fn add_declarations(&mut self, tree: &Tree) {
+        for item in &tree.items {
+            if let Item::Declaration(span) = item {
+                self.digest(tree, span);
+            }
+        }
+    }
+
+    fn digest(&mut self, tree: &Tree, span: &Span) {
+        for token in &tree.tokens[span.clone()] {
+            self.code_digest = FxBuildHasher.hash_one((self.code_digest, &token.text));
+        }
+    }
+
     pub fn add(&mut self, tree: &Tree, function: &Function) {
         let Some(body) = &function.body else { return };
+        self.digest(tree, &function.span);
         body.visit_expressions(&mut |expression| {
             self.uses_floats |= is_float(&expression.of.base);
             if self.open_result.is_none() {

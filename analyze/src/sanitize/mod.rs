@@ -29,6 +29,7 @@ use std::time::Duration;
 use cltrace_proto::cl::CL_DEVICE_TYPE_CPU;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
+use cltrace_proto::state::State;
 use cltrace_proto::{Api, Device, Param};
 
 use crate::diff::{self, Difference, Key};
@@ -36,7 +37,7 @@ use crate::lab::coverage::{Coverage, Extent, Tally};
 use crate::lab::outcome::Outcome;
 use crate::lab::{cut, good, verdict};
 use crate::source::{CompilerMacros, Unit, on_large_stack};
-use crate::trace::outline::launches_of;
+use crate::trace::outline::{Launch, launches_of};
 use crate::trace::{fresh, unroll, walk};
 use crate::{Error, Finding, Findings, Result, Runner, SourceLine};
 pub(crate) use freedoms::Freedoms;
@@ -154,6 +155,20 @@ pub fn sanitize(runner: &dyn Runner, trace: &Trace, device: usize, options: &Opt
         compare(&mut sanitized, &runs, &run)?;
     }
     Ok(sanitized)
+}
+
+/// What the source of this launch's kernel is like on a device. No kernel of the trace is run.
+pub(crate) fn freedoms_on(
+    runner: &dyn Runner,
+    trace: &Trace,
+    device: usize,
+    launch: &Launch,
+) -> Result<Option<Arc<Freedoms>>> {
+    let name = &launch.kernel.name;
+    let mut programs = Programs::of(trace, launch.call, Some(name))?;
+    add_checks(runner, trace, device, &mut programs)?;
+    let index = programs.index_of(&State::before(trace, launch.call), &launch.kernel);
+    Ok(index.and_then(|index| Some(Arc::clone(&programs.all[index].plans.get(name)?.freedoms))))
 }
 
 /// The source with checks in all its kernels, for a compiler that has no macros; or why it can be given none.

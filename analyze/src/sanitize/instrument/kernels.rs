@@ -206,6 +206,7 @@ impl<'t> Writer<'t> {
                 && variable.of.base != Type::Sampler
         };
         let mut freedoms = Freedoms::default();
+        freedoms.add_declarations(self.tree);
         for (unit, reached) in self.program.functions.definitions_from(&function.name) {
             freedoms.add(&self.program.trees[unit], reached);
         }
