@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import Bench, Program, applications, piglit, script
+from workloads import Bench, Program, applications, libraries, piglit, script
 
 
 @dataclass
@@ -48,11 +48,14 @@ def examine(bench: Bench, program: Program, driver: str, keep: Path | None) -> O
             return Outcome(program.name, 0, True, [])
         if keep:
             shutil.copy(trace, keep / f"{program.name.replace(' ', '-')}.cltrace")
-        ran = bench.run([bench.cltrace, "sanitize", "app.cltrace", "--json", "--timeout", "900"], driver, folder, "cache")
+        sanitize = [bench.cltrace, "sanitize", "app.cltrace", "--json", "--timeout", "900"]
+        ran = bench.run(sanitize, driver, folder, "cache")
     if not ran.stdout:
         return Outcome(program.name, 1, False, [ran.stderr.strip()])
     report = json.loads(ran.stdout)
-    remarks = [f"{found['kind']}: {found['message']}: {found.get('source', {}).get('text', '')}" for found in report["findings"]]
+    remarks = []
+    for found in report["findings"]:
+        remarks.append(f"{found['kind']}: {found['message']}: {found.get('source', {}).get('text', '')}")
     remarks += [f"note: {note['message']}" for note in report["notes"]] + report["incomplete"]
     passes = report["finished"] and (bool(report["findings"]) or report["same_results"] is True)
     return Outcome(program.name, report["coverage"]["launches"], passes, remarks)
@@ -71,7 +74,9 @@ def main() -> int:
     bench = Bench(str(Path(options.cltrace).resolve()), Path(script("drivers")))
     outcomes = []
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        programs = [*applications(script("python")), darktable(Path(folder)), *piglit(options.every)]
+        python = script("python")
+        programs = [*applications(python), *libraries(python, Path(folder)), darktable(Path(folder))]
+        programs += piglit(options.every)
         programs = [program for program in programs if options.only in " ".join(program.command)]
         for outcome in pool.map(lambda program: examine(bench, program, options.driver, options.keep), programs):
             if outcome.launches > 0:

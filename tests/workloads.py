@@ -79,6 +79,21 @@ def applications(python: str) -> list[Program]:
     ]
 
 
+def libraries(python: str, folder: Path) -> list[Program]:
+    """Numerical libraries at real sizes. It installs them, and builds one program in the folder."""
+    script("packages", "g++", "libclblast-dev")
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "reikna==0.9.0", "pyclesperanto", "scipy"], check=True)
+    sgemm, samples = str(folder / "sgemm"), ROOT / "samples"
+    subprocess.run(["g++", "-O2", samples / "clblast_sgemm.cpp", "-o", sgemm, "-lclblast", "-lOpenCL"], check=True)
+    return [
+        Program("CLBlast sgemm", [sgemm]),
+        Program("Reikna", [python, str(samples / "python/reikna_job.py")]),
+        Program("OpenCV Canny", [python, str(samples / "python/opencv_canny.py")]),
+        Program("clEsperanto", [python, str(samples / "python/clesperanto_blobs.py")]),
+        Program("PyOpenCL reduction", [python, str(samples / "python/pyopencl_job.py"), "reduction"]),
+    ]
+
+
 def piglit(every: int) -> list[Program]:
     folder = next(Path("/usr/lib").glob("*/piglit"))
     programs = sorted([*folder.glob("bin/cl-api-*"), *folder.glob("bin/cl-custom-*")])

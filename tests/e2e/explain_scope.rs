@@ -58,13 +58,12 @@ fn an_ignored_fault_does_not_end_the_search() {
     let uninitialised = "local int sums[64]; v[get_global_id(0)] = sums[get_local_id(0)];";
     let desk = two_kernels(RACE, uninitialised);
     let both = ["data-race:first", "uninitialised-local-memory:second"];
-    assert_eq!(found(&explain(&desk, "").exits(1)), both);
+    assert_eq!(found(&explain(&desk, "--keep-going").exits(1)), both);
     assert_eq!(found(&explain(&desk, "--ignore data-race").exits(1)), both[1..]);
 
     // Without the checks, the search stops at the first fault.
     let desk = two_kernels(&format!("{UNCHECKABLE}{RACE}"), uninitialised);
     assert_eq!(found(&explain(&desk, "").exits(1)), both[..1]);
-    assert_eq!(found(&explain(&desk, "--keep-going").exits(1))[0], both[0]);
 }
 
 #[test]

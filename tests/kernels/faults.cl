@@ -165,6 +165,21 @@ kernel void barrier_in_branch(BUFFERS) {
 kernel void overflow(BUFFERS) {
     out[I] = in[I] * 0x1000000; // signed-overflow
 }
+kernel void counts_past_the_limit(BUFFERS) {
+    int count = INT_MAX - 255 + in[I];
+    out[I] = ++count; // signed-overflow
+}
+kernel void copy_used_early(BUFFERS, local int *scratch) {
+    event_t done = async_work_group_copy(scratch, in + get_group_id(0) * 64, 64, 0);
+    out[I] = scratch[L]; // invalid-operation
+    wait_group_events(1, &done);
+}
+kernel void copy_left_behind(BUFFERS, local int *scratch) {
+    async_work_group_copy(scratch, in, 64, 0); // invalid-operation
+}
+kernel void copy_of_fresh(global int *copied, global int *out) {
+    out[I] = copied[I] + 1; // uninitialised-read
+}
 kernel void division(BUFFERS) {
     out[I] = 1000 / in[I]; // division-by-zero
 }

@@ -6,6 +6,7 @@
  *   fresh    256 ints that nothing has written    frozen   the same as `out`, but CL_MEM_READ_ONLY
  *   part     the second half of `out`, as a sub-buffer     scratch  64 ints of local memory
  *   picture  16 by 16 pixels of four floats       canvas   another such image
+ *   copied   256 ints into which such ints were copied
  *   sampler  unnormalised, nearest, CLK_ADDRESS_NONE       n        the int 256 */
 #include "case.h"
 
@@ -39,6 +40,10 @@ static void set_by_name(cl_kernel kernel, cl_uint index, cl_mem out)
             memory = copy_buffer(BYTES, counting);
         if (!strcmp(name, "fresh"))
             memory = empty_buffer(BYTES);
+        if (!strcmp(name, "copied")) {
+            memory = empty_buffer(BYTES);
+            CHECK(clEnqueueCopyBuffer(queue, empty_buffer(BYTES), memory, 0, 0, BYTES, 0, NULL, NULL));
+        }
         if (!strcmp(name, "frozen"))
             memory = new_buffer(CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, BYTES, zeros);
         if (!strcmp(name, "part"))

@@ -70,7 +70,8 @@ impl Checks {
 
 pub fn check(case: &Case) -> Result<Checks> {
     let mut checks = Checks::default();
-    let mut last_call = case.baseline().last_call;
+    // The symptom may turn out to come from a fault that is ignored.
+    let mut last_call = if case.scope.ignore.is_empty() { case.baseline().last_call } else { case.outline.last_call };
     // What follows a fault that `check` has found is only its consequence.
     let wanted = case.faults.iter().filter(|fault| case.is_wanted(fault));
     if let Some(call) = wanted.filter_map(|fault| fault.call).min()
@@ -92,7 +93,8 @@ pub fn check(case: &Case) -> Result<Checks> {
 
     let is_left = |launch: &Launch| case.outline.has_source(launch) && !checks.has_run(launch);
     // A driver that gets a kernel wrong may get its checks wrong too.
-    let is_in_doubt = case.symptom.is_some() && checks.findings.iter().any(depends_on_order);
+    let is_in_doubt =
+        (case.symptom.is_some() || case.lab.has_time_to_spare()) && checks.findings.iter().any(depends_on_order);
     if let Some(&other) = others.first()
         && (launches.iter().any(is_left) || is_in_doubt)
     {

@@ -73,6 +73,7 @@ impl Context<'_> {
                 .finding("dangling-pointer", format!("{} {} after its block has ended", verb(site), self.object(report)), site)
                 .detail(format!("{} does, through `{}`", self.item(report), site.code(self.units)))
                 .hint("declare the variable in a block that lasts as long as the pointer"),
+            COPY_PENDING => self.pending_copy(report, site),
             RACE => self.race(report, site),
             DIVERGENCE => self.divergence(report, site),
             SPIN => self
@@ -186,6 +187,19 @@ impl Context<'_> {
         self.finding(kind, format!("{} out of bounds, {side} of {}", verb(site), self.object(report)), site)
             .detail(format!("{access} at offset {offset}, and it {holds}"))
             .hint(hint)
+    }
+
+    fn pending_copy(&self, report: &Report, site: &Site) -> Finding {
+        let finding = match self.sites.get(report.values[1]) {
+            Some(copy) => {
+                let message =
+                    format!("{} {} before an asynchronous copy into it is waited for", verb(site), self.object(report));
+                self.finding("invalid-operation", message, site)
+                    .detail(format!("the copy starts at {}", self.line(copy)))
+            }
+            None => self.finding("invalid-operation", "ends before an asynchronous copy is waited for", site),
+        };
+        finding.hint("give the copy's event to wait_group_events first")
     }
 
     fn race(&self, report: &Report, site: &Site) -> Finding {

@@ -38,6 +38,7 @@ shared! {
     USED = 14;
     /// The driver has ended a loop before its condition said so.
     LOOP_CUT = 15;
+    COPY_PENDING = 16;
 
     /// A site is passed with its number in the low bits, and its short number for cells above them.
     SITE_BITS = 21;
@@ -117,8 +118,8 @@ shared! {
 pub const LOG_BYTES: u64 = 4 * RECORD_WORDS * (1 + 2 * SLOTS);
 
 /// The checks as OpenCL C.
-pub fn runtime(inlines: bool, looks_up: bool) -> String {
-    let switches = [("INLINES", u64::from(inlines)), ("LOOKS_UP", u64::from(looks_up))];
+pub fn runtime(inlines: bool, looks_up: bool, has_copies: bool) -> String {
+    let switches = [("INLINES", inlines.into()), ("LOOKS_UP", looks_up.into()), ("HAS_COPIES", has_copies.into())];
     let mut text = String::new();
     for (name, value) in ALL.iter().chain(&switches) {
         text += &format!("#define CLT_{name} {value}{}\n", if *value > u32::MAX.into() { "UL" } else { "u" });

@@ -13,10 +13,10 @@ pub fn fault(context: &Context, report: &Report, site: &Site) -> Option<Fault> {
     let [first, second] = report.values.map(|bits| scalar.format(bits & (u64::MAX >> (64 - 8 * scalar.size()))));
     let both = format!("with {first} and {second}");
     let (kind, message, values, hint) = match operation {
-        Operation::SignedOverflow => (
+        Operation::SignedOverflow | Operation::OverflowAtLimit => (
             "signed-overflow",
             format!("overflows a signed {}", scalar.name()),
-            both,
+            if operation == Operation::SignedOverflow { both } else { format!("with {first}") },
             "a compiler may assume that this never happens: use an unsigned or a wider type",
         ),
         Operation::Division if report.values[1] == 0 => {

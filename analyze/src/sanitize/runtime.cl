@@ -71,6 +71,10 @@ typedef struct {
     /* How many barriers it has passed: with each fence, and in all. */
     uint local_epoch, global_epoch, barriers;
     ulong local_cells_used;
+    /* The destination of its latest asynchronous copy, and the site of that; 0 once it has waited. */
+    __private const clt_object *copy_object;
+    ulong copy_start, copy_size;
+    uint copy_site;
 } clt_item;
 
 #define CLT_ITEM __private clt_item *c
@@ -366,6 +370,10 @@ CLT_SMALL uint clt_in_object(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong address, ul
         if (o->flags & CLT_HAS_ENDED)
             CLT_TELL(CLT_ENDED, offset, 0);
     }
+#if CLT_HAS_COPIES
+    if (c->copy_site && o == c->copy_object && address - c->copy_start < c->copy_size && !(flags & CLT_ONLY_BOUNDS))
+        CLT_TELL(CLT_COPY_PENDING, offset, c->copy_site);
+#endif
     if (flags & CLT_ONLY_BOUNDS || !(o->marks || o->cells || o->unwritten))
         return 0;
     return clt_in_shadows(c, news, o, offset, form, site, poison, value);
@@ -438,7 +446,7 @@ CLT_CHECK uint clt_access(CLT_ITEM, CLT_OBJECT o, ulong address, ulong form, uin
 {
     uint lanes = CLT_LANES_OF(form), flags = (uint)form, is_read = CLT_KIND_OF(form) == CLT_READ;
     uint length = (32 - clz(lanes)) * CLT_LANE_SIZE(form);
-    if (CLT_SHORT_WAY && o && !(poison & lanes) && !(address & (1u << (flags & 7)) - 1)) {
+    if (CLT_SHORT_WAY && !(CLT_HAS_COPIES && c->copy_site) && o && !(poison & lanes) && !(address & (1u << (flags & 7)) - 1)) {
         ulong offset = address - o->start;
         uint forbidding = CLT_HAS_ENDED | (is_read ? CLT_WRITE_ONLY : CLT_READ_ONLY);
         int is_of_its_type = !(o->flags & CLT_TYPE_MASK) || !((o->flags ^ flags) & CLT_TYPE_MASK) || !(flags & CLT_TYPE_MASK);
@@ -517,6 +525,17 @@ CLT_CHECK int clt_keeps_waiting(CLT_ITEM, uint rounds, uint site)
     return rounds < CLT_LONG_WAIT || !*(volatile __global uint *)(c->log + CLT_GAVE_UP_WAITING);
 }
 
+CLT_SMALL void clt_begin_copy(CLT_ITEM, CLT_OBJECT o, ulong start, ulong size, uint site)
+{
+    c->copy_object = o, c->copy_start = start, c->copy_size = size, c->copy_site = site;
+}
+
+CLT_CHECK void clt_leave_kernel(CLT_ITEM)
+{
+    if (c->copy_site)
+        clt_report(c, CLT_COPY_PENDING, c->copy_site, 0, 0, 0);
+}
+
 /* Mesa's llvmpipe gives each loop only one round once a kernel has used up its rounds, and the checks use some too. */
 CLT_CHECK void clt_leave_loop(CLT_ITEM, uint site)
 {
@@ -591,7 +610,7 @@ CLT_SMALL void clt_begin(CLT_ITEM, __global uint *log, __global const ulong *tab
     c->group_start = (uint)(c->group * c->group_size);
     c->launch = launch, c->tag = launch % CLT_TAG_MASK + 1;
     c->local_epoch = c->global_epoch = c->barriers = 0;
-    c->local_cells_used = 0;
+    c->local_cells_used = 0, c->copy_site = 0;
 }
 
 CLT_SMALL void clt_variable(__private clt_object *o, ulong start, ulong size, uint shift, uint flags, uint site)

@@ -111,6 +111,22 @@ impl Script {
         Ok(())
     }
 
+    /// Each side is a buffer and an offset.
+    pub fn copy(&mut self, queue: Id, from: (Id, u64), to: (Id, u64), size: u64) -> Result<()> {
+        let arguments = [
+            object(Param::queue, queue),
+            object(Param::source, from.0),
+            object(Param::destination, to.0),
+            number(Param::source_offset, from.1),
+            number(Param::destination_offset, to.1),
+            number(Param::size, size),
+        ];
+        if size > 0 {
+            self.editor.add(Call::with(Api::clEnqueueCopyBuffer, arguments))?;
+        }
+        Ok(())
+    }
+
     pub fn release(&mut self, buffer: Id) -> Result<()> {
         self.editor.add(Call::with(Api::clReleaseMemObject, [object(Param::mem, buffer)]))?;
         Ok(())

@@ -24,6 +24,8 @@ pub enum Role {
     Barrier,
     KernelEnd,
     Loop,
+    /// An asynchronous copy is started.
+    Copy,
     Operation(Operation),
 }
 
@@ -31,6 +33,8 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operation {
     SignedOverflow,
+    /// The same with one operand.
+    OverflowAtLimit,
     Division,
     Conversion(Scalar),
     Product24,

@@ -48,6 +48,11 @@ impl Shadows {
         accesses: &[Access],
         queue: Option<Id>,
     ) -> Result<()> {
+        if let (Some(queue), [first, second]) = (queue, accesses)
+            && self.follow_copy(script, state, if first.writes { [second, first] } else { [first, second] }, queue)?
+        {
+            return Ok(());
+        }
         for access in accesses.iter().filter(|access| access.writes) {
             let Some(root) = state.mem(access.root) else { continue };
             let is_part = access.range != (0..root.size);
@@ -61,6 +66,20 @@ impl Shadows {
             }
         }
         Ok(())
+    }
+
+    /// A copy between two objects that both have unwritten bytes takes those along. Returns whether it is one.
+    fn follow_copy(&mut self, script: &mut Script, state: &State, [from, to]: [&Access; 2], queue: Id) -> Result<bool> {
+        let size = from.range.end - from.range.start;
+        let is_copy = !from.writes && to.writes && from.exact && to.exact && size == to.range.end - to.range.start;
+        if !is_copy || from.overlaps(to) || !self.has(from.root) || !self.has(to.root) {
+            return Ok(false);
+        }
+        let source = self.shadow(script, state, from.root, queue)?;
+        let destination = self.shadow(script, state, to.root, queue)?;
+        let (Some(source), Some(destination)) = (source, destination) else { return Ok(false) };
+        script.copy(queue, (source, from.range.start), (destination, to.range.start), size)?;
+        Ok(true)
     }
 
     pub fn has(&self, root: Id) -> bool {

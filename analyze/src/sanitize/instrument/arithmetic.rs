@@ -3,7 +3,7 @@
 //! Where it leaves only the result open, that result is poisoned: it is a fault once it is used.
 
 use super::Writer;
-use super::value::{Value, computed, join, lane_bits};
+use super::value::{Companion, Value, computed, join, lane_bits};
 use crate::sanitize::sites::{Operation, Role};
 use crate::source::element::{Element, Scalar};
 use crate::source::tree::{Expression, Span, Type, of_binary};
@@ -131,6 +131,19 @@ impl Writer<'_> {
             _ => format!("({} {operator} {})", left.code, right_value.code),
         };
         (Value::with_poison(code, poison), of)
+    }
+
+    /// The operand of `++`, `--` or a negation, which overflows if it is the `MIN` or `MAX` of a signed type.
+    pub fn short_of_limit(&mut self, value: Value, whole: &Expression, of: &Type, limit: &str) -> Value {
+        let Some(Element { scalar: scalar @ (Scalar::Int | Scalar::Long), lanes: 1 }) = of.element() else {
+            return value;
+        };
+        let site = self.site(&whole.span, Role::Operation(Operation::OverflowAtLimit), Some(scalar));
+        let (declaration, Operand { name, .. }) = self.operand(&value.code, of);
+        let is_at_limit = format!("{name} == {}_{limit}", scalar.name().to_uppercase());
+        let is_defined = format!("!({} & CLT_LANES)", value.companion(Companion::Poison));
+        let test = format!("if ({is_at_limit} && {is_defined}) clt_require(clt_c, 0, {site}, {name}, 0);");
+        Value { code: format!("({{ {declaration}{test} {name}; }})"), ..value }
     }
 
     fn test_division(&mut self, span: &Span, scalar: Scalar, operands: [Operand; 2]) -> (String, String) {

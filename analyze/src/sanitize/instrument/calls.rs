@@ -1,7 +1,7 @@
 //! Writes calls: of the program's own functions, and of the built-in ones.
 
 use super::Writer;
-use super::accesses::Access;
+use super::accesses::{Access, address};
 use super::arithmetic::Operand;
 use super::functions::is_barrier;
 use super::kernels::name_when_called;
@@ -57,7 +57,7 @@ impl Writer<'_> {
             (Some(_), _)
                 if is_among(name, "async_work_group_copy async_work_group_strided_copy") && pointee(1).is_some() =>
             {
-                self.async_copy(call)
+                self.async_copy(whole, call)
             }
             (_, Some(of)) if is_among(name, WITH_SECOND_RESULT) && of.base.element().is_some() => {
                 self.second_result(call, of)
@@ -198,17 +198,26 @@ impl Writer<'_> {
         Value::plain(format!("({{ {}{statement}; }})", arguments.declarations))
     }
 
-    /// Only the bounds are checked. A copy that is out of bounds copies nothing.
-    fn async_copy(&mut self, call: &Call) -> Value {
+    /// Its bounds are checked, and that it is waited for. A copy that is out of bounds copies nothing.
+    fn async_copy(&mut self, whole: &Expression, call: &Call) -> Value {
         let mut arguments = self.arguments(call, |_| Some("in a copy"));
         let Some(count) = arguments.values.get(2).map(|count| count.code.clone()) else { return Value::default() };
         let stride = if arguments.values.len() == 5 { arguments.values[3].code.clone() } else { "1".into() };
         let mut tests = Vec::new();
+        let mut begin = String::new();
+        self.program.has_copies = true;
         for (side, role) in [(0, Role::Store), (1, Role::Load)] {
             let pointer = arguments.values[side].clone();
             let of = call.arguments[side].of.base.pointee().cloned().unwrap_or_default();
             self.program.pointers.escape(&pointer.holders);
             let step = if of.space == Some(Space::Local) { "1" } else { &stride };
+            if role == Role::Store {
+                let site = self.site(&whole.span, Role::Copy, None);
+                let [object, start] = [pointer.companion(Companion::Object), &address(&pointer.code, &of)];
+                // What lies between the elements of a strided copy may be used meanwhile.
+                let size = format!("({step} == 1 ? {count} : !!{count}) * sizeof *{}", pointer.code);
+                begin = format!("clt_begin_copy(clt_c, {object}, {start}, {size}, {site});");
+            }
             let lane_size = format!("(({count} - 1) * {step} + 1) * sizeof *{}", pointer.code);
             let access =
                 Access { pointer, of, lane_size, alignment: "1".into(), lanes: 1, flags: ONLY_BOUNDS, granule: 4 };
@@ -220,7 +229,7 @@ impl Writer<'_> {
             });
         }
         arguments.values[2].code = format!("({count} && {} ? {count} : 0)", tests.join(" && "));
-        Value::plain(format!("({{ {}{}; }})", arguments.declarations, arguments.call(&call.name)))
+        Value::plain(format!("({{ {}{begin} {}; }})", arguments.declarations, arguments.call(&call.name)))
     }
 
     fn second_result(&mut self, call: &Call, of: &Qualified) -> Value {
@@ -286,7 +295,10 @@ impl Writer<'_> {
             let code = if call.name == "printf" { self.use_value(value, argument, "in printf") } else { value.code };
             parts.push((argument.span.clone(), code));
         }
-        let code = self.tree.print_with(whole.span.clone(), parts);
+        let mut code = self.tree.print_with(whole.span.clone(), parts);
+        if call.name == "wait_group_events" {
+            code = format!("(clt_c->copy_site = 0, {code})");
+        }
         self.of_unknown_origin(code, whole)
     }
 }

@@ -40,7 +40,10 @@ impl Writer<'_> {
                 self.address_of(place)
             }
             Unary(operator, operand) => {
-                let value = self.value(operand);
+                let mut value = self.value(operand);
+                if *operator == "-" {
+                    value = self.short_of_limit(value, expression, &operand.of.base, "MIN");
+                }
                 Value::with_poison(format!("({operator} {})", value.code), computed([value.poison]))
             }
             Step { target, .. } | Assign(_, target, _) => self.store(expression, target),

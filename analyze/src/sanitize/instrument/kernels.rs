@@ -104,10 +104,16 @@ impl<'t> Writer<'t> {
         Some(self.shared_site(&(body.span.end - 1..body.span.end), Role::KernelEnd, None))
     }
 
+    /// What comes before a `return`. `goal` is the site of the kernel's end, if it has barriers.
+    pub fn leaving(&self, goal: Option<u64>) -> String {
+        let heading = goal.map(|site| format!("clt_head_for(clt_c, {site}u); ")).unwrap_or_default();
+        if self.is_kernel && self.program.has_copies { heading + "clt_leave_kernel(clt_c);" } else { heading }
+    }
+
     /// What comes after the last statement.
     fn ending(&mut self, function: &Function, body: &Statement, end_site: Option<u64>) -> String {
-        if let Some(site) = end_site {
-            return format!("clt_head_for(clt_c, {site}u);");
+        if self.is_kernel {
+            return self.leaving(end_site);
         }
         if !function.returns.is_arithmetic() {
             return String::new();

@@ -60,6 +60,8 @@ struct Program<'t> {
     poisoned: FxHashSet<(usize, usize)>,
     /// Some pointer's object is not known, and is looked up by its address.
     looks_up: bool,
+    /// Some function starts an asynchronous copy.
+    has_copies: bool,
     /// By a function's name, and how deep in calls it was asked for.
     first_barriers: FxHashMap<(String, usize), barriers::Goal>,
     kernels: BTreeMap<String, KernelPlan>,
@@ -90,6 +92,7 @@ pub fn instrument<'t>(trees: &'t [Tree<'t>], request: &'t Request<'t>) -> Result
         pointers: Pointers::default(),
         poisoned: FxHashSet::default(),
         looks_up: false,
+        has_copies: false,
         first_barriers: FxHashMap::default(),
         kernels: BTreeMap::new(),
     };
@@ -111,7 +114,7 @@ pub fn instrument<'t>(trees: &'t [Tree<'t>], request: &'t Request<'t>) -> Result
             break;
         }
         if writer.program.knowledge() == known {
-            let runtime = layout::runtime(request.inlines, writer.program.looks_up);
+            let runtime = layout::runtime(request.inlines, writer.program.looks_up, writer.program.has_copies);
             let sources = units.iter().map(|unit| format!("{runtime}\n{unit}")).collect();
             return Ok(Instrumented { sources, sites: writer.program.sites, kernels: writer.program.kernels });
         }
@@ -122,7 +125,7 @@ pub fn instrument<'t>(trees: &'t [Tree<'t>], request: &'t Request<'t>) -> Result
 impl Program<'_> {
     /// It grows with each thing that is learnt.
     fn knowledge(&self) -> usize {
-        self.pointers.count + self.poisoned.len() + usize::from(self.looks_up)
+        self.pointers.count + self.poisoned.len() + usize::from(self.looks_up) + usize::from(self.has_copies)
     }
 }
 

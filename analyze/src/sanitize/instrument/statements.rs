@@ -113,7 +113,7 @@ impl Writer<'_> {
     }
 
     fn return_statement(&mut self, value: Option<&Expression>, ways: Ways) -> String {
-        let leaving = ways.on_return.map(|site| format!("clt_head_for(clt_c, {site}u);")).unwrap_or_default();
+        let leaving = self.leaving(ways.on_return);
         let (Some(expression), Some(function)) = (value, self.function) else {
             return format!("{{ {leaving} return; }}");
         };

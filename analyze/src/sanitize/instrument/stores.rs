@@ -33,6 +33,8 @@ impl Writer<'_> {
                 self.conversion(value, &whole.span, &of, &target.of.base, "")
             }
             ExpressionKind::Step { operator, .. } => {
+                let old =
+                    self.short_of_limit(old, whole, &target.of.base, if *operator == "+" { "MAX" } else { "MIN" });
                 let one = target.of.base.element().map_or("1".into(), |element| format!("({})1", element.name()));
                 Value { code: format!("({} {operator} {one})", old.code), ..old }
             }
