@@ -52,7 +52,7 @@ kernel void one_value_from_all(BUFFERS, local int *scratch) {
         out[I] = scratch[0];
 }
 kernel void neighbouring_bytes(global uchar *out) {
-    local uchar bytes[64];
+    local uchar bytes[64] __attribute__((aligned(4)));
     bytes[L] = L;
     barrier(CLK_LOCAL_MEM_FENCE);
     out[I] = ((local uint *)bytes)[L / 4] >> 8;

@@ -63,12 +63,22 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
     let agree_unoptimised = case.agree_on(case.trace, pair, &unoptimised(case.baseline()))?;
     case.lab.end(witnesses::describe(agree_unoptimised));
     let is_optimiser = agree_unoptimised == Some(true);
+    // Where only a witness changes with its optimiser, and the kernel is clean, nothing is wrong on this device.
+    let is_witness_odd = is_optimiser
+        && case.symptom.is_none()
+        && case.is_checked(launch)
+        && holds_unoptimised(case, case.device)? == Some(true);
     let by_optimiser = |evidence: Option<String>| {
         let message = format!("differs between {} only when it is optimised", case.lab.names(&pair));
-        let hint = "suspect signed overflow or pointer aliasing in the kernel, or else a compiler";
+        let hint = "suspect pointer aliasing or other undefined behaviour in the kernel, or else a compiler";
         let mut finding = launch.finding("optimisation-changes-result", "likely", message).hint(hint);
         finding.details.extend(evidence);
-        Verdict::found(disagreement.with_evidence(finding))
+        let finding = disagreement.with_evidence(finding);
+        if is_witness_odd {
+            let evidence = format!("{} gives the same with and without optimisation", case.lab.name(case.device));
+            return Verdict::harmless(finding.detail(evidence));
+        }
+        Verdict::found(finding)
     };
     let undecided = |reason: String| if is_optimiser { by_optimiser(None) } else { Verdict::NotRun(reason) };
 

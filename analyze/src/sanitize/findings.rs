@@ -63,12 +63,7 @@ impl Context<'_> {
         let site = self.sites.get(report.site)?;
         let finding = match report.kind {
             OUT_OF_BOUNDS | STRAY => self.out_of_bounds(report, site),
-            MISALIGNED => {
-                let [offset, alignment] = report.values;
-                self.finding("misaligned-access", format!("{} {} at an address that is not aligned", verb(site), self.object(report)), site)
-                    .detail(format!("{} {} `{}` at offset {offset}, and its type needs a multiple of {alignment}", self.item(report), verb(site), site.code(self.units)))
-                    .hint("a vector pointer must be aligned to the whole vector: use vloadN and vstoreN, or pad the rows")
-            }
+            MISALIGNED => self.misaligned(report, site),
             ENDED => self
                 .finding("dangling-pointer", format!("{} {} after its block has ended", verb(site), self.object(report)), site)
                 .detail(format!("{} does, through `{}`", self.item(report), site.code(self.units)))
@@ -186,6 +181,20 @@ impl Context<'_> {
         };
         self.finding(kind, format!("{} out of bounds, {side} of {}", verb(site), self.object(report)), site)
             .detail(format!("{access} at offset {offset}, and it {holds}"))
+            .hint(hint)
+    }
+
+    fn misaligned(&self, report: &Report, site: &Site) -> Finding {
+        let [offset, alignment] = report.values;
+        let message = format!("{} {} at an address that is not aligned", verb(site), self.object(report));
+        let access = format!("{} {} `{}` at offset {offset}", self.item(report), verb(site), site.code(self.units));
+        let hint = if offset.is_multiple_of(alignment) {
+            "the object itself starts at such an address: declare it with __attribute__((aligned(N))), or as the wider type"
+        } else {
+            "a pointer must be aligned to its whole type, also a vector: use vloadN and vstoreN, or pad the rows"
+        };
+        self.finding("misaligned-access", message, site)
+            .detail(format!("{access}, and its type needs an address that is a multiple of {alignment}"))
             .hint(hint)
     }
 

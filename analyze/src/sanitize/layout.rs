@@ -110,8 +110,8 @@ shared! {
 
     /// A private variable with more granules than this is not checked for use before it is set.
     MAX_MARKS = 512;
-    /// A wait of so many rounds is reported. Mesa's llvmpipe allows 65,535 to all loops of a kernel together.
-    LONG_WAIT = 1 << 12;
+    /// A wait of so many rounds is reported, and one of the second number is ended.
+    LONG_WAIT = 64;
     ENDLESS_WAIT = 1 << 22;
 }
 
