@@ -55,15 +55,15 @@ fn may_be_compilers(name: &str) -> bool {
     !["_H", "_HPP", "_CL", "_INCLUDED"].iter().any(|end| name.trim_end_matches('_').ends_with(end))
 }
 
-/// A kernel that writes a line for each name: `-`, or `+` and what the name expands to.
+/// A kernel that writes a line for each name: `-`, or what the name expands to, in parentheses.
+/// Those keep commas together, since NVIDIA's compiler may refuse variadic macros.
 fn probing_source(names: &BTreeSet<String>) -> String {
-    let mut source =
-        String::from("#define CLT_QUOTE(...) #__VA_ARGS__\n#define CLT_TEXT(...) CLT_QUOTE(__VA_ARGS__)\n");
+    let mut source = String::from("#define CLT_QUOTE(text) #text\n#define CLT_TEXT(text) CLT_QUOTE(text)\n");
     source += "__constant char clt_lines[] = \"\"\n";
     for name in names.iter().take(MAX_NAMES) {
         // Those that ask about a feature cannot stand without their argument.
-        let text = if name.starts_with("__has_") { String::new() } else { format!("CLT_TEXT({name})") };
-        source += &format!("#ifdef {name}\n\"+\" {text} \"\\n\"\n#else\n\"-\\n\"\n#endif\n");
+        let text = if name.starts_with("__has_") { "\"()\"".into() } else { format!("CLT_TEXT(({name}))") };
+        source += &format!("#ifdef {name}\n{text} \"\\n\"\n#else\n\"-\\n\"\n#endif\n");
     }
     source += &format!(
         ";\n__kernel void clt_macros(__global char *out) {{ size_t i = get_global_id(0); \
@@ -104,7 +104,7 @@ fn probe(
             replay.calls().find(|call| call.origin == read).and_then(|call| Some(call.data.first()?.payload().clone()));
         let bytes = payload.and_then(|payload| replay.contents().read(&payload).ok()).unwrap_or_default();
         let text = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default());
-        let expansions = text.lines().map(|line| line.strip_prefix('+').map(String::from));
+        let expansions = text.lines().map(|line| Some(line.strip_prefix('(')?.strip_suffix(')')?.trim().to_owned()));
         let macros: CompilerMacros = names.iter().cloned().zip(expansions).collect();
         answers.push((options.clone(), if macros.is_empty() { None } else { Some(macros) }));
     }
