@@ -89,8 +89,7 @@ shared! {
     ALLOCATIONS_AT = 4;
     ALLOCATION_COUNT = 5;
     KNOWS_ALL_MEMORY = 6;
-    /// Always 2, which no compiler can know.
-    TWO = 7;
+    ZERO = 7;
     ROW_WORDS = 8;
 
     // The words of a row. A sampler has its flags in the first.
@@ -117,9 +116,9 @@ shared! {
 
 pub const LOG_BYTES: u64 = 4 * RECORD_WORDS * (1 + 2 * SLOTS);
 
-/// The checks as OpenCL C.
-pub fn runtime(inlines: bool, looks_up: bool, has_copies: bool) -> String {
-    let switches = [("INLINES", inlines.into()), ("LOOKS_UP", looks_up.into()), ("HAS_COPIES", has_copies.into())];
+/// The checks as OpenCL C, with these of its switches set.
+pub fn runtime(switches: [(&'static str, bool); 4]) -> String {
+    let switches = switches.map(|(name, is_set)| (name, u64::from(is_set)));
     let mut text = String::new();
     for (name, value) in ALL.iter().chain(&switches) {
         text += &format!("#define CLT_{name} {value}{}\n", if *value > u32::MAX.into() { "UL" } else { "u" });

@@ -178,7 +178,9 @@ pub fn source_with_checks(unit: &Unit) -> std::result::Result<String, String> {
         let trees = [programs::parse_unit(unit, &macros, size_of::<u64>())?];
         let kernels = trees[0].functions.iter().filter(|function| function.is_kernel);
         let kernels = kernels.map(|kernel| (kernel.name.clone(), None)).collect();
-        Ok(instrument::instrument(&trees, &instrument::Request { kernels: &kernels, inlines: false })?.sources.concat())
+        Ok(instrument::instrument(&trees, &instrument::Request { kernels: &kernels, on_processor: true })?
+            .sources
+            .concat())
     })
 }
 
@@ -230,7 +232,7 @@ fn add_checks(runner: &dyn Runner, trace: &Trace, device: usize, programs: &mut 
             let macros: Option<Vec<&CompilerMacros>> =
                 program.units.iter().map(|unit| answers.get(&programs::options_without_macros(&unit.unit()))).collect();
             match macros {
-                Some(macros) => program.add_checks(&macros, address_bytes, !is_processor(device)),
+                Some(macros) => program.add_checks(&macros, address_bytes, is_processor(device)),
                 None => program.checked = Err("the device builds nothing with its options".into()),
             }
         }

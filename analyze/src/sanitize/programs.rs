@@ -151,11 +151,11 @@ impl Program {
     }
 
     /// Adds the checks. `macros` has the compiler's macros for each unit.
-    pub fn add_checks(&mut self, macros: &[&CompilerMacros], address_bytes: usize, inlines: bool) {
+    pub fn add_checks(&mut self, macros: &[&CompilerMacros], address_bytes: usize, on_processor: bool) {
         let units: Vec<Unit> = self.units.iter().map(OwnedUnit::unit).collect();
         let parse = |(unit, macros)| parse_unit(unit, macros, address_bytes);
         let trees: std::result::Result<Vec<_>, String> = units.iter().zip(macros.iter().copied()).map(parse).collect();
-        self.checked = trees.and_then(|trees| instrument(&trees, &Request { kernels: &self.kernels, inlines }));
+        self.checked = trees.and_then(|trees| instrument(&trees, &Request { kernels: &self.kernels, on_processor }));
         if let Ok(checked) = &mut self.checked {
             self.plans = std::mem::take(&mut checked.kernels);
         }

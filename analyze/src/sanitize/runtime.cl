@@ -20,14 +20,13 @@
 
 #define CLT_RARE static __attribute__((noinline))
 #define CLT_SMALL static __attribute__((always_inline))
-/* A processor's compiler takes long over inlined checks. A GPU needs them inlined, to keep its variables in registers. */
+/* Compilers take long over inlined checks, so those are only for small programs on a GPU, where they gain most. */
 #if CLT_INLINES
 #define CLT_CHECK CLT_SMALL
 #else
 #define CLT_CHECK CLT_RARE
 #endif
 
-#define CLT_SHORT_WAY 1
 #define CLT_LANES 0xffffu
 #define CLT_COPY 0x80000000u
 /* What a check returns for an access that must not be made. It has no undefined lane. */
@@ -68,6 +67,8 @@ typedef struct {
     ulong item, group;
     uint group_start, group_size, group_width, group_height;
     uint launch, tag;
+    /* Always 0, which no compiler can know. A store is read back through it, since `volatile` would pass a GPU's cache. */
+    uint zero;
     /* How many barriers it has passed: with each fence, and in all. */
     uint local_epoch, global_epoch, barriers;
     ulong local_cells_used;
@@ -177,7 +178,7 @@ CLT_SIGNED(product, *)
  * Each value in one is an access that did happen, so a lost update can hide a race, but not make one up. */
 
 #define CLT_FIELD(cell, name) ((uint)((cell) >> CLT_##name##_SHIFT) & CLT_##name##_MASK)
-#define CLT_PUT(value, name) ((ulong)(value) << CLT_##name##_SHIFT)
+#define CLT_PUT(value, name) ((ulong)((value) & CLT_##name##_MASK) << CLT_##name##_SHIFT)
 /* Several work-items have made this access. */
 #define CLT_MANY (1UL << 61)
 /* Global memory: they were of several groups; the group wrote here before its last barrier. */
@@ -189,7 +190,7 @@ CLT_SIGNED(product, *)
 
 CLT_SMALL ulong clt_stamp(CLT_ITEM, uint epoch, uint kind, uint site)
 {
-    ulong who = CLT_PUT((uint)c->item & CLT_WHO_MASK, WHO) | CLT_PUT(c->tag, TAG);
+    ulong who = CLT_PUT((uint)c->item, WHO) | CLT_PUT(c->tag, TAG);
     return who | CLT_PUT(epoch, EPOCH) | CLT_PUT(kind, KIND) | CLT_PUT(site >> CLT_SITE_BITS, PLACE);
 }
 
@@ -234,7 +235,7 @@ CLT_SMALL uint clt_touch(CLT_ITEM, __global ulong *cell, ulong mine, int is_loca
     if (next != old) {
         *cell = next;
         /* Work-items in lock-step have all read the old cell, and only one of their stores has stayed. */
-        ulong stayed = *(volatile __global ulong *)cell;
+        ulong stayed = cell[c->zero];
         if (stayed != next && CLT_FIELD(stayed, TAG) == c->tag) {
             next = clt_meet(c, stayed, mine, is_local, rival);
             *cell = is_local ? next & ~CLT_PUT(CLT_HOLDS_MASK, HOLDS) | contents : next;
@@ -441,12 +442,12 @@ CLT_SMALL int clt_are_read_by_many(CLT_ITEM, CLT_OBJECT o, ulong address, uint l
     return !differences;
 }
 
-/* The same, with a short way for the accesses that are most frequent and need no report. */
+/* The same, with a short way for the accesses that are most frequent and need no report. It pays only on a processor. */
 CLT_CHECK uint clt_access(CLT_ITEM, CLT_OBJECT o, ulong address, ulong form, uint site, uint poison, __private const uchar *value)
 {
     uint lanes = CLT_LANES_OF(form), flags = (uint)form, is_read = CLT_KIND_OF(form) == CLT_READ;
     uint length = (32 - clz(lanes)) * CLT_LANE_SIZE(form);
-    if (CLT_SHORT_WAY && !(CLT_HAS_COPIES && c->copy_site) && o && !(poison & lanes) && !(address & (1u << (flags & 7)) - 1)) {
+    if (CLT_ON_PROCESSOR && !(CLT_HAS_COPIES && c->copy_site) && o && !(poison & lanes) && !(address & (1u << (flags & 7)) - 1)) {
         ulong offset = address - o->start;
         uint forbidding = CLT_HAS_ENDED | (is_read ? CLT_WRITE_ONLY : CLT_READ_ONLY);
         int is_of_its_type = !(o->flags & CLT_TYPE_MASK) || !((o->flags ^ flags) & CLT_TYPE_MASK) || !(flags & CLT_TYPE_MASK);
@@ -486,7 +487,7 @@ CLT_CHECK uint clt_head_for(CLT_ITEM, uint site)
     ulong other = *c->meeting;
     if (CLT_FIELD(other, TAG) != c->tag || CLT_FIELD(other, EPOCH) != c->barriers) {
         *c->meeting = mine;
-        other = *(volatile __global ulong *)c->meeting;
+        other = c->meeting[c->zero];
     }
     int is_now = CLT_FIELD(other, TAG) == c->tag && CLT_FIELD(other, EPOCH) == c->barriers;
     int is_other_item = CLT_FIELD(other, WHO) != CLT_FIELD(mine, WHO);
@@ -540,7 +541,7 @@ CLT_CHECK void clt_leave_kernel(CLT_ITEM)
 CLT_CHECK void clt_leave_loop(CLT_ITEM, uint site)
 {
     uint value = 1;
-    for (uint round = 0; round < (uint)c->table[CLT_TWO]; round++)
+    for (uint round = 0; round < 2 + c->zero; round++)
         value = value * value + 1;
     if (value != 5)
         clt_report(c, CLT_LOOP_CUT, 0, site, 0, 0);
@@ -608,7 +609,7 @@ CLT_SMALL void clt_begin(CLT_ITEM, __global uint *log, __global const ulong *tab
     c->group = ((ulong)get_group_id(2) * get_num_groups(1) + get_group_id(1)) * get_num_groups(0) + get_group_id(0);
     c->item = c->group * c->group_size + (get_local_id(2) * height + get_local_id(1)) * width + get_local_id(0);
     c->group_start = (uint)(c->group * c->group_size);
-    c->launch = launch, c->tag = launch % CLT_TAG_MASK + 1;
+    c->zero = (uint)table[CLT_ZERO], c->launch = launch, c->tag = launch % CLT_TAG_MASK + 1;
     c->local_epoch = c->global_epoch = c->barriers = 0;
     c->local_cells_used = 0, c->copy_site = 0;
 }

@@ -111,6 +111,10 @@ impl Sites {
         self.all[index].short_number << SITE_BITS | (index as u64 + 1)
     }
 
+    pub fn access_count(&self) -> usize {
+        self.all.iter().filter(|site| matches!(site.role, Role::Load | Role::Store | Role::Atomic)).count()
+    }
+
     pub fn are_too_many(&self) -> bool {
         self.all.len() as u64 > SITE_MASK
     }

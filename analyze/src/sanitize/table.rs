@@ -78,7 +78,6 @@ pub fn table(rows: &[Row], demand: &Demand, part: u64) -> Table {
     words[FIRST_GROUP as usize] = groups_at_once.saturating_mul(part);
     words[GROUPS_IN_ALL as usize] = groups_at_once.saturating_mul(parts);
     words[KNOWS_ALL_MEMORY as usize] = demand.knows_all_memory.into();
-    words[TWO as usize] = 2;
 
     // For each object: its first cell, how many it has, and the byte at which they start.
     let mut windows = BTreeMap::new();

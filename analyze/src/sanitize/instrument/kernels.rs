@@ -188,7 +188,7 @@ impl<'t> Writer<'t> {
             before = format!("__attribute__((reqd_work_group_size({x}, {y}, {z}))) {before}");
         }
         let says = |part: &str| self.tree.tokens.iter().any(|token| token.text.contains(part));
-        if !self.program.request.inlines && !says("sub_group") && !says("vec_type_hint") {
+        if self.program.request.on_processor && !says("sub_group") && !says("vec_type_hint") {
             // This keeps Intel's compiler from vectorising, which takes long and makes the checks slower.
             before = format!("__attribute__((vec_type_hint(float4))) {before}");
         }

@@ -35,6 +35,9 @@ use pointers::Pointers;
 /// Each round learns more of where poison and pointers go. Two or three are usual.
 const MAX_ROUNDS: usize = 24;
 
+/// With inlined checks, NVIDIA's compiler takes about 0.1 s for each access, and far longer where there are many.
+const MAX_INLINED_ACCESSES: usize = 20;
+
 pub struct Instrumented {
     /// One for each unit.
     pub sources: Vec<String>,
@@ -45,8 +48,8 @@ pub struct Instrumented {
 pub struct Request<'a> {
     /// The kernels to keep. Each has the size of its work-groups, if the compiler is to be held to one.
     pub kernels: &'a BTreeMap<String, Option<[u64; 3]>>,
-    /// Whether the checks are inlined, and loops unrolled as the source asks.
-    pub inlines: bool,
+    /// The device is a processor, and no GPU.
+    pub on_processor: bool,
 }
 
 /// What all functions of a program share.
@@ -114,7 +117,12 @@ pub fn instrument<'t>(trees: &'t [Tree<'t>], request: &'t Request<'t>) -> Result
             break;
         }
         if writer.program.knowledge() == known {
-            let runtime = layout::runtime(request.inlines, writer.program.looks_up, writer.program.has_copies);
+            let runtime = layout::runtime([
+                ("ON_PROCESSOR", request.on_processor),
+                ("INLINES", !request.on_processor && writer.program.sites.access_count() <= MAX_INLINED_ACCESSES),
+                ("LOOKS_UP", writer.program.looks_up),
+                ("HAS_COPIES", writer.program.has_copies),
+            ]);
             let sources = units.iter().map(|unit| format!("{runtime}\n{unit}")).collect();
             return Ok(Instrumented { sources, sites: writer.program.sites, kernels: writer.program.kernels });
         }
@@ -150,12 +158,12 @@ impl Writer<'_> {
         text
     }
 
-    /// The directives before a token.
+    /// The directives before a token. With its checks, a loop is too large to be unrolled.
     fn directives(&self, token: usize) -> String {
         let mut text = String::new();
         for directive in self.tree.directives_before(token..token + 1) {
             let is_loop_hint = directive.starts_with("#pragma unroll") || directive.starts_with("#pragma clang loop");
-            if self.program.request.inlines || !is_loop_hint {
+            if !is_loop_hint {
                 text += &format!("\n{directive}\n");
             }
         }

@@ -104,7 +104,8 @@ impl Writer<'_> {
         }
         let step = of.step.as_ref().map(|step| self.value(step).code).unwrap_or_default();
         let body = self.statement(&of.body, inner);
-        let end = if self.program.request.inlines { String::new() } else { format!("clt_leave_loop(clt_c, {site});") };
+        let end =
+            if self.program.request.on_processor { format!("clt_leave_loop(clt_c, {site});") } else { String::new() };
         if of.tests_last {
             format!("{{ {start} {directives}do {body} while ({condition}); {end} }}")
         } else {
