@@ -4,8 +4,8 @@ use super::case::Case;
 use super::experiment::Verdict;
 use super::{fresh_memory, witnesses};
 use crate::lab::coverage::Extent;
-use crate::lab::deadline;
-use crate::sanitize::{self, Checked, Sanitized};
+use crate::lab::deadline::{self, Deadline, unless_late};
+use crate::sanitize::{self, Checked, Options, Sanitized};
 use crate::trace::outline::Launch;
 use crate::{Finding, Findings, Result, Runner};
 
@@ -85,32 +85,45 @@ pub fn check(case: &Case) -> Result<Checks> {
     }
     let mut others = witnesses::all(case);
     others.retain(|&device| !case.lab.devices()[device].is_oclgrind() && case.lab.missing_feature(device).is_none());
-    let first = run(case, case.device, last_call)?;
+    // Checks may be many times slower than the kernel, so only the budget limits them. A hang gets less of it.
+    let time = case.lab.time_left() / if case.hangs() { 3 } else { 2 };
+    let options = Options { last_call, limit_ms: deadline::milliseconds(time), ..Options::default() };
+    let first = run(case, case.lab, case.device, &options)?;
     checks.findings = first.findings.findings;
     checks.notes = first.findings.notes;
     checks.notes.retain(|note| note.kind != "not-checked");
     checks.add_launches(first.launches);
-
-    let is_left = |launch: &Launch| case.outline.has_source(launch) && !checks.has_run(launch);
-    // A driver that gets a kernel wrong may get its checks wrong too.
-    let is_in_doubt =
-        (case.symptom.is_some() || case.lab.has_time_to_spare()) && checks.findings.iter().any(depends_on_order);
-    if let Some(&other) = others.first()
-        && (launches.iter().any(is_left) || is_in_doubt)
-    {
-        let second = run(case, other, last_call)?;
-        confirm(case, &mut checks, &second, other);
-        for finding in &second.findings.findings {
-            let launches = case.outline.launches_at(finding.call.unwrap_or(0));
-            if !launches.iter().any(|launch| checks.has_run(launch)) {
-                checks.findings.push(finding.clone().detail(format!("the checks ran on {}", case.lab.name(other))));
-            }
+    if let Some(&other) = others.first() {
+        let is_left = |launch: &Launch| case.outline.has_source(launch) && !checks.has_run(launch);
+        if launches.iter().any(is_left) {
+            ask_other(case, &mut checks, other, Options { last_call, ..Options::default() })?;
+        } else if let Some(doubted) = checks.findings.iter().find(|finding| depends_on_order(finding)) {
+            // A driver that gets a kernel wrong may get its checks wrong too.
+            let last_call = doubted.call.unwrap_or(last_call);
+            let options = Options { last_call, kernel: doubted.kernel.clone(), ..Options::default() };
+            ask_other(case, &mut checks, other, options)?;
         }
-        checks.add_launches(second.launches);
     }
     let mut found = Findings { findings: checks.findings, notes: checks.notes, ..Findings::default() };
-    fresh_memory::note_harmless_reads(case, &mut found)?;
+    unless_late(case.lab, fresh_memory::note_harmless_reads(case, &mut found))?;
     Ok(Checks { findings: found.findings, notes: found.notes, ..checks })
+}
+
+/// Runs the checks on a second device, for at most half of the time that is left.
+fn ask_other(case: &Case, checks: &mut Checks, other: usize, options: Options) -> Result<()> {
+    let time = case.lab.time_left() / 2;
+    let options = Options { limit_ms: deadline::milliseconds(time.mul_f32(0.75)), ..options };
+    let runner = Deadline::after(time).bound(case.lab);
+    let Some(second) = unless_late(case.lab, run(case, &runner, other, &options))? else { return Ok(()) };
+    confirm(case, checks, &second, other);
+    for finding in &second.findings.findings {
+        let launches = case.outline.launches_at(finding.call.unwrap_or(0));
+        if !launches.iter().any(|launch| checks.has_run(launch)) {
+            checks.findings.push(finding.clone().detail(format!("the checks ran on {}", case.lab.name(other))));
+        }
+    }
+    checks.add_launches(second.launches);
+    Ok(())
 }
 
 /// Whether the finding rests on the driver's keeping work-items apart, and running each statement.
@@ -133,12 +146,9 @@ fn confirm(case: &Case, checks: &mut Checks, second: &Sanitized, other: usize) {
     }
 }
 
-fn run(case: &Case, device: usize, last_call: u64) -> Result<Sanitized> {
+fn run(case: &Case, runner: &dyn Runner, device: usize, options: &Options) -> Result<Sanitized> {
     case.lab.begin("the kernels with checks", &[device]);
-    // Checks may be many times slower than the kernel, so only the budget limits them. A hang gets less of it.
-    let time = case.lab.time_left() / if case.hangs() { 3 } else { 2 };
-    let options = sanitize::Options { last_call, limit_ms: deadline::milliseconds(time), ..Default::default() };
-    let sanitized = sanitize::sanitize(case.lab, case.trace, device, &options)?;
+    let sanitized = sanitize::sanitize(runner, case.trace, device, options)?;
     let coverage = &sanitized.coverage;
     case.lab.end(match sanitized.findings.findings.len() {
         0 if coverage.checked + coverage.partly_checked == 0 => "no launch was checked".into(),

@@ -30,6 +30,8 @@ pub struct Planned {
     pub calls: std::ops::RangeInclusive<u64>,
     pub global_size: [u64; 3],
     pub global_offset: [u64; 3],
+    /// Its work-groups are not too large for the device, so that a refusal may be due to the checks.
+    pub fits_device: bool,
     /// Why it runs without checks.
     pub obstacle: Option<String>,
     /// What its checks leave out. It goes on from the kernel's name.
@@ -192,7 +194,9 @@ impl Rewriter<'_> {
                 self.keep(call.clone())?;
             }
         }
+        let group_size = call.get(Param::local_size).numbers().iter().copied().fold(1, u64::saturating_mul);
         self.launches.push(Planned {
+            fits_device: self.device.limit("CL_DEVICE_MAX_WORK_GROUP_SIZE").is_none_or(|most| group_size <= most),
             kernel: key,
             calls: first_call..=self.script.editor.count(),
             global_size: call.get(Param::global_size).triple().map(|side| side.max(1)),

@@ -12,6 +12,7 @@ use super::checked_trace::{self, CheckedTrace, KernelKey, Planned};
 use super::layout::LOOP_CUT;
 use super::log::{Log, Report};
 use super::programs::Programs;
+use crate::lab::deadline::unless_late;
 use crate::lab::outcome::Outcome;
 use crate::source::BuildError;
 use crate::{Result, Runner};
@@ -58,12 +59,13 @@ impl Runs<'_> {
                 break;
             }
             self.runner.progress("running again, without the checks that did not run");
-            run = self.run(programs, 0)?;
+            let Some(again) = unless_late(self.runner, self.run(programs, 0))? else { break };
+            run = again;
         }
         for part in 1..run.checked.parts {
             self.runner.progress(&format!("looking for races in part {} of {}", part + 1, run.checked.parts));
-            let further = self.run(programs, part)?;
-            let unsure = further.good_launches();
+            let further = unless_late(self.runner, self.run(programs, part))?;
+            let unsure = further.map_or(0, |further| further.good_launches());
             for launch in &mut run.checked.launches[unsure..] {
                 launch.gap.get_or_insert("was checked for races in only a part of its memory");
             }
@@ -132,6 +134,7 @@ fn retreat(programs: &mut Programs, run: &Run) -> bool {
     let launch = run.checked.launches.iter().find(|launch| launch.calls.contains(&failed_call));
     if let Some(launch) = launch
         && launch.obstacle.is_none()
+        && launch.fits_device
         && !run.checked.builds.contains_key(&failed_call)
     {
         let call = run.replay.calls().find(|call| call.origin == failed_call).unwrap_or_default();

@@ -67,7 +67,7 @@ typedef struct {
     ulong item, group;
     uint group_start, group_size, group_width, group_height;
     uint launch, tag;
-    /* Always 0, which no compiler can know. A store is read back through it, since `volatile` would pass a GPU's cache. */
+    /* Always 0, which no compiler can know. A store is read back through it within a group, since `volatile` would pass a GPU's cache. */
     uint zero;
     /* How many barriers it has passed: with each fence, and in all. */
     uint local_epoch, global_epoch, barriers;
@@ -174,7 +174,7 @@ CLT_SIGNED(difference, -)
 CLT_SIGNED(product, *)
 
 /* ---- Races ----
- * A cell holds one access, and flags for the others that it stands for. Cells are read and written without atomics.
+ * A cell holds one access, and flags for the others that it stands for. No lock guards a cell.
  * Each value in one is an access that did happen, so a lost update can hide a race, but not make one up. */
 
 #define CLT_FIELD(cell, name) ((uint)((cell) >> CLT_##name##_SHIFT) & CLT_##name##_MASK)
@@ -222,6 +222,19 @@ CLT_SMALL ulong clt_meet(CLT_ITEM, ulong old, ulong mine, int is_local, __privat
     return mine;
 }
 
+/* Stores a cell. Returns what another work-item has stored there at the same time, or else its old or its new value.
+ * Work-items in lock-step have all read the old cell, and only one of their stores stays. */
+CLT_SMALL ulong clt_put(CLT_ITEM, __global ulong *cell, ulong value, int is_local)
+{
+#if !CLT_ON_PROCESSOR && defined(cl_khr_int64_base_atomics)
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+    if (!is_local)
+        return atom_xchg(cell, value);
+#endif
+    *cell = value;
+    return is_local ? cell[c->zero] : *(volatile __global ulong *)cell;
+}
+
 /* Records an access to one granule. Returns what local memory held there. */
 CLT_SMALL uint clt_touch(CLT_ITEM, __global ulong *cell, ulong mine, int is_local, uint holds, __private ulong *rival)
 {
@@ -233,11 +246,9 @@ CLT_SMALL uint clt_touch(CLT_ITEM, __global ulong *cell, ulong mine, int is_loca
     if (is_local)
         next = next & ~CLT_PUT(CLT_HOLDS_MASK, HOLDS) | contents;
     if (next != old) {
-        *cell = next;
-        /* Work-items in lock-step have all read the old cell, and only one of their stores has stayed. */
-        ulong stayed = cell[c->zero];
-        if (stayed != next && CLT_FIELD(stayed, TAG) == c->tag) {
-            next = clt_meet(c, stayed, mine, is_local, rival);
+        ulong other = clt_put(c, cell, next, is_local);
+        if (other != next && other != old && CLT_FIELD(other, TAG) == c->tag) {
+            next = clt_meet(c, other, mine, is_local, rival);
             *cell = is_local ? next & ~CLT_PUT(CLT_HOLDS_MASK, HOLDS) | contents : next;
         }
     }
@@ -429,33 +440,49 @@ CLT_CHECK uint clt_any_access(CLT_ITEM, CLT_OBJECT o, ulong address, ulong form,
     return result;
 }
 
-/* Whether a read of local memory would leave its cells as they are, and find it written: other
- * work-items have read it since the last barrier. */
-CLT_SMALL int clt_are_read_by_many(CLT_ITEM, CLT_OBJECT o, ulong address, uint length)
+/* Records a read of local memory that is defined, and that nobody has written since the last barrier.
+ * Returns whether it is one. */
+CLT_SMALL int clt_read_quickly(CLT_ITEM, __global ulong *cell, ulong mine)
 {
-    ulong fields = CLT_PUT(CLT_TAG_MASK, TAG) | CLT_PUT(CLT_EPOCH_MASK, EPOCH) | CLT_PUT(CLT_KIND_MASK, KIND) | CLT_MANY;
-    ulong wanted = CLT_PUT(c->tag, TAG) | CLT_PUT(c->local_epoch, EPOCH) | CLT_PUT(CLT_READ, KIND) | CLT_MANY;
-    ulong differences = 0;
-    uint first = (uint)(address - o->cell_start) >> o->shift;
-    for (uint i = 0; i << o->shift < length; i++)
-        differences |= (o->cells[first + i] ^ wanted) & (fields | CLT_PUT(CLT_HOLDS_MASK, HOLDS));
-    return !differences;
+    ulong old = *cell;
+    if ((old ^ mine) & (CLT_PUT(CLT_TAG_MASK, TAG) | CLT_PUT(CLT_HOLDS_MASK, HOLDS)))
+        return 0;
+    if (CLT_FIELD(old ^ mine, EPOCH)) {
+        *cell = mine;
+        old = cell[c->zero];
+    }
+    if (CLT_FIELD(old ^ mine, KIND))
+        return 0;
+    if (CLT_FIELD(old ^ mine, WHO) && !(old & CLT_MANY))
+        *cell = old | CLT_MANY;
+    return 1;
 }
 
-/* The same, with a short way for the accesses that are most frequent and need no report. It pays only on a processor. */
+/* The same, with a short way for the accesses that are most frequent and need no report. */
 CLT_CHECK uint clt_access(CLT_ITEM, CLT_OBJECT o, ulong address, ulong form, uint site, uint poison, __private const uchar *value)
 {
     uint lanes = CLT_LANES_OF(form), flags = (uint)form, is_read = CLT_KIND_OF(form) == CLT_READ;
     uint length = (32 - clz(lanes)) * CLT_LANE_SIZE(form);
-    if (CLT_ON_PROCESSOR && !(CLT_HAS_COPIES && c->copy_site) && o && !(poison & lanes) && !(address & (1u << (flags & 7)) - 1)) {
+    if (o && !(CLT_HAS_COPIES && c->copy_site) && !(poison & lanes) && !(address & (1u << (flags & 7)) - 1)) {
         ulong offset = address - o->start;
         uint forbidding = CLT_HAS_ENDED | (is_read ? CLT_WRITE_ONLY : CLT_READ_ONLY);
         int is_of_its_type = !(o->flags & CLT_TYPE_MASK) || !((o->flags ^ flags) & CLT_TYPE_MASK) || !(flags & CLT_TYPE_MASK);
-        if (offset < o->size && length <= o->size - offset && !(o->flags & forbidding) && is_of_its_type && !o->unwritten) {
-            if (o->cells ? is_read && o->flags & CLT_IN_LOCAL && clt_are_read_by_many(c, o, address, length) : !o->marks)
+        if (length <= o->size && offset <= o->size - length && !(o->flags & forbidding) && is_of_its_type && !o->unwritten) {
+            if (!o->cells && !o->marks)
                 return 0;
             if (o->marks && length <= 1u << o->shift && !o->marks[offset >> o->shift])
                 return 0;
+            /* It must take whole granules, and leave out no lane between its first and its last. */
+            int is_whole = !(((uint)offset | length) & (1u << o->shift) - 1) && !(lanes & lanes + 1);
+            if (o->cells && is_read && o->flags & CLT_IN_LOCAL && is_whole && !(flags & CLT_ONLY_BOUNDS)) {
+                ulong mine = clt_stamp(c, c->local_epoch, CLT_READ, site);
+                __global ulong *cells = o->cells + ((uint)offset >> o->shift);
+                uint done = 0, count = length >> o->shift;
+                while (done < count && clt_read_quickly(c, cells + done, mine))
+                    done++;
+                if (done == count)
+                    return 0;
+            }
         }
     }
     return clt_any_access(c, o, address, form, site, poison, value);
