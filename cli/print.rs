@@ -130,8 +130,8 @@ fn diagnostic(level: &str, style: Style, finding: &Finding) -> String {
     lines.extend(match (finding.folded, level) {
         (0, _) => None,
         (count, "note") => Some(format!("{DIM}and {count} more like it{DIM:#}")),
-        (1, _) => Some(format!("{DIM}1 later difference follows from this one or repeats it{DIM:#}")),
-        (count, _) => Some(format!("{DIM}{count} later differences follow from this one or repeat it{DIM:#}")),
+        (1, _) => Some(format!("{DIM}1 more follows from this one or repeats it{DIM:#}")),
+        (count, _) => Some(format!("{DIM}{count} more follow from this one or repeat it{DIM:#}")),
     });
     lines.join("\n").replace('\n', "\n  ") + "\n"
 }

@@ -140,11 +140,7 @@ fn account(investigation: &Investigation) -> String {
         match alike {
             [one] => lines.push(format!("  {}: {reason}", one.looks_for)),
             [one, other] => lines.push(format!("  {}, and {}: {reason}", one.looks_for, other.looks_for)),
-            _ => lines.push(format!(
-                "  {}, and all that {} later experiments look for: {reason}",
-                alike[0].looks_for,
-                alike.len() - 1
-            )),
+            _ => lines.push(format!("  {}, and {} other causes: {reason}", alike[0].looks_for, alike.len() - 1)),
         }
     }
     lines.push("tried:".into());

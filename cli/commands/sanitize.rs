@@ -69,6 +69,8 @@ fn verdict(sanitized: &Sanitized) -> String {
     let fault = if sanitized.findings.findings.is_empty() { "no fault" } else { "no other fault" };
     if !sanitized.is_finished() {
         format!("{WARNING}inconclusive{WARNING:#}: not all was checked, so a fault may have gone unseen\n")
+    } else if sanitized.same_results == Some(false) {
+        format!("{WARNING}inconclusive{WARNING:#}: the checks see {fault}, but the results are not the recorded ones\n")
     } else if sanitized.coverage.partly_checked > 0 {
         format!("{fault} in the parts that were checked\n")
     } else {

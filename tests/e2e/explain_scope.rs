@@ -156,7 +156,7 @@ fn a_spin_lock_blames_no_driver() {
     // This loop does more than wait, so it is not taken for a wait.
     let body = body.replace("1)) ;", "1)) i += 0;");
     let finding = cause(&kernel(&body, "oclgrind", [64, 64], ""), "--device rusticl", "cause-unknown");
-    assert!(finding.to_string().contains("may wait for another work-item"), "{finding:#}");
+    assert!(finding.to_string().contains("may depend on the order of its work-items"), "{finding:#}");
 }
 
 #[test]

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use crate::explain::{UNCHECKABLE, kernel};
 use crate::harness::*;
 
 /// Oclgrind survives any fault, so it records those.
-fn capture(file: &str, driver: &str) -> Desk {
+fn capture(file: &str, driver: &str, options: &str) -> Desk {
     let desk = Desk::new();
     let path = repository(&format!("tests/kernels/{file}"));
-    desk.capture(driver, "", build("tests/programs/all_kernels.c", &[]), &[path.to_str().unwrap()]).exits(0);
+    desk.capture(driver, "", build("tests/programs/all_kernels.c", &[]), &[path.to_str().unwrap(), options]).exits(0);
     desk
 }
 
@@ -20,10 +21,14 @@ fn found(ran: &Ran) -> BTreeSet<(u64, String)> {
 }
 
 fn finds_every_fault_at_its_line(driver: &str) -> Ran {
-    let source = std::fs::read_to_string(repository("tests/kernels/faults.cl")).unwrap();
+    finds_what_is_marked("faults.cl", &capture("faults.cl", "oclgrind", ""), driver)
+}
+
+fn finds_what_is_marked(file: &str, desk: &Desk, driver: &str) -> Ran {
+    let source = std::fs::read_to_string(repository(&format!("tests/kernels/{file}"))).unwrap();
     let marked = (1..).zip(source.lines()).filter_map(|(line, text)| Some((line, text.split_once("// ")?.1.into())));
     let expected: BTreeSet<(u64, String)> = marked.collect();
-    let ran = capture("faults.cl", "oclgrind").cltrace(&format!("sanitize --json --device {driver}")).exits(1);
+    let ran = desk.cltrace(&format!("sanitize --json --device {driver}")).exits(1);
     let wrong: Vec<_> = found(&ran).symmetric_difference(&expected).cloned().collect();
     assert!(wrong.is_empty(), "{wrong:?} {}", ran.json()["notes"]);
     assert_eq!(ran.json()["finished"], true);
@@ -31,7 +36,7 @@ fn finds_every_fault_at_its_line(driver: &str) -> Ran {
 }
 
 fn finds_nothing_in_correct_kernels(driver: &str) {
-    let ran = capture("correct.cl", driver).cltrace("sanitize --json --require-finished").exits(0);
+    let ran = capture("correct.cl", driver, "").cltrace("sanitize --json --require-finished").exits(0);
     assert_eq!(ran.json()["same_results"], true, "{}", ran.stdout);
 }
 
@@ -45,7 +50,7 @@ fn every_fault_is_found_on_intel_with_its_values() {
         "at offset 1024, and it holds 1024 bytes",
         "past the end of local `first`",
         "uses `x` before it has a value",
-        "it is declared at line 82",
+        "it is declared at line 102",
         "reads `scratch[63 - L]`",
         "leaves the kernel",
         "with 40 and 20",
@@ -78,4 +83,45 @@ fn correct_kernels_keep_their_results_on_pocl() {
 #[test]
 fn correct_kernels_keep_their_results_on_rusticl() {
     finds_nothing_in_correct_kernels("rusticl");
+}
+
+#[test]
+fn faults_in_opencl_c_2_are_found() {
+    finds_what_is_marked("modern.cl", &capture("modern.cl", "intel", "-cl-std=CL2.0"), "intel");
+}
+
+#[test]
+fn memory_behind_a_stored_pointer_is_checked() {
+    for driver in ["intel", "pocl"] {
+        let sanitize = |statement: &str| {
+            let desk = Desk::new();
+            desk.capture(driver, "", build("tests/programs/stored_pointer.c", &[]), &[statement]).exits(0);
+            desk.cltrace("sanitize --require-finished")
+        };
+        sanitize("node->values[i] += 1;").exits(0).prints("no fault found");
+        sanitize("node->values[i] += node->values[i ^ 1];").exits(1).prints("error[data-race]");
+        sanitize("if (node->values[i + 1] == -7) node->values[i] = 0;").exits(1).prints("error[out-of-bounds-read]");
+    }
+}
+
+#[test]
+fn a_kernel_that_is_not_checked_gets_no_all_clear() {
+    let desk = kernel(&format!("{UNCHECKABLE}out[i] = in[i];"), "pocl", [64, 16], "");
+    desk.cltrace("sanitize").exits(0).prints("does not build with its checks").prints("inconclusive").prints("0 of 1");
+    desk.cltrace("sanitize --require-finished").exits(2);
+    desk.cltrace("sanitize --kernel other").exits(2).says("it launches k");
+}
+
+#[test]
+fn a_loop_that_the_driver_cuts_is_no_fault_of_the_kernel() {
+    let body = "int last;\nfor (int k = 0; k < 100000 + in[0]; k++) if (k > 90000) last = k * in[i];\nout[i] = last;";
+    let desk = kernel(body, "pocl", [8, 8], "");
+    desk.cltrace("sanitize --device rusticl").exits(0).prints("the driver ends its loops early");
+}
+
+#[test]
+fn other_results_with_the_checks_are_no_all_clear() {
+    // Addresses differ from run to run.
+    let desk = kernel("out[i] = (size_t)in ^ (size_t)&i;", "pocl", [64, 16], "");
+    desk.cltrace("sanitize").exits(0).prints("note[checks-change-results]").prints("inconclusive");
 }

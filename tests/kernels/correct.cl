@@ -84,6 +84,17 @@ kernel void atomics(BUFFERS) {
         sum = seen + I;
     } while (atomic_cmpxchg(out, seen, sum) != seen);
 }
+kernel void raises_after_a_look(BUFFERS) {
+    if (in[I] > out[0])
+        atomic_max(out, in[I]);
+}
+kernel void from_the_end_through_struct(BUFFERS) {
+    local int first[64], second[64];
+    struct { local int *ends[2]; } view = {{first + 64, second + 64}};
+    first[L] = second[L] = L;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    out[I] = view.ends[I % 2][-1 - L];
+}
 Padded make(int value) {
     Padded made;
     made.tag = 1;

@@ -44,6 +44,26 @@ kernel void past_member(BUFFERS) {
     Pair pair = {{1, 2}, 3};
     out[I] = pair.few[I % 3]; // out-of-bounds-index
 }
+void set_all(int *values, int last) {
+    for (int k = 0; k <= last; k++)
+        values[k] = k; // out-of-bounds-index
+}
+kernel void past_member_in_helper(BUFFERS) {
+    Pair pair = {{1, 2}, 3};
+    set_all(pair.few, 2);
+    out[I] = pair.after;
+}
+kernel void past_row(BUFFERS) {
+    int grid[2][4] = {{0}};
+    out[I] = grid[0][I % 5]; // out-of-bounds-index
+}
+kernel void into_neighbour_through_struct(BUFFERS) {
+    local int first[64], second[64], third[64];
+    struct { local int *values; } view = {second};
+    first[L] = second[L] = third[L] = 1;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    out[I] = view.values[L + 1] + first[L] + third[L]; // out-of-bounds-read
+}
 kernel void past_end_through_struct(BUFFERS) {
     Holder holder = {in};
     out[I] = holder.values[I + (1 << 26)]; // out-of-bounds-read
@@ -147,6 +167,11 @@ kernel void race_through_two_arguments(global int *out, global const int *part) 
 kernel void byte_race(global uchar *out) {
     out[I] = out[I + 1] + 1; // data-race
 }
+kernel void count_read_early(BUFFERS, local int *scratch) {
+    scratch[L] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    atomic_inc(scratch + (L + 1) % 64); out[I] = scratch[L]; // data-race
+}
 kernel void early_return(BUFFERS, local int *scratch) {
     if (I >= 250)
         return;
@@ -205,6 +230,9 @@ kernel void outside_image(read_only image2d_t picture, sampler_t sampler, global
 }
 kernel void write_outside_image(write_only image2d_t canvas) {
     write_imagef(canvas, (int2)(I % 16, I / 15), (float4)1); // out-of-bounds-write
+}
+kernel void one_pixel_from_two(write_only image2d_t canvas) {
+    write_imagef(canvas, (int2)(I % 16 / 2, I / 16), (float4)(0, I, 0, 0)); // data-race
 }
 kernel void other_pixels(read_only image2d_t picture, global int *out) {
     out[I] = read_imagei(picture, (int2)(0, 0)).x; // image-type-mismatch

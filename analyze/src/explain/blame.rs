@@ -21,7 +21,8 @@ use crate::{Finding, Result, Runner, sanitize};
 pub const LOOKS_FOR: &str = "a fault of the driver, or of optimised code";
 
 const NO_OPTIMISATION: &str = "-cl-opt-disable";
-const SEES_ORDER: &str = "the kernel can tell the order of its work-items, and may wait for another work-item";
+const SEES_ORDER: &str =
+    "what the kernel does may depend on the order of its work-items: it looks at atomic or volatile values";
 
 pub fn driver(case: &Case) -> Result<Verdict> {
     if let Some(symptom) = &case.symptom

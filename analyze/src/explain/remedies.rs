@@ -39,6 +39,9 @@ pub fn applicable(case: &Case, launches: &[&Launch]) -> Vec<Remedy> {
     let text: String = sources.clone().map(|(_, source)| source.text() + "\n").collect();
     let kernels: String = launches.iter().map(|launch| &*launch.text).collect();
     let options: Vec<_> = sources.flat_map(|(_, source)| options::parse(&source.options)).collect();
+    if launches.iter().all(|launch| case.freedoms(launch).is_some_and(|freedoms| !freedoms.uses_floats)) {
+        return Vec::new();
+    }
     [precise_functions(&text), exact_options(&options), no_ties(&kernels), no_contraction(&text)]
         .into_iter()
         .flatten()

@@ -191,7 +191,9 @@ fn first_failure<'a>(
         Some(doubt) => format!("but {doubt}"),
         None => format!("each the same as on {good}"),
     };
-    Err(Error::Cannot(format!("nothing fails on {label} in {runs}, {why}")))
+    let hint =
+        "to keep a fault that only `cltrace sanitize` shows, use `reduce --test 'cltrace sanitize {} | grep -q KIND'`";
+    Err(Error::Cannot(format!("nothing fails on {label} in {runs}, {why}; {hint}")))
 }
 
 /// Where a rule foresees what Oclgrind will refuse in a long trace, tries that call alone.

@@ -6,7 +6,7 @@ use cltrace_proto::{Api, Call, Device, Id, Kind, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::instrument::{KernelPlan, ParameterPlan};
-use super::layout::NONE;
+use super::layout::{CELLS_A_VARIABLE, NONE};
 use super::table::{Demand, Row};
 use super::unwritten::Shadows;
 use crate::source::Signatures;
@@ -75,16 +75,30 @@ impl Host {
                 ParameterPlan::Sampler => {
                     Row::Sampler(self.samplers.get(&argument.value.object()).copied().unwrap_or(NONE))
                 }
-                ParameterPlan::Other => Row::Other,
+                ParameterPlan::Image { is_written: true } if shadows.is_some() => image_row(state, argument, plan),
+                ParameterPlan::Image { .. } | ParameterPlan::Other => Row::Other,
             });
         }
-        let mut allocations = Vec::new();
-        // A pointer in memory is relocated whichever allocation it points into, named or not.
-        for (id, &address) in self.addresses.iter().take(MAX_ALLOCATIONS + 1) {
-            allocations.extend(state.mem(*id).map(|mem| [address, mem.size]));
-        }
-        allocations.sort_unstable();
         self.addresses.retain(|&id, _| state.is_alive(id));
+        // A pointer in memory is relocated whichever allocation it points into, named or not.
+        let mut allocations: Vec<_> = self.addresses.iter().take(MAX_ALLOCATIONS + 1).collect();
+        allocations.sort_unstable();
+        let reached: FxHashSet<Id> = state.kernel_accesses(kernel).iter().map(|access| access.root).collect();
+        let mut allocation_rows = Vec::new();
+        for &(&root, &address) in &allocations {
+            let Some(mem) = state.mem(root) else { continue };
+            let has_cells =
+                plan.stores_anywhere && shadows.is_some() && (kernel.reaches_all || reached.contains(&root));
+            let row = Row::Memory {
+                root,
+                range: 0..mem.size,
+                bytes_before: 0,
+                flags: mem.flags,
+                has_cells,
+                has_unwritten: false,
+            };
+            allocation_rows.push((address, row));
+        }
 
         let sides = call.get(Param::global_size).triple().map(|side| side.max(1));
         let group = call.get(Param::local_size).triple();
@@ -97,7 +111,8 @@ impl Host {
             groups: if call.get(Param::local_size).is_null() { None } else { Some(groups) },
             work_items: sides.into_iter().fold(1, u64::saturating_mul),
             knows_all_memory: !plan.has_global_variables && allocations.len() <= MAX_ALLOCATIONS && !kernel.reaches_all,
-            allocations,
+            allocations: allocation_rows,
+            variable_cells: if shadows.is_some() { plan.shared_variables * CELLS_A_VARIABLE } else { 0 },
             max_bytes: limit("CL_DEVICE_MAX_MEM_ALLOC_SIZE").min(limit("CL_DEVICE_GLOBAL_MEM_SIZE") / 4),
         };
         (rows, demand)
@@ -126,6 +141,16 @@ fn unfollowed_memory(state: &State, kernel: &Kernel, plan: &KernelPlan) -> FxHas
         }
     }
     roots
+}
+
+/// A granule for each pixel.
+fn image_row(state: &State, argument: &Argument, plan: &KernelPlan) -> Row {
+    let Some((id, mem)) = argument.memory().and_then(|id| Some((id, state.mem(id)?))) else { return Row::Other };
+    let Some(pixel_size) = mem.image.as_ref().map(|image| image.pixel_size).filter(|&size| size > 0) else {
+        return Row::Other;
+    };
+    let range = 0..(mem.size / pixel_size).saturating_mul(1 << plan.global_shift);
+    Row::Memory { root: id, range, bytes_before: 0, flags: 0, has_cells: true, has_unwritten: false }
 }
 
 /// `shadows` says whether the memory of an object has cells, and whether it has unwritten bytes.

@@ -8,6 +8,7 @@ use super::log::{Log, Report};
 use super::sites::{Role, Site, Sites};
 use super::{operations, undefined_values};
 use crate::Finding;
+use crate::lab::oclgrind::BOUNDS_HINT;
 use crate::source::OwnedUnit;
 use crate::source::tree::Space;
 
@@ -56,6 +57,9 @@ impl Context<'_> {
         let is_per_object = matches!(fault.report.kind, RACE | DIVERGENCE | AGAINST_FLAGS) || is_unwritten;
         (is_same_message && (is_per_object || later_finding.source == earlier_finding.source))
             || (is_unwritten && later_finding.kind != "uninitialised-variable" && disturbs_stores)
+            || (later_finding.kind == "out-of-bounds-index"
+                && earlier.report.kind == OUT_OF_BOUNDS
+                && later_finding.source == earlier_finding.source)
             || earlier.report.kind == DIVERGENCE
     }
 
@@ -68,6 +72,13 @@ impl Context<'_> {
                 .finding("dangling-pointer", format!("{} {} after its block has ended", verb(site), self.object(report)), site)
                 .detail(format!("{} does, through `{}`", self.item(report), site.code(self.units)))
                 .hint("declare the variable in a block that lasts as long as the pointer"),
+            OUTSIDE_MEMBER => {
+                let [offset, size] = report.values;
+                let access = format!("{} {} `{}`", self.item(report), verb(site), site.code(self.units));
+                self.finding("out-of-bounds-index", format!("{} outside an array that is a member of {}", verb(site), self.object(report)), site)
+                    .detail(format!("{access} at offset {}, and the array holds {}", offset as i64, text::count(size, "byte")))
+                    .hint("check the index against the array's length")
+            }
             COPY_PENDING => self.pending_copy(report, site),
             RACE => self.race(report, site),
             DIVERGENCE => self.divergence(report, site),
@@ -171,13 +182,15 @@ impl Context<'_> {
         let offset = offset as i64;
         let side = if offset < 0 { "before the start" } else { "past the end" };
         let holds = if size == 0 { "is NULL".into() } else { format!("holds {}", text::count(size, "byte")) };
-        let hint = match self.space(report) {
-            Some(Space::Local | Space::Private) => {
+        let hint = match self.sites.get(report.object).map(|object| object.role) {
+            Some(Role::Object { space: Space::Private, .. }) => "check the index against the array's length",
+            Some(Role::Object { space: Space::Local, .. }) => {
                 "check the index against the array's length, and that against the work-group size"
             }
-            _ => {
-                "check the index against the length, and the global size and the element type against the buffer's size"
+            Some(Role::Object { has_vector_of_three: true, .. }) => {
+                "a vector of three takes the room of four elements; check that the host lays the data out so"
             }
+            _ => BOUNDS_HINT,
         };
         self.finding(kind, format!("{} out of bounds, {side} of {}", verb(site), self.object(report)), site)
             .detail(format!("{access} at offset {offset}, and it {holds}"))
@@ -215,15 +228,19 @@ impl Context<'_> {
         let [offset, cell] = report.values;
         let is_local = self.space(report) == Some(Space::Local);
         let other_kind = cell >> KIND_SHIFT & KIND_MASK;
-        let both_write = site.role != Role::Load && other_kind != READ;
+        let other_site = self.sites.by_short_number(cell >> PLACE_SHIFT & PLACE_MASK);
+        let both_write =
+            site.role != Role::Load && other_site.map_or(other_kind != READ, |other| other.role != Role::Load);
+        let group_wrote = !is_local && cell >> 63 == 1;
         let kind = if both_write { "write-write" } else { "read-write" };
         let message =
             format!("has a {kind} data race in {} memory, on {}", space_name(self.space(report)), self.object(report));
         let other = self.other_item(report, cell, is_local);
-        let other_site = self.sites.by_short_number(cell >> PLACE_SHIFT & PLACE_MASK);
         let rival = match other_site {
             // The cell has only the latest access of a group that wrote here before.
-            _ if site.role != Role::Store && other_kind != WRITE => "another work-group writes it".into(),
+            _ if group_wrote && site.role != Role::Store && other_kind != WRITE => {
+                "another work-group writes it".into()
+            }
             Some(other_site) => {
                 format!("{other} {} `{}` at {}", verb(other_site), other_site.code(self.units), self.line(other_site))
             }
@@ -234,8 +251,10 @@ impl Context<'_> {
         } else {
             "within a group, put barrier(CLK_GLOBAL_MEM_FENCE) between them; across groups, use atomics or a second buffer"
         };
+        let is_pixel = site.text.starts_with("read_image") || site.text.starts_with("write_image");
+        let place = if is_pixel { String::new() } else { format!(" at offset {offset}") };
         self.finding("data-race", message, site)
-            .detail(format!("{} {} `{}` at offset {offset}", self.item(report), verb(site), site.code(self.units)))
+            .detail(format!("{} {} `{}`{place}", self.item(report), verb(site), site.code(self.units)))
             .detail(format!("{rival}, and nothing orders them"))
             .hint(hint)
     }

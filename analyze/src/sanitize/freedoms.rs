@@ -68,7 +68,7 @@ impl Freedoms {
             }
         });
         body.visit(&mut |statement| {
-            self.sees_order |= sees_order(statement);
+            self.sees_order |= uses_atomic_result(statement) || is_loop_on_volatile(statement);
             let StatementKind::Declaration(declaration) = &statement.kind else { return };
             for declarator in &declaration.declarators {
                 let bytes = private_array_bytes(tree, &tree.variables[declarator.variable]).unwrap_or(0);
@@ -78,20 +78,24 @@ impl Freedoms {
     }
 }
 
-/// Whether it uses what an atomic operation returns, or is a loop that uses volatile global memory.
-fn sees_order(statement: &Statement) -> bool {
-    let mut sees = false;
+pub fn uses_atomic_result(statement: &Statement) -> bool {
+    let mut uses = false;
     for whole in statement.expressions() {
         let is_dropped = matches!(statement.kind, StatementKind::Expression(_));
         whole.visit(&mut |part| {
             let is_used = !is_dropped || part.span != whole.without_parentheses().span;
-            sees |= is_used && matches!(&part.kind, ExpressionKind::Call(call) if is_atomic(&call.name));
+            uses |= is_used && matches!(&part.kind, ExpressionKind::Call(call) if is_atomic(&call.name));
         });
     }
+    uses
+}
+
+fn is_loop_on_volatile(statement: &Statement) -> bool {
+    let mut found = false;
     if let StatementKind::Loop(_) = statement.kind {
-        statement.visit_expressions(&mut |part| sees |= part.of.is_volatile && part.of.space == Some(Space::Global));
+        statement.visit_expressions(&mut |part| found |= part.of.is_volatile && part.of.space == Some(Space::Global));
     }
-    sees
+    found
 }
 
 fn open_result(expression: &Expression) -> Option<String> {

@@ -19,6 +19,7 @@ shared! {
     TOO_MANY_BARRIERS = 1;
     LACKS_CELLS = 2;
     GAVE_UP_WAITING = 3;
+    UNKNOWN_MEMORY = 4;
 
     // The kinds of report. The first ones tell where an undefined value comes from, in case it is used.
     UNWRITTEN = 1;
@@ -39,6 +40,7 @@ shared! {
     /// The driver has ended a loop before its condition said so.
     LOOP_CUT = 15;
     COPY_PENDING = 16;
+    OUTSIDE_MEMBER = 17;
 
     /// A site is passed with its number in the low bits, and its short number for cells above them.
     SITE_BITS = 21;
@@ -60,6 +62,8 @@ shared! {
     TAG_MASK = (1 << 6) - 1;
     KIND_SHIFT = 59;
     KIND_MASK = 3;
+    /// In a cell: an access that races only with a plain store. See `IS_LENIENT`.
+    LENIENT = 0;
     READ = 1;
     WRITE = 2;
     ATOMIC = 3;
@@ -80,8 +84,11 @@ shared! {
     TYPE_SHIFT = 8;
     TYPE_MASK = 15 << TYPE_SHIFT;
     HAS_ENDED = 1 << 12;
+    /// A volatile read, or an atomic operation that does not count. Kernels look at a value before they try to swap it
+    /// or to raise it, and a stale one does no harm there.
+    IS_LENIENT = 1 << 13;
 
-    // A launch's table has words of 64 bits: this header, a row for each parameter, and a list of allocations.
+    // A launch's table has words of 64 bits: this header, a row for each parameter, and one for each allocation.
     LOCAL_CELLS = 0;
     GROUPS_AT_ONCE = 1;
     FIRST_GROUP = 2;
@@ -90,7 +97,9 @@ shared! {
     ALLOCATION_COUNT = 5;
     KNOWS_ALL_MEMORY = 6;
     ZERO = 7;
-    ROW_WORDS = 8;
+    /// The first cell of the program's own variables in global memory, or `NONE`.
+    VARIABLE_CELLS = 8;
+    ROW_WORDS = 9;
 
     // The words of a row. A sampler has its flags in the first.
     BYTES_BEFORE = 0;
@@ -100,7 +109,12 @@ shared! {
     FIRST_CELL = 4;
     CELL_COUNT = 5;
     BYTES_TO_CELLS = 6;
+    /// Only in the row of an allocation.
+    ADDRESS_OF_ROW = 7;
+    SHIFT = 8;
     NONE = u64::MAX;
+    /// Each variable of the program gets so many cells.
+    CELLS_A_VARIABLE = 4096;
 
     // Why a sampler does not fit a read.
     REPEATS_UNNORMALISED = 1;

@@ -35,7 +35,8 @@ impl Log {
             (LOG_IS_FULL, "has more faults than could be written down"),
             (GAVE_UP_WAITING, "was not let to wait as long as it would"),
             (TOO_MANY_BARRIERS, "was checked for races within a work-group only up to its 4,095th barrier"),
-            (LACKS_CELLS, "was checked for races and barriers in only some of its work-groups"),
+            (LACKS_CELLS, "was checked for races in only some of its work-groups, or a part of its memory"),
+            (UNKNOWN_MEMORY, "was not checked where a stored pointer leads out of its arguments and allocations"),
         ] {
             if header[word as usize] != 0 {
                 log.gap.get_or_insert(gap);

@@ -43,9 +43,15 @@ pub fn fault(context: &Context, report: &Report, site: &Site) -> Option<Fault> {
             if site.text.starts_with("mix") || site.text.starts_with("half_") { format!("with {first}") } else { both },
             "keep the arguments within what the specification defines",
         ),
+        Operation::SubGroupFunction => (
+            "barrier-divergence",
+            "calls a function of sub-groups that not all work-items of one reach".into(),
+            format!("with {first} of the {second} work-items of its sub-group"),
+            "call it outside the condition, with a neutral value for the others",
+        ),
         Operation::Subscript => (
             "out-of-bounds-index",
-            "indexes past a vector, or past an array within a struct".into(),
+            "indexes past a vector, a row of an array, or an array within a struct".into(),
             format!("with index {first} of {second}"),
             "check the index against the length",
         ),

@@ -4,9 +4,11 @@
  * site that they come from. The top bit says that they are a mere copy of unwritten global memory. */
 
 #if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
-/* A pointer may have another value once it is generic, so all addresses are taken as generic ones. */
-#define CLT_HAS_GENERIC 1
-#define CLT_ADDRESS(pointer) ((ulong)(size_t)(const volatile void *)(pointer))
+/* A pointer may have another value once it is generic, so all addresses are taken as generic ones. PoCL has these macros
+ * without such pointers, so the compiler is asked. */
+#define CLT_HAS_GENERIC (!__builtin_types_compatible_p(void *, __private void *))
+#define CLT_WIDEST(pointer) __typeof__(__builtin_choose_expr(CLT_HAS_GENERIC, (const volatile void *)0, pointer))
+#define CLT_ADDRESS(pointer) ((ulong)(size_t)(CLT_WIDEST(pointer))(pointer))
 #else
 #define CLT_HAS_GENERIC 0
 #define CLT_ADDRESS(pointer) ((ulong)(size_t)(pointer))
@@ -36,6 +38,8 @@
 /* A variable, a buffer or an allocation. */
 typedef struct {
     ulong start, size;
+    /* The array in it that the pointer was made from; the size is 0 where there is none. */
+    uint member_offset, member_size;
     /* Global memory: a byte for each byte, which is 1 until that is written. */
     __global uchar *unwritten;
     /* Private memory: the top half of a poison for each granule. */
@@ -208,8 +212,9 @@ CLT_SMALL ulong clt_meet(CLT_ITEM, ulong old, ulong mine, int is_local, __privat
     if (is_other_group || (flags & CLT_MANY_GROUPS) != 0 || (is_same_epoch && is_other_item)) {
         /* Stores of one value are no fault, and a reader may be one of several that have stored it. */
         int is_harmless = kind == CLT_WRITE ? has_written && is_same_value
-                        : !has_written || (kind == CLT_READ && old_kind == CLT_WRITE && (old & CLT_MANY) != 0);
-        if (!is_harmless) {
+                        : !has_written || (kind != CLT_ATOMIC && old_kind == CLT_WRITE && (old & CLT_MANY) != 0);
+        int reads_a_count = kind == CLT_READ && old_kind == CLT_ATOMIC || kind == CLT_ATOMIC && old_kind == CLT_READ;
+        if (!is_harmless || reads_a_count) {
             *rival = old;
             return mine;
         }
@@ -235,14 +240,16 @@ CLT_SMALL ulong clt_put(CLT_ITEM, __global ulong *cell, ulong value, int is_loca
     return is_local ? cell[c->zero] : *(volatile __global ulong *)cell;
 }
 
-/* Records an access to one granule. Returns what local memory held there. */
+/* Records an access to one granule. Returns what local memory held there. It `holds` something else from then on, or
+ * CLT_AS_BEFORE. */
+#define CLT_AS_BEFORE 4
 CLT_SMALL uint clt_touch(CLT_ITEM, __global ulong *cell, ulong mine, int is_local, uint holds, __private ulong *rival)
 {
     ulong old = *cell;
     int is_current = CLT_FIELD(old, TAG) == c->tag;
     uint held = is_current ? CLT_FIELD(old, HOLDS) : CLT_NEVER_WRITTEN;
     ulong next = is_current ? clt_meet(c, old, mine, is_local, rival) : mine;
-    ulong contents = CLT_PUT(CLT_FIELD(mine, KIND) == CLT_READ ? held : holds, HOLDS);
+    ulong contents = CLT_PUT(holds == CLT_AS_BEFORE ? held : holds, HOLDS);
     if (is_local)
         next = next & ~CLT_PUT(CLT_HOLDS_MASK, HOLDS) | contents;
     if (next != old) {
@@ -265,6 +272,35 @@ CLT_SMALL uint clt_hash(__private const uchar *bytes, uint count)
     return word * 2654435761u >> 26;
 }
 
+/* ---- Objects ---- */
+
+CLT_SMALL void clt_variable(__private clt_object *o, ulong start, ulong size, uint shift, uint flags, uint site)
+{
+    o->start = o->cell_start = start, o->size = size, o->shift = shift, o->flags = flags, o->site = site;
+    o->unwritten = 0, o->marks = 0, o->cells = 0, o->cell_count = 0, o->member_offset = o->member_size = 0;
+}
+
+/* Makes `copy` the same object, for pointers that must stay within one array of it. */
+CLT_CHECK CLT_OBJECT clt_member(__private clt_object *copy, CLT_OBJECT whole, ulong start, uint size)
+{
+    if (!whole || start - whole->start > UINT_MAX)
+        return whole;
+    *copy = *whole;
+    copy->member_offset = (uint)(start - whole->start), copy->member_size = size;
+    return copy;
+}
+
+/* `row` is the argument's row of the table. */
+CLT_SMALL void clt_argument(CLT_ITEM, __private clt_object *o, ulong pointer, __global const ulong *row, uint shift,
+                            __global uchar *unwritten, uint site)
+{
+    clt_variable(o, pointer - row[CLT_BYTES_BEFORE], row[CLT_SIZE], shift, (uint)row[CLT_FLAGS] | CLT_IN_GLOBAL, site);
+    o->unwritten = row[CLT_UNWRITTEN_AT] == CLT_NONE ? 0 : unwritten + row[CLT_UNWRITTEN_AT];
+    o->cells = row[CLT_CELL_COUNT] ? c->cells + row[CLT_FIRST_CELL] : 0;
+    o->cell_count = (uint)row[CLT_CELL_COUNT];
+    o->cell_start = o->start + row[CLT_BYTES_TO_CELLS];
+}
+
 /* ---- Accesses ---- */
 
 /* What an access is, in one word: the size of a lane, the lanes, its kind, flags, and the alignment. */
@@ -273,6 +309,7 @@ CLT_SMALL uint clt_hash(__private const uchar *bytes, uint count)
 #define CLT_LANES_OF(form) ((uint)(form) >> 16)
 #define CLT_FORM_KIND_SHIFT 14
 #define CLT_KIND_OF(form) ((uint)(form) >> CLT_FORM_KIND_SHIFT & CLT_KIND_MASK)
+#define CLT_KIND_IN_CELL(form) ((uint)(form) & CLT_IS_LENIENT ? CLT_LENIENT : CLT_KIND_OF(form))
 #define CLT_LOG2(n) ((n) > 64 ? 7 : (n) > 32 ? 6 : (n) > 16 ? 5 : (n) > 8 ? 4 : (n) > 4 ? 3 : (n) > 2 ? 2 : (n) > 1 ? 1 : 0)
 
 /* What an access has to report. Some compilers inline all, so each access has only one call of clt_report. */
@@ -294,12 +331,13 @@ CLT_SMALL uint clt_in_marks(CLT_OBJECT o, ulong offset, uint kind, uint poison)
     return 0;
 }
 
-CLT_SMALL uint clt_in_cells(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong offset, ulong mine, int is_local, uint poison, uint site)
+CLT_SMALL uint clt_in_cells(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong offset, ulong mine, int is_read, uint poison, uint site)
 {
+    int is_local = (o->flags & CLT_IN_LOCAL) != 0;
     ulong index = o->start + offset - o->cell_start >> o->shift;
     if (index >= o->cell_count)
         return 0;
-    uint holds = !poison ? CLT_DEFINED : poison & CLT_COPY ? CLT_COPIED : CLT_COMPUTED;
+    uint holds = is_read ? CLT_AS_BEFORE : !poison ? CLT_DEFINED : poison & CLT_COPY ? CLT_COPIED : CLT_COMPUTED;
     ulong rival = 0;
     uint held = clt_touch(c, o->cells + index, mine, is_local, holds, &rival);
     if (rival)
@@ -331,7 +369,7 @@ CLT_SMALL uint clt_in_shadows(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong offset, ul
 {
     uint size = CLT_LANE_SIZE(form), lanes = CLT_LANES_OF(form), kind = CLT_KIND_OF(form);
     int is_local = (o->flags & CLT_IN_LOCAL) != 0;
-    ulong stamp = clt_stamp(c, is_local ? c->local_epoch : c->global_epoch, kind, site);
+    ulong stamp = clt_stamp(c, is_local ? c->local_epoch : c->global_epoch, CLT_KIND_IN_CELL(form), site);
     /* The largest power of two that divides the size, up to a granule. */
     uint step = min(size & -size, 1u << o->shift);
     uint result = 0;
@@ -343,7 +381,7 @@ CLT_SMALL uint clt_in_shadows(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong offset, ul
                 held = clt_in_marks(o, offset + done, kind, stored);
             if (o->cells) {
                 uint hash = kind != CLT_WRITE ? 0 : value ? clt_hash(value + done, step) : (uint)c->item & CLT_HASH_MASK;
-                held = clt_in_cells(c, news, o, offset + done, stamp | CLT_PUT(hash, HASH), is_local, stored, site);
+                held = clt_in_cells(c, news, o, offset + done, stamp | CLT_PUT(hash, HASH), kind == CLT_READ, stored, site);
             }
             if (o->unwritten)
                 held = clt_in_unwritten(news, o, offset + done, step, kind, stored, site);
@@ -356,6 +394,8 @@ CLT_SMALL uint clt_in_shadows(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong offset, ul
     }
     return result;
 }
+
+CLT_SMALL int clt_leaves_member(CLT_OBJECT o, ulong offset) { return o->member_size && offset - o->member_offset >= o->member_size; }
 
 CLT_SMALL uint clt_in_object(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong address, ulong form, uint site, uint poison,
                              __private const uchar *value)
@@ -370,6 +410,8 @@ CLT_SMALL uint clt_in_object(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong address, ul
         CLT_TELL(CLT_MISALIGNED, offset, 1u << (flags & 7));
         return CLT_REFUSED;
     }
+    if (clt_leaves_member(o, offset))
+        CLT_TELL(CLT_OUTSIDE_MEMBER, offset - o->member_offset, o->member_size);
     if (poison & lanes && o->flags & CLT_IN_LOCAL)
         CLT_TELL(CLT_STORED, (poison & ~CLT_COPY) >> 16, 0);
     if (poison & lanes && o->flags & CLT_IN_GLOBAL && !(poison & CLT_COPY))
@@ -392,21 +434,26 @@ CLT_SMALL uint clt_in_object(CLT_ITEM, CLT_NEWS, CLT_OBJECT o, ulong address, ul
 }
 
 #if CLT_LOOKS_UP
-/* For a pointer that has been through memory or an integer: the object that the address lies in, if any. */
-CLT_SMALL int clt_find(CLT_ITEM, ulong address, uint flags, __private clt_object *found)
+/* The largest of the kernel's arguments and local variables that an address lies in, if any. `spaces` are those that the
+ * pointer may point to. */
+CLT_CHECK CLT_OBJECT clt_listed_at(CLT_ITEM, ulong address, uint spaces)
 {
-    uint spaces = flags & (CLT_IN_GLOBAL | CLT_IN_LOCAL);
-    for (uint i = 0; i < c->object_count; i++) {
-        if (c->objects[i].flags & spaces && address - c->objects[i].start < c->objects[i].size) {
-            *found = c->objects[i];
-            return 1;
-        }
+    CLT_OBJECT found = 0;
+    /* A pointer that names no address space may point to both only where it is generic. */
+    for (uint i = 0; i < c->object_count && (CLT_HAS_GENERIC || spaces != (CLT_IN_GLOBAL | CLT_IN_LOCAL)); i++) {
+        CLT_OBJECT o = c->objects + i;
+        if (o->flags & spaces && address - o->start < o->size && (!found || o->size > found->size))
+            found = o;
     }
-    __global const ulong *allocation = c->table + c->table[CLT_ALLOCATIONS_AT];
-    for (uint i = 0; spaces & CLT_IN_GLOBAL && i < c->table[CLT_ALLOCATION_COUNT]; i++, allocation += 2) {
-        if (address - allocation[0] < allocation[1]) {
-            clt_object whole = {allocation[0], allocation[1], 0, 0, 0, 0, 0, 0, CLT_IN_GLOBAL, 0};
-            *found = whole;
+    return found;
+}
+
+CLT_SMALL int clt_find_allocation(CLT_ITEM, ulong address, __private clt_object *found)
+{
+    __global const ulong *row = c->table + c->table[CLT_ALLOCATIONS_AT];
+    for (uint i = 0; i < c->table[CLT_ALLOCATION_COUNT]; i++, row += CLT_ROW_WORDS) {
+        if (address - row[CLT_ADDRESS_OF_ROW] < row[CLT_SIZE]) {
+            clt_argument(c, found, row[CLT_ADDRESS_OF_ROW], row, (uint)row[CLT_SHIFT], 0, 0);
             return 1;
         }
     }
@@ -423,14 +470,21 @@ CLT_CHECK uint clt_any_access(CLT_ITEM, CLT_OBJECT o, ulong address, ulong form,
 #if CLT_LOOKS_UP
     clt_object found;
     uint spaces = (uint)form & (CLT_IN_GLOBAL | CLT_IN_LOCAL);
-    /* A pointer that names no address space may point to both only where it is generic. */
-    if (!o && (CLT_HAS_GENERIC || spaces != (CLT_IN_GLOBAL | CLT_IN_LOCAL))) {
-        if (clt_find(c, address, spaces, &found)) {
-            o = &found;
-        } else if (spaces == CLT_IN_GLOBAL && c->table[CLT_KNOWS_ALL_MEMORY]) {
-            CLT_TELL(CLT_STRAY, address, 0);
-            result = CLT_REFUSED;
-        }
+    if (o && address < o->start) {
+        /* The pointer may have stood just past the end of the object before. */
+        CLT_OBJECT before = clt_listed_at(c, address, spaces);
+        if (before && before->start + before->size == o->start)
+            o = before;
+    }
+    if (!o)
+        o = clt_listed_at(c, address, spaces);
+    if (!o && (spaces == CLT_IN_GLOBAL || CLT_HAS_GENERIC && spaces & CLT_IN_GLOBAL) && clt_find_allocation(c, address, &found))
+        o = &found;
+    if (!o && spaces == CLT_IN_GLOBAL && !c->table[CLT_KNOWS_ALL_MEMORY]) {
+        c->log[CLT_UNKNOWN_MEMORY] = 1;
+    } else if (!o && spaces == CLT_IN_GLOBAL) {
+        CLT_TELL(CLT_STRAY, address, 0);
+        result = CLT_REFUSED;
     }
 #endif
     if (o)
@@ -467,7 +521,8 @@ CLT_CHECK uint clt_access(CLT_ITEM, CLT_OBJECT o, ulong address, ulong form, uin
         ulong offset = address - o->start;
         uint forbidding = CLT_HAS_ENDED | (is_read ? CLT_WRITE_ONLY : CLT_READ_ONLY);
         int is_of_its_type = !(o->flags & CLT_TYPE_MASK) || !((o->flags ^ flags) & CLT_TYPE_MASK) || !(flags & CLT_TYPE_MASK);
-        if (length <= o->size && offset <= o->size - length && !(o->flags & forbidding) && is_of_its_type && !o->unwritten) {
+        int is_inside = length <= o->size && offset <= o->size - length && !clt_leaves_member(o, offset);
+        if (is_inside && !(o->flags & forbidding) && is_of_its_type && !o->unwritten) {
             if (!o->cells && !o->marks)
                 return 0;
             if (o->marks && length <= 1u << o->shift && !o->marks[offset >> o->shift])
@@ -475,7 +530,7 @@ CLT_CHECK uint clt_access(CLT_ITEM, CLT_OBJECT o, ulong address, ulong form, uin
             /* It must take whole granules, and leave out no lane between its first and its last. */
             int is_whole = !(((uint)offset | length) & (1u << o->shift) - 1) && !(lanes & lanes + 1);
             if (o->cells && is_read && o->flags & CLT_IN_LOCAL && is_whole && !(flags & CLT_ONLY_BOUNDS)) {
-                ulong mine = clt_stamp(c, c->local_epoch, CLT_READ, site);
+                ulong mine = clt_stamp(c, c->local_epoch, CLT_KIND_IN_CELL(form), site);
                 __global ulong *cells = o->cells + ((uint)offset >> o->shift);
                 uint done = 0, count = length >> o->shift;
                 while (done < count && clt_read_quickly(c, cells + done, mine))
@@ -540,7 +595,7 @@ CLT_CHECK void clt_reach_barrier(CLT_ITEM, uint site, uint fences)
         c->log[CLT_TOO_MANY_BARRIERS] = 1;
     c->barriers += c->barriers != CLT_EPOCH_MASK;
     c->local_epoch += (fences & CLK_LOCAL_MEM_FENCE) && c->local_epoch != CLT_EPOCH_MASK;
-    c->global_epoch += (fences & CLK_GLOBAL_MEM_FENCE) && c->global_epoch != CLT_EPOCH_MASK;
+    c->global_epoch += (fences & ~CLK_LOCAL_MEM_FENCE) && c->global_epoch != CLT_EPOCH_MASK;
 }
 
 /* For a loop that only waits for another work-item. It is ended at last, so that the run goes on. */
@@ -575,6 +630,21 @@ CLT_CHECK void clt_leave_loop(CLT_ITEM, uint site)
 }
 
 /* ---- Images ---- */
+
+/* A pixel counts as one granule. A write brings its value, and a read none. */
+CLT_CHECK void clt_touch_pixel(CLT_ITEM, CLT_OBJECT image, ulong index, uint site, __private const uchar *value, uint size)
+{
+    if (!image || !image->cells)
+        return;
+    uint hash = 0;
+    for (uint done = 0; done + 4 <= size; done += 4)
+        hash = hash * 5 + clt_hash(value + done, 4);
+    clt_news news = {0, 0, 0};
+    ulong mine = clt_stamp(c, c->global_epoch, value ? CLT_WRITE : CLT_READ, site) | CLT_PUT(hash, HASH);
+    clt_in_cells(c, &news, image, index << image->shift, mine, !value, 0, site);
+    if (news.kind)
+        clt_report(c, news.kind, site, image->site, news.a, news.b);
+}
 
 #define CLT_UNKNOWN_SAMPLER 0xffffffffu
 #define CLT_ADDRESS_MODES (CLK_ADDRESS_NONE | CLK_ADDRESS_CLAMP | CLK_ADDRESS_CLAMP_TO_EDGE | CLK_ADDRESS_REPEAT | CLK_ADDRESS_MIRRORED_REPEAT)
@@ -641,23 +711,6 @@ CLT_SMALL void clt_begin(CLT_ITEM, __global uint *log, __global const ulong *tab
     c->local_cells_used = 0, c->copy_site = 0;
 }
 
-CLT_SMALL void clt_variable(__private clt_object *o, ulong start, ulong size, uint shift, uint flags, uint site)
-{
-    o->start = o->cell_start = start, o->size = size, o->shift = shift, o->flags = flags, o->site = site;
-    o->unwritten = 0, o->marks = 0, o->cells = 0, o->cell_count = 0;
-}
-
-/* `row` is the argument's row of the table. */
-CLT_SMALL void clt_argument(CLT_ITEM, __private clt_object *o, ulong pointer, __global const ulong *row, uint shift,
-                            __global uchar *unwritten, uint site)
-{
-    clt_variable(o, pointer - row[CLT_BYTES_BEFORE], row[CLT_SIZE], shift, (uint)row[CLT_FLAGS] | CLT_IN_GLOBAL, site);
-    o->unwritten = row[CLT_UNWRITTEN_AT] == CLT_NONE ? 0 : unwritten + row[CLT_UNWRITTEN_AT];
-    o->cells = row[CLT_CELL_COUNT] ? c->cells + row[CLT_FIRST_CELL] : 0;
-    o->cell_count = (uint)row[CLT_CELL_COUNT];
-    o->cell_start = o->start + row[CLT_BYTES_TO_CELLS];
-}
-
 /* So many cells for the group alone. Where there is no room for all groups, each run takes some. */
 CLT_CHECK __global ulong *clt_group_cells(CLT_ITEM, ulong count)
 {
@@ -675,6 +728,17 @@ CLT_SMALL void clt_share(CLT_ITEM, __private clt_object *o)
 {
     o->cell_count = (uint)(o->size + (1u << o->shift) - 1 >> o->shift);
     o->cells = clt_group_cells(c, o->cell_count);
+}
+
+/* For the program's variable in global memory that has this number. */
+CLT_SMALL void clt_share_variable(CLT_ITEM, __private clt_object *o, uint number)
+{
+    if (c->table[CLT_VARIABLE_CELLS] == CLT_NONE)
+        return;
+    o->cells = c->cells + c->table[CLT_VARIABLE_CELLS] + number * CLT_CELLS_A_VARIABLE;
+    o->cell_count = CLT_CELLS_A_VARIABLE;
+    if (o->size >> o->shift > CLT_CELLS_A_VARIABLE)
+        c->log[CLT_LACKS_CELLS] = 1;
 }
 
 /* How many marks a private variable gets. A very large one gets none, since the stack may have no room. */

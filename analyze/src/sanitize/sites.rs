@@ -18,6 +18,8 @@ pub enum Role {
     Object {
         space: Space,
         argument: Option<usize>,
+        /// Its elements are or hold vectors of three, which hosts often lay out wrongly.
+        has_vector_of_three: bool,
     },
     /// A value is used. The text goes on from "uses it".
     Use(&'static str),
@@ -43,6 +45,8 @@ pub enum Operation {
     /// The same, where drivers are not known to differ.
     LenientDomain(&'static str),
     Subscript,
+    /// A function that the whole sub-group must reach.
+    SubGroupFunction,
     MissingReturn,
     ImageRead,
     ImageWrite,

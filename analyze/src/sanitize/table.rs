@@ -44,8 +44,10 @@ pub struct Demand {
     /// `None` where the driver chooses their size.
     pub groups: Option<u64>,
     pub work_items: u64,
-    /// The address and size of each allocation that it may reach through a pointer in memory.
-    pub allocations: Vec<[u64; 2]>,
+    /// Each allocation that it may reach through a pointer in memory, with its address.
+    pub allocations: Vec<(u64, Row)>,
+    /// For the program's own variables.
+    pub variable_cells: u64,
     pub knows_all_memory: bool,
     /// The most that the device gives for cells.
     pub max_bytes: u64,
@@ -59,7 +61,9 @@ pub struct Table {
 }
 
 /// The table for run number `part`, from 0.
-pub fn table(rows: &[Row], demand: &Demand, part: u64) -> Table {
+pub fn table(arguments: &[Row], demand: &Demand, part: u64) -> Table {
+    let (addresses, allocations): (Vec<u64>, Vec<Row>) = demand.allocations.iter().cloned().unzip();
+    let rows = &[arguments, &allocations].concat();
     let granule = 1 << demand.global_shift;
     let hulls = hulls(rows, granule);
     let cells_of = |hull: &Range<u64>| (hull.end - hull.start).div_ceil(granule);
@@ -86,8 +90,13 @@ pub fn table(rows: &[Row], demand: &Demand, part: u64) -> Table {
         windows.insert(root, [cells, count, hull.start + part * count * granule]);
         cells += count;
     }
-    for row in rows {
+    let has_variables = part == 0 && demand.variable_cells > 0;
+    words[VARIABLE_CELLS as usize] = if has_variables { cells } else { NONE };
+    cells += if has_variables { demand.variable_cells } else { 0 };
+    for (row, address) in rows.iter().zip(std::iter::repeat_n(0, arguments.len()).chain(addresses)) {
         let mut own = [0; ROW_WORDS as usize];
+        own[ADDRESS_OF_ROW as usize] = address;
+        own[SHIFT as usize] = demand.global_shift.into();
         own[UNWRITTEN_AT as usize] = NONE;
         match row {
             Row::Memory { root, range, bytes_before, flags, has_unwritten, .. } => {
@@ -109,9 +118,8 @@ pub fn table(rows: &[Row], demand: &Demand, part: u64) -> Table {
         }
         words.extend(own);
     }
-    words[ALLOCATIONS_AT as usize] = words.len() as u64;
+    words[ALLOCATIONS_AT as usize] = ROW_WORDS * (1 + arguments.len() as u64);
     words[ALLOCATION_COUNT as usize] = demand.allocations.len() as u64;
-    words.extend(demand.allocations.as_flattened());
     Table { words, cells, parts }
 }
 
@@ -171,6 +179,7 @@ mod tests {
             groups: Some(1),
             work_items: 1,
             allocations,
+            variable_cells: 0,
             knows_all_memory: true,
             max_bytes,
         }

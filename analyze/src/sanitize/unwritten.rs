@@ -3,8 +3,8 @@
 //!
 //! Whatever cannot be followed counts as written, so a doubt never becomes a finding.
 
-use cltrace_proto::cl::CL_MEM_READ_WRITE;
-use cltrace_proto::state::{Access, State};
+use cltrace_proto::cl::{CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR};
+use cltrace_proto::state::{Access, Mem, State};
 use cltrace_proto::{Call, Id, Kind};
 use rustc_hash::FxHashMap;
 
@@ -19,14 +19,25 @@ const SWEPT_AT_ONCE: usize = 256;
 #[derive(Default)]
 pub struct Shadows(FxHashMap<Id, Option<Id>>);
 
+/// The host's stores into memory that it shares are recorded only where they change it.
+fn can_be_followed(mem: &Mem) -> bool {
+    !mem.is_shared() && mem.flags & CL_MEM_USE_HOST_PTR == 0 && matches!(mem.noun(), "buffer" | "allocation")
+}
+
+fn filled(script: &mut Script, mem: &Mem, queue: Id, byte: u8) -> Result<Id> {
+    let shadow = script.buffer(mem.context, CL_MEM_READ_WRITE, mem.size)?;
+    script.fill(queue, shadow, 0..mem.size, byte)?;
+    Ok(shadow)
+}
+
 impl Shadows {
     /// Takes a call that has just been kept. `state` is that before it.
     pub fn follow_creation(&mut self, script: &mut Script, call: &Call) -> Result<()> {
         let state = script.editor.state();
         if let Some(id) = fresh::created_by(call)
             && let Some(mem) = state.mem(id)
-            // The host's stores into shared memory are recorded only where they change it.
-            && mem.root == id && !mem.is_shared() && matches!(mem.noun(), "buffer" | "allocation")
+            && mem.root == id
+            && can_be_followed(mem)
         {
             self.0.insert(id, None);
         }
@@ -68,12 +79,16 @@ impl Shadows {
         Ok(())
     }
 
-    /// A copy between two objects that both have unwritten bytes takes those along. Returns whether it is one.
+    /// A copy from memory that has unwritten bytes takes those along. Returns whether it is one.
     fn follow_copy(&mut self, script: &mut Script, state: &State, [from, to]: [&Access; 2], queue: Id) -> Result<bool> {
         let size = from.range.end - from.range.start;
         let is_copy = !from.writes && to.writes && from.exact && to.exact && size == to.range.end - to.range.start;
-        if !is_copy || from.overlaps(to) || !self.has(from.root) || !self.has(to.root) {
+        let Some(mem) = state.mem(to.root).filter(|mem| can_be_followed(mem)) else { return Ok(false) };
+        if !is_copy || from.overlaps(to) || !self.has(from.root) {
             return Ok(false);
+        }
+        if !self.has(to.root) {
+            self.0.insert(to.root, Some(filled(script, mem, queue, 0)?));
         }
         let source = self.shadow(script, state, from.root, queue)?;
         let destination = self.shadow(script, state, to.root, queue)?;
@@ -90,9 +105,7 @@ impl Shadows {
     pub fn shadow(&mut self, script: &mut Script, state: &State, root: Id, queue: Id) -> Result<Option<Id>> {
         let (Some(shadow), Some(mem)) = (self.0.get_mut(&root), state.mem(root)) else { return Ok(None) };
         if shadow.is_none() {
-            let made = script.buffer(mem.context, CL_MEM_READ_WRITE, mem.size)?;
-            script.fill(queue, made, 0..mem.size, 1)?;
-            *shadow = Some(made);
+            *shadow = Some(filled(script, mem, queue, 1)?);
         }
         Ok(*shadow)
     }

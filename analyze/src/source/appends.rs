@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use super::on_large_stack;
 use super::pointer::{Effect, Mention, mentions, origins, roots};
 use super::preprocess::preprocess;
-use super::tree::builtins::is_atomic;
+use super::tree::builtins::{is_atomic, is_counting_atomic};
 use super::tree::{self, Expression, ExpressionKind, Function, StatementKind, Tree};
 use super::unit::Unit;
 
@@ -58,10 +58,6 @@ struct Search<'t> {
     /// The source's own functions that return a ticket.
     ticket_functions: FxHashSet<&'t str>,
     calls: u32,
-}
-
-fn is_counting_atomic(name: &str) -> bool {
-    is_atomic(name) && name.split('_').any(|part| matches!(part, "inc" | "dec" | "add" | "sub"))
 }
 
 impl Search<'_> {

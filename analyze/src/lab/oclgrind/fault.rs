@@ -99,7 +99,11 @@ fn finding(state: &State, launch: &Launch, fault: Fault, report: &Report) -> Fin
                 "certain",
                 format!("does what OpenCL C leaves undefined: {}", text::line(report.title.as_bytes())),
             )
-            .hint("correct the index, or wait for the copy's event"),
+            .hint(if report.title.contains("ndex") {
+                "correct the index"
+            } else {
+                "wait for each asynchronous copy, in all work-items alike"
+            }),
     };
     Finding { source, ..finding }
 }

@@ -4,7 +4,7 @@ use super::Writer;
 use super::places::{Memory, Place, Selection, space_name};
 use super::pointers::Holder;
 use super::value::{Companion, Value, bits_of, picked};
-use crate::sanitize::layout::TYPE_SHIFT;
+use crate::sanitize::layout::{IS_LENIENT, TYPE_SHIFT};
 use crate::sanitize::sites::Role;
 use crate::source::element::Scalar;
 use crate::source::tree::{Expression, Qualified, Space, Span, Storage, Type};
@@ -26,6 +26,16 @@ pub fn type_flags(of: &Qualified) -> u64 {
     }
     let class = u64::from(element.scalar.size().ilog2()) + if element.scalar.is_float() { 4 } else { 0 };
     class << TYPE_SHIFT
+}
+
+/// Code for the shared address spaces that such memory may lie in.
+fn spaces(of: &Qualified) -> &'static str {
+    match of.space {
+        Some(Space::Global) => "CLT_IN_GLOBAL",
+        Some(Space::Local) => "CLT_IN_LOCAL",
+        Some(Space::Private | Space::Constant) => "0",
+        None => "CLT_IN_GLOBAL | CLT_IN_LOCAL",
+    }
 }
 
 pub fn scalar_of(of: &Type) -> Option<Scalar> {
@@ -53,15 +63,10 @@ impl Writer<'_> {
         if role != Role::Load {
             self.program.pointers.store(&pointer.holders, *granule);
         }
-        let spaces = match of.space {
-            Some(Space::Global) => "CLT_IN_GLOBAL",
-            Some(Space::Local) => "CLT_IN_LOCAL",
-            Some(Space::Private | Space::Constant) => "0",
-            None => "CLT_IN_GLOBAL | CLT_IN_LOCAL",
-        };
+        let flags = if role == Role::Load && of.is_volatile { flags | IS_LENIENT } else { *flags };
         let is_shared = !matches!(of.space, Some(Space::Private | Space::Constant));
         let site = self.program.sites.add(self.tree, self.unit, span.clone(), role, scalar_of(&of.base), is_shared);
-        let form = format!("CLT_FORM({lane_size}, {lanes}, {alignment}, {spaces} | {flags})");
+        let form = format!("CLT_FORM({lane_size}, {lanes}, {alignment}, {} | {flags})", spaces(of));
         format!("clt_c, {}, {}, {form}, {site}u", pointer.companion(Companion::Object), address(&pointer.code, of))
     }
 
@@ -186,7 +191,17 @@ impl Writer<'_> {
             if expression.of.base == Type::Bool {
                 return Value::with_poison(code, Some(format!("clt_any({result})")));
             }
-            return self.of_unknown_origin(code, expression);
+            let mut value = self.of_unknown_origin(code, expression);
+            // Where the pointer points as it is loaded says more than where it is moved to.
+            if let Some(pointee) = expression.of.base.pointee() {
+                let object = format!("{pointer}_object");
+                self.declarations.insert(format!("CLT_OBJECT {object};"));
+                let start = address(&format!("{pointer}_copy"), pointee);
+                value.code +=
+                    &format!("; {object} = clt_listed_at(clt_c, {start}, {}); {pointer}_copy", spaces(pointee));
+                value.object = Some(object);
+            }
+            return value;
         };
         let selected = selection.map_or("", |selection| &selection.text);
         // The cast keeps a narrow scalar from being widened, which an overloaded function could tell.

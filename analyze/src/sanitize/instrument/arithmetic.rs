@@ -225,17 +225,20 @@ impl Writer<'_> {
     }
 
     /// The same for a function that takes the value of another work-item of the sub-group.
-    pub fn test_sub_group_index(&mut self, whole: &Expression, index: &Operand) -> (String, String) {
+    pub fn test_sub_group_index(&mut self, whole: &Expression, name: &str, index: &Operand) -> (String, String) {
         let size = Operand { name: "get_sub_group_size()".into(), lanes: 1 };
         let operands = [Operand { name: index.name.clone(), lanes: 1 }, size];
         let operation = Operation::Domain("its index is not below the size of the sub-group");
         let is_open = |lane: &[String]| format!("(uint){} >= {}", lane[0], lane[1]);
-        self.test_lanes(&Test {
-            span: &whole.span,
-            operation,
-            operands: &operands,
-            scalar: Scalar::Uint,
-            is_open: &is_open,
-        })
+        let test = Test { span: &whole.span, operation, operands: &operands, scalar: Scalar::Uint, is_open: &is_open };
+        let (mut code, poison) = self.test_lanes(&test);
+        if name == "sub_group_broadcast" {
+            let rule = Operation::Domain("its index is not the same in the whole sub-group");
+            let site = self.site(&whole.span, Role::Operation(rule), None);
+            let least = self.temporary();
+            code += &format!(" {least} = sub_group_reduce_min((uint){});", index.name);
+            code += &format!(" clt_require(clt_c, (uint){0} == {least}, {site}, {0}, {least});", index.name);
+        }
+        (code, poison)
     }
 }

@@ -7,8 +7,8 @@ use super::functions::is_barrier;
 use super::kernels::name_when_called;
 use super::pointers::Holder;
 use super::value::{Companion, Value, computed, join, lane_bits};
-use crate::sanitize::layout::ONLY_BOUNDS;
-use crate::sanitize::sites::Role;
+use crate::sanitize::layout::{IS_LENIENT, ONLY_BOUNDS};
+use crate::sanitize::sites::{Operation, Role};
 use crate::source::tree::builtins::{self, VectorAccess, is_among};
 use crate::source::tree::{Call, Expression, Qualified, Space, Type};
 
@@ -37,6 +37,18 @@ impl Writer<'_> {
         {
             return self.own_function(call, function);
         }
+        let value = self.builtin_function(whole, call);
+        if !is_sub_group_collective(&call.name) {
+            return value;
+        }
+        let site = self.site(&whole.span, Role::Operation(Operation::SubGroupFunction), None);
+        let count = self.temporary();
+        let test =
+            format!("clt_require(clt_c, {count} == get_sub_group_size(), {site}, {count}, get_sub_group_size());");
+        Value { code: format!("({{ {count} = sub_group_reduce_add(1u); {test} {}; }})", value.code), ..value }
+    }
+
+    fn builtin_function(&mut self, whole: &Expression, call: &Call) -> Value {
         let name = call.name.as_str();
         let pointee = |index: usize| call.arguments.get(index).and_then(|argument| argument.of.base.pointee());
         let last_pointee = pointee(call.arguments.len().wrapping_sub(1));
@@ -74,7 +86,10 @@ impl Writer<'_> {
         let mut companions = Vec::new();
         for (position, (argument, &parameter)) in call.arguments.iter().zip(&function.parameters).enumerate() {
             let of = &self.tree.variables[parameter].of.base;
-            let value = self.converted(argument, of);
+            let mut value = self.converted(argument, of);
+            if function.returns.pointee().is_none() {
+                value = self.kept_to_member(value, argument);
+            }
             self.program.pointers.flow(&value.holders, &Holder::Parameter(call.name.clone(), position));
             companions.extend(Companion::of(of).map(|companion| value.companion(companion).to_owned()));
             arguments.push(value.code);
@@ -139,7 +154,16 @@ impl Writer<'_> {
             first.code += " | CLK_GLOBAL_MEM_FENCE";
         }
         let reach = format!("clt_reach_barrier(clt_c, {site}u, {fences});");
-        Value::plain(format!("({{ {}{reach} {}; }})", arguments.declarations, arguments.call(&call.name)))
+        let mut tests = String::new();
+        for (dimension, index) in
+            arguments.values.iter().skip(1).enumerate().filter(|_| call.name == "work_group_broadcast")
+        {
+            let rule = Operation::Domain("its index is not below the size of the work-group");
+            let site = self.site(&whole.span, Role::Operation(rule), None);
+            let operands = [index.code.clone(), format!("get_local_size({dimension})")];
+            tests += &format!("clt_require(clt_c, (ulong){0} < {1}, {site}, {0}, {1}); ", operands[0], operands[1]);
+        }
+        Value::plain(format!("({{ {}{tests}{reach} {}; }})", arguments.declarations, arguments.call(&call.name)))
     }
 
     /// An access to the lanes of `of`, or to that many scalars in a row.
@@ -187,7 +211,8 @@ impl Writer<'_> {
         for other in &arguments.values[1..] {
             self.program.pointers.escape(&other.holders);
         }
-        let access = Self::builtin_access(arguments.values[0].clone(), of, 1, 1);
+        let flags = if builtins::is_counting_atomic(&call.name) { 0 } else { IS_LENIENT };
+        let access = Access { flags, ..Self::builtin_access(arguments.values[0].clone(), of, 1, 1) };
         let check = self.check_arguments(&access, &whole.span, Role::Atomic);
         let overwrites =
             ["store", "init", "clear", "_xchg", "atomic_exchange"].iter().any(|word| call.name.contains(word));
@@ -270,7 +295,7 @@ impl Writer<'_> {
         let takes_index = is_among(name, "sub_group_broadcast sub_group_shuffle") && operands.len() == 2;
         let are_known = call.arguments.iter().all(|argument| argument.of.base.is_arithmetic());
         let tested = match operands.last() {
-            Some(index) if takes_index => Some(self.test_sub_group_index(whole, index)),
+            Some(index) if takes_index => Some(self.test_sub_group_index(whole, name, index)),
             _ if are_known => self.test_domain(whole, name, &operands),
             _ => None,
         };
@@ -284,7 +309,8 @@ impl Writer<'_> {
 
     /// What a function that is not known does through a pointer is not followed.
     fn other_function(&mut self, whole: &Expression, call: &Call) -> Value {
-        let only_reads = is_among(&call.name, "printf prefetch wait_group_events");
+        let only_reads =
+            is_among(&call.name, "printf prefetch wait_group_events") || call.name.starts_with("get_image_");
         let mut parts = Vec::new();
         for argument in &call.arguments {
             let value = self.value(argument);
@@ -301,6 +327,12 @@ impl Writer<'_> {
         }
         self.of_unknown_origin(code, whole)
     }
+}
+
+/// Whether all work-items of a sub-group must reach this built-in function together.
+fn is_sub_group_collective(name: &str) -> bool {
+    let Some(rest) = name.strip_prefix("sub_group_") else { return false };
+    rest.starts_with("reduce_") || rest.starts_with("scan_") || is_among(rest, "all any barrier broadcast")
 }
 
 /// The poison of a built-in function's result. Where it is not known which lanes count, none does.

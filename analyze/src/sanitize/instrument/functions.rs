@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::waiting;
+use crate::sanitize::freedoms::uses_atomic_result;
 use crate::source::tree::builtins::is_atomic;
-use crate::source::tree::{Call, ExpressionKind, Function, Statement, Tree};
+use crate::source::tree::{Call, ExpressionKind, Function, Space, Statement, Tree};
 
 /// What a function does, by itself or through those that it calls.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,14 +14,17 @@ pub struct Habits {
     pub has_sub_group_barrier: bool,
     has_atomic: bool,
     has_fence: bool,
-    /// It waits in a loop, or has an atomic operation that orders other accesses.
+    /// It has an atomic operation that orders other accesses.
     has_handover: bool,
+    waits: bool,
+    /// It uses what an atomic operation returns, or has volatile shared memory.
+    observes: bool,
 }
 
 impl Habits {
     /// Whether atomic operations may order its other accesses, in a way that the checks do not follow.
     pub fn orders_by_atomics(self) -> bool {
-        self.has_handover || (self.has_atomic && self.has_fence)
+        self.waits || (self.observes && (self.has_handover || (self.has_atomic && self.has_fence)))
     }
 
     fn add(&mut self, other: Self) {
@@ -29,6 +33,8 @@ impl Habits {
         self.has_atomic |= other.has_atomic;
         self.has_fence |= other.has_fence;
         self.has_handover |= other.has_handover;
+        self.waits |= other.waits;
+        self.observes |= other.observes;
     }
 }
 
@@ -123,8 +129,12 @@ impl<'t> Functions<'t> {
 impl<'t> Definitions<'t> {
     fn read(&mut self, tree: &Tree, body: &'t Statement) {
         let habits = &mut self.own_habits;
-        body.visit(&mut |statement| habits.has_handover |= waiting::only_waits(statement));
+        body.visit(&mut |statement| {
+            habits.waits |= waiting::only_waits(statement);
+            habits.observes |= uses_atomic_result(statement);
+        });
         body.visit_expressions(&mut |expression| {
+            habits.observes |= expression.of.is_volatile && expression.of.space != Some(Space::Private);
             let ExpressionKind::Call(call) = &expression.kind else { return };
             let name = call.name.as_str();
             if call.function.is_some() {

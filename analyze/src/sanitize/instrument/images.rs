@@ -113,13 +113,24 @@ impl Writer<'_> {
         let height = if sides.len() > 1 { format!("{}({image})", sides[1]) } else { "0".into() };
         let reported = format!("(ulong){y} << 32 | {x}, (ulong){height} << 32 | get_image_width({image})");
 
+        let mut index = String::from("0");
+        for (axis, side) in sides.iter().enumerate().rev() {
+            index = format!("((ulong){index} * {side}({image}) + (ulong){})", lane(axis));
+        }
+        let held = self.value(&call.arguments[0]);
+        let object = held.companion(Companion::Object);
+
         if let Some(pixel) = access.written {
             // An image may have only one channel.
             let mut value = self.value(pixel);
             value.poison = value.poison.map(|poison| format!("({poison} & 0xffff0001u)"));
             code += &format!("__auto_type {at}_pixel = {}; ", self.use_value(value, pixel, "as a pixel"));
             let site = self.site(&whole.span, Role::Operation(Operation::ImageWrite), None);
-            let write = format!("{}({}, {at}_pixel)", call.name, arguments.join(", "));
+            self.program.pointers.store(&held.holders, size_of::<u32>());
+            let store_site = self.shared_site(&whole.span, Role::Store, None);
+            let bytes = format!("(__private const uchar *)&{at}_pixel, sizeof {at}_pixel");
+            let touch = format!("clt_touch_pixel(clt_c, {object}, {index}, {store_site}u, {bytes})");
+            let write = format!("{touch}, {}({}, {at}_pixel)", call.name, arguments.join(", "));
             return Some(Value::plain(format!(
                 "({{ {code}if (clt_require(clt_c, !{is_outside}, {site}, {reported})) {write}; }})"
             )));
@@ -127,6 +138,11 @@ impl Writer<'_> {
         let site = self.site(&whole.span, Role::Operation(Operation::ImageRead), None);
         let poison = self.temporary();
         code += &format!("{poison} = {is_outside} ? clt_open(clt_c, CLT_LANES, {site}, {reported}) : 0; ");
+        // Only a read with no sampler can be of an image that the kernel writes.
+        if access.sampler.is_none() {
+            let load_site = self.shared_site(&whole.span, Role::Load, None);
+            code += &format!("if (!{poison}) clt_touch_pixel(clt_c, {object}, {index}, {load_site}u, 0, 0); ");
+        }
         let zero = whole.of.base.element().map_or("0".into(), |element| format!("({})0", element.name()));
         let read = format!("{}({})", call.name, arguments.join(", "));
         Some(Value::with_poison(format!("({{ {code}{poison} ? {zero} : {read}; }})"), Some(poison)))

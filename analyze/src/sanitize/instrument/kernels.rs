@@ -23,6 +23,10 @@ pub struct KernelPlan {
     pub has_barrier: bool,
     /// It may reach global memory that is no argument.
     pub has_global_variables: bool,
+    /// How many of those have cells.
+    pub shared_variables: u64,
+    /// It may store through a pointer that has been through memory.
+    pub stores_anywhere: bool,
     pub orders_by_atomics: bool,
     pub freedoms: Arc<Freedoms>,
     /// What its checks leave out. It goes on from the kernel's name.
@@ -35,6 +39,10 @@ pub enum ParameterPlan {
     Buffer {
         is_written: bool,
         is_followed: bool,
+    },
+    /// One that is written has a cell for each pixel.
+    Image {
+        is_written: bool,
     },
     Local,
     Sampler,
@@ -216,12 +224,15 @@ impl<'t> Writer<'t> {
         for (unit, reached) in self.program.functions.definitions_from(&function.name) {
             freedoms.add(&self.program.trees[unit], reached);
         }
+        let anywhere = self.program.pointers.fate(Holder::Anywhere);
         let mut plan = KernelPlan {
             freedoms: Arc::new(freedoms),
             has_barrier: habits.has_barrier,
             has_global_variables: self.program.trees.iter().any(|tree| tree.variables.iter().any(is_global)),
             orders_by_atomics: habits.orders_by_atomics(),
-            global_shift: 2,
+            shared_variables: self.program.shared_variables.len() as u64,
+            stores_anywhere: anywhere.smallest_store.is_some() && !anywhere.escapes,
+            global_shift: anywhere.shift(),
             ..KernelPlan::default()
         };
         let mut code = String::new();
@@ -268,6 +279,17 @@ impl<'t> Writer<'t> {
         if variable.of.base == Type::Sampler {
             *code += &format!("{} = clt_host_sampler(*{row});\n", self.companion_of(parameter, Companion::Sampler));
             return ParameterPlan::Sampler;
+        }
+        if let Type::Image(_) = variable.of.base {
+            let is_written =
+                self.program.pointers.fate(Holder::Variable(self.unit, parameter)).smallest_store.is_some();
+            if is_written {
+                let object = self.object_of(parameter);
+                let site = self.object_site(parameter, Space::Global, Some(position));
+                *code += &format!("clt_argument(clt_c, {object}, 0, {row}, {global_shift}, 0, {site});\n");
+                *code += &format!("{} = {object};\n", self.companion_of(parameter, Companion::Object));
+            }
+            return ParameterPlan::Image { is_written };
         }
         let (Some(space), Some(pointee)) = (self.parameter_space(parameter), variable.of.base.pointee()) else {
             return ParameterPlan::Other;

@@ -63,6 +63,8 @@ struct Program<'t> {
     poisoned: FxHashSet<(usize, usize)>,
     /// Some pointer's object is not known, and is looked up by its address.
     looks_up: bool,
+    /// The program's own variables that have cells, each with its number.
+    shared_variables: FxHashMap<(usize, usize), usize>,
     /// Some function starts an asynchronous copy.
     has_copies: bool,
     /// By a function's name, and how deep in calls it was asked for.
@@ -95,6 +97,7 @@ pub fn instrument<'t>(trees: &'t [Tree<'t>], request: &'t Request<'t>) -> Result
         pointers: Pointers::default(),
         poisoned: FxHashSet::default(),
         looks_up: false,
+        shared_variables: FxHashMap::default(),
         has_copies: false,
         first_barriers: FxHashMap::default(),
         kernels: BTreeMap::new(),
@@ -133,7 +136,11 @@ pub fn instrument<'t>(trees: &'t [Tree<'t>], request: &'t Request<'t>) -> Result
 impl Program<'_> {
     /// It grows with each thing that is learnt.
     fn knowledge(&self) -> usize {
-        self.pointers.count + self.poisoned.len() + usize::from(self.looks_up) + usize::from(self.has_copies)
+        self.pointers.count
+            + self.poisoned.len()
+            + self.shared_variables.len()
+            + usize::from(self.looks_up)
+            + usize::from(self.has_copies)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Finds what an expression stands for: a variable with a companion, memory, or only a value.
 
 use super::Writer;
+use super::accesses::address;
 use super::pointers::Holder;
 use super::value::{Companion, Value};
 use crate::sanitize::sites::{Operation, Role};
@@ -110,35 +111,56 @@ impl Writer<'_> {
             if !is_sized || matches!(variable.of.base, Type::Unknown) {
                 return Value { code, holders, ..Value::default() };
             }
-            code = format!("(*({}, &{code}))", self.describe(index, 0));
+            code = format!("(*({}, &{code}))", self.set_up_program_variable(index));
         }
         Value { code, object: Some(self.object_of(index)), holders, ..Value::default() }
     }
 
-    /// An array in a struct has neighbours in the same object, so its own length is checked too.
+    /// An array with neighbours in the same object is checked against its own length too.
     fn subscript(&mut self, whole: &Expression, base: &Expression, index: &Expression, is_accessed: bool) -> String {
         let code = self.used(index, AS_AN_INDEX);
-        let is_inner_member = matches!(base.without_parentheses().kind, ExpressionKind::Member { is_last: false, .. });
-        if !is_accessed || !is_inner_member || !matches!(base.of.base, Type::Array(_)) {
+        let is_row = matches!(base.without_parentheses().kind, ExpressionKind::Index(..));
+        if !is_accessed || !matches!(base.of.base, Type::Array(_)) || !(is_row || is_inner_array(base)) {
             return code;
         }
         let array = self.tree.print(base.span.clone());
-        self.checked_index(whole, code, &format!("sizeof({array}) / sizeof(({array})[0])"))
+        // Some programs take rows for one long array, and go on as they would.
+        let (name, test) = self.test_index(whole, code, &format!("sizeof({array}) / sizeof(({array})[0])"));
+        format!("({{ {test}; {name}; }})")
     }
 
-    fn checked_index(&mut self, whole: &Expression, index: String, length: &str) -> String {
+    /// The variable that holds the index, and statements of which the last says whether it is below the length.
+    fn test_index(&mut self, whole: &Expression, index: String, length: &str) -> (String, String) {
         let site = self.site(&whole.span, Role::Operation(Operation::Subscript), None);
         let name = self.new_name();
-        format!(
-            "({{ long {name} = {index}; clt_require(clt_c, (ulong){name} < {length}, {site}, {name}, {length}) ? {name} : 0; }})"
-        )
+        let test = format!(
+            "long {name} = {index}; (ulong){name} < {length} || clt_require(clt_c, 0, {site}, {name}, {length})"
+        );
+        (name, test)
+    }
+
+    /// Where `expression` is an array in a struct, its value as a pointer that must stay within that array.
+    /// The pointer may be used only until the expression is evaluated again, and only during this call of the function.
+    pub fn kept_to_member(&mut self, value: Value, expression: &Expression) -> Value {
+        let (Some(object), Some(item), true) =
+            (&value.object, expression.of.base.pointee(), is_inner_array(expression))
+        else {
+            return value;
+        };
+        let name = self.new_name();
+        self.declarations.insert(format!("clt_object {name}_copy; CLT_OBJECT {name}_object;"));
+        let size = format!("sizeof({})", self.tree.print(expression.span.clone()));
+        let narrow = format!("{name}_object = clt_member(&{name}_copy, {object}, {}, {size});", address(&name, item));
+        let code = format!("({{ __auto_type {name} = {}; {narrow} {name}; }})", value.code);
+        Value { code, object: Some(format!("{name}_object")), ..value }
     }
 
     /// `vector[index]`. Which lane of a variable that is, is not followed.
     fn lane_by_index(&mut self, whole: &Expression, base: &Expression, index: &Expression) -> Place {
         let place = self.place(base, true);
         let index = self.used(index, AS_AN_INDEX);
-        let index = self.checked_index(whole, index, &base.of.base.lanes().to_string());
+        let (name, test) = self.test_index(whole, index, &base.of.base.lanes().to_string());
+        let index = format!("({{ {test} ? {name} : 0; }})");
         match (place, whole.of.base.element()) {
             (Place::Memory(Memory { lvalue, of, selection: None }), Some(lane)) => {
                 let code = format!("(({} {} *)&{})[{index}]", space_name(of.space), lane.name(), lvalue.code);
@@ -175,6 +197,12 @@ impl Writer<'_> {
             other => Value::plain(format!("(&{})", self.lvalue_of(other))),
         }
     }
+}
+
+/// Whether it is an array in a struct, and not its last member, which programs often let run on.
+fn is_inner_array(expression: &Expression) -> bool {
+    let is_inner = matches!(expression.without_parentheses().kind, ExpressionKind::Member { is_last: false, .. });
+    is_inner && matches!(expression.of.base, Type::Array(_))
 }
 
 pub fn space_name(space: Option<Space>) -> &'static str {

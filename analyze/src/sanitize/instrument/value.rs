@@ -9,7 +9,7 @@ pub struct Value {
     pub code: String,
     /// `None` where the value is always defined.
     pub poison: Option<String>,
-    /// For a pointer: the address of its `clt_object`, if that is known.
+    /// For a pointer or an image: the address of its `clt_object`, if that is known.
     pub object: Option<String>,
     pub sampler: Option<String>,
     /// For a pointer: what it may have come from.
@@ -28,7 +28,7 @@ impl Companion {
     pub fn of(of: &Type) -> Option<Self> {
         match of {
             Type::Number(_) | Type::Bool => Some(Self::Poison),
-            Type::Pointer(_) => Some(Self::Object),
+            Type::Pointer(_) | Type::Image(_) => Some(Self::Object),
             Type::Sampler => Some(Self::Sampler),
             _ => None,
         }

@@ -6,7 +6,7 @@ use super::pointers::Holder;
 use super::value::{Companion, Value, lane_bits};
 use crate::sanitize::layout::NO_ORIGIN;
 use crate::sanitize::sites::Role;
-use crate::source::tree::{Declaration, Declarator, Qualified, Space, Storage, Type, Variable};
+use crate::source::tree::{Declaration, Declarator, Expression, Qualified, Space, Storage, Type, Variable};
 
 /// How deep in structs and arrays the smallest member is looked for.
 const MAX_MEMBER_DEPTH: usize = 4;
@@ -47,7 +47,11 @@ impl Writer<'_> {
         let name_at = span.clone().find(|&at| self.tree.tokens[at].text == *name).unwrap_or(span.start - 1);
         let innermost = std::iter::successors(Some(of), |outer| outer.base.pointee()).last();
         let scalar = innermost.and_then(|of| of.base.element()).map(|element| element.scalar);
-        self.site(&(name_at..name_at + 1), Role::Object { space, argument }, scalar)
+        let has_vector_of_three = innermost.is_some_and(|of| match of.base {
+            Type::Record(index) => self.tree.records[index].members.iter().any(|member| member.of.base.lanes() == 3),
+            _ => of.base.lanes() == 3,
+        });
+        self.site(&(name_at..name_at + 1), Role::Object { space, argument, has_vector_of_three }, scalar)
     }
 
     /// A call that describes the variable's memory in its object.
@@ -68,6 +72,21 @@ impl Writer<'_> {
         };
         let address = super::accesses::address(&format!("&{name}"), of);
         format!("clt_variable({object}, {address}, sizeof {name}, {shift}, {flags}, {site})")
+    }
+
+    /// An expression that describes a variable which lasts as long as the program, and gives it cells if it is written.
+    pub fn set_up_program_variable(&mut self, variable: usize) -> String {
+        let fate = self.program.pointers.fate(Holder::AddressOf(self.unit, variable));
+        let describe = self.describe(variable, fate.shift());
+        if self.tree.variables[variable].of.space != Some(Space::Global)
+            || fate.smallest_store.is_none()
+            || fate.escapes
+        {
+            return describe;
+        }
+        let next = self.program.shared_variables.len();
+        let number = *self.program.shared_variables.entry((self.unit, variable)).or_insert(next);
+        format!("{describe}, clt_share_variable(clt_c, {}, {number})", self.object_of(variable))
     }
 
     /// The poison of a variable that has not been set.
@@ -122,7 +141,7 @@ impl Writer<'_> {
             let end = variable.initialiser.as_ref().unwrap_or(&variable.span).end;
             return (self.tree.print(variable.span.start..end), String::new());
         }
-        let value = declarator.initialiser.as_ref().map(|initialiser| self.converted(initialiser, &variable.of.base));
+        let value = declarator.initialiser.as_ref().map(|initialiser| self.initial_value(index, initialiser));
         if let Some(value) = &value {
             text += &format!(" = {}", value.code);
         } else if variable.of.space == Some(Space::Private) {
@@ -144,6 +163,13 @@ impl Writer<'_> {
             None => Value::with_poison(String::new(), Some(self.unset(index))),
         };
         (text, self.set_companion(index, &value).map(|code| code + "; ").unwrap_or_default())
+    }
+
+    fn initial_value(&mut self, variable: usize, initialiser: &Expression) -> Value {
+        let value = self.converted(initialiser, &self.tree.variables[variable].of.base);
+        let may_outlast = self.program.pointers.fate(Holder::Variable(self.unit, variable)).is_held
+            || self.function.is_none_or(|function| function.returns.pointee().is_some());
+        if may_outlast { value } else { self.kept_to_member(value, initialiser) }
     }
 
     fn set_up_object(&mut self, variable: usize, is_unset: bool) -> String {

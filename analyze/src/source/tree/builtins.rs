@@ -50,6 +50,10 @@ pub fn is_atomic(name: &str) -> bool {
     (name.starts_with("atomic_") || name.starts_with("atom_")) && name != "atomic_work_item_fence"
 }
 
+pub fn is_counting_atomic(name: &str) -> bool {
+    is_atomic(name) && name.split('_').any(|part| matches!(part, "inc" | "dec" | "add" | "sub"))
+}
+
 fn number_named(name: &str) -> Option<Element> {
     crate::source::builtin(name)?;
     Element::named(name)
