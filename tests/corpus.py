@@ -34,21 +34,23 @@ def darktable(folder: Path) -> Program:
     width, height = 600, 400
     values = (((x * 7 + y * 13 + c * 50) % 256) / 255 for y in range(height) for x in range(width) for c in range(3))
     picture.write_bytes(f"PF\n{width} {height}\n-1.0\n".encode() + array.array("f", values).tobytes())
-    options = ["--core", "--configdir", "config", "--cachedir", "cache", "--conf", "opencl=TRUE"]
-    options += ["--conf", "opencl_use_cpu_devices=TRUE", "--conf", "opencl_disable_drivers_blacklist=TRUE"]
-    return Program("darktable", ["darktable-cli", str(picture), "out.png", "--width", "300", *options])
+    # It enters a processor in its settings as disabled, so a first run makes the entry and `sed` enables it.
+    run = f"darktable-cli {picture} out.png --width 300 --core --configdir config --cachedir cache --conf opencl=TRUE"
+    enable = r"sed -i -E 's/^(cldevice_v4_[a-z0-9]+=(\S+ ){7})1/\10/' config/darktablerc"
+    return Program("darktable", ["sh", "-c", f"{run} && {enable} && exec {run}"])
 
 
 def examine(bench: Bench, program: Program, driver: str, keep: Path | None) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         capture = [bench.cltrace, "capture", "--from-source", "-o", "app.cltrace", "--"]
         bench.run(capture + program.command, driver, folder, "cache")
-        trace = Path(folder, "app.cltrace")
-        if not trace.exists():
+        # Of several processes, that with the largest trace has done the work.
+        trace = max(Path(folder).glob("app*.cltrace"), key=lambda path: path.stat().st_size, default=None)
+        if not trace:
             return Outcome(program.name, 0, True, [])
         if keep:
             shutil.copy(trace, keep / f"{program.name.replace(' ', '-')}.cltrace")
-        sanitize = [bench.cltrace, "sanitize", "app.cltrace", "--json", "--timeout", "900"]
+        sanitize = [bench.cltrace, "sanitize", str(trace), "--json", "--timeout", "900"]
         ran = bench.run(sanitize, driver, folder, "cache")
     if not ran.stdout:
         return Outcome(program.name, 1, False, [ran.stderr.strip()])

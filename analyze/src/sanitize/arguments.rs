@@ -1,6 +1,7 @@
 //! What the host knows of a launch's arguments, and its checks cannot see for themselves.
 
 use cltrace_proto::cl::*;
+use cltrace_proto::schema::KernelParameter;
 use cltrace_proto::state::{Argument, Kernel, State};
 use cltrace_proto::{Api, Call, Device, Id, Kind, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,6 +14,9 @@ use crate::source::Signatures;
 
 /// Each access through a pointer from memory searches the allocations, so only this many are listed.
 const MAX_ALLOCATIONS: usize = 256;
+
+/// The log, the table, the cells and the launch's number.
+const ADDED_PARAMETERS: usize = 4;
 
 #[derive(Default)]
 pub struct Host {
@@ -44,6 +48,14 @@ impl Host {
 
     pub fn settings_of(&self, kernel: Id) -> Vec<Call> {
         self.settings.get(&kernel).map(|settings| settings.values().cloned().collect()).unwrap_or_default()
+    }
+
+    /// The kernel's own have their types, by which results are compared.
+    pub fn parameters_with_checks(&mut self, state: &State, kernel: &Kernel, plan: &KernelPlan) -> Vec<KernelParameter> {
+        let mut parameters = self.signatures.parameters(state, kernel.program, &kernel.info);
+        let buffers = plan.parameters.iter().filter(|parameter| matches!(parameter, ParameterPlan::Buffer { .. }));
+        parameters.resize(plan.parameters.len() + ADDED_PARAMETERS + buffers.count(), KernelParameter::default());
+        parameters
     }
 
     /// It gets no `shadows` where other launches may use them at the same time.

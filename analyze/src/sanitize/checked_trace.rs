@@ -5,6 +5,7 @@
 
 use cltrace_proto::cl::*;
 use cltrace_proto::file::Trace;
+use cltrace_proto::schema::KernelParameter;
 use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Api, Call, Device, Id, Kind, Param, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -229,7 +230,10 @@ impl Rewriter<'_> {
 
         let mut own = match self.own_kernels.remove(key) {
             Some(own) => own,
-            None => self.create_kernel(key)?,
+            None => {
+                let parameters = self.host.parameters_with_checks(state, kernel, plan);
+                self.create_kernel(key, parameters)?
+            }
         };
         for (index, argument) in kernel.set_arguments().filter(|(index, _)| *index < plan.parameters.len()) {
             if own.is_new(index, argument.size, &argument.value) {
@@ -280,7 +284,7 @@ impl Rewriter<'_> {
         Ok(if table.parts > MAX_PARTS { Some("was checked for races in only a part of its memory") } else { plan.gap })
     }
 
-    fn create_kernel(&mut self, (index, name): &KernelKey) -> Result<OwnKernel> {
+    fn create_kernel(&mut self, (index, name): &KernelKey, parameters: Vec<KernelParameter>) -> Result<OwnKernel> {
         let program = &self.programs.all[*index];
         if !self.own_programs.contains_key(index) {
             let first_call = self.script.editor.count() + 1;
@@ -299,7 +303,7 @@ impl Rewriter<'_> {
             self.builds.extend((first_call..=self.script.editor.count()).map(|call| (call, *index)));
             self.own_programs.insert(*index, built);
         }
-        let id = self.script.kernel(self.own_programs[index], name)?;
+        let id = self.script.kernel(self.own_programs[index], name, parameters)?;
         let log = self.script.buffer_with(program.context, &[0; LOG_BYTES as usize])?;
         Ok(OwnKernel { id, log, table: None, arguments: FxHashMap::default() })
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cltrace_proto::cl::CL_MEM_READ_WRITE;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::Settings;
+use cltrace_proto::schema::{KernelParameter, Settings};
 use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
 
 use super::programs::{Program, options_without_macros};
@@ -88,7 +88,7 @@ fn probe(
     for (options, names) in questions {
         let program = script.program(context, &probing_source(names))?;
         script.build(Api::clBuildProgram, program, options)?;
-        let kernel = script.kernel(program, "clt_macros")?;
+        let kernel = script.kernel(program, "clt_macros", vec![KernelParameter::default()])?;
         let answer = script.buffer(context, CL_MEM_READ_WRITE, ANSWER_BYTES)?;
         script.set_object(kernel, 0, answer)?;
         let range = [(Param::dimensions, Value::of_number(1)), (Param::global_size, Value::of_numbers([64]))];

@@ -2,6 +2,7 @@
 
 use cltrace_proto::cl::{CL_MEM_COPY_HOST_PTR, CL_MEM_READ_WRITE};
 use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::schema::{KernelInfo, KernelParameter};
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Value};
 
 use crate::Result;
@@ -67,9 +68,15 @@ impl Script {
         self.create(Kind::Program, Call::with(Api::clLinkProgram, arguments))
     }
 
-    pub fn kernel(&mut self, program: Id, name: &str) -> Result<Id> {
+    pub fn kernel(&mut self, program: Id, name: &str, parameters: Vec<KernelParameter>) -> Result<Id> {
+        let id = self.new_id(Kind::Kernel);
         let arguments = [object(Param::program, program), (Param::name, Value::of_bytes(name))];
-        self.create(Kind::Kernel, Call::with(Api::clCreateKernel, arguments))
+        let mut call = Call { result: id.0, ..Call::with(Api::clCreateKernel, arguments) };
+        let parameter_count = parameters.len() as u32;
+        let info = KernelInfo { kernel: id.0, name: name.into(), parameter_count, parameters, ..KernelInfo::default() };
+        call.facts_mut().kernels.push(info);
+        self.editor.add(call)?;
+        Ok(id)
     }
 
     pub fn buffer(&mut self, context: Id, flags: u64, size: u64) -> Result<Id> {
