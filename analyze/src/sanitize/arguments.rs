@@ -51,7 +51,12 @@ impl Host {
     }
 
     /// The kernel's own have their types, by which results are compared.
-    pub fn parameters_with_checks(&mut self, state: &State, kernel: &Kernel, plan: &KernelPlan) -> Vec<KernelParameter> {
+    pub fn parameters_with_checks(
+        &mut self,
+        state: &State,
+        kernel: &Kernel,
+        plan: &KernelPlan,
+    ) -> Vec<KernelParameter> {
         let mut parameters = self.signatures.parameters(state, kernel.program, &kernel.info);
         let buffers = plan.parameters.iter().filter(|parameter| matches!(parameter, ParameterPlan::Buffer { .. }));
         parameters.resize(plan.parameters.len() + ADDED_PARAMETERS + buffers.count(), KernelParameter::default());

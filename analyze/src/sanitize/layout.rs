@@ -1,4 +1,4 @@
-//! The numbers that the host and the checks on the device share. runtime.cl has each as `CLT_` and its name.
+//! The numbers that the host and the checks on the device share. runtime/ has each as `CLT_` and its name.
 
 macro_rules! shared {
     ($($(#[$comment:meta])* $name:ident = $value:expr;)*) => {
@@ -128,6 +128,16 @@ shared! {
     ENDLESS_WAIT = 1 << 22;
 }
 
+const RUNTIME: &str = concat!(
+    include_str!("runtime/base.cl"),
+    include_str!("runtime/values.cl"),
+    include_str!("runtime/races.cl"),
+    include_str!("runtime/objects.cl"),
+    include_str!("runtime/accesses.cl"),
+    include_str!("runtime/order.cl"),
+    include_str!("runtime/images.cl"),
+);
+
 pub const LOG_BYTES: u64 = 4 * RECORD_WORDS * (1 + 2 * SLOTS);
 
 /// The checks as OpenCL C, with these of its switches set.
@@ -137,5 +147,5 @@ pub fn runtime(switches: [(&'static str, bool); 4]) -> String {
     for (name, value) in ALL.iter().chain(&switches) {
         text += &format!("#define CLT_{name} {value}{}\n", if *value > u32::MAX.into() { "UL" } else { "u" });
     }
-    text + include_str!("runtime.cl")
+    text + RUNTIME
 }

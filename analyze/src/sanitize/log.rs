@@ -14,7 +14,7 @@ pub struct Report {
     /// The work-item, numbered group by group.
     pub item: u64,
     pub group: [u64; 3],
-    /// What they mean goes by the kind: see the calls of `clt_report` in runtime.cl.
+    /// What they mean goes by the kind: see the calls of `clt_report` in runtime/.
     pub values: [u64; 2],
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Each value has a companion. That of a number is its poison, which says which lanes are undefined. That of a
 //! pointer is the object that it was made from. That of a sampler is its flags. Variables have companion variables,
-//! and functions take them as further parameters. runtime.cl has the checks that the new code calls.
+//! and functions take them as further parameters. runtime/ has the checks that the new code calls.
 
 mod accesses;
 mod arithmetic;
