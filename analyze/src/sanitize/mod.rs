@@ -5,6 +5,8 @@
 //! what the checks have written into their logs.
 
 mod arguments;
+mod bad_accesses;
+mod bad_order;
 mod checked_trace;
 mod compiler;
 mod findings;
@@ -306,9 +308,9 @@ fn compare(sanitized: &mut Sanitized, runs: &Runs, run: &Run) -> Result<()> {
     }
     sanitized.same_results = Some(!differs);
     if differs {
-        let note = Finding::new("checks-change-results", "with their checks, the kernels give other results than the recorded ones")
-            .hint("the results may vary from run to run, or one of the two builds is miscompiled: `cltrace explain` looks into it");
-        sanitized.findings.notes.push(note);
+        let message = "with their checks, the kernels give other results than the recorded ones";
+        let hint = "they may vary from run to run, or one build is miscompiled: `cltrace explain` looks into it";
+        sanitized.findings.notes.push(Finding::new("checks-change-results", message).hint(hint));
     }
     Ok(())
 }

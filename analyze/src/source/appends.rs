@@ -148,7 +148,7 @@ impl Search<'_> {
 fn is_fixed_place(pointer: &Expression) -> bool {
     let mut parts = 0;
     pointer.visit(&mut |part| {
-        parts += u32::from(matches!(part.kind, ExpressionKind::Variable(_) | ExpressionKind::Call(_)))
+        parts += u32::from(matches!(part.kind, ExpressionKind::Variable(_) | ExpressionKind::Call(_)));
     });
     parts == 1
 }

@@ -127,7 +127,9 @@ impl<'t> Search<'t> {
                 self.is_conditional = was_conditional;
             }
             Call(call) => {
-                call.arguments.iter().for_each(|argument| self.value(argument));
+                for argument in &call.arguments {
+                    self.value(argument);
+                }
                 for (position, argument) in call.arguments.iter().enumerate() {
                     if let Some(effect) = effect_of_call(call, position) {
                         self.add(argument, effect, whole);

@@ -149,7 +149,11 @@ impl Walk<'_> {
                 self.jumps = self.jumps.and(Guard { any: true, ..guard });
             }
             StatementKind::Loop(of) => self.statement(&of.body, inner),
-            _ => statement.children().into_iter().for_each(|child| self.statement(child, inner)),
+            _ => {
+                for child in statement.children() {
+                    self.statement(child, inner);
+                }
+            }
         }
     }
 
@@ -195,7 +199,7 @@ impl Walk<'_> {
         expression.visit(&mut |part| match &part.kind {
             ExpressionKind::Variable(variable) => varies |= self.varying.contains(variable),
             ExpressionKind::Call(call) => {
-                varies |= matches!(&*call.name, "get_global_id" | "get_local_id" | "get_group_id")
+                varies |= matches!(&*call.name, "get_global_id" | "get_local_id" | "get_group_id");
             }
             _ => {}
         });
