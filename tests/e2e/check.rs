@@ -335,11 +335,19 @@ fn the_docs_list_every_kind_of_finding_under_its_class() {
 
 #[test]
 fn some_test_names_every_kind_of_finding() {
-    let mut tests = [texts(&repository("tests/e2e")), texts(&repository("samples/cases/cases.tsv"))].concat().concat();
+    let places = ["tests/e2e", "tests/kernels", "samples/cases/cases.tsv"];
+    let mut tests = places.map(|place| texts(&repository(place)).concat()).concat();
     tests.extend(texts(&repository("cli/doctor")).iter().filter_map(|text| text.split("#[cfg(test)]").nth(1)));
     let mut kinds = kinds();
     kinds.retain(|kind| {
-        ![format!("\"{kind}\""), format!("[{kind}]"), format!("\t{kind}\t")].iter().any(|name| tests.contains(name))
+        let spellings = [
+            format!("\"{kind}\""),
+            format!("[{kind}]"),
+            format!("\t{kind}\t"),
+            format!("; // {kind}\n"),
+            format!("}} // {kind}\n"),
+        ];
+        !spellings.iter().any(|name| tests.contains(name))
     });
     assert!(kinds.is_empty(), "no test names {kinds:?}");
 }

@@ -201,3 +201,10 @@ fn explain_and_report_name_the_same_cause() {
     let reported = desk.cltrace("report --device pocl -o bug.zip --json --budget 300").exits(0).first_finding();
     assert_eq!(reported["message"], explained["message"]);
 }
+
+#[test]
+fn a_call_that_only_some_compilers_see_gets_its_line() {
+    let body = "#ifdef cl_intel_subgroups\nout[i] = get_sub_group_size();\n#else\nout[i] = 1000;\n#endif";
+    let finding = cause(&kernel(body, "pocl", [64, 64], ""), "--device intel", "device-dependent-code");
+    assert_eq!(finding["source"]["line"], 4);
+}

@@ -67,7 +67,7 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
     // Where only a witness changes with its optimiser, and the kernel is clean, nothing is wrong on this device.
     let is_witness_odd = is_optimiser
         && case.symptom.is_none()
-        && case.is_checked(launch)
+        && case.checks.is_whole(launch)
         && holds_unoptimised(case, case.device)? == Some(true);
     let by_optimiser = |evidence: Option<String>| {
         let message = format!("differs between {} only when it is optimised", case.lab.names(&pair));

@@ -1,15 +1,15 @@
 //! A kernel that asks about its device may differ by right. An experiment tells whether its results do depend
 //! on the answer.
 
-use cltrace_proto::Device;
 use cltrace_proto::schema::Settings;
+use cltrace_proto::{Device, text};
 
 use super::case::Case;
 use super::disagreement::Disagreement;
 use super::witnesses;
-use crate::source::words;
-use crate::trace::outline::Launch;
-use crate::{Finding, Result, Runner};
+use crate::source::{functions, words};
+use crate::trace::outline::{Launch, Source};
+use crate::{Finding, Result, Runner, SourceLine};
 
 const VERSION_MACROS: [&str; 2] = ["__OPENCL_VERSION__", "__OPENCL_C_VERSION__"];
 
@@ -51,7 +51,7 @@ pub fn find(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Result
         let message = format!("is the first that differs, and uses {word}, which depends on the device");
         let finding = launch.finding("device-dependent-code", confidence, message);
         let hint = "assume no sub-group size, OpenCL version or precision of filtering";
-        Finding { source: launch.line_with(word), ..finding.hint(hint) }
+        Finding { source: launch.line_with(word).or_else(|| written_line(source, launch, word)), ..finding.hint(hint) }
     };
     let devices = [case.device, disagreement.other];
 
@@ -76,6 +76,17 @@ pub fn find(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Result
         return Ok(Some(finding("CLK_FILTER_LINEAR", "possible")));
     }
     Ok(None)
+}
+
+/// The first line of the kernel that has the word, whichever `#if` it is under.
+fn written_line(source: &Source, launch: &Launch, word: &str) -> Option<SourceLine> {
+    let file = source.files.first()?;
+    let kernel = functions(file).into_iter().find(|function| function.name == launch.kernel.name)?;
+    let (offset, _) =
+        words::tokens(file).into_iter().find(|(at, token)| *token == word && kernel.range.contains(at))?;
+    let line = file[..offset].matches('\n').count();
+    let text = text::line(file.split('\n').nth(line)?.as_bytes());
+    Some(SourceLine { program: launch.kernel.program.0, file: None, line: line + 1, text })
 }
 
 /// Whether a witness that has sub-groups gives the same results with sub-groups of one work-item.

@@ -11,6 +11,8 @@ use crate::{Finding, Findings, Result, Runner};
 
 pub const LOOKS_FOR: &str = "faults inside the kernels";
 
+const HANG_TIMEOUT_MS: u64 = 8000;
+
 /// What the checks have seen.
 #[derive(Default)]
 pub struct Checks {
@@ -85,9 +87,10 @@ pub fn check(case: &Case) -> Result<Checks> {
     }
     let mut others = witnesses::all(case);
     others.retain(|&device| !case.lab.devices()[device].is_oclgrind() && case.lab.missing_feature(device).is_none());
-    // Checks may be many times slower than the kernel, so only the budget limits them. A hang gets less of it.
-    let time = case.lab.time_left() / if case.hangs() { 3 } else { 2 };
-    let options = Options { last_call, limit_ms: deadline::milliseconds(time), ..Options::default() };
+    // Checks may be many times slower than the kernel, so only the budget limits them, unless a hang is to be expected.
+    let limit_ms = deadline::milliseconds(case.lab.time_left() / 2);
+    let timeout_ms = if case.hangs() { HANG_TIMEOUT_MS.min(limit_ms / 3) } else { 0 };
+    let options = Options { last_call, limit_ms, timeout_ms, ..Options::default() };
     let first = run(case, case.lab, case.device, &options)?;
     checks.findings = first.findings.findings;
     checks.notes = first.findings.notes;

@@ -59,6 +59,8 @@ pub struct Options {
     pub last_call: u64,
     /// Stop after so many milliseconds of each run; 0 is never.
     pub limit_ms: u64,
+    /// A call that takes so many milliseconds hangs. With 0, only `limit_ms` ends it, or else the runner's own time.
+    pub timeout_ms: u64,
     /// Where nothing is found on the recorded device, say whether the results are the recorded ones.
     pub compares: bool,
 }
@@ -123,7 +125,7 @@ pub fn sanitize(runner: &dyn Runner, trace: &Trace, device: usize, options: &Opt
     let settings = Settings {
         fill: if is_huge { None } else { Some(0) },
         limit_ms: options.limit_ms,
-        timeout_ms: options.limit_ms.saturating_mul(2),
+        timeout_ms: if options.timeout_ms > 0 { options.timeout_ms } else { options.limit_ms.saturating_mul(2) },
         ..Settings::default()
     };
     let mut runs = Runs { runner, trace: &plain, device, settings, last_call, logs: Default::default() };

@@ -26,11 +26,13 @@ impl Pointee {
             return Self { of, may_write: true, is_by_work_item: false, is_overwritten: false };
         };
         let is_used = usage.may_read || usage.may_write;
+        // A condition on a parameter, as in `if (i < n)`, only trims the edge.
+        let stores_all = usage.write.is_some_and(|write| write.by_every_item || write.guards != 0);
         Self {
             of,
             may_write: !usage.is_input(),
             is_by_work_item: is_used && !usage.strays,
-            is_overwritten: usage.write.is_some() && !usage.may_read && !usage.strays,
+            is_overwritten: stores_all && !usage.may_read && !usage.strays,
         }
     }
 }
