@@ -75,6 +75,7 @@ def main() -> None:
     parser.add_argument("--cltrace", type=Path, required=True, help="a release build")
     parser.add_argument("--driver", action="append", help="pocl and intel by default")
     parser.add_argument("--here", metavar="NAME", help="a driver of the environment, such as a GPU's")
+    parser.add_argument("--only", default="", help="only the real programs whose name has this text")
     parser.add_argument("--side", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("traces", nargs="*", type=Path)
@@ -94,9 +95,11 @@ def main() -> None:
         programs = libraries(python, Path(folder))
         programs += [program for program in applications(python) if program.name in ("ffmpeg", "OpenCV blur", "PyOpenCL scan")]
         for driver in options.driver or ["pocl", "intel"]:
-            bench = Bench(options.cltrace.resolve(), folder, driver, {"OCL_ICD_VENDORS": f"{vendors / driver}/"})
+            # With a home of their own, the programs find no binaries from earlier runs.
+            variables = {"OCL_ICD_VENDORS": f"{vendors / driver}/", "HOME": tempfile.mkdtemp(dir=folder)}
+            bench = Bench(options.cltrace.resolve(), folder, driver, variables)
             print(bench.kernel(options.side, options.rounds, True), flush=True)
-            for program in programs:
+            for program in (program for program in programs if options.only in program.name):
                 print(bench.command(program.name, bench.capture("app.cltrace", *program.command), options.rounds), flush=True)
 
 

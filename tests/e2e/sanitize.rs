@@ -65,18 +65,13 @@ fn every_fault_is_found_on_pocl() {
     finds_every_fault_at_its_line("pocl");
 }
 
-/// Its compiler is slow, so it gets a few kernels.
+/// Its compiler is slow, so it gets small kernels.
 #[test]
 fn work_items_in_lock_step_are_checked_on_rusticl() {
-    let faults = capture("faults.cl", "oclgrind", "");
-    for (kernel, kind) in [("read_past_end", "out-of-bounds-read"), ("other_values_in_one_place", "data-race")] {
-        let ran = faults.cltrace(&format!("sanitize --json --device rusticl --kernel {kernel}")).exits(1);
-        assert_eq!(ran.first_finding()["kind"], kind);
-    }
-    capture("correct.cl", "rusticl", "")
-        .cltrace("sanitize --kernel one_value_from_all")
-        .exits(0)
-        .prints("no fault found");
+    let sanitize = |body| kernel(body, "rusticl", [256, 64], "").cltrace("sanitize");
+    sanitize("out[i] = in[i + 1];").exits(1).prints("error[out-of-bounds-read]");
+    sanitize("out[i / 2] = i;").exits(1).prints("error[data-race]");
+    sanitize("out[i / 2] = i / 2;").exits(0).prints("no fault found");
 }
 
 #[test]
