@@ -52,13 +52,14 @@ class Fault:
 def functions(file: Path, options: str) -> dict[str, Function]:
     """The functions that the preprocessor leaves in, by name."""
     macros = re.findall(r"-D\s*(\S+)", " ".join(shlex.split(options)))
-    command = ["cpp", "-undef", "-w", *(f"-D{macro}" for macro in macros), str(file)]
+    command = ["cpp", "-undef", "-w", *(f"-D{macro}" for macro in macros), "-"]
+    source = re.sub(r"#\s*include.*", "", file.read_text())
     found: dict[str, Function] = {}
     line, depth, name, previous, is_own = 0, 0, "", "", True
-    for text in subprocess.run(command, capture_output=True, text=True, check=False).stdout.split("\n"):
+    for text in subprocess.run(command, input=source, capture_output=True, text=True, check=False).stdout.split("\n"):
         line += 1
         if marker := re.match(r'# (\d+) "(.*)"', text):
-            line, is_own = int(marker[1]) - 1, marker[2] == str(file)
+            line, is_own = int(marker[1]) - 1, marker[2] == "<stdin>"
             continue
         for token in re.findall(r"\w+|\S", text):
             if token == "(" and depth == 0 and not previous.startswith("__attribute"):

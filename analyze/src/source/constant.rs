@@ -16,21 +16,25 @@ struct Reader<'t, 'a> {
     word: Option<i64>,
 }
 
+/// From the binary operators that bind least to those that bind most.
+pub const LEVELS: [&[&str]; 10] = [
+    &["||"],
+    &["&&"],
+    &["|"],
+    &["^"],
+    &["&"],
+    &["==", "!="],
+    &["<", ">", "<=", ">="],
+    &["<<", ">>"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
+
 fn precedence(operator: &str) -> Option<usize> {
-    const LEVELS: [&[&str]; 11] = [
-        &["?"],
-        &["||"],
-        &["&&"],
-        &["|"],
-        &["^"],
-        &["&"],
-        &["==", "!="],
-        &["<", ">", "<=", ">="],
-        &["<<", ">>"],
-        &["+", "-"],
-        &["*", "/", "%"],
-    ];
-    LEVELS.iter().position(|level| level.contains(&operator))
+    if operator == "?" {
+        return Some(0);
+    }
+    Some(1 + LEVELS.iter().position(|level| level.contains(&operator))?)
 }
 
 fn number(text: &str) -> Option<i64> {

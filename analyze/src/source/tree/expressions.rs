@@ -3,22 +3,9 @@
 use super::parser::{Name, Parsed, Parser};
 use super::types::{self, integer_of_size};
 use super::{Call, Expression, ExpressionKind, Qualified, Space, StatementKind, Type, builtins};
+use crate::source::constant::LEVELS;
 use crate::source::element::{Element, Scalar};
 use crate::source::token::is_word;
-
-/// From the operators that bind least to those that bind most.
-const LEVELS: [&[&str]; 10] = [
-    &["||"],
-    &["&&"],
-    &["|"],
-    &["^"],
-    &["&"],
-    &["==", "!="],
-    &["<", ">", "<=", ">="],
-    &["<<", ">>"],
-    &["+", "-"],
-    &["*", "/", "%"],
-];
 
 /// How deep anonymous structs and unions are searched for a member.
 const MAX_ANONYMOUS: usize = 4;
