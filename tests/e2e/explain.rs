@@ -13,6 +13,14 @@ pub fn explain(desk: &Desk, options: &str) -> Ran {
     desk.cltrace(&format!("explain app.cltrace --json {LONG_BUDGET} {options}"))
 }
 
+/// The same as `explain`, with Oclgrind's library hidden.
+fn without_oclgrind(desk: &Desk, drivers: &str, options: &str) -> Ran {
+    let library = std::fs::read_to_string(installed("icd/oclgrind/oclgrind.icd")).unwrap();
+    let script =
+        format!("mount --bind /dev/null {} && $0 explain app.cltrace --json {LONG_BUDGET} {options}", library.trim());
+    Ran::of(desk.command(drivers, "unshare").args(["-Urm", "sh", "-c", &script, CLTRACE]))
+}
+
 /// A desk with a capture of `k(global const int *in, global int *out)`, whose body is given.
 pub fn kernel(body: &str, driver: &str, [global, local]: [u32; 2], options: &str) -> Desk {
     let source =
@@ -59,7 +67,9 @@ fn mistake(row: &str) -> Option<String> {
             desk.capture(driver, "", sample(&format!("cases/{name}")), &[]).says("wrote app.cltrace");
         }
     }
-    let ran = explain(&desk, &format!("--device {explain_on}"));
+    let options = format!("--device {explain_on}");
+    let ran =
+        if explain_on == "oclgrind" { explain(&desk, &options) } else { without_oclgrind(&desk, "all", &options) };
     let json = ran.json();
     let first = ["kind", "function", "kernel"].map(|key| json["findings"][0][key].as_str().unwrap_or("-"));
     let has_note = note == "-" || json["notes"].as_array().unwrap().iter().any(|found| found["kind"] == note);
@@ -179,9 +189,7 @@ fn experiments_that_cannot_be_made_are_owned_up_to() {
     assert_eq!(ran.json()["finished"], false);
 
     let desk = kernel(&format!("{UNCHECKABLE}out[i] = in[i];"), "rusticl", [64, 16], "");
-    let oclgrind = std::fs::read_to_string(installed("icd/oclgrind/oclgrind.icd")).unwrap();
-    let script = format!("mount --bind /dev/null {} && $0 explain --json {LONG_BUDGET}", oclgrind.trim());
-    let ran = Ran::of(desk.command("rusticl", "unshare").args(["-Urm", "sh", "-c", &script, CLTRACE])).exits(0);
+    let ran = without_oclgrind(&desk, "rusticl", "").exits(0);
     assert_has(&ran, "notes", "oclgrind-absent");
     assert_eq!(ran.json()["finished"], false);
 }
