@@ -108,6 +108,11 @@ fn each_compilers_log_gives_its_line() {
 }
 
 #[test]
+fn a_name_that_only_starts_like_an_attribute_is_a_name() {
+    assert_eq!(declarations("kernel void k(int __attributes) {}", "", "k"), ["int __attributes"]);
+}
+
+#[test]
 fn runaway_expansion_and_nesting_end() {
     let doubling: String = (0..60).map(|n| format!("#define M{n} M{0} M{0}\n", n + 1)).collect();
     assert!(parse(&Unit::of_text(format!("{doubling}kernel void k() {{ M0 }}").as_bytes(), b"")).kernels.is_empty());

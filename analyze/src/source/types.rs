@@ -297,7 +297,7 @@ fn declarator(code: &Code, range: Range<usize>, mut of: Type, mut attributes: At
             "*" if of.is_pointer => is_unclear = true,
             "*" => of.is_pointer = true,
             "[" => lengths.push(types.constant(code, code.inside(index))),
-            word if word.starts_with("__attribute") => {
+            word if word.starts_with("__") && word.trim_matches('_') == "attribute" => {
                 index = attributes.read(code, index, types);
                 continue;
             }
