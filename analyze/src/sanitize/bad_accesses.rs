@@ -13,7 +13,7 @@ use crate::source::tree::Space;
 impl Context<'_> {
     pub fn out_of_bounds(&self, report: &Report, site: &Site) -> Finding {
         let kind = if site.role == Role::Load { "out-of-bounds-read" } else { "out-of-bounds-write" };
-        let access = format!("{} {} `{}`", self.item(report), verb(site), site.code(self.units));
+        let access = self.access(report, site);
         let [offset, size] = report.values;
         if report.kind == STRAY {
             return self
@@ -46,21 +46,23 @@ impl Context<'_> {
     pub fn misaligned(&self, report: &Report, site: &Site) -> Finding {
         let [offset, alignment] = report.values;
         let message = format!("{} {} at an address that is not aligned", verb(site), self.object(report));
-        let access = format!("{} {} `{}` at offset {offset}", self.item(report), verb(site), site.code(self.units));
+        let access = self.access(report, site);
         let hint = if offset.is_multiple_of(alignment) {
             "the object itself starts at such an address: declare it with __attribute__((aligned(N))), or as the wider type"
         } else {
             "a pointer must be aligned to its whole type, also a vector: use vloadN and vstoreN, or pad the rows"
         };
         self.finding("misaligned-access", message, site)
-            .detail(format!("{access}, and its type needs an address that is a multiple of {alignment}"))
+            .detail(format!(
+                "{access} at offset {offset}, and its type needs an address that is a multiple of {alignment}"
+            ))
             .hint(hint)
     }
 
     pub fn outside_member(&self, report: &Report, site: &Site) -> Finding {
         let [offset, size] = report.values;
         let message = format!("{} outside an array that is a member of {}", verb(site), self.object(report));
-        let access = format!("{} {} `{}`", self.item(report), verb(site), site.code(self.units));
+        let access = self.access(report, site);
         self.finding("out-of-bounds-index", message, site)
             .detail(format!("{access} at offset {}, and the array holds {}", offset as i64, text::count(size, "byte")))
             .hint("check the index against the array's length")

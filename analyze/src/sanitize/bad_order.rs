@@ -24,7 +24,7 @@ impl Context<'_> {
         let other_site = self.sites.by_short_number(cell >> PLACE_SHIFT & PLACE_MASK);
         let both_write =
             site.role != Role::Load && other_site.map_or(other_kind != READ, |other| other.role != Role::Load);
-        let group_wrote = !is_local && cell >> 63 == 1;
+        let group_wrote = !is_local && cell & GROUP_WROTE != 0;
         let kind = if both_write { "write-write" } else { "read-write" };
         let message =
             format!("has a {kind} data race in {} memory, on {}", space_name(self.space(report)), self.object(report));
@@ -47,7 +47,7 @@ impl Context<'_> {
         let is_pixel = site.text.starts_with("read_image") || site.text.starts_with("write_image");
         let place = if is_pixel { String::new() } else { format!(" at offset {offset}") };
         self.finding("data-race", message, site)
-            .detail(format!("{} {} `{}`{place}", self.item(report), verb(site), site.code(self.units)))
+            .detail(self.access(report, site) + &place)
             .detail(format!("{rival}, and nothing orders them"))
             .hint(hint)
     }

@@ -122,7 +122,6 @@ impl Rewriter<'_> {
     fn take(&mut self, state: &State, call: &Call) -> Result<()> {
         self.host.follow(call);
         let queue = if self.unset_user_events.is_empty() { call.uses().find(|id| id.is(Kind::Queue)) } else { None };
-        let accesses = if call.failed() { Vec::new() } else { state.accesses(call) };
         if let Some(kernel) = launched(state, call) {
             // The host's stores that the call brings are no part of the kernel's work.
             let stores = state.accesses(&Call { data: call.data.clone(), ..Call::new(Api::clFlush, []) });
@@ -131,6 +130,7 @@ impl Rewriter<'_> {
         } else if self.is_needless(call) {
             self.script.editor.skip(call)?;
         } else {
+            let accesses = if call.failed() { Vec::new() } else { state.accesses(call) };
             self.shadows.follow_writes(&mut self.script, state, &accesses, queue)?;
             self.keep(call.clone())?;
             self.shadows.follow_creation(&mut self.script, call)?;
@@ -309,13 +309,16 @@ impl Rewriter<'_> {
     }
 
     fn table_buffer(&mut self, own: &mut OwnKernel, context: Id, words: Vec<u64>) -> Result<Id> {
-        match own.table.take() {
-            Some((buffer, known)) if known == words => return Ok(own.table.insert((buffer, known)).0),
-            Some((buffer, _)) => self.script.release(buffer)?,
-            None => {}
+        if let Some((buffer, known)) = &own.table {
+            if *known == words {
+                return Ok(*buffer);
+            }
+            self.script.release(*buffer)?;
         }
         let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        Ok(own.table.insert((self.script.buffer_with(context, &bytes)?, words)).0)
+        let buffer = self.script.buffer_with(context, &bytes)?;
+        own.table = Some((buffer, words));
+        Ok(buffer)
     }
 
     /// A buffer with so many cells, of which none has the tag of the next launch.
@@ -337,7 +340,9 @@ impl Rewriter<'_> {
             cells = Cells { used: 0, round, ..cells };
         }
         cells.used = cells.used.max(count);
-        Ok(self.cells.entry(context).or_insert(cells).buffer)
+        let buffer = cells.buffer;
+        self.cells.insert(context, cells);
+        Ok(buffer)
     }
 
     fn read_log(&mut self, log: Id, queue: Option<Id>) -> Result<()> {

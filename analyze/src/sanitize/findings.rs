@@ -103,6 +103,11 @@ impl Context<'_> {
         self.name_item(report, report.item)
     }
 
+    /// ``work-item (3) reads `in[i]` ``.
+    pub fn access(&self, report: &Report, site: &Site) -> String {
+        format!("{} {} `{}`", self.item(report), verb(site), site.code(self.units))
+    }
+
     pub fn name_item(&self, report: &Report, item: u64) -> String {
         let launch = &self.launches[report.launch];
         format!("work-item {}", report.global_id(item, launch.global_size, launch.global_offset))

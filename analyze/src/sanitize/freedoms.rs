@@ -26,7 +26,7 @@ pub struct Freedoms {
     /// It can tell in which order its work-items run, and so may wait for one that never does.
     pub sees_order: bool,
     pub uses_floats: bool,
-    /// It casts a pointer to shared memory to another type. Aliasing is checked only in private memory.
+    /// It casts a pointer to another type. Aliasing is checked only in private memory.
     pub casts_pointers: bool,
     /// The size of its private arrays, as far as it is known.
     pub private_bytes: u64,

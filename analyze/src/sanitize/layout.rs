@@ -62,6 +62,8 @@ shared! {
     TAG_MASK = (1 << 6) - 1;
     KIND_SHIFT = 59;
     KIND_MASK = 3;
+    /// In a cell of global memory: the group wrote here before its last barrier.
+    GROUP_WROTE = 1 << 63;
     /// In a cell: an access that races only with a plain store. See `IS_LENIENT`.
     LENIENT = 0;
     READ = 1;
@@ -123,8 +125,9 @@ shared! {
 
     /// A private variable with more granules than this is not checked for use before it is set.
     MAX_MARKS = 512;
-    /// A wait of so many rounds is reported, and one of the second number is ended.
+    /// A wait of so many rounds is reported.
     LONG_WAIT = 64;
+    /// A wait of so many rounds is ended.
     ENDLESS_WAIT = 1 << 22;
 }
 

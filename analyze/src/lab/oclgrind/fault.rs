@@ -99,7 +99,7 @@ fn finding(state: &State, launch: &Launch, fault: Fault, report: &Report) -> Fin
                 "certain",
                 format!("does what OpenCL C leaves undefined: {}", text::line(report.title.as_bytes())),
             )
-            .hint(if report.title.contains("ndex") {
+            .hint(if report.title.to_lowercase().contains("index") {
                 "correct the index"
             } else {
                 "wait for each asynchronous copy, in all work-items alike"

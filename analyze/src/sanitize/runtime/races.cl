@@ -7,10 +7,9 @@
 #define CLT_PUT(value, name) ((ulong)((value) & CLT_##name##_MASK) << CLT_##name##_SHIFT)
 /* Several work-items have made this access. */
 #define CLT_MANY (1UL << 61)
-/* Global memory: they were of several groups; the group wrote here before its last barrier. */
+/* Global memory: they were of several groups. */
 #define CLT_MANY_GROUPS (1UL << 62)
-#define CLT_GROUP_WROTE (1UL << 63)
-/* Local memory has these two bits for what the granule holds. */
+/* Local memory has that bit and CLT_GROUP_WROTE's for what the granule holds. */
 #define CLT_HOLDS_SHIFT 62
 #define CLT_HOLDS_MASK 3u
 
