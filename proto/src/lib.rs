@@ -87,6 +87,9 @@ pub const FORMAT_VERSION: u16 = 1;
 /// The largest encoded call, sources and binaries included. Buffer contents do not count.
 pub const MAX_RECORD_BYTES: usize = 48 << 20;
 
+/// How much a replay keeps of what one call prints.
+pub const MAX_PRINTED_BYTES: usize = 256 << 10;
+
 impl schema::Header {
     /// A header for a trace that starts now, on this system.
     pub fn new(command: &[u8]) -> Self {

@@ -8,7 +8,8 @@ use super::experiment::Verdict;
 use crate::diff::{self, tolerance};
 use crate::lab::changes::Change;
 use crate::show::{Element, Scalar};
-use crate::source::{self, words};
+use crate::source;
+use crate::source::tree::builtins::is_atomic;
 use crate::trace::outline::Launch;
 use crate::{Finding, Result};
 
@@ -16,7 +17,7 @@ use crate::{Finding, Result};
 const MAX_BYTES: u64 = 32 << 20;
 
 pub fn are_used(launch: &Launch) -> bool {
-    words::mentions(&launch.text, |word| word.starts_with("atomic_") || word.starts_with("atom_"))
+    launch.uses.has(is_atomic)
 }
 
 /// Whether a kernel with atomics leads to the change, and another order of them would account for it.
@@ -73,8 +74,7 @@ pub fn harmless(launch: &Launch, confidence: &'static str, evidence: String) -> 
         .finding("atomic-order", confidence, "gives results that depend on the order of its atomic operations")
         .detail(evidence)
         .hint("that order is free; for results that repeat, reduce in a fixed order, sum integers, or sort afterwards");
-    let used = words::matching(&launch.text, |word| word.starts_with("atom"));
-    Verdict::harmless(Finding { source: used.first().and_then(|word| launch.line_with(word)), ..note })
+    Verdict::harmless(Finding { source: launch.uses.line(is_atomic), ..note })
 }
 
 #[cfg(test)]

@@ -9,9 +9,9 @@ use cltrace_proto::schema::Settings;
 
 use super::case::Case;
 use super::disagreement::Disagreement;
-use super::experiment::Verdict;
+use super::experiment::{Ending, Experiment, Verdict};
 use super::symptom::Symptom;
-use super::{group_size, witnesses};
+use super::{group_size, stack, witnesses};
 use crate::lab::outcome::Outcome;
 use crate::lab::vote::{self, Group};
 use crate::trace::ending::{Fatal, fatal, ran_to_end};
@@ -68,6 +68,7 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
     let is_witness_odd = is_optimiser
         && case.symptom.is_none()
         && case.checks.is_whole(launch)
+        && case.freedoms(launch).is_some_and(|freedoms| !freedoms.casts_pointers)
         && holds_unoptimised(case, case.device)? == Some(true);
     let by_optimiser = |evidence: Option<String>| {
         let message = format!("differs between {} only when it is optimised", case.lab.names(&pair));
@@ -262,6 +263,10 @@ fn doubt_about_crash(case: &Case, launch: Option<&Launch>, call: Option<u64>) ->
     }
     if let Some(suspicion) = case.suspicions.first() {
         return Some(suspicion.message.clone());
+    }
+    let is_open = |done: &Experiment| done.looks_for == stack::LOOKS_FOR && done.outcome == Ending::NotRun;
+    if launch.is_some_and(|launch| case.freedoms(launch).is_some()) && case.experiments.iter().any(is_open) {
+        return Some("the kernel's private memory may be too large for it".into());
     }
     if launch.and_then(|launch| case.freedoms(launch)).is_some_and(|freedoms| freedoms.sees_order) {
         return Some(SEES_ORDER.into());

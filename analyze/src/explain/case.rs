@@ -13,11 +13,13 @@ use super::witnesses::{self, Poll};
 use crate::kinds::Class;
 use crate::lab::good::{self, Good};
 use crate::lab::simulator::Simulator;
-use crate::lab::{Lab, locate, outcome};
+use crate::lab::{Lab, compiler, locate, outcome};
 use crate::sanitize::Freedoms;
+use crate::source::{Unit, Uses};
 use crate::trace::ending::Fatal;
 use crate::trace::outline::{Launch, Outline};
 use crate::{Finding, Result, Runner};
+use cltrace_proto::state::State;
 
 pub struct Case<'a> {
     pub lab: &'a Lab<'a>,
@@ -135,6 +137,21 @@ impl<'a> Case<'a> {
     /// `None` where its source could not be read.
     pub fn freedoms(&self, launch: &Launch) -> Option<&Freedoms> {
         self.checks.of(launch)?.freedoms.as_deref()
+    }
+
+    /// What the launch's kernel uses on any of these devices, whose macros may give it other code.
+    pub fn uses(&self, launch: &Launch, devices: &[usize]) -> Result<Uses> {
+        let state = State::before(self.trace, launch.call);
+        let units = Unit::all(&state, launch.kernel.program);
+        let mut all = Uses::default();
+        for &device in devices {
+            let compiler = compiler::ask(self.lab, self.trace, device, &units)?;
+            match compiler.read(&units, |trees| Uses::of(&units, trees, &launch.kernel.name)) {
+                Ok(uses) => all.merge(&uses),
+                Err(_) => all.merge(&launch.uses),
+            }
+        }
+        Ok(all)
     }
 
     /// Whether two devices agree on a trace with these settings; `None` where one of them fails.

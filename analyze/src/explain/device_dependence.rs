@@ -44,16 +44,17 @@ const SUB_GROUPS_OF_ONE: [(&str, &str); 20] = [
 /// that this is not why.
 pub fn find(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Result<Option<Finding>> {
     let Some(source) = case.outline.sources.get(&launch.kernel.program) else { return Ok(None) };
-    // The compiler's own macros, and the code that they leave out, are gone from the kernel's expanded text.
-    let written = source.function(&launch.kernel.name).unwrap_or_default();
-    let text = format!("{}\n{written}", launch.text);
+    let devices = [case.device, disagreement.other];
+    let uses = case.uses(launch, &devices)?;
     let finding = |word: &str, confidence| {
         let message = format!("is the first that differs, and uses {word}, which depends on the device");
         let finding = launch.finding("device-dependent-code", confidence, message);
         let hint = "assume no sub-group size, OpenCL version or precision of filtering";
-        Finding { source: launch.line_with(word).or_else(|| written_line(source, launch, word)), ..finding.hint(hint) }
+        Finding {
+            source: uses.line(|name| name == word).or_else(|| written_line(source, launch, word)),
+            ..finding.hint(hint)
+        }
     };
-    let devices = [case.device, disagreement.other];
 
     if let Some(word) = words::matching(&source.text(), |word| VERSION_MACROS.contains(&word)).first() {
         case.lab.begin("the same OpenCL version in the macros", &devices);
@@ -65,20 +66,20 @@ pub fn find(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Result
             return Ok(Some(finding(word, "certain").detail(evidence)));
         }
     }
-    let used = words::matching(&text, |word| word.contains("sub_group"));
+    let used = uses.names(|name| name.contains("sub_group"));
     if let Some(word) = used.first()
         && !is_independent_of_sub_groups(case, disagreement.other, &used)?
     {
         return Ok(Some(finding(word, "possible")));
     }
     // The specification leaves the precision of linear filtering open.
-    if words::mentions(&text, |word| word == "CLK_FILTER_LINEAR") {
+    if uses.has(|name| name == "CLK_FILTER_LINEAR") {
         return Ok(Some(finding("CLK_FILTER_LINEAR", "possible")));
     }
     Ok(None)
 }
 
-/// The first line of the kernel that has the word, whichever `#if` it is under.
+/// The first line of the kernel that has this macro, whichever `#if` it is under.
 fn written_line(source: &Source, launch: &Launch, word: &str) -> Option<SourceLine> {
     let file = source.files.first()?;
     let kernel = functions(file).into_iter().find(|function| function.name == launch.kernel.name)?;

@@ -78,7 +78,7 @@ enum Agreement {
 
 fn by_remedies(case: &Case, disagreement: &Disagreement, first: &Launch) -> Result<Option<Finding>> {
     let devices = [case.device, disagreement.other];
-    let mut remedies = remedies::applicable(case, &disagreement.differing);
+    let mut remedies = remedies::applicable(case, &disagreement.differing, &devices)?;
     remedies.extend(Remedy::combined(&remedies));
     let mut partial = None;
     for remedy in remedies {
@@ -196,7 +196,7 @@ fn against_recording(case: &Case) -> Result<Verdict> {
     let replay = |settings: Settings| case.lab.replay(case.device, &settings);
     let plain = replay(case.baseline())?;
     let mut possible = None;
-    for remedy in remedies::applicable(case, &upstream) {
+    for remedy in remedies::applicable(case, &upstream, &[case.device])? {
         case.lab.begin(remedy.change.clone(), &[case.device]);
         let changed = replay(remedy.apply(case.baseline()))?;
         if !case.passes(&changed) {

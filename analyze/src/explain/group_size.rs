@@ -6,7 +6,6 @@ use cltrace_proto::{Api, Call, Param, Value};
 use super::case::Case;
 use super::witnesses;
 use crate::lab::outcome;
-use crate::source::words;
 use crate::trace::edit;
 use crate::trace::outline::Launch;
 use crate::{Finding, Result, Runner};
@@ -25,14 +24,14 @@ fn fixed(trace: &Trace, most: u64) -> Result<Trace> {
 /// The word by which a launch that leaves the size to the driver could notice it.
 fn noticed_by(launch: &Launch) -> Option<&'static str> {
     let words = ["get_local_id", "get_local_size", "get_group_id", "get_num_groups", "barrier"];
-    words.into_iter().find(|word| launch.local_size.is_empty() && words::mentions(&launch.text, |token| token == *word))
+    words.into_iter().find(|word| launch.local_size.is_empty() && launch.uses.has(|name| name == *word))
 }
 
 fn finding(launch: &Launch, word: &str, confidence: &'static str, evidence: String) -> Finding {
     let message = "depends on the work-group size, which its launch leaves to the driver";
     let hint = "pass a local size, and declare it with __attribute__((reqd_work_group_size(...)))";
     let finding = launch.finding("work-group-size-assumed", confidence, message).detail(evidence).hint(hint);
-    Finding { source: launch.line_with(word), ..finding }
+    Finding { source: launch.uses.line(|name| name == word), ..finding }
 }
 
 /// A finding where the devices agree once they have the same work-group size.

@@ -15,7 +15,7 @@ use crate::{Finding, Result};
 const GUARD_BYTES: u32 = 16 << 10;
 
 pub fn look(case: &Case) -> Result<Verdict> {
-    if case.launches().iter().all(|launch| case.checks.has_run(launch) || case.is_checked(launch)) {
+    if case.launches().iter().all(|launch| case.checks.has_checked_bounds(launch) || case.is_checked(launch)) {
         return Ok(Verdict::RuledOut);
     }
     if case.hangs() {
@@ -36,6 +36,9 @@ pub fn look(case: &Case) -> Result<Verdict> {
     let name = "guard bands filled with two patterns";
     let kind = "out-of-bounds-read";
     match effect::of(case, &Variation { name, kind, device: case.device, settings, kept: &[] })? {
+        Effect::Nothing if case.outline.shares_memory_with_host => {
+            Ok(Verdict::not_run("no guard band can be put round memory that is shared with the host"))
+        }
         Effect::Nothing => Ok(Verdict::RuledOut),
         Effect::Unknown(reason) => Ok(Verdict::not_run(reason)),
         Effect::Changes { launch, evidence } => {

@@ -31,7 +31,7 @@ enum Step {
 /// What is cheap and likely comes first.
 const STEPS: [Step; 12] = [
     Step::Sanitize,
-    Step::Experiment("private memory that does not fit", stack::overflows),
+    Step::Experiment(stack::LOOKS_FOR, stack::overflows),
     Step::Experiment("faults in the first launches", checks::first_launches),
     Step::LocateWrongResult,
     Step::Experiment("faults in the launch that goes wrong", checks::suspect),

@@ -5,9 +5,10 @@ use cltrace_proto::options;
 use cltrace_proto::schema::Settings;
 
 use super::case::Case;
-use crate::Finding;
-use crate::source::words;
+use crate::source::{Uses, words};
 use crate::trace::outline::Launch;
+use crate::{Finding, Result};
+use rustc_hash::FxHashSet;
 
 #[derive(Clone, Default)]
 pub struct Remedy {
@@ -17,7 +18,7 @@ pub struct Remedy {
     /// Goes on from the kernel's name.
     cause: String,
     hint: &'static str,
-    /// The words of the source that it is about.
+    /// The built-in functions that it is about.
     words: Vec<String>,
     prefix: String,
     removed_options: Vec<String>,
@@ -33,30 +34,31 @@ const FAST_OPTIONS: [&str; 6] = [
 ];
 
 /// Those that bear on these launches, the most specific first.
-pub fn applicable(case: &Case, launches: &[&Launch]) -> Vec<Remedy> {
-    let sources =
-        case.outline.sources.iter().filter(|(id, _)| launches.iter().any(|launch| launch.kernel.program == **id));
-    let text: String = sources.clone().map(|(_, source)| source.text() + "\n").collect();
-    let kernels: String = launches.iter().map(|launch| &*launch.text).collect();
-    let options: Vec<_> = sources.flat_map(|(_, source)| options::parse(&source.options)).collect();
-    if launches.iter().all(|launch| case.freedoms(launch).is_some_and(|freedoms| !freedoms.uses_floats)) {
-        return Vec::new();
+pub fn applicable(case: &Case, launches: &[&Launch], devices: &[usize]) -> Result<Vec<Remedy>> {
+    let mut kernels = FxHashSet::default();
+    let mut uses = Uses::default();
+    let mut options = Vec::new();
+    for launch in launches.iter().filter(|launch| kernels.insert((launch.kernel.program, &launch.kernel.name))) {
+        uses.merge(&case.uses(launch, devices)?);
+        let source = case.outline.sources.get(&launch.kernel.program);
+        options.extend(source.iter().flat_map(|source| options::parse(&source.options)));
     }
-    [precise_functions(&text), exact_options(&options), no_ties(&kernels), no_contraction(&text)]
-        .into_iter()
-        .flatten()
-        .collect()
+    if launches.iter().all(|launch| case.freedoms(launch).is_some_and(|freedoms| !freedoms.uses_floats)) {
+        return Ok(Vec::new());
+    }
+    let remedies = [precise_functions(&uses), exact_options(&options), no_ties(&uses), no_contraction(&uses)];
+    Ok(remedies.into_iter().flatten().collect())
 }
 
-/// Redefines functions. Some drivers have made macros of them already.
-fn redefining(text: &str, replacement: impl Fn(&str) -> Option<String>) -> Option<Remedy> {
-    let words = words::matching(text, |word| replacement(word).is_some());
+/// Redefines built-in functions. Some drivers have made macros of them already.
+fn redefining(uses: &Uses, replacement: impl Fn(&str) -> Option<String>) -> Option<Remedy> {
+    let words = uses.names(|name| replacement(name).is_some());
     let define = |word: &String| Some(format!("#undef {word}\n#define {word}{}\n", replacement(word)?));
     let prefix = words.iter().filter_map(define).collect();
     if words.is_empty() { None } else { Some(Remedy { words, prefix, ..Remedy::default() }) }
 }
 
-fn precise_functions(text: &str) -> Option<Remedy> {
+fn precise_functions(uses: &Uses) -> Option<Remedy> {
     let precise = |word: &str| match word
         .strip_prefix("native_")
         .or(word.strip_prefix("half_"))
@@ -73,7 +75,7 @@ fn precise_functions(text: &str) -> Option<Remedy> {
         change: "precise functions for the native_, half_ and fast_ ones".into(),
         cause: "relies on functions whose precision and range are left to the implementation".into(),
         hint: "use the functions without the prefix where the result matters",
-        ..redefining(text, precise)?
+        ..redefining(uses, precise)?
     })
 }
 
@@ -98,9 +100,9 @@ fn exact_options(options: &[Vec<u8>]) -> Option<Remedy> {
 }
 
 /// An average of pixels often lies just half way between two, where its last digit picks the result.
-fn no_ties(text: &str) -> Option<Remedy> {
+fn no_ties(uses: &Uses) -> Option<Remedy> {
     const NUDGED: &str = "static void cltrace_write(__write_only image2d_t image, int2 at, float4 value) { write_imagef(image, at, value + 0x1p-20f); }\n";
-    let renamed = redefining(text, |word| if word == "write_imagef" { Some(" cltrace_write".into()) } else { None })?;
+    let renamed = redefining(uses, |word| if word == "write_imagef" { Some(" cltrace_write".into()) } else { None })?;
     Some(Remedy {
         kind: "rounding-tie",
         change: "a millionth added to each pixel that is written".into(),
@@ -111,11 +113,10 @@ fn no_ties(text: &str) -> Option<Remedy> {
     })
 }
 
-fn no_contraction(text: &str) -> Option<Remedy> {
-    let is_float = |word: &str| ["float", "double", "half"].iter().any(|name| word.contains(name));
-    let mad = redefining(text, |word| if word == "mad" { Some("(a, b, c) ((a) * (b) + (c))".into()) } else { None })
+fn no_contraction(uses: &Uses) -> Option<Remedy> {
+    let mad = redefining(uses, |word| if word == "mad" { Some("(a, b, c) ((a) * (b) + (c))".into()) } else { None })
         .unwrap_or_default();
-    if !words::mentions(text, is_float) {
+    if !uses.floats {
         return None;
     }
     Some(Remedy {
@@ -147,8 +148,9 @@ impl Remedy {
     }
 
     pub fn finding(&self, launch: &Launch, confidence: &'static str) -> Finding {
-        let used = words::matching(&launch.text, |word| self.words.iter().any(|known| known == word));
-        let source = used.first().and_then(|word| launch.line_with(word));
+        let is_named = |name: &str| self.words.iter().any(|known| known == name);
+        let used = launch.uses.names(is_named);
+        let source = launch.uses.line(is_named);
         let cause = if used.is_empty() { self.cause.clone() } else { format!("{}: {}", self.cause, words::list(used)) };
         Finding { source, ..launch.finding(self.kind, confidence, cause).hint(self.hint) }
     }

@@ -31,7 +31,11 @@ impl Checks {
         self.of(launch).is_some_and(|checked| checked.extent == Extent::Whole)
     }
 
-    /// Whether all its accesses were checked for their bounds.
+    pub fn has_checked_bounds(&self, launch: &Launch) -> bool {
+        self.has_run(launch) && self.of(launch).is_some_and(|checked| !checked.has_unknown_memory)
+    }
+
+    /// Whether it ran with checks.
     pub fn has_run(&self, launch: &Launch) -> bool {
         self.of(launch).is_some_and(|checked| checked.extent.rank() > 0)
     }

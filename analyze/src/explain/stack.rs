@@ -13,6 +13,8 @@ use crate::trace::ending::Fatal;
 use crate::trace::outline::Launch;
 use crate::{Result, Runner};
 
+pub const LOOKS_FOR: &str = "private memory that does not fit";
+
 /// No system gives a thread a smaller stack.
 const SMALLEST_STACK_BYTES: u64 = 128 << 10;
 
@@ -25,10 +27,11 @@ pub fn overflows(case: &Case) -> Result<Verdict> {
         return Ok(Verdict::not_run("the kernel's source could not be read"));
     };
     let each = freedoms.private_bytes;
+    let is_all = !freedoms.has_unsized_variables;
     let largest = launch.kernel.info.work_group_size.min(launch.work_items());
     let group = if launch.local_size.is_empty() { largest } else { launch.local_size.iter().product() };
     if each.saturating_mul(group) < SMALLEST_STACK_BYTES {
-        return Ok(Verdict::RuledOut);
+        return Ok(if is_all { Verdict::RuledOut } else { Verdict::not_run("the size of a variable is not known") });
     }
     case.lab.begin("smaller work-groups", &[case.device]);
     let mut most = group / 2;

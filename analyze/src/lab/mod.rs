@@ -3,6 +3,7 @@
 //! [`Lab`] runs one trace again and again within a budget. The other modules take any [`Runner`].
 
 pub mod changes;
+pub mod compiler;
 pub mod coverage;
 pub mod cut;
 pub mod deadline;

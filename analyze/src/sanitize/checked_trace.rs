@@ -14,11 +14,11 @@ use super::arguments::Host;
 use super::instrument::{KernelPlan, ParameterPlan};
 use super::layout::{LOG_BYTES, TAG_MASK};
 use super::programs::{Programs, launched, options_with_checks};
-use super::script::Script;
 use super::table::{self, CELL_BYTES, MAX_PARTS, Row};
 use super::unwritten::Shadows;
 use crate::Result;
 use crate::trace::edit::Editor;
+use crate::trace::script::Script;
 use crate::trace::{slice, walk};
 
 /// A kernel, by its program's index and its name.

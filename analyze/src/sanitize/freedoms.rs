@@ -4,10 +4,10 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::source::constant::evaluate;
 use crate::source::tree::builtins::{is_among, is_atomic, without_precision};
 use crate::source::tree::{
-    Expression, ExpressionKind, Function, Item, Space, Span, Statement, StatementKind, Storage, Tree, Type, Variable,
+    Expression, ExpressionKind, Function, Item, Qualified, Space, Span, Statement, StatementKind, Storage, Tree, Type,
+    Variable,
 };
 
 /// Functions whose last digits the specification leaves to the driver.
@@ -17,6 +17,9 @@ const INEXACT_FUNCTIONS: &str = "acos acosh acospi asin asinh asinpi atan atan2 
 
 /// Functions of floats whose result is open for some arguments: NaNs, infinities, zeros of both signs.
 const PARTIAL_FUNCTIONS: &str = "fmax fmin ilogb max maxmag min minmag nan remquo step";
+
+/// Structs may hold each other many times over.
+const MAX_SIZED_MEMBERS: usize = 400;
 
 /// Of a kernel and the functions that it calls.
 #[derive(Clone, Debug, Default)]
@@ -28,8 +31,10 @@ pub struct Freedoms {
     pub uses_floats: bool,
     /// It casts a pointer to another type. Aliasing is checked only in private memory.
     pub casts_pointers: bool,
-    /// The size of its private arrays, as far as it is known.
+    /// The size of its private arrays and structs, without padding.
     pub private_bytes: u64,
+    /// Some of those are not counted.
+    pub has_unsized_variables: bool,
     /// Of its code and the program's declarations, as this device's macros make them.
     pub code_digest: u64,
 }
@@ -71,8 +76,15 @@ impl Freedoms {
             self.sees_order |= uses_atomic_result(statement) || is_loop_on_volatile(statement);
             let StatementKind::Declaration(declaration) = &statement.kind else { return };
             for declarator in &declaration.declarators {
-                let bytes = private_array_bytes(tree, &tree.variables[declarator.variable]).unwrap_or(0);
-                self.private_bytes = self.private_bytes.saturating_add(bytes);
+                let Variable { of, storage, initialiser, .. } = &tree.variables[declarator.variable];
+                let is_private = *storage == Storage::Block && of.space == Some(Space::Private);
+                if is_private && matches!(of.base, Type::Array(_) | Type::Record(_)) {
+                    let mut members_left = MAX_SIZED_MEMBERS;
+                    let bytes = least_size(tree, of, &mut members_left);
+                    // An array that takes its length from its initialiser is as short as that.
+                    self.has_unsized_variables |= bytes.is_none() && initialiser.is_none();
+                    self.private_bytes = self.private_bytes.saturating_add(bytes.unwrap_or(0));
+                }
             }
         });
     }
@@ -126,22 +138,21 @@ fn open_result(expression: &Expression) -> Option<String> {
     }
 }
 
-/// `None` for any other variable, and where a length is not a plain constant.
-fn private_array_bytes(tree: &Tree, variable: &Variable) -> Option<u64> {
-    if variable.storage != Storage::Block || variable.of.space != Some(Space::Private) {
-        return None;
+/// Without padding. `None` where a length is not a plain constant.
+fn least_size(tree: &Tree, of: &Qualified, members_left: &mut usize) -> Option<u64> {
+    *members_left = members_left.checked_sub(1)?;
+    match &of.base {
+        Type::Number(element) => Some(element.size() as u64),
+        Type::Array(item) => of.length?.checked_mul(least_size(tree, item, members_left)?),
+        Type::Record(index) => {
+            let record = &tree.records[*index];
+            let mut size = 0u64;
+            for member in &record.members {
+                let own = least_size(tree, &member.of, members_left)?;
+                size = if record.is_union { size.max(own) } else { size.saturating_add(own) };
+            }
+            Some(size)
+        }
+        _ => Some(1),
     }
-    if !matches!(variable.of.base, Type::Array(_)) {
-        return None;
-    }
-    let mut item = &variable.of;
-    while let Type::Array(inner) = &item.base {
-        item = inner;
-    }
-    let mut bytes = item.base.element()?.size() as u64;
-    for length in tree.tokens[variable.span.clone()].split(|token| token.text == "[").skip(1) {
-        let end = length.iter().position(|token| token.text == "]")?;
-        bytes = bytes.checked_mul(evaluate(&length[..end], None)?.try_into().ok()?)?;
-    }
-    Some(bytes)
 }

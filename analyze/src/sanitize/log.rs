@@ -23,6 +23,8 @@ pub struct Log {
     pub reports: Vec<Report>,
     /// What the checks had to leave out. It goes on from the kernel's name.
     pub gap: Option<&'static str>,
+    /// Some access went to memory whose bounds are not known.
+    pub has_unknown_memory: bool,
 }
 
 impl Log {
@@ -42,6 +44,7 @@ impl Log {
                 log.gap.get_or_insert(gap);
             }
         }
+        log.has_unknown_memory = header[UNKNOWN_MEMORY as usize] != 0;
         for record in records {
             let &[key, launch, object, width, height, size, ..] = record else { continue };
             let wide = |at: usize| record[at + 1] << 32 | record[at];
@@ -65,6 +68,7 @@ impl Log {
     /// Adds what another run has written, up to the launch with this index.
     pub fn add(&mut self, other: Self, launches: usize) {
         self.gap = self.gap.or(other.gap);
+        self.has_unknown_memory |= other.has_unknown_memory;
         for report in other.reports {
             let is_known = self.reports.iter().any(|known| (known.kind, known.site) == (report.kind, report.site));
             // A wait may be the very reason why its launch did not end well.

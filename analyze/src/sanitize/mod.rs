@@ -1,6 +1,6 @@
 //! Checks kernels on any device, at full size: the checks are added to their source, and the device runs them.
 //!
-//! `programs` finds what the trace launches, `compiler` asks for the device's macros, and `instrument` writes the
+//! `programs` finds what the trace launches, `lab::compiler` asks for the device's macros, and `instrument` writes the
 //! sources with checks. `checked_trace` makes a trace that launches those, `runs` replays it, and `findings` words
 //! what the checks have written into their logs.
 
@@ -8,7 +8,6 @@ mod arguments;
 mod bad_accesses;
 mod bad_order;
 mod checked_trace;
-mod compiler;
 mod findings;
 mod freedoms;
 mod instrument;
@@ -17,7 +16,6 @@ mod log;
 mod operations;
 mod programs;
 mod runs;
-mod script;
 mod sites;
 mod table;
 #[cfg(test)]
@@ -37,15 +35,15 @@ use cltrace_proto::{Api, Device, Param};
 use crate::diff::{self, Difference, Key};
 use crate::lab::coverage::{Coverage, Extent, Tally};
 use crate::lab::outcome::Outcome;
-use crate::lab::{cut, good, verdict};
-use crate::source::{CompilerMacros, Unit, on_large_stack};
+use crate::lab::{compiler, cut, good, verdict};
+use crate::source::{CompilerMacros, OwnedUnit, Unit, on_large_stack, parse_unit};
 use crate::trace::outline::{Launch, launches_of};
+use crate::trace::script::Script;
 use crate::trace::{fresh, unroll, walk};
 use crate::{Error, Finding, Findings, Result, Runner, SourceLine};
 pub(crate) use freedoms::Freedoms;
 use programs::Programs;
 use runs::{Run, Runs};
-use script::Script;
 
 /// A program may reserve much more than it touches. With a larger buffer than this, new memory is left as it is.
 const MAX_FILLED_BYTES: u64 = 1 << 30;
@@ -85,6 +83,8 @@ pub(crate) struct Checked {
     /// `None` where its source could not be read.
     pub freedoms: Option<Arc<Freedoms>>,
     pub orders_by_atomics: bool,
+    /// Some access went to memory whose bounds are not known.
+    pub has_unknown_memory: bool,
     /// A loop that the driver has ended early.
     pub cut_loop: Option<SourceLine>,
 }
@@ -179,7 +179,7 @@ pub(crate) fn freedoms_on(
 pub fn source_with_checks(unit: &Unit) -> std::result::Result<String, String> {
     let macros = CompilerMacros::new();
     on_large_stack(|| {
-        let trees = [programs::parse_unit(unit, &macros, size_of::<u64>())?];
+        let trees = [parse_unit(unit, &macros, size_of::<u64>())?];
         let kernels = trees[0].functions.iter().filter(|function| function.is_kernel);
         let kernels = kernels.map(|kernel| (kernel.name.clone(), None)).collect();
         Ok(instrument::instrument(&trees, &instrument::Request { kernels: &kernels, on_processor: true })?
@@ -192,7 +192,13 @@ pub fn source_with_checks(unit: &Unit) -> std::result::Result<String, String> {
 fn what_is_known(index: usize, programs: &Programs, runs: &Runs, run: &Run) -> Checked {
     let not_reached = Extent::Nothing("the run ended before it".into());
     let Some(launch) = run.checked.launches.get(index) else {
-        return Checked { extent: not_reached, freedoms: None, orders_by_atomics: false, cut_loop: None };
+        return Checked {
+            extent: not_reached,
+            freedoms: None,
+            orders_by_atomics: false,
+            has_unknown_memory: false,
+            cut_loop: None,
+        };
     };
     let gap = launch.gap.or(runs.logs.get(&launch.kernel).and_then(|log| log.gap));
     let extent = match &launch.obstacle {
@@ -207,6 +213,7 @@ fn what_is_known(index: usize, programs: &Programs, runs: &Runs, run: &Run) -> C
         extent,
         freedoms: plan.map(|plan| Arc::clone(&plan.freedoms)),
         orders_by_atomics: plan.is_some_and(|plan| plan.orders_by_atomics),
+        has_unknown_memory: runs.logs.get(&launch.kernel).is_some_and(|log| log.has_unknown_memory),
         cut_loop: program.cut_loops.get(kernel).cloned(),
     }
 }
@@ -226,21 +233,14 @@ fn origins(trace: &Trace) -> Result<Vec<Origin>> {
 
 fn add_checks(runner: &dyn Runner, trace: &Trace, device: usize, programs: &mut Programs) -> Result<()> {
     let is_wanted = |program: &programs::Program| !program.kernels.is_empty() && !program.units.is_empty();
-    let wanted: Vec<_> = programs.all.iter().filter(|program| is_wanted(program)).collect();
-    let answers = compiler::ask(runner, trace, device, &wanted)?;
+    let wanted = programs.all.iter().filter(|program| is_wanted(program));
+    let units: Vec<Unit> = wanted.flat_map(|program| &program.units).map(OwnedUnit::unit).collect();
+    let compiler = compiler::ask(runner, trace, device, &units)?;
     runner.progress("adding checks to the sources");
-    let device = &runner.devices()[device];
-    let address_bytes = (device.limit("CL_DEVICE_ADDRESS_BITS").unwrap_or(64) / 8) as usize;
-    on_large_stack(|| {
-        for program in programs.all.iter_mut().filter(|program| is_wanted(program)) {
-            let macros: Option<Vec<&CompilerMacros>> =
-                program.units.iter().map(|unit| answers.get(&programs::options_without_macros(&unit.unit()))).collect();
-            match macros {
-                Some(macros) => program.add_checks(&macros, address_bytes, is_processor(device)),
-                None => program.checked = Err("the device builds nothing with its options".into()),
-            }
-        }
-    });
+    let on_processor = is_processor(&runner.devices()[device]);
+    for program in programs.all.iter_mut().filter(|program| is_wanted(program)) {
+        program.add_checks(&compiler, on_processor);
+    }
     Ok(())
 }
 

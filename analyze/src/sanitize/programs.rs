@@ -8,8 +8,10 @@ use cltrace_proto::{Call, Id, Param, options};
 use rustc_hash::FxHashMap;
 
 use super::instrument::{Instrumented, KernelPlan, Request, instrument};
+use crate::lab::compiler::{Compiler, options_without_macros};
 use crate::lab::coverage::NO_SOURCE;
-use crate::source::{CompilerMacros, OwnedUnit, Place, Unit, preprocess_with, tree};
+use crate::source::tree::{Tree, reached_from};
+use crate::source::{OwnedUnit, Unit};
 use crate::trace::walk;
 use crate::{Result, SourceLine};
 
@@ -145,49 +147,36 @@ impl Program {
         match &self.checked {
             _ if !self.kernels.contains_key(kernel) => Some("another kernel was asked for"),
             Err(reason) => Some(reason),
+            Ok(_) if self.failed_kernels.contains_key(kernel) => Some(&self.failed_kernels[kernel]),
             Ok(_) if !self.plans.contains_key(kernel) => Some("its source does not seem to define it"),
-            Ok(_) => self.failed_kernels.get(kernel).map(String::as_str),
+            Ok(_) => None,
         }
     }
 
-    /// Adds the checks. `macros` has the compiler's macros for each unit.
-    pub fn add_checks(&mut self, macros: &[&CompilerMacros], address_bytes: usize, on_processor: bool) {
+    pub fn add_checks(&mut self, compiler: &Compiler, on_processor: bool) {
         let units: Vec<Unit> = self.units.iter().map(OwnedUnit::unit).collect();
-        let parse = |(unit, macros)| parse_unit(unit, macros, address_bytes);
-        let trees: std::result::Result<Vec<_>, String> = units.iter().zip(macros.iter().copied()).map(parse).collect();
-        self.checked = trees.and_then(|trees| instrument(&trees, &Request { kernels: &self.kernels, on_processor }));
+        let mut with_assembly = BTreeMap::new();
+        let checked = compiler.read(&units, |trees| {
+            let kernels;
+            (with_assembly, kernels) =
+                self.kernels.clone().into_iter().partition(|kernel| has_assembly(trees, &kernel.0));
+            instrument(trees, &Request { kernels: &kernels, on_processor })
+        });
+        self.checked = checked.flatten();
+        for (kernel, _) in with_assembly {
+            self.failed_kernels.insert(kernel, "it has inline assembly, whose accesses cannot be followed".into());
+        }
         if let Ok(checked) = &mut self.checked {
             self.plans = std::mem::take(&mut checked.kernels);
         }
     }
 }
 
-pub fn parse_unit<'a>(
-    unit: &'a Unit,
-    macros: &'a CompilerMacros,
-    address_bytes: usize,
-) -> std::result::Result<tree::Tree<'a>, String> {
-    let at = |place: Place| match unit.file_name(place.file) {
-        Some(file) => format!("line {} of {file}", place.line),
-        None => format!("line {}", place.line),
-    };
-    let preprocessed = preprocess_with(unit, macros).ok_or("its macros expand beyond all bounds")?;
-    if let Some(place) = preprocessed.first_failure {
-        return Err(format!("the directive at {} cannot be followed", at(place)));
-    }
-    tree::parse(preprocessed, address_bytes)
-        .map_err(|error| format!("its source cannot be read at {}: {}", at(error.place), error.message))
+fn has_assembly(trees: &[Tree], kernel: &str) -> bool {
+    reached_from(trees, kernel).iter().any(|(_, function)| function.has_assembly)
 }
 
-/// The options for a source that has been preprocessed. Its new code is not to fail on a warning.
-pub fn options_without_macros(unit: &Unit) -> Vec<u8> {
-    let mut kept = options::parse(unit.options);
-    kept.retain(|option| !["-D", "-U", "-I", "-W", "-w"].iter().any(|start| option.starts_with(start.as_bytes())));
-    kept.push(b"-w".into());
-    kept.join(&b' ')
-}
-
-/// The same for a source with checks, which need `static` functions and so OpenCL C 1.2.
+/// The options for a source with checks, which need `static` functions and so OpenCL C 1.2.
 pub fn options_with_checks(unit: &Unit) -> Vec<u8> {
     let mut all = options::parse(&options_without_macros(unit));
     for option in &mut all {

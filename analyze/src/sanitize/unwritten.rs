@@ -8,9 +8,9 @@ use cltrace_proto::state::{Access, Mem, State};
 use cltrace_proto::{Call, Id, Kind};
 use rustc_hash::FxHashMap;
 
-use super::script::Script;
 use crate::Result;
 use crate::trace::fresh;
+use crate::trace::script::Script;
 
 /// Dead buffers are looked for when one is released, but among very many only now and then.
 const SWEPT_AT_ONCE: usize = 256;

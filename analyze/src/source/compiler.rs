@@ -1,8 +1,10 @@
-//! The macros that one device's compiler defines.
+//! Reads a source as one device's compiler does, given the macros that it defines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::token::tokenize;
+use super::preprocess::preprocess_with;
+use super::token::{Place, tokenize};
+use super::tree::{self, Tree};
 use super::unit::Unit;
 
 /// For each name that the compiler has been asked about: what it expands to, or `None` if it is no macro.
@@ -24,4 +26,18 @@ pub fn names_in_conditions(unit: &Unit) -> BTreeSet<String> {
         }
     }
     names
+}
+
+/// The error says where and why the unit cannot be read.
+pub fn parse_unit<'a>(unit: &'a Unit, macros: &'a CompilerMacros, address_bytes: usize) -> Result<Tree<'a>, String> {
+    let at = |place: Place| match unit.file_name(place.file) {
+        Some(file) => format!("line {} of {file}", place.line),
+        None => format!("line {}", place.line),
+    };
+    let preprocessed = preprocess_with(unit, macros).ok_or("its macros expand beyond all bounds")?;
+    if let Some(place) = preprocessed.first_failure {
+        return Err(format!("the directive at {} cannot be followed", at(place)));
+    }
+    tree::parse(preprocessed, address_bytes)
+        .map_err(|error| format!("its source cannot be read at {}: {}", at(error.place), error.message))
 }

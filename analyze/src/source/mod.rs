@@ -24,6 +24,7 @@ pub(crate) mod tree;
 mod types;
 mod unit;
 mod usage;
+mod uses;
 pub(crate) mod words;
 
 use cltrace_proto::schema::KernelParameter;
@@ -31,7 +32,7 @@ use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Id, text};
 
 pub(crate) use appends::is_appended_to;
-pub(crate) use compiler::{CompilerMacros, names_in_conditions};
+pub(crate) use compiler::{CompilerMacros, names_in_conditions, parse_unit};
 pub use log::BuildError;
 pub use outline::{Function, functions};
 pub(crate) use parse::{KernelShapes, kernel_shapes};
@@ -43,6 +44,7 @@ pub use token::{Place, tokenize};
 pub(crate) use unit::OwnedUnit;
 pub use unit::Unit;
 pub use usage::{Usage, Use};
+pub(crate) use uses::Uses;
 
 use crate::SourceLine;
 

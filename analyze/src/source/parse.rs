@@ -9,7 +9,7 @@ use cltrace_proto::schema::KernelParameter;
 use rustc_hash::FxHashMap;
 
 use super::constant::evaluate;
-use super::outline::{Definition, Item, items};
+use super::outline::{Definition, Item, items, reached_from};
 use super::preprocess::{preprocess, preprocess_for};
 use super::shape::Shape;
 use super::storage::Layout;
@@ -154,11 +154,12 @@ fn signature(code: &Code, found: Definition, declared: &[Declared], types: &mut 
         code.split(code.inside(index + 1), ",").into_iter().map(side).collect::<Option<Vec<_>>>()?.try_into().ok()
     });
     let usages = usages.get(code.at(found.name)).filter(|usages| usages.len() == declared.len());
+    // A branch that only some compilers see may store through any parameter.
+    let hides_stores = reached_from(code, code.at(found.name)).iter().any(|range| types.has_doubtful_gap(range));
     let mut parameters = Vec::new();
     for (position, declared) in declared.iter().enumerate() {
         let mut usage = usages.map_or_else(Usage::unknown, |usages| usages[position].clone());
-        // A branch that only some compilers see may store through any parameter.
-        usage.hides_stores |= types.has_doubtful_gap(&code.inside(found.body));
+        usage.hides_stores |= hides_stores;
         parameters.push(Parameter { declared: describe(declared), layout: declared.of.layout(), usage });
     }
     Signature { parameters, is_certain, required_group, local_bytes: local_bytes(code, found.body, types) }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::parse::{Parsed, Signature, parse};
 use super::storage::builtin;
 use super::unit::Unit;
+use super::uses::Uses;
 
 /// How many programs are remembered.
 const MAX_PROGRAMS: usize = 512;
@@ -19,6 +20,8 @@ pub struct Signatures {
     by_text: FxHashMap<u64, Arc<Parsed>>,
     /// By program and build call, so that a launch need not look at the text.
     by_build: FxHashMap<(Id, u64), Vec<Arc<Parsed>>>,
+    /// By the digests of a program's units, and a kernel's name.
+    uses: FxHashMap<Vec<u64>, FxHashMap<String, Arc<Uses>>>,
 }
 
 impl Signatures {
@@ -84,6 +87,17 @@ impl Signatures {
             }
         }
         inputs
+    }
+
+    /// Nothing where the source is unknown.
+    pub(crate) fn uses(&mut self, state: &State, kernel: &Kernel) -> Arc<Uses> {
+        if self.uses.len() >= MAX_PROGRAMS {
+            self.uses.clear();
+        }
+        let units = Unit::all(state, kernel.program);
+        let read = || Uses::of_kernels(&units).into_iter().map(|(name, uses)| (name, Arc::new(uses))).collect();
+        let kernels = self.uses.entry(units.iter().map(Unit::digest).collect()).or_insert_with(read);
+        kernels.get(&kernel.name).cloned().unwrap_or_default()
     }
 
     /// Completes the parameters of the kernels that a call creates. Do so before the call is applied.

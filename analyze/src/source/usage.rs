@@ -95,6 +95,9 @@ pub fn usages(tree: &Tree) -> Usages {
 
 fn of_function(tree: &Tree, function: &Function, callees: &Usages) -> Option<Vec<Usage>> {
     let body = function.body.as_ref()?;
+    if function.has_assembly {
+        return None;
+    }
     let is_memory = |&position: &usize| {
         let of = &tree.variables[function.parameters[position]].of.base;
         of.pointee().is_some() || matches!(of, Type::Image(_))
@@ -138,7 +141,6 @@ impl Walk<'_> {
                 own.any = true;
                 inner = guard.and(Guard { any: !of.tests_last, uniform: false, parameters });
             }
-            StatementKind::Other => self.lose_track_in(statement),
             _ => {}
         }
         for mention in mentions(statement) {
@@ -167,16 +169,6 @@ impl Walk<'_> {
             let is_wide = declared.of.base.element().is_some_and(|of| of.scalar.size() >= 4 && !of.scalar.is_float());
             if is_wide && self.is_id(value) && !self.changed.contains(&variable) && !declared.is_address_taken {
                 self.ids.insert(variable);
-            }
-        }
-    }
-
-    /// Assembly may do anything with the pointers that it names.
-    fn lose_track_in(&mut self, statement: &Statement) {
-        let tokens = &self.tree.tokens[statement.span.clone()];
-        if tokens.first().is_some_and(|first| first.text.contains("asm")) {
-            for origin in self.origins.values().flatten() {
-                self.usages[origin.position] = Usage::unknown();
             }
         }
     }

@@ -8,11 +8,6 @@ pub fn tokens(text: &str) -> Vec<(usize, &str)> {
         .collect()
 }
 
-/// The tokens of a source, without their offsets.
-pub fn split(text: &str) -> Vec<&str> {
-    tokens(text).into_iter().map(|(_, token)| token).collect()
-}
-
 /// The distinct tokens that `wanted` accepts, in order.
 pub fn matching(text: &str, wanted: impl Fn(&str) -> bool) -> Vec<String> {
     let mut seen = rustc_hash::FxHashSet::default();

@@ -6,6 +6,7 @@ pub mod fresh;
 pub mod graph;
 pub mod outline;
 pub mod results;
+pub mod script;
 pub mod slice;
 pub mod sources;
 pub mod tidy;

@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::writers::Writers;
 use super::{fresh, walk};
-use crate::source::{self, Signatures};
-use crate::{Finding, SourceLine};
+use crate::Finding;
+use crate::source::{Signatures, Uses};
 
 /// Experiments cover this many commands at most, which bounds memory. No budget would run more.
 const MAX_COMMANDS: usize = 100_000;
@@ -35,9 +35,8 @@ pub struct Launch {
     pub bytes: u64,
     /// The size of that which its declarations let it write.
     pub writable_bytes: u64,
-    /// The kernel with the functions that it calls; empty where there is no source.
-    pub text: Arc<str>,
-    pub lines: Arc<[SourceLine]>,
+    /// As far as can be told without asking a compiler for its macros.
+    pub uses: Arc<Uses>,
     /// The arguments that it may read, whose memory was created empty and has not been wholly written by the host or a
     /// copy. Those that no kernel can have written either come first.
     pub fresh: Vec<usize>,
@@ -85,16 +84,13 @@ pub struct Outline {
     results: Vec<u64>,
 }
 
-/// A kernel's `Launch::text` and `Launch::lines`.
-type KernelText = (Arc<str>, Arc<[SourceLine]>);
-
 /// What is needed only during the pass.
 #[derive(Default)]
 struct Reader {
     outline: Outline,
     signatures: Signatures,
     writers: Writers,
-    texts: FxHashMap<(Id, String), KernelText>,
+    uses: FxHashMap<(Id, String), Arc<Uses>>,
     /// Fresh memory, and whether anything may have written to it.
     fresh: FxHashMap<Id, bool>,
     /// The large memory objects that may be alive.
@@ -167,11 +163,8 @@ impl Reader {
     }
 
     fn add_launch(&mut self, state: &State, call: &Call, command: &Call, kernel: &Kernel) {
-        let (text, lines) = self.texts.entry((kernel.program, kernel.name.clone())).or_insert_with(|| {
-            let lines = source::kernel_lines(state, kernel);
-            let text: String = lines.iter().flat_map(|line| [&line.text, "\n"]).collect();
-            (text.into(), lines.into())
-        });
+        let key = (kernel.program, kernel.name.clone());
+        let uses = Arc::clone(self.uses.entry(key).or_insert_with(|| self.signatures.uses(state, kernel)));
         let signature = self.signatures.find(state, kernel.program, &kernel.info);
         let accesses = state.kernel_accesses(kernel);
         let mut fresh = Vec::new();
@@ -198,8 +191,7 @@ impl Reader {
             local_size: command.get(Param::local_size).numbers().into(),
             bytes: total_size(state, accesses.iter().map(|access| access.root)),
             writable_bytes: total_size(state, writable),
-            text: Arc::clone(text),
-            lines: Arc::clone(lines),
+            uses,
             fresh: fresh.into_iter().map(|(_, argument, _)| argument).collect(),
             fresh_writer,
         });
@@ -335,16 +327,6 @@ impl Source {
         }
     }
 
-    /// A function as it is written, macros and all.
-    pub fn function(&self, name: &str) -> Option<&str> {
-        for file in &self.files {
-            if let Some(found) = source::functions(file).into_iter().find(|found| found.name == name) {
-                return file.get(found.range);
-            }
-        }
-        None
-    }
-
     /// All files and the options, to look for words in.
     pub fn text(&self) -> String {
         let options = String::from_utf8_lossy(&self.options);
@@ -353,16 +335,6 @@ impl Source {
 }
 
 impl Launch {
-    /// The first line of the kernel, or of what it calls, that has this word.
-    pub fn line_with(&self, word: &str) -> Option<SourceLine> {
-        self.lines.iter().find(|line| source::words::mentions(&line.text, |token| token == word)).cloned()
-    }
-
-    /// A line's text with its macros expanded.
-    pub fn expanded<'a>(&'a self, line: &'a SourceLine) -> &'a str {
-        &self.lines.iter().find(|own| (own.line, &own.file) == (line.line, &line.file)).unwrap_or(line).text
-    }
-
     pub fn is_in_command_buffer(&self) -> bool {
         self.function == Api::clEnqueueCommandBufferKHR
     }

@@ -22,7 +22,7 @@ use pointee::Pointee;
 
 use crate::source::element::{Element, Scalar};
 use crate::source::shape::Shape;
-use crate::source::{self, KernelShapes, Signatures, Unit, words};
+use crate::source::{self, KernelShapes, Signatures, Unit};
 use crate::trace::walk;
 
 /// How many kernels' and programs' declarations are remembered.
@@ -206,13 +206,11 @@ impl Types {
         }
         let found = self.signatures.find(state, kernel.program, &kernel.info);
         let signature = found.map(|(_, signature)| signature).filter(|signature| signature.is_certain);
-        let text = source::kernel_text(state, kernel);
-        let tokens = words::split(&text);
+        let uses = self.signatures.uses(state, kernel);
         let mut pointees = Vec::new();
         for index in 0..kernel.info.parameters.len().max(kernel.arguments.len()) {
-            let name = kernel.parameter(index).map_or("", |parameter| &parameter.name);
             let usage = signature.as_ref().and_then(|signature| Some(&signature.parameters.get(index)?.usage));
-            pointees.push(Pointee::new(self.parameter_type(state, kernel, index), name, usage, &tokens));
+            pointees.push(Pointee::new(self.parameter_type(state, kernel, index), index, usage, &uses));
         }
         if self.parameters.len() == MAX_REMEMBERED {
             self.parameters.clear();

@@ -1,9 +1,8 @@
 //! What a kernel's text tells of the memory behind one of its pointers, beyond the declared type.
 
 use super::{Doubt, Type};
-use crate::source::Usage;
-use crate::source::element::Element;
 use crate::source::shape::Shape;
+use crate::source::{Usage, Uses};
 
 #[derive(Clone)]
 pub struct Pointee {
@@ -17,10 +16,10 @@ pub struct Pointee {
 }
 
 impl Pointee {
-    /// `tokens` are those of the kernel and of the functions that it calls.
-    pub fn new(mut of: Option<Type>, name: &str, usage: Option<&Usage>, tokens: &[&str]) -> Self {
+    /// Of the parameter at this position.
+    pub fn new(mut of: Option<Type>, position: usize, usage: Option<&Usage>, uses: &Uses) -> Self {
         if let Some(of) = &mut of {
-            of.doubt = doubt(&of.shape, name, tokens);
+            of.doubt = doubt(&of.shape, position, uses);
         }
         let Some(usage) = usage else {
             return Self { of, may_write: true, is_by_work_item: false, is_overwritten: false };
@@ -38,18 +37,12 @@ impl Pointee {
 }
 
 /// A cast of the pointer, or a value that is only relabelled as a float, makes its type uncertain.
-fn doubt(shape: &Shape, name: &str, tokens: &[&str]) -> Doubt {
-    for at in 0..tokens.len() {
-        let is_in_cast = |token: &&&str| matches!(**token, "(" | "&");
-        if tokens[at..].starts_with(&["*", ")"])
-            && tokens[at + 2..].iter().find(|token| !is_in_cast(token)) == Some(&name)
-        {
-            let target = at.checked_sub(1).and_then(|before| Element::named(tokens[before]));
-            if !target.is_some_and(|target| shape.is_interchangeable_with(&Shape::of_element(target))) {
-                return Doubt::Layout;
-            }
+fn doubt(shape: &Shape, position: usize, uses: &Uses) -> Doubt {
+    for (_, target) in uses.casts.iter().filter(|(cast, _)| *cast == position) {
+        if !target.is_some_and(|target| shape.is_interchangeable_with(&Shape::of_element(target))) {
+            return Doubt::Layout;
         }
     }
-    let relabels = |token: &&str| ["as_half", "as_float", "as_double"].iter().any(|start| token.starts_with(start));
-    if tokens.iter().any(relabels) { Doubt::Bits } else { Doubt::None }
+    let relabels = |name: &str| ["as_half", "as_float", "as_double"].iter().any(|start| name.starts_with(start));
+    if uses.has(relabels) { Doubt::Bits } else { Doubt::None }
 }

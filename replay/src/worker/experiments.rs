@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use cltrace_driver::{Object, Target, address, out};
+use cltrace_proto::MAX_PRINTED_BYTES;
 use cltrace_proto::cl::*;
 use cltrace_proto::image::Image;
 use cltrace_proto::schema::data::Kind as DataKind;
@@ -17,7 +18,6 @@ use crate::system;
 
 /// Guard bands are a multiple of this, which suits every device's alignment of sub-buffers.
 const GUARD_UNIT: u64 = 4096;
-const MAX_PRINTED_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Experiments {

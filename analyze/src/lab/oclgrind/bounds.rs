@@ -70,7 +70,10 @@ fn overrun_argument(
     });
     let short: Vec<_> =
         lengths.filter(|(_, length)| offset < 0 || (offset as u64).saturating_add(size) > *length).collect();
-    let line = line.map_or("", |line| launch.expanded(line));
+    let mut expanded = source::kernel_lines(state, &launch.kernel).into_iter();
+    let line =
+        line.map(|line| expanded.find(|own| (own.line, &own.file) == (line.line, &line.file)).unwrap_or(line.clone()));
+    let line = line.as_ref().map_or("", |line| &line.text);
     let spot = spot(state, launch, report).unwrap_or_default();
     let (target, value) = line.split_once('=').unwrap_or((line, line));
     let named_in = |text: &str, index: usize| {

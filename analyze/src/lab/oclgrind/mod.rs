@@ -25,9 +25,6 @@ pub const RACE_BYTES: u64 = 16 << 20;
 const FATAL: &str = "OCLGRIND FATAL ERROR";
 const FLOODED: &str = "suppressing further errors";
 
-/// A replay keeps so much of what one call prints. What is cut off may say that Oclgrind has stopped reporting.
-const MAX_KEPT_BYTES: usize = 256 << 10;
-
 /// Oclgrind's device, where it is installed.
 pub fn device(runner: &dyn Runner) -> Option<usize> {
     runner.devices().iter().position(Device::is_oclgrind)
@@ -103,8 +100,11 @@ pub fn printed(trace: &Trace, replay: &Trace) -> Vec<(u64, Printed)> {
             continue;
         }
         let text = String::from_utf8_lossy(stderr).into_owned();
-        let is_whole =
-            call.succeeded() && !text.contains(FATAL) && !text.contains(FLOODED) && stderr.len() < MAX_KEPT_BYTES;
+        // What is cut off may say that Oclgrind has stopped reporting.
+        let is_whole = call.succeeded()
+            && !text.contains(FATAL)
+            && !text.contains(FLOODED)
+            && stderr.len() < cltrace_proto::MAX_PRINTED_BYTES;
         all.push((call.origin, Printed { text, is_whole }));
         if !is_whole {
             break;

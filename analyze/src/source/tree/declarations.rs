@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::parser::{Name, Parsed, Parser};
 use super::{Declaration, Declarator, Function, Item, Member, Qualified, Record, Space, Span, Storage, Type, Variable};
+use crate::source::constant::evaluate;
 use crate::source::element::Scalar;
 use crate::source::packing::Limit;
 use crate::source::token::is_word;
@@ -264,8 +265,10 @@ impl Parser<'_> {
             parameters = Some(self.nested(|parser| parser.in_scope(Self::parameters))?);
         }
         while self.is("[") {
+            let open = self.at;
             self.skip_brackets()?;
-            of = Qualified { base: Type::Array(Rc::new(of.clone())), ..of };
+            let length = evaluate(&self.tree.tokens[open + 1..self.at - 1], None).and_then(|n| n.try_into().ok());
+            of = Qualified { base: Type::Array(Rc::new(of.clone())), length, ..of };
             self.check_depth(of.base.depth())?;
         }
         self.attributes(&mut of)?;
@@ -350,6 +353,7 @@ impl Parser<'_> {
             parameters: parameters.clone(),
             returns: declared.of.base,
             is_kernel: specifiers.is_kernel,
+            has_assembly: false,
             body: None,
         });
         if !self.take(";") {

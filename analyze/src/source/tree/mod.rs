@@ -19,6 +19,7 @@ use std::ops::Range;
 
 pub use parser::{MAX_DEPTH, parse, parse_what_can_be};
 pub use types::{Member, Qualified, Record, Space, Type, of_binary};
+pub use walk::reached_from;
 
 use super::token::Token;
 
@@ -50,6 +51,8 @@ pub struct Function {
     pub parameters: Vec<usize>,
     pub returns: Type,
     pub is_kernel: bool,
+    /// Its statements of assembly are [`StatementKind::Other`], whatever they do.
+    pub has_assembly: bool,
     pub body: Option<Statement>,
 }
 

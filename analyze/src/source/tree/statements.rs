@@ -44,11 +44,23 @@ impl Parser<'_> {
                 Ok(StatementKind::Switch { value: self.condition()?, body: Box::new(self.statement()?) })
             }
             "return" | "break" | "continue" | "goto" => self.jump(),
-            "asm" | "__asm__" | "__asm" => self.fail("it has inline assembly, whose accesses cannot be followed"),
+            "asm" | "__asm__" | "__asm" => self.assembly(),
             "case" => self.labelled(),
             word if is_word(word) && self.peek(1) == ":" => self.labelled(),
             _ => self.simple_statement(),
         }
+    }
+
+    fn assembly(&mut self) -> Parsed<StatementKind> {
+        while is_word(self.peek(0)) {
+            self.at += 1;
+        }
+        self.skip_brackets()?;
+        self.expect(";")?;
+        if let Some(function) = self.tree.functions.last_mut() {
+            function.has_assembly = true;
+        }
+        Ok(StatementKind::Other)
     }
 
     /// A declaration or an expression, with its semicolon.

@@ -40,6 +40,8 @@ pub struct Qualified {
     /// An attribute or a pragma has changed its alignment.
     pub is_packed: bool,
     pub may_alias: bool,
+    /// Of an array whose length is a plain constant.
+    pub length: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +78,7 @@ impl Qualified {
             is_volatile: self.is_volatile || outer.is_volatile,
             is_packed: self.is_packed || outer.is_packed,
             may_alias: self.may_alias || outer.may_alias,
+            length: self.length,
         }
     }
 

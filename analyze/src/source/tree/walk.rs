@@ -1,6 +1,37 @@
 //! Visits the nodes of a tree.
 
-use super::{Expression, ExpressionKind, Statement, StatementKind};
+use rustc_hash::FxHashMap;
+
+use super::{Expression, ExpressionKind, Function, Statement, StatementKind, Tree};
+
+/// The definitions of a function and of all that it may call, each with the index of its tree.
+pub fn reached_from<'t>(trees: &'t [Tree], name: &str) -> Vec<(usize, &'t Function)> {
+    let mut by_name = FxHashMap::<&str, Vec<_>>::default();
+    for (unit, tree) in trees.iter().enumerate() {
+        for function in tree.functions.iter().filter(|function| function.body.is_some()) {
+            by_name.entry(&function.name).or_default().push((unit, function));
+        }
+    }
+    let mut reached = by_name.remove(name).unwrap_or_default();
+    let mut next = 0;
+    while let Some(&(_, function)) = reached.get(next) {
+        function.visit_expressions(&mut |expression| {
+            if let ExpressionKind::Call(call) = &expression.kind {
+                reached.extend(by_name.remove(call.name.as_str()).unwrap_or_default());
+            }
+        });
+        next += 1;
+    }
+    reached
+}
+
+impl Function {
+    pub fn visit_expressions<'t>(&'t self, each: &mut impl FnMut(&'t Expression)) {
+        if let Some(body) = &self.body {
+            body.visit_expressions(each);
+        }
+    }
+}
 
 impl Expression {
     /// In the order of the source. The statements of a `({ … })` are not among them.

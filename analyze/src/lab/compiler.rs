@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use cltrace_proto::cl::CL_MEM_READ_WRITE;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{KernelParameter, Settings};
-use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
+use cltrace_proto::{Api, Call, Id, Kind, Param, Value, options};
 
-use super::programs::{Program, options_without_macros};
-use super::script::Script;
-use crate::source::{CompilerMacros, Unit, names_in_conditions, preprocess_with};
+use crate::source::tree::Tree;
+use crate::source::{CompilerMacros, Unit, names_in_conditions, on_large_stack, parse_unit, preprocess_with};
 use crate::trace::edit::Editor;
+use crate::trace::script::Script;
 use crate::trace::slice;
 use crate::{Result, Runner};
 
@@ -19,15 +19,47 @@ const MAX_ROUNDS: usize = 3;
 const MAX_NAMES: usize = 4096;
 const ANSWER_BYTES: u64 = 1 << 20;
 
-/// The compiler's macros, by the options that it is given. Options that it refuses have no entry.
-pub type Answers = BTreeMap<Vec<u8>, CompilerMacros>;
+/// What has to be known of a compiler to read some sources as it does.
+pub struct Compiler {
+    /// By the options that it is given. Options that it refuses have no entry.
+    macros: BTreeMap<Vec<u8>, CompilerMacros>,
+    address_bytes: usize,
+}
 
-pub fn ask(runner: &dyn Runner, trace: &Trace, device: usize, programs: &[&Program]) -> Result<Answers> {
-    let units: Vec<Unit> = programs.iter().flat_map(|program| &program.units).map(|unit| unit.unit()).collect();
-    let mut answers: Answers = units.iter().map(|unit| (options_without_macros(unit), CompilerMacros::new())).collect();
+impl Compiler {
+    /// Gives `look` the trees of units that the compiler has been asked about. The error says why there are none.
+    pub fn read<T: Send>(
+        &self,
+        units: &[Unit],
+        look: impl FnOnce(&[Tree]) -> T + Send,
+    ) -> std::result::Result<T, String> {
+        on_large_stack(|| {
+            let mut trees = Vec::new();
+            for unit in units {
+                let macros = self.macros.get(&options_without_macros(unit));
+                let macros = macros.ok_or("the device builds nothing with its options")?;
+                trees.push(parse_unit(unit, macros, self.address_bytes)?);
+            }
+            Ok(look(&trees))
+        })
+    }
+}
+
+/// The options for a source that has been preprocessed. Its new code is not to fail on a warning.
+pub fn options_without_macros(unit: &Unit) -> Vec<u8> {
+    let mut kept = options::parse(unit.options);
+    kept.retain(|option| !["-D", "-U", "-I", "-W", "-w"].iter().any(|start| option.starts_with(start.as_bytes())));
+    kept.push(b"-w".into());
+    kept.join(&b' ')
+}
+
+/// It takes a run only where the units have conditions on macros that they do not define.
+pub fn ask(runner: &dyn Runner, trace: &Trace, device: usize, units: &[Unit]) -> Result<Compiler> {
+    let mut answers: BTreeMap<_, _> =
+        units.iter().map(|unit| (options_without_macros(unit), CompilerMacros::new())).collect();
     for _ in 0..MAX_ROUNDS {
         let mut questions = BTreeMap::<Vec<u8>, BTreeSet<String>>::new();
-        for unit in &units {
+        for unit in units {
             let options = options_without_macros(unit);
             let Some(known) = answers.get(&options) else { continue };
             let Some(preprocessed) = preprocess_with(unit, known) else { continue };
@@ -47,7 +79,8 @@ pub fn ask(runner: &dyn Runner, trace: &Trace, device: usize, programs: &[&Progr
             }
         }
     }
-    Ok(answers)
+    let address_bits = runner.devices()[device].limit("CL_DEVICE_ADDRESS_BITS").unwrap_or(64);
+    Ok(Compiler { macros: answers, address_bytes: (address_bits / 8) as usize })
 }
 
 /// Include guards need no run.
