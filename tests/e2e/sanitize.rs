@@ -124,3 +124,17 @@ fn other_results_with_the_checks_are_no_all_clear() {
     let desk = kernel("out[i] = (size_t)in ^ (size_t)&i;", "pocl", [64, 16], "");
     desk.cltrace("sanitize").exits(0).prints("note[checks-change-results]").prints("inconclusive");
 }
+
+#[test]
+fn assembly_leaves_only_its_own_kernel_unchecked() {
+    let desk = Desk::new();
+    let parameters = "(global const int *in, global int *out)";
+    let source = format!(
+        "int id(void) {{ __asm__ volatile(\"\"); return get_global_id(0); }}\n\
+         kernel void with_assembly{parameters} {{ out[id()] = 1; }}\n\
+         kernel void without{parameters} {{ out[get_global_id(0)] = in[get_global_id(0) + 1]; }}\n"
+    );
+    std::fs::write(desk.path("two.cl"), source).unwrap();
+    desk.capture("pocl", "", build("tests/programs/all_kernels.c", &[]), &["two.cl", ""]).exits(0);
+    desk.cltrace("sanitize").exits(1).prints("error[out-of-bounds-read]").prints("inline assembly").prints("1 of 2");
+}
