@@ -8,6 +8,7 @@ pub mod diff;
 pub mod explain;
 pub mod export;
 mod finding;
+mod follow;
 mod lab;
 pub mod page;
 pub mod reduce;

@@ -89,6 +89,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         "finished": finished,
         "coverage": investigation.coverage,
         "experiments": investigation.experiments,
+        "partings": investigation.partings,
     });
     let status = print::findings(&arguments.print, explanation.findings.clone(), "", extra)?;
     if !arguments.print.json {

@@ -6,11 +6,12 @@ use cltrace_proto::text;
 use super::case::Case;
 use super::experiment::{Ending, Experiment, Verdict};
 use super::{
-    Explanation, Investigation, add_once, blame, checks, coverage, disagreement, freedoms, fresh_memory, guards,
+    Explanation, Investigation, Parting, lines, add_once, blame, checks, coverage, disagreement, freedoms, fresh_memory, guards,
     repeat, sanitizer, stack, symptom, witnesses,
 };
 use crate::lab::deadline::unless_late;
 use crate::source::words;
+use crate::trace::outline::Launch;
 use crate::{Finding, Findings, Result};
 
 /// A program may reserve most of a device's memory and touch little of it.
@@ -51,6 +52,8 @@ struct Inquiry<'a> {
     later_findings: Vec<Finding>,
     /// The finding that accounts for the symptom, by its kind and call.
     cause: Option<(&'static str, Option<u64>)>,
+    /// The launches whose results have differed, each with the witness that showed it.
+    differing: Vec<(&'a Launch, usize)>,
 }
 
 /// Why the experiments stop before the last one.
@@ -77,18 +80,18 @@ impl Stop {
 
 pub fn run(case: Case) -> Result<Investigation> {
     let lab = case.lab;
-    let mut inquiry = Inquiry { case, findings: Findings::default(), later_findings: Vec::new(), cause: None };
+    let mut inquiry = Inquiry { case, findings: Findings::default(), later_findings: Vec::new(), cause: None, differing: Vec::new() };
     let observed = inquiry.observe();
     let Some(mut stop) = unless_late(lab, observed)? else {
         let why = "the time ran out before even one replay was done; give it more time with --budget";
         inquiry.findings.incomplete.push(why.into());
-        return Ok(inquiry.close(Some(Stop::Budget)));
+        return inquiry.close(Some(Stop::Budget));
     };
     if stop.is_none() {
         let experimented = inquiry.experiment();
         stop = unless_late(lab, experimented)?.unwrap_or(Some(Stop::Budget));
     }
-    Ok(inquiry.close(stop))
+    inquiry.close(stop)
 }
 
 impl Inquiry<'_> {
@@ -191,6 +194,9 @@ impl Inquiry<'_> {
         if !self.case.launches().is_empty() {
             self.case.poll = witnesses::poll(&self.case)?;
             self.case.disagreement = disagreement::locate(&self.case)?;
+            if let Some(seen) = &self.case.disagreement {
+                self.differing.extend(seen.differing.iter().map(|&launch| (launch, seen.other)));
+            }
         }
         Ok(())
     }
@@ -285,7 +291,7 @@ impl Inquiry<'_> {
         self.case.harmless.push(note);
     }
 
-    fn close(mut self, stop: Option<Stop>) -> Investigation {
+    fn close(mut self, stop: Option<Stop>) -> Result<Investigation> {
         let not_run = self.record_rest_as_not_run(stop);
         if stop == Some(Stop::Budget) && self.findings.incomplete.is_empty() {
             let note = Finding::new("budget-spent", "the time ran out before all experiments were done")
@@ -301,8 +307,27 @@ impl Inquiry<'_> {
             self.findings.notes.extend(coverage::notes(&self.case, &coverage));
         }
         self.put_in_order();
+        let partings = Vec::from_iter(self.follow_first_difference()?);
         let explanation = Explanation { findings: self.findings, tried: self.case.lab.log() };
-        Investigation { explanation, coverage, experiments: self.case.experiments }
+        Ok(Investigation { explanation, coverage, experiments: self.case.experiments, partings })
+    }
+
+    /// Follows the first finding, or else note, that is about a launch whose results differ.
+    fn follow_first_difference(&mut self) -> Result<Option<Parting>> {
+        let Findings { findings, notes, .. } = &mut self.findings;
+        for finding in findings.iter_mut().chain(notes) {
+            // What follows from a fault has no meaning.
+            if finding.confidence.is_none() || finding.kind == "atomic-order" || finding.spoils_results() {
+                continue;
+            }
+            let is_its = |(launch, _): &&(&Launch, usize)| Some(launch.call) == finding.call && Some(&launch.kernel.name) == finding.kernel.as_ref();
+            if let Some(&(launch, other)) = self.differing.iter().find(is_its)
+                && self.case.outline.has_source(launch)
+            {
+                return lines::add_parting(&self.case, launch, other, finding).map(Some);
+            }
+        }
+        Ok(None)
     }
 
     /// Returns what those experiments look for.

@@ -20,6 +20,7 @@ mod fresh_memory;
 mod group_size;
 mod guards;
 mod inquiry;
+mod lines;
 mod remedies;
 mod repeat;
 mod sanitizer;
@@ -37,6 +38,7 @@ use std::time::{Duration, Instant};
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::EditedSource;
 
+pub use crate::follow::{Operand, Parting, Step};
 pub use crate::lab::Tried;
 pub use crate::lab::coverage::{Coverage, Gap};
 use crate::lab::good::Good;
@@ -108,6 +110,8 @@ pub struct Investigation {
     /// With several devices, the least.
     pub coverage: Coverage,
     pub experiments: Vec<Experiment>,
+    /// Where devices that give other results part inside a kernel.
+    pub partings: Vec<Parting>,
 }
 
 /// Why the trace goes wrong on each of `devices`.
@@ -144,6 +148,7 @@ pub fn investigate(
         merge(&mut all.explanation.findings, one.explanation.findings);
         all.explanation.tried.extend(one.explanation.tried);
         all.experiments.extend(one.experiments);
+        all.partings.extend(one.partings);
         if done == 0 || one.coverage.is_less_than(&all.coverage) {
             all.coverage = one.coverage;
         }

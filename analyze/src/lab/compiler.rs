@@ -53,6 +53,17 @@ pub fn options_without_macros(unit: &Unit) -> Vec<u8> {
     kept.join(&b' ')
 }
 
+/// The options for a source with added code, which needs `static` functions and so OpenCL C 1.2.
+pub fn options_with_added_code(unit: &Unit) -> Vec<u8> {
+    let mut all = options::parse(&options_without_macros(unit));
+    for option in &mut all {
+        if option == b"-cl-std=CL1.0" || option == b"-cl-std=CL1.1" {
+            *option = b"-cl-std=CL1.2".into();
+        }
+    }
+    all.join(&b' ')
+}
+
 /// It takes a run only where the units have conditions on macros that they do not define.
 pub fn ask(runner: &dyn Runner, trace: &Trace, device: usize, units: &[Unit]) -> Result<Compiler> {
     let mut answers: BTreeMap<_, _> =
@@ -119,8 +130,7 @@ fn probe(
     let queue = script.create(Kind::Queue, Call::with(Api::clCreateCommandQueue, on_device))?;
     let mut reads = Vec::new();
     for (options, names) in questions {
-        let program = script.program(context, &probing_source(names))?;
-        script.build(Api::clBuildProgram, program, options)?;
+        let program = script.built(context, [(&probing_source(names), options.clone())], None)?;
         let kernel = script.kernel(program, "clt_macros", vec![KernelParameter::default()])?;
         let answer = script.buffer(context, CL_MEM_READ_WRITE, ANSWER_BYTES)?;
         script.set_object(kernel, 0, answer)?;

@@ -1,4 +1,4 @@
-//! Runners that count the runs of another, or shorten the wait for a hang.
+//! Ways to make runs: side by side, counted, or with a shorter wait for a hang.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -52,3 +52,16 @@ pub fn waiting_once<'a>(runner: &'a dyn Runner, full_ms: &'a OnceLock<u64>) -> i
         Ok(replay)
     })
 }
+
+/// Runs two jobs side by side.
+pub fn both<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let first = scope.spawn(first);
+        let second = second();
+        Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
+    })
+}
+

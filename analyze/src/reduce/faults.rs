@@ -7,7 +7,8 @@ use std::time::Duration;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
-use super::judge::{Judge, both};
+use super::judge::Judge;
+use crate::lab::runs::both;
 use crate::lab::good::work_items;
 use crate::lab::outcome::passes;
 use crate::lab::simulator::FEW_ITEMS;

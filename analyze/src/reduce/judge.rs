@@ -1,13 +1,12 @@
 //! Decides by running whether a candidate still fails, and gives it the right results.
 
-use std::thread;
-
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
 use super::Test;
 use super::failure::{Failure, Symptom, Target};
 use crate::lab::outcome::passes;
+use crate::lab::runs::both;
 use crate::trace::fresh;
 use crate::trace::results::{with_results, without_results};
 use crate::{Result, Runner, diff, verdict};
@@ -42,18 +41,6 @@ pub struct Judge<'a> {
 pub struct Failing {
     pub trace: Trace,
     pub failure: Option<Failure>,
-}
-
-/// Runs two jobs side by side.
-pub fn both<A: Send, B>(
-    first: impl FnOnce() -> Result<A> + Send,
-    second: impl FnOnce() -> Result<B>,
-) -> Result<(A, B)> {
-    thread::scope(|scope| {
-        let first = scope.spawn(first);
-        let second = second();
-        Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
-    })
 }
 
 impl Judge<'_> {

@@ -71,7 +71,7 @@ impl Context<'_> {
     pub fn dangling(&self, report: &Report, site: &Site) -> Finding {
         let message = format!("{} {} after its block has ended", verb(site), self.object(report));
         self.finding("dangling-pointer", message, site)
-            .detail(format!("{} does, through `{}`", self.item(report), site.code(self.units)))
+            .detail(format!("{} does, through `{}`", self.item(report), site.location.code(self.units)))
             .hint("declare the variable in a block that lasts as long as the pointer")
     }
 
@@ -79,7 +79,7 @@ impl Context<'_> {
         let message = format!("{} {} through a pointer to another type", verb(site), self.object(report));
         let held = type_of(self.sites.get(report.object));
         self.finding("strict-aliasing", message, site)
-            .detail(format!("`{}` has type {}, and it holds {held}", site.code(self.units), type_of(Some(site))))
+            .detail(format!("`{}` has type {}, and it holds {held}", site.location.code(self.units), type_of(Some(site))))
             .hint("a compiler may take the two to be other memory: use a union, as_TYPE, or a pointer to uchar")
     }
 

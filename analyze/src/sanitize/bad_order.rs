@@ -35,7 +35,7 @@ impl Context<'_> {
                 "another work-group writes it".into()
             }
             Some(other_site) => {
-                format!("{other} {} `{}` at {}", verb(other_site), other_site.code(self.units), self.line(other_site))
+                format!("{other} {} `{}` at {}", verb(other_site), other_site.location.code(self.units), self.line(other_site))
             }
             None => format!("{other} uses the same bytes"),
         };
@@ -44,7 +44,7 @@ impl Context<'_> {
         } else {
             "within a group, put barrier(CLK_GLOBAL_MEM_FENCE) between them; across groups, use atomics or a second buffer"
         };
-        let is_pixel = site.text.starts_with("read_image") || site.text.starts_with("write_image");
+        let is_pixel = site.location.text.starts_with("read_image") || site.location.text.starts_with("write_image");
         let place = if is_pixel { String::new() } else { format!(" at offset {offset}") };
         self.finding("data-race", message, site)
             .detail(self.access(report, site) + &place)

@@ -13,10 +13,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::arguments::Host;
 use super::instrument::{KernelPlan, ParameterPlan};
 use super::layout::{LOG_BYTES, TAG_MASK};
-use super::programs::{Programs, launched, options_with_checks};
+use super::programs::{Programs, launched};
 use super::table::{self, CELL_BYTES, MAX_PARTS, Row};
 use super::unwritten::Shadows;
 use crate::Result;
+use crate::lab::compiler::options_with_added_code;
 use crate::trace::edit::Editor;
 use crate::trace::script::Script;
 use crate::trace::{slice, walk};
@@ -288,18 +289,9 @@ impl Rewriter<'_> {
         let program = &self.programs.all[*index];
         if !self.own_programs.contains_key(index) {
             let first_call = self.script.editor.count() + 1;
-            let api = if program.link_options.is_some() { Api::clCompileProgram } else { Api::clBuildProgram };
-            let mut made = Vec::new();
-            for (unit, source) in program.units.iter().zip(program.checked.iter().flat_map(|checked| &checked.sources))
-            {
-                let id = self.script.program(program.context, source)?;
-                self.script.build(api, id, &options_with_checks(&unit.unit()))?;
-                made.push(id);
-            }
-            let built = match &program.link_options {
-                Some(options) => self.script.link(program.context, made, options)?,
-                None => made.pop().unwrap_or_default(),
-            };
+            let options = program.units.iter().map(|unit| options_with_added_code(&unit.unit()));
+            let sources = program.checked.iter().flat_map(|checked| &checked.sources);
+            let built = self.script.built(program.context, sources.zip(options), program.link_options.as_deref())?;
             self.builds.extend((first_call..=self.script.editor.count()).map(|call| (call, *index)));
             self.own_programs.insert(*index, built);
         }

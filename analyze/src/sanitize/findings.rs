@@ -85,16 +85,16 @@ impl Context<'_> {
 
     pub fn finding(&self, kind: &'static str, message: impl Into<String>, site: &Site) -> Finding {
         let mut finding =
-            Finding { source: site.line(self.units), confidence: Some("certain"), ..Finding::new(kind, message) };
+            Finding { source: site.location.line(self.units), confidence: Some("certain"), ..Finding::new(kind, message) };
         finding
             .details
-            .extend(site.macro_name(self.units).map(|name| format!("it is in the expansion of macro `{name}`")));
+            .extend(site.location.macro_name(self.units).map(|name| format!("it is in the expansion of macro `{name}`")));
         finding
     }
 
     /// `line 7, `text``.
     pub fn line(&self, site: &Site) -> String {
-        let Some(line) = site.line(self.units) else { return "an unknown line".into() };
+        let Some(line) = site.location.line(self.units) else { return "an unknown line".into() };
         let file = line.file.map(|file| format!(" of {file}")).unwrap_or_default();
         format!("line {}{file}, `{}`", line.line, line.text)
     }
@@ -105,7 +105,7 @@ impl Context<'_> {
 
     /// ``work-item (3) reads `in[i]` ``.
     pub fn access(&self, report: &Report, site: &Site) -> String {
-        format!("{} {} `{}`", self.item(report), verb(site), site.code(self.units))
+        format!("{} {} `{}`", self.item(report), verb(site), site.location.code(self.units))
     }
 
     pub fn name_item(&self, report: &Report, item: u64) -> String {
@@ -131,8 +131,8 @@ impl Context<'_> {
     pub fn object(&self, report: &Report) -> String {
         let Some(object) = self.sites.get(report.object) else { return "an allocation".into() };
         match self.argument(report) {
-            Some(index) => format!("argument {index} (`{}`)", object.text),
-            None => format!("{} `{}`", space_name(self.space(report)), object.text),
+            Some(index) => format!("argument {index} (`{}`)", object.location.text),
+            None => format!("{} `{}`", space_name(self.space(report)), object.location.text),
         }
     }
 }

@@ -150,5 +150,5 @@ pub fn runtime(switches: [(&'static str, bool); 4]) -> String {
     for (name, value) in ALL.iter().chain(&switches) {
         text += &format!("#define CLT_{name} {value}{}\n", if *value > u32::MAX.into() { "UL" } else { "u" });
     }
-    text + RUNTIME
+    text + crate::source::added_code::ADDRESSES + RUNTIME
 }

@@ -39,8 +39,8 @@ pub fn fault(context: &Context, report: &Report, site: &Site) -> Option<Fault> {
         ),
         Operation::Domain(rule) | Operation::LenientDomain(rule) => (
             "builtin-out-of-domain",
-            format!("calls {} where {rule}", site.text.split(['(', ' ']).next().unwrap_or_default()),
-            if site.text.starts_with("mix") || site.text.starts_with("half_") { format!("with {first}") } else { both },
+            format!("calls {} where {rule}", site.location.text.split(['(', ' ']).next().unwrap_or_default()),
+            if site.location.text.starts_with("mix") || site.location.text.starts_with("half_") { format!("with {first}") } else { both },
             "keep the arguments within what the specification defines",
         ),
         Operation::SubGroupFunction => (
@@ -90,7 +90,7 @@ pub fn fault(context: &Context, report: &Report, site: &Site) -> Option<Fault> {
     };
     let mut finding = context.finding(kind, message, site).hint(hint);
     if report.kind != USED {
-        finding.details.push(format!("{} evaluates `{}` {values}", context.item(report), site.code(context.units)));
+        finding.details.push(format!("{} evaluates `{}` {values}", context.item(report), site.location.code(context.units)));
     }
     Some(Fault { finding, report: *report, is_note: matches!(operation, Operation::LenientDomain(_)) })
 }

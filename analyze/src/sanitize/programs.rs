@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::state::{Kernel, State};
-use cltrace_proto::{Call, Id, Param, options};
+use cltrace_proto::{Call, Id, Param};
 use rustc_hash::FxHashMap;
 
 use super::instrument::{Instrumented, KernelPlan, Request, instrument};
-use crate::lab::compiler::{Compiler, options_without_macros};
+use crate::lab::compiler::Compiler;
 use crate::lab::coverage::NO_SOURCE;
 use crate::source::tree::{Tree, reached_from};
 use crate::source::{OwnedUnit, Unit};
+use crate::trace::sources::{units_and_link_options, with_inputs};
 use crate::trace::walk;
 use crate::{Result, SourceLine};
 
@@ -101,38 +102,12 @@ impl Programs {
     }
 }
 
-/// A program, and those that it was linked from.
-fn with_inputs(state: &State, program: Id) -> Vec<Id> {
-    let mut all = vec![program];
-    let mut next = 0;
-    while let Some(program) = all.get(next) {
-        let inputs = state.program(*program).map(|program| program.linked.clone()).unwrap_or_default();
-        for input in inputs {
-            if !all.contains(&input) {
-                all.push(input);
-            }
-        }
-        next += 1;
-    }
-    all
-}
-
 impl Program {
     fn of(state: &State, id: Id) -> Self {
-        let mut units: Vec<_> = Unit::all(state, id).iter().map(OwnedUnit::of).collect();
-        let mut link_options = None;
-        for input in with_inputs(state, id).into_iter().filter_map(|input| state.program(input)) {
-            if input.source.is_empty() && input.recipe.is_none() && input.linked.is_empty() {
-                units.clear();
-            }
-            if !input.linked.is_empty() {
-                link_options = link_options.or(input.build.as_ref().map(|build| build.options.clone()));
-            }
-            link_options = link_options.or(input.recipe.as_ref().map(|recipe| recipe.link_options.clone()));
-        }
+        let (units, link_options) = units_and_link_options(state, id);
         Self {
             context: state.program(id).map(|program| program.context).unwrap_or_default(),
-            link_options: if units.len() > 1 { link_options } else { None },
+            link_options,
             units,
             kernels: BTreeMap::new(),
             checked: Err(NO_SOURCE.into()),
@@ -176,13 +151,3 @@ fn has_assembly(trees: &[Tree], kernel: &str) -> bool {
     reached_from(trees, kernel).iter().any(|(_, function)| function.has_assembly)
 }
 
-/// The options for a source with checks, which need `static` functions and so OpenCL C 1.2.
-pub fn options_with_checks(unit: &Unit) -> Vec<u8> {
-    let mut all = options::parse(&options_without_macros(unit));
-    for option in &mut all {
-        if option == b"-cl-std=CL1.0" || option == b"-cl-std=CL1.1" {
-            *option = b"-cl-std=CL1.2".into();
-        }
-    }
-    all.join(&b' ')
-}

@@ -3,10 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::layout::{PLACE_MASK, SITE_BITS, SITE_MASK};
-use crate::SourceLine;
 use crate::source::element::Scalar;
 use crate::source::tree::{Space, Span, Tree};
-use crate::source::{OwnedUnit, Place, tokenize};
+use crate::source::Location;
 
 /// What is done at a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,14 +55,8 @@ pub enum Operation {
 
 pub struct Site {
     pub role: Role,
-    unit: usize,
-    place: Place,
-    /// The code after macros are expanded, or a variable's name.
-    pub text: String,
-    /// Where its first and its last token stand, or the macros that made them.
-    offsets: [usize; 2],
-    last_place: Place,
-    last_token: String,
+    /// That of an object is its name.
+    pub location: Location,
     /// The type of the values that are reported, or of an object's elements.
     pub scalar: Option<Scalar>,
     /// Its number in a cell; 0 where it has none.
@@ -98,19 +91,7 @@ impl Sites {
                 self.short.push(index);
                 short_number = self.short.len() as u64;
             }
-            let first = &tree.tokens[span.start];
-            let last = &tree.tokens[span.end - 1];
-            self.all.push(Site {
-                role,
-                unit,
-                place: first.place,
-                text: tree.quote(span),
-                offsets: [first.offset as usize, last.offset as usize],
-                last_place: last.place,
-                last_token: last.text.to_string(),
-                scalar,
-                short_number,
-            });
+            self.all.push(Site { role, location: Location::of(tree, unit, span), scalar, short_number });
         }
         self.all[index].short_number << SITE_BITS | (index as u64 + 1)
     }
@@ -132,31 +113,3 @@ impl Sites {
     }
 }
 
-impl Site {
-    pub fn line(&self, units: &[OwnedUnit]) -> Option<SourceLine> {
-        units[self.unit].unit().line(self.place)
-    }
-
-    /// The macro on its line that it comes from.
-    pub fn macro_name(&self, units: &[OwnedUnit]) -> Option<String> {
-        let unit = units[self.unit].unit();
-        let written = tokenize(unit.text(self.last_place.file)?.get(self.offsets[1]..)?, 0).next()?;
-        if written.is_word() && written.text != self.last_token { Some(written.text.into()) } else { None }
-    }
-
-    /// Its code as the author wrote it, unless it lies inside a macro. Safe to print.
-    pub fn code(&self, units: &[OwnedUnit]) -> String {
-        const MAX_BYTES: usize = 80;
-        let [start, last] = self.offsets;
-        let unit = units[self.unit].unit();
-        let written = unit.text(self.place.file).and_then(|text| text.get(start..last + self.last_token.len()));
-        match written {
-            Some(code)
-                if self.place == self.last_place && code.len() <= MAX_BYTES && self.macro_name(units).is_none() =>
-            {
-                cltrace_proto::text::line(code)
-            }
-            _ => self.text.clone(),
-        }
-    }
-}

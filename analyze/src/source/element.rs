@@ -61,6 +61,16 @@ impl Scalar {
         u64::from_le_bytes(word)
     }
 
+    /// OpenCL C that gives the bits of a value as this type.
+    pub(crate) fn code_for_bits(self, value: &str) -> String {
+        match self {
+            Self::Half => format!("as_ushort((half)({value}))"),
+            Self::Float => format!("as_uint((float)({value}))"),
+            Self::Double => format!("as_ulong((double)({value}))"),
+            _ => format!("(ulong)({})({value})", self.name()),
+        }
+    }
+
     /// The value of an integer type.
     pub fn integer(self, bits: u64) -> i128 {
         let unused = 64 - 8 * self.size();

@@ -2,11 +2,13 @@
 //!
 //! It is no compiler. It never fails and its work is bounded; what it cannot tell, it leaves unknown.
 
+pub(crate) mod added_code;
 mod appends;
 mod attributes;
 mod compiler;
 pub(crate) mod constant;
 pub(crate) mod element;
+mod location;
 mod log;
 mod macros;
 mod outline;
@@ -33,6 +35,7 @@ use cltrace_proto::{Id, text};
 
 pub(crate) use appends::is_appended_to;
 pub(crate) use compiler::{CompilerMacros, names_in_conditions, parse_unit};
+pub(crate) use location::Location;
 pub use log::BuildError;
 pub use outline::{Function, functions};
 pub(crate) use parse::{KernelShapes, kernel_shapes};

@@ -45,20 +45,40 @@ impl Script {
         Ok(id)
     }
 
-    pub fn program(&mut self, context: Id, source: &str) -> Result<Id> {
+    /// A program from these sources, each with its options. Several are linked.
+    pub fn built<'s>(
+        &mut self,
+        context: Id,
+        units: impl IntoIterator<Item = (&'s String, Vec<u8>)>,
+        link_options: Option<&[u8]>,
+    ) -> Result<Id> {
+        let api = if link_options.is_some() { Api::clCompileProgram } else { Api::clBuildProgram };
+        let mut made = Vec::new();
+        for (source, options) in units {
+            let id = self.program(context, source)?;
+            self.build(api, id, &options)?;
+            made.push(id);
+        }
+        match link_options {
+            Some(options) => self.link(context, made, options),
+            None => Ok(made.pop().unwrap_or_default()),
+        }
+    }
+
+    fn program(&mut self, context: Id, source: &str) -> Result<Id> {
         let text = (Param::sources, Value::of_strings(vec![source.into()]));
         let arguments = [object(Param::context, context), number(Param::count, 1), text];
         self.create(Kind::Program, Call::with(Api::clCreateProgramWithSource, arguments))
     }
 
     /// Builds or compiles.
-    pub fn build(&mut self, api: Api, program: Id, options: &[u8]) -> Result<()> {
+    fn build(&mut self, api: Api, program: Id, options: &[u8]) -> Result<()> {
         self.editor
             .add(Call::with(api, [object(Param::program, program), (Param::options, Value::of_bytes(options))]))?;
         Ok(())
     }
 
-    pub fn link(&mut self, context: Id, programs: Vec<Id>, options: &[u8]) -> Result<Id> {
+    fn link(&mut self, context: Id, programs: Vec<Id>, options: &[u8]) -> Result<Id> {
         let arguments = [
             object(Param::context, context),
             number(Param::program_count, programs.len() as u64),

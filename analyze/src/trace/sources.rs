@@ -7,6 +7,7 @@ use cltrace_proto::{Api, Call, Id, Param, Value};
 
 use super::edit::Editor;
 use crate::Result;
+use crate::source::{OwnedUnit, Unit};
 
 /// Whether the call makes a program from a binary, or works on such a program.
 pub fn takes_binary(trace: &Trace, call: &Call) -> bool {
@@ -15,6 +16,39 @@ pub fn takes_binary(trace: &Trace, call: &Call) -> bool {
     }
     let state = State::before(trace, call.number);
     state.program(call.id(Param::program)).is_some_and(|program| program.made_with == Api::clCreateProgramWithBinary)
+}
+
+/// A program, and those that it was linked from.
+pub fn with_inputs(state: &State, program: Id) -> Vec<Id> {
+    let mut all = vec![program];
+    let mut next = 0;
+    while let Some(program) = all.get(next) {
+        let inputs = state.program(*program).map(|program| program.linked.clone()).unwrap_or_default();
+        for input in inputs {
+            if !all.contains(&input) {
+                all.push(input);
+            }
+        }
+        next += 1;
+    }
+    all
+}
+
+/// What it takes to build a program again: its units, and if those are several, the options to link them with.
+/// There are no units where the source of any part is not known.
+pub fn units_and_link_options(state: &State, program: Id) -> (Vec<OwnedUnit>, Option<Vec<u8>>) {
+    let units: Vec<_> = Unit::all(state, program).iter().map(OwnedUnit::of).collect();
+    let mut link_options = None;
+    for input in with_inputs(state, program).into_iter().filter_map(|input| state.program(input)) {
+        if input.source.is_empty() && input.recipe.is_none() && input.linked.is_empty() {
+            return (Vec::new(), None);
+        }
+        if !input.linked.is_empty() {
+            link_options = link_options.or(input.build.as_ref().map(|build| build.options.clone()));
+        }
+        link_options = link_options.or(input.recipe.as_ref().map(|recipe| recipe.link_options.clone()));
+    }
+    if units.len() > 1 { (units, link_options) } else { (units, None) }
 }
 
 /// The trace with these files in place of the recorded ones. Its calls keep their numbers.

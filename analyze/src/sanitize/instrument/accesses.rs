@@ -6,17 +6,9 @@ use super::pointers::Holder;
 use super::value::{Companion, Value, bits_of, picked};
 use crate::sanitize::layout::{IS_LENIENT, TYPE_SHIFT};
 use crate::sanitize::sites::Role;
+use crate::source::added_code::address;
 use crate::source::element::Scalar;
 use crate::source::tree::{Expression, Qualified, Space, Span, Storage, Type};
-
-/// A pointer's value as a number.
-pub fn address(pointer: &str, pointee: &Qualified) -> String {
-    if pointee.space == Some(Space::Constant) {
-        format!("(ulong)(size_t)({pointer})")
-    } else {
-        format!("CLT_ADDRESS({pointer})")
-    }
-}
 
 /// The flags for a type that C lets alias no other. Signs do not count; bytes, vectors and unions alias all.
 pub fn type_flags(of: &Qualified) -> u64 {

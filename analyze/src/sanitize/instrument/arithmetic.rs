@@ -8,16 +8,6 @@ use crate::sanitize::sites::{Operation, Role};
 use crate::source::element::{Element, Scalar};
 use crate::source::tree::{Expression, Span, Type, of_binary};
 
-/// Code for the bits of a scalar, as a report holds them.
-pub fn bits(value: &str, scalar: Scalar) -> String {
-    match scalar {
-        Scalar::Half => format!("as_ushort((half)({value}))"),
-        Scalar::Float => format!("as_uint((float)({value}))"),
-        Scalar::Double => format!("as_ulong((double)({value}))"),
-        _ => format!("(ulong)({})({value})", scalar.name()),
-    }
-}
-
 /// A scalar or vector in a variable of its own.
 pub struct Operand {
     pub name: String,
@@ -61,7 +51,7 @@ impl Writer<'_> {
                 if lanes == 1 { lane_bits(1) } else { 1 << lane }
             ));
             for (reported, value) in reported.iter_mut().zip(&values) {
-                let own = bits(value, test.scalar);
+                let own = test.scalar.code_for_bits(value);
                 *reported =
                     if lane + 1 == lanes { own } else { format!("{poison} & {} ? {own} : {reported}", 1 << lane) };
             }

@@ -1,10 +1,11 @@
 //! Writes calls: of the program's own functions, and of the built-in ones.
 
 use super::Writer;
-use super::accesses::{Access, address};
+use super::accesses::{Access, };
+use crate::source::added_code::address;
 use super::arithmetic::Operand;
 use super::functions::is_barrier;
-use super::kernels::name_when_called;
+use crate::source::added_code::name_when_called;
 use super::pointers::Holder;
 use super::value::{Companion, Value, computed, join, lane_bits};
 use crate::sanitize::layout::{IS_LENIENT, ONLY_BOUNDS};

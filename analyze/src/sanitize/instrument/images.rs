@@ -1,7 +1,6 @@
 //! Checks reads and writes of images: their coordinates, their samplers, and the type of their pixels.
 
 use super::Writer;
-use super::arithmetic::bits;
 use super::value::{Companion, Value};
 use crate::sanitize::sites::{Operation, Role};
 use crate::source::element::Scalar;
@@ -109,7 +108,7 @@ impl Writer<'_> {
             }
         }
         let is_outside = format!("(clt_leaves_range_to_kernel({flags}) && ({}))", outside.join(" || "));
-        let [x, y] = [0, sides.len().min(2) - 1].map(|index| bits(&lane(index), Scalar::Float));
+        let [x, y] = [0, sides.len().min(2) - 1].map(|index| Scalar::Float.code_for_bits(&lane(index)));
         let height = if sides.len() > 1 { format!("{}({image})", sides[1]) } else { "0".into() };
         let reported = format!("(ulong){y} << 32 | {x}, (ulong){height} << 32 | get_image_width({image})");
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::Writer;
-use super::accesses::address;
 use super::barriers::Ways;
 use super::pointers::{Fate, Holder};
 use super::value::{Companion, Value};
 use crate::sanitize::Freedoms;
 use crate::sanitize::layout::{NO_ORIGIN, ROW_WORDS};
 use crate::sanitize::sites::{Operation, Role};
+use crate::source::added_code::{self, address};
 use crate::source::tree::{Function, Space, Statement, StatementKind, Storage, Type, Variable};
 
 /// What the host must know to launch a kernel with checks.
@@ -47,11 +47,6 @@ pub enum ParameterPlan {
     Local,
     Sampler,
     Other,
-}
-
-/// A kernel that another calls is written a second time as a plain function, under this name.
-pub fn name_when_called(kernel: &str) -> String {
-    format!("clt_kernel_{kernel}")
 }
 
 impl<'t> Writer<'t> {
@@ -130,43 +125,15 @@ impl<'t> Writer<'t> {
         format!("clt_c->returned_poison = {}u; return 0;", site.min(NO_ORIGIN) << 16 | 0xffff)
     }
 
-    /// The head with these parameters in place of its own.
-    fn head_with(&self, function: &Function, before: String, parameters: Vec<String>) -> String {
-        let end = function.body.as_ref().map_or(function.span.end - 1, |body| body.span.start);
-        format!("{before} {} {}", parameters.join(", "), self.tree.print(function.parameter_list.end..end))
-    }
-
-    fn own_parameters(&self, function: &Function) -> Option<String> {
-        if function.parameters.is_empty() { None } else { Some(self.tree.print(function.parameter_list.clone())) }
-    }
-
     fn function_head(&mut self, function: &Function) -> String {
-        let mut words: Vec<&str> = Vec::new();
-        for token in &self.tree.tokens[function.span.start..function.parameter_list.start] {
-            words.push(&token.text);
-        }
-        // With its checks a function may no longer be inlined, and a bare `inline` would then leave it undefined.
-        let is_inline = |word: &&str| word.trim_matches('_') == "inline";
-        let is_linked = self.program.trees.len() > 1;
-        let needs_static =
-            is_linked && words.iter().any(is_inline) && !words.contains(&"static") && !words.contains(&"extern");
-        words.retain(|word| !is_inline(word));
-        let mut before = format!("{}{}", if needs_static { "static " } else { "" }, words.join(" "));
-        if function.is_kernel {
-            before = format!("static void {} (", name_when_called(&function.name));
-        }
         let mut parameters = vec!["__private clt_item *clt_c".to_owned()];
-        parameters.extend(self.own_parameters(function));
+        parameters.extend(added_code::own_parameters(self.tree, function));
         for (position, &parameter) in function.parameters.iter().enumerate() {
             if let Some(companion) = Companion::of(&self.tree.variables[parameter].of.base) {
                 parameters.push(format!("{} clt_given_{position}", companion.type_name()));
             }
         }
-        // The checks have effects, which these attributes would let the compiler drop.
-        let head = self.head_with(function, before, parameters);
-        ["pure", "__pure__", "const", "__const__"]
-            .iter()
-            .fold(head, |head, word| head.replace(&format!("( ( {word} ) )"), "( ( ) )"))
+        added_code::head_when_called(self.tree, function, &parameters, self.program.trees.len() > 1)
     }
 
     fn take_companions(&mut self, function: &Function) -> String {
@@ -200,7 +167,7 @@ impl<'t> Writer<'t> {
             // This keeps Intel's compiler from vectorising, which takes long and makes the checks slower.
             before = format!("__attribute__((vec_type_hint(float4))) {before}");
         }
-        let mut parameters = Vec::from_iter(self.own_parameters(function));
+        let mut parameters = Vec::from_iter(added_code::own_parameters(self.tree, function));
         parameters.push("__global uint *clt_log, __global const ulong *restrict clt_table".into());
         parameters.push("__global ulong *clt_cells, uint clt_launch".into());
         for (position, &parameter) in function.parameters.iter().enumerate() {
@@ -208,7 +175,7 @@ impl<'t> Writer<'t> {
                 parameters.push(format!("__global uchar *clt_unwritten_{position}"));
             }
         }
-        self.head_with(function, before, parameters)
+        format!("{before} {}", added_code::rest_of_head(self.tree, function, &parameters))
     }
 
     /// Sets up the work-item and the arguments' objects, and makes the kernel's plan.

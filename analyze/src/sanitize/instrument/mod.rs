@@ -26,6 +26,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::layout;
 use super::sites::{Role, Sites};
+use crate::source::added_code;
 use crate::source::element::Scalar;
 use crate::source::tree::{Function, Item, Span, Tree};
 use functions::Functions;
@@ -155,24 +156,12 @@ impl Writer<'_> {
                 Item::Declaration(span) => span,
                 Item::Function(index) => &tree.functions[*index].span,
             };
-            text += &self.directives(span.start);
+            text += &added_code::directives(tree, span.start);
             match item {
                 Item::Declaration(_) => text += &tree.print(span.clone()),
                 Item::Function(index) => text += &self.function(&tree.functions[*index]),
             }
             text.push('\n');
-        }
-        text
-    }
-
-    /// The directives before a token. With its checks, a loop is too large to be unrolled.
-    fn directives(&self, token: usize) -> String {
-        let mut text = String::new();
-        for directive in self.tree.directives_before(token..token + 1) {
-            let is_loop_hint = directive.starts_with("#pragma unroll") || directive.starts_with("#pragma clang loop");
-            if !is_loop_hint {
-                text += &format!("\n{directive}\n");
-            }
         }
         text
     }

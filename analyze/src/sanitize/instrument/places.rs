@@ -1,7 +1,7 @@
 //! Finds what an expression stands for: a variable with a companion, memory, or only a value.
 
 use super::Writer;
-use super::accesses::address;
+use crate::source::added_code::address;
 use super::pointers::Holder;
 use super::value::{Companion, Value};
 use crate::sanitize::sites::{Operation, Role};

@@ -5,6 +5,7 @@ use super::pointers::Holder;
 use super::value::Companion;
 use super::{Writer, waiting};
 use crate::sanitize::sites::Role;
+use crate::source::added_code;
 use crate::source::tree::{Expression, Loop, Statement, StatementKind};
 
 const IN_A_CONDITION: &str = "in a condition";
@@ -31,7 +32,7 @@ impl Writer<'_> {
 
     fn statement(&mut self, statement: &Statement, ways: Ways) -> String {
         let span = statement.span.clone();
-        let directives = if span.is_empty() { String::new() } else { self.directives(span.start) };
+        let directives = if span.is_empty() { String::new() } else { added_code::directives(self.tree, span.start) };
         let code = match &statement.kind {
             // A hint must stand right before its loop.
             StatementKind::Loop(of) => return self.any_loop(statement, of, &directives, ways),

@@ -70,7 +70,7 @@ impl Writer<'_> {
             Space::Global => "CLT_IN_GLOBAL".into(),
             Space::Constant => "0".into(),
         };
-        let address = super::accesses::address(&format!("&{name}"), of);
+        let address = crate::source::added_code::address(&format!("&{name}"), of);
         format!("clt_variable({object}, {address}, sizeof {name}, {shift}, {flags}, {site})")
     }
 

@@ -3,17 +3,6 @@
  * A poison is a word that goes with each value. Its low 16 bits are the lanes that are undefined. The next 15 name the
  * site that they come from. The top bit says that they are a mere copy of unwritten global memory. */
 
-#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
-/* A pointer may have another value once it is generic, so all addresses are taken as generic ones. PoCL has these macros
- * without such pointers, so the compiler is asked. */
-#define CLT_HAS_GENERIC (!__builtin_types_compatible_p(void *, __private void *))
-#define CLT_WIDEST(pointer) __typeof__(__builtin_choose_expr(CLT_HAS_GENERIC, (const volatile void *)0, pointer))
-#define CLT_ADDRESS(pointer) ((ulong)(size_t)(CLT_WIDEST(pointer))(pointer))
-#else
-#define CLT_HAS_GENERIC 0
-#define CLT_ADDRESS(pointer) ((ulong)(size_t)(pointer))
-#endif
-
 #if __OPENCL_C_VERSION__ >= 200 && defined(__opencl_c_work_group_collective_functions) || __OPENCL_C_VERSION__ == 200
 #define CLT_GROUP_SIZE get_enqueued_local_size
 #else
