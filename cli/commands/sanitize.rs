@@ -57,7 +57,12 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         let findings = &sanitized.findings;
         let is_first = findings.findings.is_empty() && findings.notes.is_empty() && findings.incomplete.is_empty();
         let verdict = if status == 0 { verdict(&sanitized) } else { String::new() };
-        let coverage = text::block(print::coverage(&sanitized.coverage).join("\n").as_bytes());
+        let mut lines = print::coverage(&sanitized.coverage);
+        let of_host = if status == 0 { cltrace_analyze::check::check(&trace, None)?.findings.len() } else { 0 };
+        if of_host > 0 {
+            lines.push(format!("`cltrace check` finds {} in the host's calls", text::count(of_host as u64, "fault")));
+        }
+        let coverage = text::block(lines.join("\n").as_bytes());
         // A reader that has seen enough does not change the status.
         writeln!(anstream::stdout(), "{}{verdict}{coverage}", if is_first { "" } else { "\n" }).ok();
     }

@@ -287,3 +287,10 @@ fn a_loop_that_only_the_drivers_choice_of_group_size_makes_endless_blames_no_dri
         "work-group-size-assumed",
     );
 }
+
+#[test]
+fn a_hang_at_a_call_that_lacks_a_flush_is_put_down_to_that() {
+    let desk = Desk::new();
+    desk.capture("pocl", "", sample("check/host"), &["other-queue"]).exits(0);
+    cause(&desk, "--device rusticl --timeout 2", "queue-not-flushed");
+}

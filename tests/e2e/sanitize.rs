@@ -138,3 +138,20 @@ fn assembly_leaves_only_its_own_kernel_unchecked() {
     desk.capture("pocl", "", build("tests/programs/all_kernels.c", &[]), &["two.cl", ""]).exits(0);
     desk.cltrace("sanitize").exits(1).prints("error[out-of-bounds-read]").prints("inline assembly").prints("1 of 2");
 }
+
+#[test]
+fn a_loop_that_a_refused_read_sends_round_for_ever_is_ended() {
+    // `part` is the second half of `out`, so without the checks the search ends in the first half.
+    let source = "kernel void search(global int *out, global int *part) {\n\
+                  if (get_global_id(0) > 0) return;\nout[100] = 1;\nlong k = 0;\nwhile (!part[k]) k--;\nout[0] = k; }";
+    let desk = Desk::new();
+    std::fs::write(desk.path("search.cl"), source).unwrap();
+    desk.capture("pocl", "", build("tests/programs/all_kernels.c", &[]), &["search.cl"]).exits(0);
+    desk.cltrace("sanitize").exits(1).prints("error[out-of-bounds-read]").prints("a loop did not end");
+}
+
+#[test]
+fn the_verdict_points_to_faults_of_the_host() {
+    let desk = Desk::with("cases/kernel-writes-mapped-buffer", "pocl");
+    desk.cltrace("sanitize").exits(0).prints("`cltrace check` finds 1 fault in the host's calls");
+}

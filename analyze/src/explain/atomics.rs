@@ -74,7 +74,7 @@ pub fn harmless(launch: &Launch, confidence: &'static str, evidence: String) -> 
         .finding("atomic-order", confidence, "gives results that depend on the order of its atomic operations")
         .detail(evidence)
         .hint("that order is free; for results that repeat, reduce in a fixed order, sum integers, or sort afterwards");
-    Verdict::harmless(Finding { source: launch.uses.line(is_atomic), ..note })
+    Verdict::harmless(Finding { source: launch.uses.atomic_line(), ..note })
 }
 
 #[cfg(test)]

@@ -101,6 +101,11 @@ impl Inquiry<'_> {
         self.case.right = symptom::right_results(&self.case)?;
         let observation = symptom::by_replay(&self.case, &mut self.findings)?;
         self.case.symptom = observation.symptom;
+        if let Some(symptom) = self.case.symptom.as_ref().filter(|_| self.case.hangs()) {
+            // Most drivers flush by themselves, so `check` only notes it. This one hangs at that very call.
+            let Findings { findings, notes, .. } = &mut self.findings;
+            findings.extend(notes.extract_if(.., |note| note.kind == "queue-not-flushed" && note.call == symptom.finding.call));
+        }
         let peak_bytes = self.case.outline.peak_bytes;
         let stop = if observation.is_refused {
             Some(Stop::Refusal)

@@ -36,6 +36,9 @@ impl Context<'_> {
             Some(Role::Object { has_vector_of_three: true, .. }) => {
                 "a vector of three takes the room of four elements; check that the host lays the data out so"
             }
+            Some(Role::Object { .. }) if site.location.text.contains("->") => {
+                "check that the host lays the struct out as the kernel does, with its padding, and the index against the length"
+            }
             _ => BOUNDS_HINT,
         };
         self.finding(kind, format!("{} out of bounds, {side} of {}", verb(site), self.object(report)), site)

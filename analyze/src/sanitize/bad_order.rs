@@ -46,10 +46,21 @@ impl Context<'_> {
         };
         let is_pixel = site.location.text.starts_with("read_image") || site.location.text.starts_with("write_image");
         let place = if is_pixel { String::new() } else { format!(" at offset {offset}") };
-        self.finding("data-race", message, site)
+        let mut finding = self
+            .finding("data-race", message, site)
             .detail(self.access(report, site) + &place)
-            .detail(format!("{rival}, and nothing orders them"))
-            .hint(hint)
+            .detail(format!("{rival}, and nothing orders them"));
+        finding.details.extend(self.shared_memory(report));
+        finding.hint(hint)
+    }
+
+    /// Says so where another argument has the memory of the report's.
+    fn shared_memory(&self, report: &Report) -> Option<String> {
+        let own = self.argument(report)?;
+        let roots = &self.launches[report.launch].roots;
+        let root = (*roots.get(own)?)?;
+        let other = (0..roots.len()).find(|&index| index != own && roots[index] == Some(root))?;
+        Some(format!("arguments {} and {} lie in the same buffer", own.min(other), own.max(other)))
     }
 
     pub fn divergence(&self, report: &Report, site: &Site) -> Finding {

@@ -32,6 +32,8 @@ pub struct Planned {
     pub calls: std::ops::RangeInclusive<u64>,
     pub global_size: [u64; 3],
     pub global_offset: [u64; 3],
+    /// For each argument: the object that owns its memory.
+    pub roots: Vec<Option<Id>>,
     /// Its work-groups are not too large for the device, so that a refusal may be due to the checks.
     pub fits_device: bool,
     /// Why it runs without checks.
@@ -200,6 +202,7 @@ impl Rewriter<'_> {
         self.launches.push(Planned {
             fits_device: self.device.limit("CL_DEVICE_MAX_WORK_GROUP_SIZE").is_none_or(|most| group_size <= most),
             kernel: key,
+            roots: kernel.arguments.iter().map(|argument| Some(state.mem(argument.as_ref()?.memory()?)?.root)).collect(),
             calls: first_call..=self.script.editor.count(),
             global_size: call.get(Param::global_size).triple().map(|side| side.max(1)),
             global_offset: call.get(Param::global_offset).triple(),

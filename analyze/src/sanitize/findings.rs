@@ -3,7 +3,7 @@
 use super::checked_trace::Planned;
 use super::layout::*;
 use super::log::{Log, Report};
-use super::sites::{Role, Site, Sites};
+use super::sites::{Operation, Role, Site, Sites};
 use super::{operations, undefined_values};
 use crate::Finding;
 use crate::source::OwnedUnit;
@@ -29,7 +29,13 @@ pub struct Fault {
 pub fn faults(context: &Context) -> Vec<Fault> {
     let mut reports: Vec<_> = context.log.reports.iter().filter(|report| report.kind >= FIRST_FAULT).collect();
     let is_read = |report: &Report| context.sites.get(report.site).is_some_and(|site| site.role == Role::Load);
-    reports.sort_by_key(|report| (report.launch, report.kind, report.kind != RACE && is_read(report), report.site));
+    // An index that runs into the next row makes a race there.
+    let is_index = |report: &Report| {
+        let role = context.sites.get(report.site).map(|site| site.role);
+        report.kind == OUTSIDE_MEMBER || role == Some(Role::Operation(Operation::Subscript))
+    };
+    let rank = |report: &Report| if is_index(report) { ENDED } else { report.kind };
+    reports.sort_by_key(|report| (report.launch, rank(report), report.kind != RACE && is_read(report), report.site));
     let mut faults: Vec<Fault> = Vec::new();
     for report in reports {
         let Some(fault) = context.fault(report) else { continue };

@@ -20,6 +20,7 @@ shared! {
     LACKS_CELLS = 2;
     GAVE_UP_WAITING = 3;
     UNKNOWN_MEMORY = 4;
+    ENDED_A_LOOP = 5;
 
     // The kinds of report. The first ones tell where an undefined value comes from, in case it is used.
     UNWRITTEN = 1;
@@ -129,6 +130,8 @@ shared! {
     LONG_WAIT = 64;
     /// A wait of so many rounds is ended.
     ENDLESS_WAIT = 1 << 22;
+    /// So many rounds after a fault, loops are ended.
+    ENDLESS_ASTRAY = 1 << 15;
 }
 
 const RUNTIME: &str = concat!(

@@ -35,6 +35,7 @@ impl Log {
         let Some(header) = records.next() else { return log };
         for (word, gap) in [
             (LOG_IS_FULL, "has more faults than could be written down"),
+            (ENDED_A_LOOP, "was checked only up to a fault after which a loop did not end"),
             (GAVE_UP_WAITING, "was not let to wait as long as it would"),
             (TOO_MANY_BARRIERS, "was checked for races within a work-group only up to its 4,095th barrier"),
             (LACKS_CELLS, "was checked for races in only some of its work-groups, or a part of its memory"),

@@ -300,19 +300,25 @@ fn describe_failure(run: &Run, is_renumbered: bool) -> Option<String> {
 fn compare(sanitized: &mut Sanitized, runs: &Runs, run: &Run) -> Result<()> {
     let options = diff::Options::default();
     let is_wrong = |difference: &Difference| difference.data().is_some_and(|data| !Script::is_own(data.object));
-    let mut differs =
-        diff::diff_replay(&run.checked.trace, Key::Number, &run.replay, &options).differences.iter().any(is_wrong);
-    if differs {
+    let first_wrong = |differences: Vec<Difference>| differences.into_iter().find(is_wrong);
+    let mut wrong = first_wrong(diff::diff_replay(&run.checked.trace, Key::Number, &run.replay, &options).differences);
+    if wrong.is_some() {
         // Bytes that nothing wrote differ too.
         let settings = Settings { synchronous: true, contents: Contents::Differences.into(), ..Settings::default() };
         let replayed = verdict::replay(runs.runner, &run.checked.trace, runs.device, &settings, &options)?;
-        differs = replayed.comparison.differences.iter().any(is_wrong);
+        wrong = first_wrong(replayed.comparison.differences);
     }
-    sanitized.same_results = Some(!differs);
-    if differs {
-        let message = "with their checks, the kernels give other results than the recorded ones";
-        let hint = "they may vary from run to run, or one build is miscompiled: `cltrace explain` looks into it";
-        sanitized.findings.notes.push(Finding::new("checks-change-results", message).hint(hint));
+    sanitized.same_results = Some(wrong.is_none());
+    let Some(Difference { kernel, .. }) = wrong else { return Ok(()) };
+    let mut launches = run.checked.launches.iter().zip(&sanitized.launches);
+    let sees_order = launches.any(|(launch, checked)| {
+        Some(&launch.kernel.1) == kernel.as_ref() && checked.freedoms.as_ref().is_some_and(|freedoms| freedoms.sees_order)
+    });
+    let mut note = Finding::new("checks-change-results", "with their checks, the kernels give other results than the recorded ones")
+        .hint("they may vary from run to run, or one build is miscompiled: `cltrace explain` looks into it");
+    if sees_order {
+        note.details.push("the kernel that writes them uses atomic or volatile values, whose order is not fixed".into());
     }
+    sanitized.findings.notes.push(Finding { kernel, ..note });
     Ok(())
 }

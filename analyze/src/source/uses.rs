@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::element::Element;
 use super::pointer::{origins, roots};
 use super::preprocess::preprocess;
+use super::tree::builtins::is_atomic;
 use super::tree::{self, Expression, ExpressionKind, Function, Qualified, Span, Tree, Type, reached_from};
 use super::{Unit, on_large_stack};
 use crate::SourceLine;
@@ -16,6 +17,8 @@ const MAX_BUILTINS: usize = 512;
 pub struct Uses {
     /// Built-in functions and `CLK_` constants, each with the line of its first use.
     builtins: Vec<(String, Option<SourceLine>)>,
+    /// The lines of its first two calls of atomic functions that stand on different lines.
+    atomic_lines: Vec<Option<SourceLine>>,
     pub floats: bool,
     /// The positions of parameters whose pointers may be cast, each with the type that it then points to.
     pub casts: Vec<(usize, Option<Element>)>,
@@ -51,6 +54,10 @@ impl Uses {
 
     fn add(&mut self, unit: &Unit, tree: &Tree, expression: &Expression) {
         self.floats |= expression.of.base.element().is_some_and(|element| element.scalar.is_float());
+        if self.atomic_lines.len() < 2 && matches!(&expression.kind, ExpressionKind::Call(call) if is_atomic(&call.name)) {
+            self.atomic_lines.push(unit.line(tree.tokens[expression.span.start].place));
+            self.atomic_lines.dedup();
+        }
         match &expression.kind {
             ExpressionKind::Call(call) if call.function.is_none() => self.add_name(unit, tree, expression.span.start),
             ExpressionKind::Leaf => self.add_constants(unit, tree, expression.span.clone()),
@@ -113,6 +120,11 @@ impl Uses {
 
     pub fn has(&self, wanted: impl Fn(&str) -> bool) -> bool {
         self.builtins.iter().any(|(name, _)| wanted(name))
+    }
+
+    /// The line of its atomic operations, if they all stand on one.
+    pub fn atomic_line(&self) -> Option<SourceLine> {
+        if let [only] = &self.atomic_lines[..] { only.clone() } else { None }
     }
 
     /// The first line that uses one that is wanted.

@@ -6,9 +6,20 @@ use super::value::Companion;
 use super::{Writer, waiting};
 use crate::sanitize::sites::Role;
 use crate::source::added_code;
-use crate::source::tree::{Expression, Loop, Statement, StatementKind};
+use crate::source::tree::{Expression, ExpressionKind, Loop, Statement, StatementKind};
 
 const IN_A_CONDITION: &str = "in a condition";
+
+/// Whether it has a condition, and a step that no value from memory bears on.
+fn is_counted(of: &Loop) -> bool {
+    let step = of.step.as_ref().map(|step| &step.kind);
+    of.condition.is_some()
+        && match step {
+            Some(ExpressionKind::Step { .. }) => true,
+            Some(ExpressionKind::Assign(Some("+" | "-"), _, amount)) => amount.is_constant,
+            _ => false,
+        }
+}
 
 impl Writer<'_> {
     pub fn statements(&mut self, statements: &[Statement], ways: Ways) -> String {
@@ -28,6 +39,14 @@ impl Writer<'_> {
 
     fn has_barrier(&self) -> bool {
         self.function.is_some_and(|function| self.program.functions.habits(&function.name).has_barrier)
+    }
+
+    fn may_reach_barrier(&self, statement: &Statement) -> bool {
+        let mut found = false;
+        statement.visit_expressions(&mut |expression| {
+            found |= matches!(&expression.kind, ExpressionKind::Call(call) if self.program.functions.may_reach_barrier(call));
+        });
+        found
     }
 
     fn statement(&mut self, statement: &Statement, ways: Ways) -> String {
@@ -102,6 +121,9 @@ impl Writer<'_> {
             let rounds = self.temporary();
             start += &format!("{rounds} = 0;");
             condition = format!("({condition}) && clt_keeps_waiting(clt_c, ++{rounds}, {site})");
+        }
+        if !is_counted(of) && !self.may_reach_barrier(statement) {
+            condition = format!("({condition}) && clt_may_go_round(clt_c)");
         }
         let step = of.step.as_ref().map(|step| self.value(step).code).unwrap_or_default();
         let body = self.statement(&of.body, inner);

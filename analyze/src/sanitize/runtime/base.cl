@@ -69,6 +69,8 @@ typedef struct {
     __private const clt_object *copy_object;
     ulong copy_start, copy_size;
     uint copy_site;
+    /* 0 until it has a fault that changes a value; from then on it counts the rounds of its loops. */
+    uint rounds_astray;
 } clt_item;
 
 #define CLT_ITEM __private clt_item *c
@@ -102,5 +104,7 @@ CLT_RARE void clt_record(__global uint *log, uint key, uint launch, ulong item, 
 CLT_SMALL void clt_report(CLT_ITEM, uint kind, uint site, uint object, ulong a, ulong b)
 {
     uint key = kind << 24 | site & CLT_SITE_MASK;
+    if (kind == CLT_OUT_OF_BOUNDS || kind == CLT_STRAY || kind == CLT_MISALIGNED || kind == CLT_USED)
+        c->rounds_astray |= 1;
     clt_record(c->log, key, c->launch, c->item, c->group_width, c->group_height, c->group_size, object, a, b);
 }

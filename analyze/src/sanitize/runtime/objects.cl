@@ -38,7 +38,7 @@ CLT_SMALL void clt_begin(CLT_ITEM, __global uint *log, __global const ulong *tab
     c->group_start = (uint)(c->group * c->group_size);
     c->zero = (uint)table[CLT_ZERO], c->launch = launch, c->tag = launch % CLT_TAG_MASK + 1;
     c->local_epoch = c->global_epoch = c->barriers = 0;
-    c->local_cells_used = 0, c->copy_site = 0;
+    c->local_cells_used = 0, c->copy_site = 0, c->rounds_astray = 0;
 }
 
 /* So many cells for the group alone. Where there is no room for all groups, each run takes some. */

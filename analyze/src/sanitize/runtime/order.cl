@@ -49,6 +49,16 @@ CLT_CHECK int clt_keeps_waiting(CLT_ITEM, uint rounds, uint site)
     return rounds < CLT_LONG_WAIT || !*(volatile __global uint *)(c->log + CLT_GAVE_UP_WAITING);
 }
 
+/* A read that is not made gives 0, which can send a loop round for ever. Once one such loop has been ended, all are. */
+CLT_SMALL int clt_may_go_round(CLT_ITEM)
+{
+    if (!c->rounds_astray)
+        return 1;
+    if (++c->rounds_astray >= CLT_ENDLESS_ASTRAY)
+        c->log[CLT_ENDED_A_LOOP] = 1;
+    return !*(volatile __global uint *)(c->log + CLT_ENDED_A_LOOP);
+}
+
 CLT_SMALL void clt_begin_copy(CLT_ITEM, CLT_OBJECT o, ulong start, ulong size, uint site)
 {
     c->copy_object = o, c->copy_start = start, c->copy_size = size, c->copy_site = site;
