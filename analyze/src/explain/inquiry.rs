@@ -6,8 +6,8 @@ use cltrace_proto::text;
 use super::case::Case;
 use super::experiment::{Ending, Experiment, Verdict};
 use super::{
-    Explanation, Investigation, Parting, lines, add_once, blame, checks, coverage, disagreement, freedoms, fresh_memory, guards,
-    repeat, sanitizer, stack, symptom, witnesses,
+    Explanation, Investigation, Parting, add_once, blame, checks, coverage, disagreement, freedoms, fresh_memory,
+    guards, lines, repeat, sanitizer, stack, symptom, witnesses,
 };
 use crate::lab::deadline::unless_late;
 use crate::source::words;
@@ -80,7 +80,8 @@ impl Stop {
 
 pub fn run(case: Case) -> Result<Investigation> {
     let lab = case.lab;
-    let mut inquiry = Inquiry { case, findings: Findings::default(), later_findings: Vec::new(), cause: None, differing: Vec::new() };
+    let mut inquiry =
+        Inquiry { case, findings: Findings::default(), later_findings: Vec::new(), cause: None, differing: Vec::new() };
     let observed = inquiry.observe();
     let Some(mut stop) = unless_late(lab, observed)? else {
         let why = "the time ran out before even one replay was done; give it more time with --budget";
@@ -104,7 +105,9 @@ impl Inquiry<'_> {
         if let Some(symptom) = self.case.symptom.as_ref().filter(|_| self.case.hangs()) {
             // Most drivers flush by themselves, so `check` only notes it. This one hangs at that very call.
             let Findings { findings, notes, .. } = &mut self.findings;
-            findings.extend(notes.extract_if(.., |note| note.kind == "queue-not-flushed" && note.call == symptom.finding.call));
+            findings.extend(
+                notes.extract_if(.., |note| note.kind == "queue-not-flushed" && note.call == symptom.finding.call),
+            );
         }
         let peak_bytes = self.case.outline.peak_bytes;
         let stop = if observation.is_refused {
@@ -325,7 +328,9 @@ impl Inquiry<'_> {
             if finding.confidence.is_none() || finding.kind == "atomic-order" || finding.spoils_results() {
                 continue;
             }
-            let is_its = |(launch, _): &&(&Launch, usize)| Some(launch.call) == finding.call && Some(&launch.kernel.name) == finding.kernel.as_ref();
+            let is_its = |(launch, _): &&(&Launch, usize)| {
+                Some(launch.call) == finding.call && Some(&launch.kernel.name) == finding.kernel.as_ref()
+            };
             if let Some(&(launch, other)) = self.differing.iter().find(is_its)
                 && self.case.outline.has_source(launch)
             {

@@ -15,7 +15,8 @@ const WITH_A_GUESSED_LINE: [&str; 3] = ["native-precision", "fp-contraction", "d
 /// Adds to the finding where the device parts from `other` in its launch.
 pub fn add_parting(case: &Case, launch: &Launch, other: usize, finding: &mut Finding) -> Result<Parting> {
     case.lab.begin(format!("`{}` followed statement by statement", launch.kernel.name), &[other, case.device]);
-    let mut parting = unless_late(case.lab, follow_launch(case, launch, other))?.unwrap_or_else(|| not_followed("the time ran out; --budget gives it more"));
+    let mut parting = unless_late(case.lab, follow_launch(case, launch, other))?
+        .unwrap_or_else(|| not_followed("the time ran out; --budget gives it more"));
     parting.call = launch.call;
     parting.kernel = launch.kernel.name.clone();
     let source = parting.start.as_ref().and_then(|start| start.source.clone());

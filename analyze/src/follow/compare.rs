@@ -138,7 +138,10 @@ pub fn compare(stories: [&Story; 2], ends: Pair, sites: &Sites, rules: &Rules) -
         let moment = reader.moment(at, &site.operands);
         cause = reader.take(&moment);
         if site.operation == Operation::Branch && cause.is_some() {
-            return Comparison { traced: cause.map(|cause| reader.traced(cause, Some(moment.clone()))), last: Some(moment) };
+            return Comparison {
+                traced: cause.map(|cause| reader.traced(cause, Some(moment.clone()))),
+                last: Some(moment),
+            };
         }
         // The same value may be stored in another place.
         cause = cause.or_else(|| reader.inherited(&reader.moment(at, &site.indexes).operands));
@@ -181,7 +184,8 @@ impl<'a> Reader<'a> {
         }
         // What differs after a second such run may well be due to the first.
         if self.other_code.is_none() {
-            self.other_code = Some(self.add_origin(Moment { events: start, operands: Vec::new() }, Kind::OtherCode(firsts)));
+            self.other_code =
+                Some(self.add_origin(Moment { events: start, operands: Vec::new() }, Kind::OtherCode(firsts)));
         }
         true
     }
@@ -207,7 +211,11 @@ impl<'a> Reader<'a> {
     fn weightiest(&self, causes: impl Iterator<Item = Cause>) -> Option<Cause> {
         let weight = |cause: &Cause| {
             let origin = &self.origins[cause.origin];
-            (origin.is_real(), if origin.is_real() { 0 } else { origin.distance.to_bits() }, std::cmp::Reverse(cause.origin))
+            (
+                origin.is_real(),
+                if origin.is_real() { 0 } else { origin.distance.to_bits() },
+                std::cmp::Reverse(cause.origin),
+            )
         };
         causes.max_by_key(weight)
     }
@@ -219,7 +227,8 @@ impl<'a> Reader<'a> {
     /// Takes the next evaluation. Returns why its values differ, if they do.
     fn take(&mut self, moment: &Moment) -> Option<Cause> {
         let values = self.values(moment.events);
-        let pairs: Vec<_> = values[0].differing_lanes(&values[1]).map(|lane| values.map(|value| value.words[lane])).collect();
+        let pairs: Vec<_> =
+            values[0].differing_lanes(&values[1]).map(|lane| values.map(|value| value.words[lane])).collect();
         let cause = if pairs.is_empty() { None } else { Some(self.cause_of(moment, &pairs)) };
         self.latest.insert(self.site_of(moment.events), (moment.events, cause));
         cause
@@ -241,7 +250,8 @@ impl<'a> Reader<'a> {
             }
         };
         // A copy of a vector or a struct leaves each of its numbers the cause that it had.
-        let keeps_bits = moment.operands.len() == 1 && self.values(moment.operands[0])[0].words == self.values(moment.events)[0].words;
+        let keeps_bits = moment.operands.len() == 1
+            && self.values(moment.operands[0])[0].words == self.values(moment.events)[0].words;
         for &pair in pairs {
             if !keeps_bits || !self.by_bits.contains_key(&pair) {
                 self.by_bits.insert(pair, cause);

@@ -223,7 +223,11 @@ impl<'a> Lane<'a> {
                     "-" => a.checked_sub(*b),
                     _ => a.checked_mul(*b),
                 };
-                if exact.is_some_and(|exact| range.contains(&exact)) { fixed } else { open("a signed number overflows") }
+                if exact.is_some_and(|exact| range.contains(&exact)) {
+                    fixed
+                } else {
+                    open("a signed number overflows")
+                }
             }
             (Operation::Operator(_), _) => fixed,
             (Operation::Builtin(name), _) if name.ends_with("24") || name == "clamp" => {
@@ -249,7 +253,11 @@ impl<'a> Lane<'a> {
         }
         let Operation::Builtin(name) = self.operation else {
             let is_copy = self.is_conversion() && self.operands.len() == 1;
-            return if is_copy { Verdict::Forbidden("this operand has only one result".into()) } else { self.unknown() };
+            return if is_copy {
+                Verdict::Forbidden("this operand has only one result".into())
+            } else {
+                self.unknown()
+            };
         };
         let apart = crate::diff::tolerance::ulps(self.scalar, results[0], results[1]);
         let are_finite = values.iter().all(|value| value.is_finite()) && self.scalar != Scalar::Half;
@@ -389,9 +397,8 @@ mod tests {
     fn a_product_may_be_fused_into_its_sum() {
         let [a, b] = [1.1f32, 1.3];
         let terms = [false, true].map(|is_negative| Term { is_negative, factors: 2 });
-        let against_zero = |value: f32| {
-            judge(Operation::Sum(terms), &[a, b, b, a].map(float), Scalar::Float, [0, float(value).1])
-        };
+        let against_zero =
+            |value: f32| judge(Operation::Sum(terms), &[a, b, b, a].map(float), Scalar::Float, [0, float(value).1]);
         assert!(matches!(against_zero(a.mul_add(b, -(a * b))), Verdict::Rounding(_)));
         assert!(matches!(against_zero(1e-5), Verdict::Forbidden(_)));
     }
@@ -407,7 +414,9 @@ mod tests {
 
     #[test]
     fn integers_have_one_result_unless_they_overflow_or_divide_by_zero() {
-        let compute = |operator, scalar, a: u64, b| judge(Operation::Operator(operator), &[(scalar, a), (scalar, b)], scalar, [1, 2]);
+        let compute = |operator, scalar, a: u64, b| {
+            judge(Operation::Operator(operator), &[(scalar, a), (scalar, b)], scalar, [1, 2])
+        };
         assert!(matches!(compute("+", Scalar::Int, 1, 1), Verdict::Forbidden(_)));
         assert!(matches!(compute("+", Scalar::Uint, 0xffff_ffff, 1), Verdict::Forbidden(_)));
         assert!(matches!(compute("+", Scalar::Int, 0x7fff_ffff, 1), Verdict::Open(_)));

@@ -120,7 +120,7 @@ fn latest_store(stores: &[Vec<Store>; 2], before: Option<u32>) -> Option<Store> 
     let all = || stores.iter().flatten().copied();
     let latest_before = |end: u32| all().map(|store| store.barriers).filter(|&barriers| barriers < end).max();
     // With no barrier between them, a store and a load are ordered only if they are atomic, or of one work-item.
-    let barriers = latest_before(before.unwrap_or(u32::MAX)).or(latest_before(before?.saturating_add(1)))?;
+    let barriers = latest_before(before.unwrap_or(u32::MAX)).or_else(|| latest_before(before?.saturating_add(1)))?;
     let sets = stores.each_ref().map(|own| own.iter().copied().collect::<FxHashSet<_>>());
     let is_shared = |store: &Store| sets.iter().all(|set| set.contains(store));
     all().filter(|store| store.barriers == barriers).min_by_key(|store| (is_shared(store), store.item))
@@ -184,11 +184,15 @@ impl<'a> Follower<'a> {
                 continue;
             }
             let is_first = self.told.is_none();
-            let told = on_both(|side| self.launch.tell(self.runner, &self.sides[side], &self.sites, item, whole_group))?;
+            let told =
+                on_both(|side| self.launch.tell(self.runner, &self.sides[side], &self.sites, item, whole_group))?;
             if is_first && self.target.value(&told[0].replay)? == self.target.value(&told[1].replay)? {
-                return Err(Error::Cannot("with logging, the difference vanishes, as that of an optimiser or a race may".into()));
+                return Err(Error::Cannot(
+                    "with logging, the difference vanishes, as that of an optimiser or a race may".into(),
+                ));
             }
-            self.has_group = whole_group && told.iter().flat_map(|told| told.stories.values()).all(|story| story.is_whole);
+            self.has_group =
+                whole_group && told.iter().flat_map(|told| told.stories.values()).all(|story| story.is_whole);
             self.told = Some(told);
             self.are_long = !is_told(self) || !whole_group;
         }
@@ -239,7 +243,9 @@ impl<'a> Follower<'a> {
             _ if is_cut => {
                 Err(Error::Cannot(format!("the log is full after {} values, which all agree", runs::STORY_ENTRIES)))
             }
-            (None, Some(last)) if ends != [0, 0] => self.take_agreeing_store(&last, &narrator, parting).map(|()| Lead::End),
+            (None, Some(last)) if ends != [0, 0] => {
+                self.take_agreeing_store(&last, &narrator, parting).map(|()| Lead::End)
+            }
             (None, _) => Err(Error::Cannot("the work-item that stores it is another from run to run".into())),
         }
     }
@@ -249,7 +255,8 @@ impl<'a> Follower<'a> {
         parting.loads.extend(parting.start.take());
         parting.turn = turn.map(|turn| narrator.step(&turn)).or(parting.turn.take());
         parting.branch = branch.map(|branch| narrator.step(&branch)).or(parting.branch.take());
-        parting.earlier_rounding = earlier_rounding.map(|events| narrator.step(&Moment { events, operands: Vec::new() }));
+        parting.earlier_rounding =
+            earlier_rounding.map(|events| narrator.step(&Moment { events, operands: Vec::new() }));
         let verdict = match origin.kind {
             Kind::Operation(verdict) => verdict,
             Kind::OtherCode(firsts) => {
@@ -259,7 +266,8 @@ impl<'a> Follower<'a> {
                 return Lead::End;
             }
             Kind::OtherPath(next) => {
-                let [first, second] = [0, 1].map(|side| format!("{} {}", parting.devices[side], narrator.continuation(side, next[side])));
+                let [first, second] =
+                    [0, 1].map(|side| format!("{} {}", parting.devices[side], narrator.continuation(side, next[side])));
                 let site = &self.sites[narrator.stories[0].events[origin.moment.events[0]].site];
                 let ways = format!("after it, {first}, and {second}");
                 // Compilers may evaluate the operands of one expression in any order.
@@ -325,10 +333,15 @@ impl<'a> Follower<'a> {
         } else if parting.start.is_some() {
             let value = step.results[0].as_deref().unwrap_or_default();
             let line = parting::line_name(&step.source);
-            Verdict::Forbidden(format!("unless there is a race, it must read the {value} that {} stored at {line}", step.work_item))
+            Verdict::Forbidden(format!(
+                "unless there is a race, it must read the {value} that {} stored at {line}",
+                step.work_item
+            ))
         } else if let Some(pixel) = self.rounded_pixel(narrator, store)? {
             parting.start = Some(pixel);
-            Verdict::Rounding("a channel may be 0.6 steps off, so a value half way between two may go either way".into())
+            Verdict::Rounding(
+                "a channel may be 0.6 steps off, so a value half way between two may go either way".into(),
+            )
         } else {
             Verdict::Unknown("both store the same value there, and it differs afterwards".into())
         };

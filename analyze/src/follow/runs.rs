@@ -138,12 +138,21 @@ impl Launch {
     }
 
     /// Returns the log's entries, and the replay.
-    fn run(&self, runner: &dyn Runner, side: &Side, watches: bool, request: [u64; 5]) -> Result<(Vec<[u64; 2]>, Trace)> {
+    fn run(
+        &self,
+        runner: &dyn Runner,
+        side: &Side,
+        watches: bool,
+        request: [u64; 5],
+    ) -> Result<(Vec<[u64; 2]>, Trace)> {
         let (trace, log) = self.with_notes(side, watches, request)?;
         let replay = runner.run(&trace, side.device, &side.settings)?;
         if Outcome::of(&trace, &replay) != Outcome::Passed {
             let label = runner.devices()[side.device].label();
-            let error = replay.calls().filter(|call| call.failed()).find_map(|call| BuildError::first_in(&call.facts().build_log));
+            let error = replay
+                .calls()
+                .filter(|call| call.failed())
+                .find_map(|call| BuildError::first_in(&call.facts().build_log));
             return Err(Error::Cannot(match error {
                 Some(error) => format!("with logging, it does not build on {label}: {}", error.message),
                 None => format!("with logging, it does not run on {label}"),

@@ -68,7 +68,8 @@ impl Story {
             let start = story.words.len();
             for (&[_, word], &scalar) in own[first_word..].iter().zip(&site.scalars) {
                 let is_float = scalar == Scalar::Double && !has_doubles;
-                let word = if is_float { Scalar::Float.value(word).to_bits() } else { scalar.bits(&word.to_le_bytes()) };
+                let word =
+                    if is_float { Scalar::Float.value(word).to_bits() } else { scalar.bits(&word.to_le_bytes()) };
                 story.words.push(word);
             }
             let memory = if site.has_address() { address..address.saturating_add(head >> 32) } else { 0..0 };

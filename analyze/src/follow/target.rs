@@ -26,7 +26,8 @@ impl Target {
     /// One that differs beyond the tolerance, or else one that differs at all.
     pub fn of(launch: &Launch, replays: &[Trace; 2]) -> Result<Self> {
         let first_difference = |exact| {
-            let comparison = diff::diff_replay(&replays[0], Key::Origin, &replays[1], &diff::Options { exact, ulp: None });
+            let comparison =
+                diff::diff_replay(&replays[0], Key::Origin, &replays[1], &diff::Options { exact, ulp: None });
             comparison.differences.iter().find_map(Difference::data).cloned()
         };
         let cannot = |reason: &str| Error::Cannot(reason.into());
@@ -42,7 +43,8 @@ impl Target {
         let parameter = launch.kernel.parameter(argument).map(|parameter| parameter.name.as_bytes());
         let parameter = parameter.map_or(format!("argument {argument}"), cltrace_proto::text::line);
         let name = format!("`{parameter}` at {}", data.sample_places.first().map_or("its start", String::as_str));
-        let mut target = Self { object: data.object, argument, offset, byte: offset, element: data.element, pixel, name };
+        let mut target =
+            Self { object: data.object, argument, offset, byte: offset, element: data.element, pixel, name };
         let [first, second] = [target.bytes(&replays[0])?, target.bytes(&replays[1])?];
         // The lane that differs most is least likely to be mere rounding.
         let scalar = data.element.scalar;

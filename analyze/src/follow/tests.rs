@@ -86,7 +86,8 @@ fn a_damaged_log_gives_a_story_that_is_not_whole() {
 #[test]
 fn a_load_sees_the_last_store_before_its_barrier() {
     let store = |item, barriers, value| Store { item, barriers, value };
-    let stores = [vec![store(1, 0, 5), store(2, 1, 6), store(3, 1, 7), store(4, 2, 8)], vec![store(2, 1, 6), store(3, 1, 9)]];
+    let stores =
+        [vec![store(1, 0, 5), store(2, 1, 6), store(3, 1, 7), store(4, 2, 8)], vec![store(2, 1, 6), store(3, 1, 9)]];
     let writer = |before| latest_store(&stores, before).map(|store| store.item);
     assert_eq!([writer(None), writer(Some(2)), writer(Some(1)), writer(Some(0))], [4, 3, 1, 1].map(Some));
 }

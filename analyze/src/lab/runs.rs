@@ -64,4 +64,3 @@ pub fn both<A: Send, B>(
         Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
     })
 }
-

@@ -8,9 +8,9 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
 use super::judge::Judge;
-use crate::lab::runs::both;
 use crate::lab::good::work_items;
 use crate::lab::outcome::passes;
+use crate::lab::runs::both;
 use crate::lab::simulator::FEW_ITEMS;
 use crate::lab::{PATTERN, deadline, oclgrind};
 use crate::{Finding, Result, check, diff, sanitize};

@@ -4,8 +4,8 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
 
 use super::judge::Judge;
-use crate::lab::runs::both;
 use crate::lab::locate;
+use crate::lab::runs::both;
 use crate::trace::ending::ran_to_end;
 use crate::trace::outline::Outline;
 use crate::trace::{slice, unroll};

@@ -82,7 +82,11 @@ impl Context<'_> {
         let message = format!("{} {} through a pointer to another type", verb(site), self.object(report));
         let held = type_of(self.sites.get(report.object));
         self.finding("strict-aliasing", message, site)
-            .detail(format!("`{}` has type {}, and it holds {held}", site.location.code(self.units), type_of(Some(site))))
+            .detail(format!(
+                "`{}` has type {}, and it holds {held}",
+                site.location.code(self.units),
+                type_of(Some(site))
+            ))
             .hint("a compiler may take the two to be other memory: use a union, as_TYPE, or a pointer to uchar")
     }
 

@@ -35,7 +35,12 @@ impl Context<'_> {
                 "another work-group writes it".into()
             }
             Some(other_site) => {
-                format!("{other} {} `{}` at {}", verb(other_site), other_site.location.code(self.units), self.line(other_site))
+                format!(
+                    "{other} {} `{}` at {}",
+                    verb(other_site),
+                    other_site.location.code(self.units),
+                    self.line(other_site)
+                )
             }
             None => format!("{other} uses the same bytes"),
         };

@@ -202,7 +202,11 @@ impl Rewriter<'_> {
         self.launches.push(Planned {
             fits_device: self.device.limit("CL_DEVICE_MAX_WORK_GROUP_SIZE").is_none_or(|most| group_size <= most),
             kernel: key,
-            roots: kernel.arguments.iter().map(|argument| Some(state.mem(argument.as_ref()?.memory()?)?.root)).collect(),
+            roots: kernel
+                .arguments
+                .iter()
+                .map(|argument| Some(state.mem(argument.as_ref()?.memory()?)?.root))
+                .collect(),
             calls: first_call..=self.script.editor.count(),
             global_size: call.get(Param::global_size).triple().map(|side| side.max(1)),
             global_offset: call.get(Param::global_offset).triple(),

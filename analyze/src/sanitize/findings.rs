@@ -90,11 +90,14 @@ impl Context<'_> {
     }
 
     pub fn finding(&self, kind: &'static str, message: impl Into<String>, site: &Site) -> Finding {
-        let mut finding =
-            Finding { source: site.location.line(self.units), confidence: Some("certain"), ..Finding::new(kind, message) };
-        finding
-            .details
-            .extend(site.location.macro_name(self.units).map(|name| format!("it is in the expansion of macro `{name}`")));
+        let mut finding = Finding {
+            source: site.location.line(self.units),
+            confidence: Some("certain"),
+            ..Finding::new(kind, message)
+        };
+        finding.details.extend(
+            site.location.macro_name(self.units).map(|name| format!("it is in the expansion of macro `{name}`")),
+        );
         finding
     }
 

@@ -312,12 +312,17 @@ fn compare(sanitized: &mut Sanitized, runs: &Runs, run: &Run) -> Result<()> {
     let Some(Difference { kernel, .. }) = wrong else { return Ok(()) };
     let mut launches = run.checked.launches.iter().zip(&sanitized.launches);
     let sees_order = launches.any(|(launch, checked)| {
-        Some(&launch.kernel.1) == kernel.as_ref() && checked.freedoms.as_ref().is_some_and(|freedoms| freedoms.sees_order)
+        Some(&launch.kernel.1) == kernel.as_ref()
+            && checked.freedoms.as_ref().is_some_and(|freedoms| freedoms.sees_order)
     });
-    let mut note = Finding::new("checks-change-results", "with their checks, the kernels give other results than the recorded ones")
-        .hint("they may vary from run to run, or one build is miscompiled: `cltrace explain` looks into it");
+    let mut note = Finding::new(
+        "checks-change-results",
+        "with their checks, the kernels give other results than the recorded ones",
+    )
+    .hint("they may vary from run to run, or one build is miscompiled: `cltrace explain` looks into it");
     if sees_order {
-        note.details.push("the kernel that writes them uses atomic or volatile values, whose order is not fixed".into());
+        note.details
+            .push("the kernel that writes them uses atomic or volatile values, whose order is not fixed".into());
     }
     sanitized.findings.notes.push(Finding { kernel, ..note });
     Ok(())

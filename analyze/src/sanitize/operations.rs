@@ -40,7 +40,11 @@ pub fn fault(context: &Context, report: &Report, site: &Site) -> Option<Fault> {
         Operation::Domain(rule) | Operation::LenientDomain(rule) => (
             "builtin-out-of-domain",
             format!("calls {} where {rule}", site.location.text.split(['(', ' ']).next().unwrap_or_default()),
-            if site.location.text.starts_with("mix") || site.location.text.starts_with("half_") { format!("with {first}") } else { both },
+            if site.location.text.starts_with("mix") || site.location.text.starts_with("half_") {
+                format!("with {first}")
+            } else {
+                both
+            },
             "keep the arguments within what the specification defines",
         ),
         Operation::SubGroupFunction => (
@@ -90,7 +94,11 @@ pub fn fault(context: &Context, report: &Report, site: &Site) -> Option<Fault> {
     };
     let mut finding = context.finding(kind, message, site).hint(hint);
     if report.kind != USED {
-        finding.details.push(format!("{} evaluates `{}` {values}", context.item(report), site.location.code(context.units)));
+        finding.details.push(format!(
+            "{} evaluates `{}` {values}",
+            context.item(report),
+            site.location.code(context.units)
+        ));
     }
     Some(Fault { finding, report: *report, is_note: matches!(operation, Operation::LenientDomain(_)) })
 }

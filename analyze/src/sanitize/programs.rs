@@ -150,4 +150,3 @@ impl Program {
 fn has_assembly(trees: &[Tree], kernel: &str) -> bool {
     reached_from(trees, kernel).iter().any(|(_, function)| function.has_assembly)
 }
-

@@ -115,7 +115,9 @@ fn retreat(programs: &mut Programs, run: &Run) -> bool {
         };
         let program = &mut programs.all[*index];
         let site = program.checked.as_ref().ok().and_then(|checked| checked.sites.get(report.object));
-        program.cut_loops.extend(site.and_then(|site| site.location.line(&program.units)).map(|line| (kernel.clone(), line)));
+        program
+            .cut_loops
+            .extend(site.and_then(|site| site.location.line(&program.units)).map(|line| (kernel.clone(), line)));
         program.failed_kernels.insert(kernel.clone(), "the driver ends its loops early, and so its checks too".into());
     }
     if !run.cut_loops.is_empty() {

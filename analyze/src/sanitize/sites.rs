@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::layout::{PLACE_MASK, SITE_BITS, SITE_MASK};
+use crate::source::Location;
 use crate::source::element::Scalar;
 use crate::source::tree::{Space, Span, Tree};
-use crate::source::Location;
 
 /// What is done at a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -112,4 +112,3 @@ impl Sites {
         Some(&self.all[*self.short.get((number as usize).checked_sub(1)?)?])
     }
 }
-

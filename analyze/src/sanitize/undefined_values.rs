@@ -25,7 +25,11 @@ pub fn fault(context: &Context, used: &Report, use_site: &Site) -> Option<Fault>
             |kind: u64| context.log.reports.iter().find(|report| report.kind == kind && report.site == origin);
         let finding = match (site.role, earlier(UNWRITTEN)) {
             (Role::Object { .. }, _) => context
-                .finding("uninitialised-variable", format!("uses `{}` before it has a value", site.location.text), use_site)
+                .finding(
+                    "uninitialised-variable",
+                    format!("uses `{}` before it has a value", site.location.text),
+                    use_site,
+                )
                 .detail(format!("it is declared at {}", context.line(site)))
                 .detail(format!("{} {how}", context.item(used)))
                 .hint("give the variable a value on every path before it is read"),
@@ -88,7 +92,12 @@ fn unwritten_memory(context: &Context, read: &Report) -> Option<Finding> {
     };
     let finding = context
         .finding(kind, format!("reads {} where nothing has written it", context.object(read)), site)
-        .detail(format!("{} reads `{}` at offset {}", context.item(read), site.location.code(context.units), read.values[0]))
+        .detail(format!(
+            "{} reads `{}` at offset {}",
+            context.item(read),
+            site.location.code(context.units),
+            read.values[0]
+        ))
         .hint(hint);
     Some(Finding { argument: context.argument(read), ..finding })
 }

@@ -54,7 +54,9 @@ impl Uses {
 
     fn add(&mut self, unit: &Unit, tree: &Tree, expression: &Expression) {
         self.floats |= expression.of.base.element().is_some_and(|element| element.scalar.is_float());
-        if self.atomic_lines.len() < 2 && matches!(&expression.kind, ExpressionKind::Call(call) if is_atomic(&call.name)) {
+        if self.atomic_lines.len() < 2
+            && matches!(&expression.kind, ExpressionKind::Call(call) if is_atomic(&call.name))
+        {
             self.atomic_lines.push(unit.line(tree.tokens[expression.span.start].place));
             self.atomic_lines.dedup();
         }

@@ -93,7 +93,9 @@ impl Writer<'_> {
         }
         let pointer = self.new_name();
         let memory = match (&selections[..], expression.of.base.element()) {
-            ([[lane]], Some(element)) => format!("CLT_ADDRESS({pointer}) + {}, {}", lane * element.size(), element.size()),
+            ([[lane]], Some(element)) => {
+                format!("CLT_ADDRESS({pointer}) + {}, {}", lane * element.size(), element.size())
+            }
             _ => format!("CLT_ADDRESS({pointer}), sizeof *{pointer}"),
         };
         Some(Access {
@@ -107,8 +109,11 @@ impl Writer<'_> {
     /// The site of a read through an access, the variable that gets the value, and the statements.
     fn read_through(&mut self, expression: &Expression, access: &Access) -> (usize, String, String) {
         let operation = if access.memory.is_some() { Operation::Load } else { Operation::Read };
-        let site =
-            Site { indexes: access.indexes.clone(), space: expression.of.space, ..self.site(&expression.span, operation) };
+        let site = Site {
+            indexes: access.indexes.clone(),
+            space: expression.of.space,
+            ..self.site(&expression.span, operation)
+        };
         let name = self.new_name();
         let (number, notes) = self.notes(site, &name, &expression.of.base, access.memory.as_deref());
         let statements = format!("__auto_type {name} = {}; {notes}", access.lvalue);
@@ -171,8 +176,8 @@ impl Writer<'_> {
     ) -> (Operation, Option<String>) {
         let ExpressionKind::Assign(operator, _, source) = &whole.kind else { return (Operation::Other, None) };
         let of = &target.of.base;
-        let has_rule = operator.is_some_and(|operator| of_binary(operator, of, &source.of.base, 8) == *of)
-            && !may_assign(source);
+        let has_rule =
+            operator.is_some_and(|operator| of_binary(operator, of, &source.of.base, 8) == *of) && !may_assign(source);
         if is_float(of) && matches!(operator, Some("+" | "-")) {
             let (term, text) = self.term(source, of, *operator == Some("-"), operands);
             let sum = Operation::Sum([Term { is_negative: false, factors: 1 }, term]);

@@ -92,20 +92,26 @@ impl Writer<'_> {
     fn vector_access(&mut self, whole: &Expression, call: &Call, access: &VectorAccess) -> Code {
         let last = call.arguments.len() - 1;
         let space = call.arguments[last].of.base.pointee().and_then(|pointee| pointee.space);
-        if matches!(space, Some(Space::Constant | Space::Private)) || !call.arguments[last - 1].of.base.is_arithmetic() {
+        if matches!(space, Some(Space::Constant | Space::Private)) || !call.arguments[last - 1].of.base.is_arithmetic()
+        {
             return self.of_numbers(whole, Operation::Read);
         }
         let bound = self.bind(call);
         let [offset, pointer] = [&bound.texts[last - 1], &bound.texts[last]];
         let stride = if access.is_aligned { access.lanes.next_power_of_two() } else { access.lanes };
         let lane_size = if access.converts_halves { "2".into() } else { format!("sizeof *{pointer}") };
-        let memory =
-            format!("CLT_ADDRESS({pointer}) + (ulong){offset} * {stride} * {lane_size}, {} * {lane_size}", access.lanes);
+        let memory = format!(
+            "CLT_ADDRESS({pointer}) + (ulong){offset} * {stride} * {lane_size}, {} * {lane_size}",
+            access.lanes
+        );
         let made = self.with_operands(whole, bound.texts.clone());
         let Bound { declarations, .. } = &bound;
         if access.is_store {
             let site = Site { effect: Effect::Store, space, ..self.site(&whole.span, Operation::Conversion) };
-            return Code::plain(format!("({{ {declarations}{}{made}; }})", self.store_of(site, call, &bound, 0, &memory)));
+            return Code::plain(format!(
+                "({{ {declarations}{}{made}; }})",
+                self.store_of(site, call, &bound, 0, &memory)
+            ));
         }
         let indexes = bound.sites.iter().flatten().copied().collect();
         let site = Site { indexes, space, ..self.site(&whole.span, Operation::Load) };

@@ -42,7 +42,8 @@ impl Writer<'_> {
             Cast(_) => self.of_numbers(expression, Operation::Conversion),
             Call(call) => self.call(expression, call, true),
             Statements(statements) => {
-                let parts: Vec<_> = statements.iter().map(|inner| (inner.span.clone(), self.statement(inner))).collect();
+                let parts: Vec<_> =
+                    statements.iter().map(|inner| (inner.span.clone(), self.statement(inner))).collect();
                 Code::plain(self.tree.print_with(expression.span.clone(), parts))
             }
             List(items) => {
@@ -73,7 +74,10 @@ impl Writer<'_> {
     /// The value of an expression that the language converts to this type.
     pub fn converted(&mut self, expression: &Expression, to: &Type) -> Code {
         let code = self.value(expression);
-        if code.site.is_none() || !to.is_arithmetic() || !expression.of.base.is_arithmetic() || expression.of.base == *to
+        if code.site.is_none()
+            || !to.is_arithmetic()
+            || !expression.of.base.is_arithmetic()
+            || expression.of.base == *to
         {
             return code;
         }

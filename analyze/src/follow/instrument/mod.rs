@@ -118,7 +118,8 @@ impl Writer<'_> {
     }
 
     fn kernel_start(&mut self, kernel: &Function) -> String {
-        let mut code = "clt_follower clt_me; CLT_FOLLOWER = &clt_me; clt_begin(clt_f, clt_request, clt_log);\n".to_owned();
+        let mut code =
+            "clt_follower clt_me; CLT_FOLLOWER = &clt_me; clt_begin(clt_f, clt_request, clt_log);\n".to_owned();
         if self.request.is_large {
             code += "if (!CLT_WATCHES && !clt_f->is_in_group) return;\n";
         }
@@ -126,7 +127,8 @@ impl Writer<'_> {
             let variable = &self.tree.variables[parameter];
             let Some(pointee) = variable.of.base.pointee() else { continue };
             if !variable.name.is_empty() && pointee.space != Some(Space::Constant) {
-                let site = Site { space: pointee.space, ..self.site(&variable.span, Operation::Object(Some(position))) };
+                let site =
+                    Site { space: pointee.space, ..self.site(&variable.span, Operation::Object(Some(position))) };
                 let address = added_code::address(&variable.name, pointee);
                 code += &format!("clt_object(clt_f, {}, {address}, 0);\n", self.add(site));
             }

@@ -1,15 +1,15 @@
 //! Writes calls: of the program's own functions, and of the built-in ones.
 
 use super::Writer;
-use super::accesses::{Access, };
-use crate::source::added_code::address;
+use super::accesses::Access;
 use super::arithmetic::Operand;
 use super::functions::is_barrier;
-use crate::source::added_code::name_when_called;
 use super::pointers::Holder;
 use super::value::{Companion, Value, computed, join, lane_bits};
 use crate::sanitize::layout::{IS_LENIENT, ONLY_BOUNDS};
 use crate::sanitize::sites::{Operation, Role};
+use crate::source::added_code::address;
+use crate::source::added_code::name_when_called;
 use crate::source::tree::builtins::{self, VectorAccess, is_among};
 use crate::source::tree::{Call, Expression, Qualified, Space, Type};
 

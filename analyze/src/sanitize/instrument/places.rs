@@ -1,10 +1,10 @@
 //! Finds what an expression stands for: a variable with a companion, memory, or only a value.
 
 use super::Writer;
-use crate::source::added_code::address;
 use super::pointers::Holder;
 use super::value::{Companion, Value};
 use crate::sanitize::sites::{Operation, Role};
+use crate::source::added_code::address;
 use crate::source::tree::{Expression, ExpressionKind, Qualified, Space, Storage, Type};
 
 const AS_AN_INDEX: &str = "as an index";
