@@ -1,7 +1,7 @@
 //! What `reduce` and `report` share: their options, and the account of how the search went.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cltrace_analyze::Runner;
@@ -14,6 +14,12 @@ use crate::machine::{self, Machine};
 use crate::print::{self, remark};
 use crate::{good, input};
 
+const DEFAULT_BUDGET: Duration = Duration::from_secs(280);
+/// A hang is waited for twice, so the budget is to hold so many timeouts.
+const TIMEOUTS_IN_BUDGET: u32 = 4;
+/// With less, an ordinary build would look like a hang.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(20);
+
 #[derive(clap::Args)]
 #[group(id = "search")]
 pub struct Arguments {
@@ -24,9 +30,12 @@ pub struct Arguments {
     device: Option<String>,
     #[command(flatten)]
     good: good::Arguments,
-    /// Stop the search after this long, and check what it has found
-    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
-    budget: Duration,
+    /// End within this time, with the smallest case found; 0 only checks the failure [default: 280]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    budget: Option<Duration>,
+    /// Drop whole functions, but leave the others as their author wrote them
+    #[arg(long)]
+    keep_source: bool,
     /// Adapt calls to the device as `replay` does, to reach a failure behind one that the device refuses
     #[arg(long)]
     adapt: bool,
@@ -48,10 +57,29 @@ impl Arguments {
 
     /// The machine, its failing device, and how to search.
     pub fn prepare(&self, trace: &Trace) -> Result<(Machine, usize, reduce::Options)> {
-        let machine = Machine::new(&self.running)?;
+        let start = Instant::now();
+        let timeout = self.running.limits()?.timeout;
+        let mut running = machine::Arguments { ..self.running };
+        let budget = match (self.budget, self.running.timeout) {
+            (Some(budget), _) => budget,
+            (None, Some(_)) => DEFAULT_BUDGET.max(timeout.saturating_mul(TIMEOUTS_IN_BUDGET)),
+            (None, None) => DEFAULT_BUDGET,
+        };
+        if running.timeout.is_none() && !budget.is_zero() {
+            running.timeout = Some(timeout.min(budget / TIMEOUTS_IN_BUDGET).max(LEAST_TIMEOUT).as_secs_f64());
+        }
+        let machine = Machine::new(&running)?;
         let device = one_device(&machine, &self.device, trace)?;
-        let options = reduce::Options { good: self.good.parse(&machine)?, budget: self.budget, adapt: self.adapt };
+        // Listing the devices counts too, but must not leave zero, which stands for no limit.
+        let budget = budget.saturating_sub(start.elapsed()).max(budget.min(Duration::from_millis(1)));
+        let options = reduce::Options { good: self.good.parse(&machine)?, budget, adapt: self.adapt };
         Ok((machine, device, options))
+    }
+
+    pub fn scope(&self) -> reduce::Scope {
+        let mut scope = reduce::Scope::default();
+        scope.keeps_source = self.keep_source;
+        scope
     }
 
     pub fn printing(&self) -> print::Arguments {

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cltrace_analyze::export::{c, npy, oclgrind, perfetto, sources};
+use cltrace_analyze::export::{c, npy, oclgrind, perfetto, piglit, sources};
 use cltrace_analyze::{Error, reduce};
 use cltrace_proto::Message;
 use cltrace_proto::file::Trace;
@@ -22,6 +22,7 @@ use crate::{good, input, progress, search};
 Example:
   cltrace export app.cltrace --format c --good pocl -o repro && make -C repro && repro/repro oclgrind
   cltrace export app.cltrace --format oclgrind --kernel blur -o blur.sim
+  cltrace export small.cltrace --format piglit --good intel -o bug.cl && cl-program-tester bug.cl
   cltrace export app.cltrace --format sources -o kernels")]
 pub struct Arguments {
     /// The trace [default: the newest capture in this folder]
@@ -29,12 +30,12 @@ pub struct Arguments {
     /// What to write
     #[arg(short, long, value_enum, ignore_case = true)]
     format: Format,
-    /// A folder; for perfetto a file or `-`; for oclgrind a folder or a .sim file
+    /// A folder; for perfetto and piglit a file or `-`; for oclgrind a folder or a .sim file
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     #[command(flatten)]
     force: Force,
-    /// For c, the device that fails; otherwise the one to replay on [default: the recorded one]
+    /// For c and piglit, the device that fails; otherwise the one to replay on [default: the recorded one]
     #[arg(short, long, value_name = "D")]
     device: Option<String>,
     #[command(flatten)]
@@ -57,6 +58,8 @@ enum Format {
     Perfetto,
     /// One launch, for oclgrind-kernel
     Oclgrind,
+    /// One launch or build, for piglit's cl-program-tester
+    Piglit,
     /// Buffers as NumPy arrays, and images also as PNG
     Npy,
     /// The programs, to edit and hand to `replay --sources`
@@ -66,8 +69,14 @@ enum Format {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let output = &arguments.output;
     let format = arguments.format;
-    ensure!(output != Path::new("-") || format == Format::Perfetto, "this format is several files: name a folder");
-    ensure!(arguments.good.good.is_none() || format == Format::C, "--good is for --format c; use --device");
+    ensure!(
+        output != Path::new("-") || matches!(format, Format::Perfetto | Format::Piglit),
+        "this format is several files: name a folder"
+    );
+    ensure!(
+        arguments.good.good.is_none() || matches!(format, Format::C | Format::Piglit),
+        "--good is for --format c and piglit; use --device"
+    );
     let trace = input::open(arguments.trace.as_deref())?;
     let launch = match &arguments.kernel {
         Some(name) => Some(reduce::find_launch(&trace, name)?),
@@ -81,6 +90,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Format::C => arguments.test_case(&trace, launch),
         Format::Perfetto => arguments.timeline(&trace),
         Format::Oclgrind => arguments.simulation(&trace, launch),
+        Format::Piglit => arguments.piglit_test(&trace, launch),
         Format::Npy => arguments.arrays(&trace, launch),
         Format::Sources => arguments.sources(&trace),
     }?;
@@ -132,6 +142,22 @@ impl Arguments {
             remark(note);
         }
         Ok(format!("{}, {}", count(written.calls, "call"), count(written.comparisons, "comparison")))
+    }
+
+    fn piglit_test(&self, trace: &Trace, launch: Option<u64>) -> Result<String> {
+        let output = Output::new(&self.output, Kind::Kernel, self.force)?;
+        let has_ending = self.output.extension() == Some("cl".as_ref());
+        ensure!(has_ending || !output.is_file(), "cl-program-tester takes only a file whose name ends in .cl");
+        let machine = Machine::new(&self.running)?;
+        let failing = self.device.as_deref().map(|name| machine.select(name)).transpose()?;
+        let good = self.good.parse(&machine)?;
+        let (test, remarks) =
+            progress::shown(&machine, |runner| piglit::prepare(runner, trace, failing, good.as_ref(), launch))?;
+        output.write(|file| file.write_all(test.as_bytes()))?;
+        for note in &remarks {
+            remark(note);
+        }
+        Ok("a test for piglit's cl-program-tester".into())
     }
 
     fn timeline(&self, trace: &Trace) -> Result<String> {

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use anyhow::Result;
 use cltrace_analyze::{Error, Findings, Runner, reduce};
@@ -58,10 +59,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             (alone, Findings::default(), json!({ "launch": launch }))
         }
         None => {
-            let test =
-                arguments.test.as_ref().map(|command| |candidate: &Trace| passes_test(command, candidate, &machine));
+            let end = Instant::now().checked_add(options.budget).filter(|_| !options.budget.is_zero());
+            let test = arguments
+                .test
+                .as_ref()
+                .map(|command| |candidate: &Trace| passes_test(command, candidate, &machine, end));
             let test = test.as_ref().map(|test| test as _);
-            let reduced = progress::shown(&machine, |runner| reduce::reduce(runner, &trace, device, &options, test))?;
+            let reduced = progress::shown(&machine, |runner| {
+                reduce::reduce_within(runner, &trace, device, &options, test, arguments.search.scope())
+            })?;
             let json = summarise(&machine, &reduced);
             (reduced.trace, Findings { findings: reduced.finding.into_iter().collect(), ..Findings::default() }, json)
         }
@@ -74,8 +80,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     Ok(0)
 }
 
-/// Runs the user's test on a candidate.
-fn passes_test(command: &str, candidate: &Trace, machine: &Machine) -> cltrace_analyze::Result<bool> {
+/// Runs the user's test on a candidate, until `end` at the latest.
+fn passes_test(
+    command: &str,
+    candidate: &Trace,
+    machine: &Machine,
+    end: Option<Instant>,
+) -> cltrace_analyze::Result<bool> {
     const VARIABLE: &str = "CLTRACE_CANDIDATE";
     let mut file = tempfile::Builder::new().suffix(".cltrace").tempfile()?;
     candidate.copy_to(&mut file)?;
@@ -84,10 +95,12 @@ fn passes_test(command: &str, candidate: &Trace, machine: &Machine) -> cltrace_a
     let line = if names_candidate { command.replace("{}", &path) } else { format!("{command} {path}") };
     let mut shell = Command::new("sh");
     shell.args(["-c", &line]).env(VARIABLE, file.path());
-    let status = shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status()?;
-    if machine.is_interrupted() {
-        return Err(Error::Interrupted);
-    }
+    shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let must_stop = || machine.is_interrupted() || end.is_some_and(|end| Instant::now() >= end);
+    let status = match cltrace_replay::run_until(&mut shell, must_stop)? {
+        Some(status) if !machine.is_interrupted() => status,
+        _ => return Err(Error::Interrupted),
+    };
     match status.code() {
         Some(126 | 127) => Err(io::Error::other(format!("the shell cannot run the test command `{command}`")).into()),
         _ => Ok(status.success()),

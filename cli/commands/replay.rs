@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cltrace_analyze::diff::Comparison;
 use cltrace_analyze::verdict::{self, Replayed};
 use cltrace_analyze::{Findings, Runner};
@@ -24,6 +24,7 @@ use crate::{input, progress};
 #[command(after_help = "Example:
   cltrace replay app.cltrace --device oclgrind
   cltrace replay --device all
+  cltrace replay bug.zip --device pocl --good intel --sources edited
   ssh gpu-box cltrace replay - -o - <app.cltrace >gpu.cltrace")]
 pub struct Arguments {
     /// The trace, or - for standard input [default: the newest capture in this folder]
@@ -48,6 +49,9 @@ pub struct Arguments {
     /// Build the sources in this folder, which `cltrace export --format sources` wrote
     #[arg(long, value_name = "DIR")]
     sources: Option<PathBuf>,
+    /// Compare with a run on this device, of the same sources and options, and not with the recording
+    #[arg(long, value_name = "D")]
+    good: Option<String>,
     #[command(flatten)]
     tolerance: Tolerance,
     #[command(flatten)]
@@ -78,18 +82,24 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         !is_piped || !std::io::stdout().is_terminal(),
         "a trace is binary: redirect standard output, or name a file"
     );
-    let trace = input::open(arguments.trace.as_deref())?;
-    let settings = arguments.settings(&trace)?;
+    let mut trace = input::open(arguments.trace.as_deref())?;
+    let mut settings = arguments.settings(&trace)?;
     // Loading a driver takes longer than many a replay, so only the needed ones are loaded. With several
     // devices all are, since the table shows each device's number.
     let mut needed = Vec::new();
     if arguments.device.len() <= 1 {
         needed.extend(arguments.device.iter().cloned());
+        needed.extend(arguments.good.clone());
         needed.extend(trace.device().map(|recorded| recorded.driver.clone()));
     }
     let machine = Machine::for_trace(&arguments.running, &needed, Some(&trace))?;
     let devices = machine.select_many(&arguments.device, &trace)?;
     ensure!(devices.len() == 1 || arguments.output.is_none(), "-o keeps one replay: name one device");
+    if let Some(name) = &arguments.good {
+        let good = machine.select(name).context("--good")?;
+        trace = progress::shown(&machine, |runner| verdict::as_run_on(runner, &trace, good, &settings))?;
+        settings.sources.clear();
+    }
     let replay = |device: usize| {
         let options = arguments.tolerance.options();
         progress::shown(&machine, |runner| {

@@ -27,7 +27,7 @@ pub struct Arguments {
     output: PathBuf,
     #[command(flatten)]
     force: Force,
-    /// Replace buffer contents, and remove paths and the names of the user and the host
+    /// Replace buffer contents and the names in kernels; remove comments, paths and the names of the user and the host
     #[arg(long)]
     redact: bool,
     #[command(flatten)]
@@ -45,7 +45,8 @@ pub fn run(Arguments { output: path, force, redact, search }: Arguments) -> Resu
     let patience = search.running.timeout.and(Some(search.running.limits()?.timeout));
     let options =
         report::Options { reduce, redact: if redact { Some(identity()) } else { None }, patience, render: &render };
-    let report = progress::shown(&machine, |runner| report::report(runner, &trace, device, &options))?;
+    let report =
+        progress::shown(&machine, |runner| report::report_within(runner, &trace, device, &options, search.scope()))?;
 
     // The side trace goes first, so that there is never a zip whose trace is missing.
     if !report.holds_trace() {

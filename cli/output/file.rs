@@ -88,6 +88,7 @@ fn comment_for(kind: Kind) -> Option<Comment> {
     match kind {
         Kind::Page => Some(seal::HTML),
         Kind::Timeline => Some(seal::TIMELINE),
+        Kind::Kernel => Some(seal::C),
         Kind::Trace | Kind::Report | Kind::Layer | Kind::Part => None,
     }
 }

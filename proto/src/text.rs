@@ -1,5 +1,8 @@
 //! Turns a trace's bytes into text that is safe to show: no escape code reaches a terminal.
 
+/// In what a replay printed on standard error, this comes before the backtrace of a crash.
+pub const BACKTRACE_HEADING: &str = "\ncltrace backtrace:\n";
+
 /// One line: every control character is written out, as `\n` or `\u{1b}`.
 pub fn line(bytes: &[u8]) -> String {
     escape(bytes, &[])

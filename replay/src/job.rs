@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const FILE_NAME: &str = "job.json";
 pub const ANSWER_NAME: &str = "probed.json";
 pub const TASK_NAME: &str = "task.json";
+/// The worker writes the stack of a thread that crashes to this file there.
+pub const BACKTRACE_NAME: &str = "backtrace.txt";
 
 /// The exit status of a worker that could not do its job for a reason of its own, which it then
 /// prints last on standard error.

@@ -12,6 +12,7 @@ mod system;
 mod worker;
 mod workshop;
 
+pub use process::run_until;
 pub use scratch::{JANITOR_COMMAND, Scratch, clean_up_after_parent};
 pub use system::confinement_gap;
 pub use worker::{WORKER_COMMAND, work};

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use cltrace_driver::registry::{self, Entry};
@@ -77,6 +77,16 @@ impl Worker {
         })
     }
 
+    /// The frames of a crash, with the libraries' names but not their folders. Empty where there are none.
+    pub fn backtrace(&self) -> String {
+        const MAX_BYTES: u64 = 64 << 10;
+        let mut bytes = Vec::new();
+        let file = File::open(self.folder.path().join(job::BACKTRACE_NAME));
+        file.and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)).ok();
+        let frames = String::from_utf8_lossy(&bytes);
+        frames.lines().flat_map(|frame| [frame.rsplit('/').next().unwrap_or_default(), "\n"]).collect()
+    }
+
     pub fn last_error_line(&self) -> String {
         let [_, printed] = self.printed();
         text::line(printed.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default())
@@ -90,4 +100,17 @@ impl Drop for Worker {
         self.child.kill().and_then(|()| self.child.wait()).ok();
         self.scratch.note_worker(self.child.id(), false);
     }
+}
+
+/// Runs a command to its end, or until `must_stop` says so. It is then ended with all that it started.
+pub fn run_until(command: &mut Command, must_stop: impl Fn() -> bool) -> io::Result<Option<ExitStatus>> {
+    let mut child = system::in_own_group(command).spawn()?;
+    while !must_stop() {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+    system::kill_group(child.id());
+    child.wait().map(|_| None)
 }

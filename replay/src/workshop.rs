@@ -153,7 +153,11 @@ impl Workshop {
             return Err(io::Error::other(format!("the replay could not start: {cause}")));
         }
         let (how, code, reason) = describe_end(end.status, end.problem, collector.saw_exit(), timeout);
-        let [stdout, stderr] = worker.printed();
+        let [stdout, mut stderr] = worker.printed();
+        let backtrace = worker.backtrace();
+        if !backtrace.is_empty() {
+            stderr.extend([text::BACKTRACE_HEADING, &backtrace].concat().bytes());
+        }
         let summary = collector.finish(Ending { how: how.into(), code, reason, summary: None, stdout, stderr })?;
 
         let ended_badly = how != How::Stopped && (how, code) != (How::Exited, 0);

@@ -12,6 +12,7 @@ use cltrace_proto::{Api, Call, text};
 use super::What;
 use super::causes::Root;
 use super::walk::Walk;
+use crate::trace::crash::{self, Culprit, Frame};
 use crate::trace::ending::{Fatal, fatal};
 use crate::{Finding, show};
 
@@ -84,6 +85,19 @@ fn cut(line: &[u8]) -> String {
     text::line(&line[..line.len().min(200)])
 }
 
+fn describe_crash(replay: &Trace, frames: &[Frame]) -> Vec<String> {
+    const MAX_FRAMES: usize = 10;
+    let culprit = match crash::culprit(replay) {
+        Some(Culprit::Compiler) => "it is the compiler that crashed, and no kernel",
+        Some(Culprit::Kernel) => "it is a kernel that crashed, and not the compiler",
+        None if frames.is_empty() => "there is no backtrace to tell whether the compiler or a kernel crashed",
+        None => "the backtrace shows neither the compiler nor a kernel",
+    };
+    let frames = frames.iter().take(MAX_FRAMES).enumerate();
+    let frames = frames.map(|(number, frame)| format!("  #{number} {}", frame.describe()));
+    std::iter::once(culprit.into()).chain(frames).collect()
+}
+
 impl Walk<'_> {
     /// Whether the trace ends before its program would have.
     pub fn is_cut_off(&self, side: usize) -> bool {
@@ -115,8 +129,12 @@ impl Walk<'_> {
         {
             details.push(format!("the last kernel launched was `{name}`, at call {}", launch.number));
         }
-        let said: Vec<_> = lines(&ending.stderr).rev().take(3).collect();
+        let (printed, frames) = crash::printed_and_backtrace(ending);
+        let said: Vec<_> = lines(printed).rev().take(3).collect();
         details.extend(said.iter().rev().map(|line| format!("the driver said: {}", cut(line))));
+        if !is_hang && trace.is_replay() {
+            details.extend(describe_crash(trace, &frames));
+        }
         let hint = if is_hang {
             "if the device is only slow, raise --timeout; otherwise `cltrace explain` looks for the cause"
         } else {

@@ -2,10 +2,12 @@
 
 mod array_names;
 pub mod c;
+mod launch;
 mod names;
 pub mod npy;
 pub mod oclgrind;
 pub mod perfetto;
+pub mod piglit;
 pub mod sources;
 
 use cltrace_proto::Call;

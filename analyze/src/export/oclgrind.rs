@@ -2,18 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use cltrace_proto::cl::*;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::Includes;
-use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::state::{Kernel, State};
-use cltrace_proto::{Api, Call, Data, Id, Param, options, text};
-use rustc_hash::FxHashMap;
+use cltrace_proto::state::State;
+use cltrace_proto::{Api, Call, Param, text};
 
-use super::walk;
+use super::launch::{Launch, Source, with_launch};
 use crate::show::{Element, Scalar};
 use crate::{Error, Result};
 
@@ -32,7 +28,7 @@ pub fn only_launch(trace: &Trace) -> Result<u64> {
     let mut launches = trace.calls().filter(|call| call.api().is_launch());
     let Some(first) = launches.next() else { return Err(Error::Cannot("the trace launches no kernel".into())) };
     if launches.next().is_some() {
-        return Err(Error::Cannot("a .sim file holds one launch: choose it with --kernel NAME or --call N".into()));
+        return Err(Error::Cannot("this format holds one launch: choose it with --kernel NAME or --call N".into()));
     }
     Ok(first.number)
 }
@@ -55,71 +51,18 @@ pub fn file_name(trace: &Trace, launch: u64) -> String {
 
 /// `trace` is one that [`crate::reduce::extract`] gave. `path` is a `.sim` file, or a folder for one.
 pub fn write(trace: &Trace, path: &Path) -> Result<Simulation> {
-    let mut inputs = FxHashMap::default();
-    let mut written = None;
-    walk(trace, |state, call| {
-        let given = call.data.iter().filter(|data| data.kind() == DataKind::Input);
-        inputs.extend(given.map(|data| (Id(data.object), data.clone())));
-        if call.api().is_launch()
-            && let Some(kernel) = state.kernel_of(call)
-        {
-            written = Some(Launch { trace, state, call, kernel, inputs: &inputs }.write(path)?);
-        }
-        Ok(())
-    })?;
-    written.ok_or_else(|| Error::Cannot("the launch's kernel was never created".into()))
-}
-
-struct Launch<'a> {
-    trace: &'a Trace,
-    state: &'a State,
-    call: &'a Call,
-    kernel: &'a Kernel,
-    /// The contents of each object that has some.
-    inputs: &'a FxHashMap<Id, Data>,
-}
-
-/// What a program was built from.
-struct Source {
-    text: Vec<u8>,
-    includes: Includes,
-    options: Vec<u8>,
-}
-
-impl Source {
-    /// The text with the `-D` options written into it, so that it needs no option to run.
-    fn with_definitions(&self) -> Vec<u8> {
-        let mut text = Vec::new();
-        for (name, value) in options::definitions(&self.options) {
-            let line = [b"#define ", &name[..], b" ", &value[..]].concat();
-            text.extend(line.into_iter().map(|byte| if byte == b'\n' { b' ' } else { byte }));
-            text.push(b'\n');
-        }
-        if !text.is_empty() {
-            text.extend(b"#line 1\n");
-        }
-        text.extend(self.includes.redirect(0, &self.text).into_iter().filter(|&byte| byte != 0));
-        text
-    }
-
-    /// The `-cl-` options that belong to no vendor, and are safe to paste into a shell.
-    fn portable_options(&self) -> String {
-        let mut kept = options::parse(&self.options);
-        kept.retain(|option| {
-            let is_safe = option.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-=.".contains(byte));
-            is_safe && option.starts_with(b"-cl-") && options::vendor_of(option).is_none()
-        });
-        text::line(&kept.join(&b' '))
-    }
+    with_launch(trace, |launch| launch.write_simulation(path))
 }
 
 impl Launch<'_> {
-    fn write(&self, path: &Path) -> Result<Simulation> {
+    fn write_simulation(&self, path: &Path) -> Result<Simulation> {
         let name = text::file_name(&self.kernel.info.name);
         let is_file = path.extension().is_some_and(|ending| ending == "sim");
         let path = if is_file { path.into() } else { path.join(format!("{name}.sim")) };
         let stem = text::file_name(path.file_stem().unwrap_or_default().as_encoded_bytes());
-        let source = self.source()?;
+        let Some(source) = Source::of(self.state, self.kernel.program) else {
+            return cannot("a program that is not built from one source");
+        };
         let [global, local] = self.sizes()?;
         self.check_arguments()?;
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -143,29 +86,6 @@ impl Launch<'_> {
         Ok(Simulation { path, command })
     }
 
-    fn source(&self) -> Result<Source> {
-        let mut program = self.state.program(self.kernel.program);
-        if let Some([only]) = program.map(|program| program.linked.as_slice()) {
-            program = self.state.program(*only);
-        }
-        if let Some(program) = program {
-            if program.made_with == Api::clCreateProgramWithSource
-                && let Some(build) = &program.build
-                && build.headers.is_empty()
-            {
-                let text = program.source.to_vec();
-                return Ok(Source { text, includes: build.includes.clone(), options: build.options.clone() });
-            }
-            if let Some(recipe) = &program.recipe
-                && let [unit] = recipe.units.as_slice()
-            {
-                let includes = unit.includes.clone().unwrap_or_default();
-                return Ok(Source { text: unit.source.clone(), includes, options: unit.options.clone() });
-            }
-        }
-        cannot("a program that is not built from one source")
-    }
-
     /// Where the program left the local size to the driver, it is the one that Oclgrind would choose.
     fn sizes(&self) -> Result<[String; 2]> {
         if self.call.get(Param::global_offset).numbers().iter().any(|&offset| offset != 0) {
@@ -179,10 +99,6 @@ impl Launch<'_> {
     }
 
     fn check_arguments(&self) -> Result<()> {
-        let count = self.kernel.info.parameter_count as usize;
-        if self.kernel.set_arguments().count() != self.kernel.arguments.len().max(count) {
-            return cannot("a launch with an argument that is not set");
-        }
         for (_, argument) in self.kernel.set_arguments() {
             let is_object = argument.value.objects().next().is_some();
             let mem = argument.memory().and_then(|id| self.state.mem(id));
@@ -191,15 +107,7 @@ impl Launch<'_> {
                 return cannot("an image, a sampler or a pipe");
             }
         }
-        let accesses = self.state.kernel_accesses(self.kernel);
-        for (index, access) in accesses.iter().enumerate() {
-            let is_shared =
-                accesses[..index].iter().any(|other| access.overlaps(other) && (access.writes || other.writes));
-            if is_shared || access.argument.is_none() {
-                return cannot("arguments that share memory or point to other memory");
-            }
-        }
-        Ok(())
+        self.entanglement().map_or(Ok(()), cannot)
     }
 
     fn argument(&self, out: &mut impl Write, index: usize) -> Result<()> {
@@ -209,7 +117,7 @@ impl Launch<'_> {
         let space = declared.map(|declared| declared.address_qualifier);
         let takes_buffer = matches!(space, Some(CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT));
         let element = declared.and_then(Element::of_parameter);
-        let Some((id, mem)) = argument.memory().and_then(|id| Some((id, self.state.mem(id)?))) else {
+        let Some((_, range)) = self.memory_of(argument) else {
             if takes_buffer {
                 writeln!(out, "<null>")?;
             } else if argument.value.is_null() {
@@ -220,14 +128,9 @@ impl Launch<'_> {
             }
             return Ok(());
         };
-        let skipped = argument.value.pointer().map_or(0, |pointer| pointer.offset).min(mem.size);
-        let range: Range<u64> = mem.root_offset.saturating_add(skipped)..mem.root_offset.saturating_add(mem.size);
-        let accesses = self.state.kernel_accesses(self.kernel);
-        let is_written = accesses.iter().any(|access| access.argument == Some(index) && access.writes);
-        let flags = if is_written { " dump" } else { "" };
-        let input = self.inputs.get(&mem.root).or(self.inputs.get(&id)).filter(|data| data.payload().size >= range.end);
-        match input {
-            Some(data) => values(out, &self.trace.contents().read_range(data.payload(), range)?, element, flags),
+        let flags = if self.is_written(index) { " dump" } else { "" };
+        match self.input_of(argument)? {
+            Some(bytes) => values(out, &bytes, element, flags),
             None => {
                 let size = range.end - range.start;
                 Ok(writeln!(out, "<size={size} {} noinit{flags}>", scalar_for(size, element).name())?)

@@ -15,14 +15,14 @@ mod story;
 mod target;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
 use cltrace_proto::{Param, options};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::lab::outcome::passes;
-use crate::source::element::Element;
 use crate::source::tree::Space;
 use crate::{Error, Result, Runner};
 use compare::{Kind, Moment, Traced};
@@ -33,6 +33,7 @@ use sites::{Effect, Operation, Sites};
 use steps::Narrator;
 use story::{Place, Story};
 use target::Target;
+pub(crate) use values::{Observed, values};
 
 /// A value is followed through so many work-items at most.
 const MAX_WORK_ITEMS: usize = 32;
@@ -60,6 +61,8 @@ struct Follower<'a> {
     sites: Sites,
     rules: Rules,
     target: Target,
+    /// What each device leaves there without logging.
+    plain_values: [String; 2],
     /// The latest run with stories.
     told: Option<[Told; 2]>,
     /// Whether it has the whole stories of a whole work-group.
@@ -86,35 +89,6 @@ pub fn follow(runner: &dyn Runner, alone: &Trace, devices: [Device; 2]) -> Resul
     Ok(parting)
 }
 
-/// Values that the expressions of a trace's last launch have in its first work-group, by the start of their code.
-/// A value that is not zero is preferred.
-pub fn values(runner: &dyn Runner, trace: &Trace, device: usize) -> Result<FxHashMap<String, (Element, Vec<u64>)>> {
-    let launch = Launch::of(trace)?;
-    let mut sites = Sites::default();
-    let side = launch.prepare(runner, (device, Settings::default()), 0, &mut sites)?;
-    let mut stories: Vec<_> = launch.tell(runner, &side, &sites, 0, true)?.stories.into_iter().collect();
-    stories.sort_unstable_by_key(|(item, _)| *item);
-    let mut by_site = FxHashMap::<usize, &[u64]>::default();
-    for (_, story) in &stories {
-        for (index, event) in story.events.iter().enumerate() {
-            let words = story.value(index, &sites).words;
-            let known = by_site.entry(event.site).or_insert(words);
-            if known.iter().all(|&word| word == 0) {
-                *known = words;
-            }
-        }
-    }
-    let mut values = FxHashMap::default();
-    for (number, words) in by_site {
-        let site = &sites[number];
-        let is_value = !site.is_struct && site.effect == Effect::None && site.operation != Operation::Branch;
-        if is_value && let Some(&scalar) = site.scalars.first() {
-            values.insert(site.location.text.clone(), (Element { scalar, lanes: words.len() }, words.to_vec()));
-        }
-    }
-    Ok(values)
-}
-
 /// The last store that a load after so many barriers can have seen. Of several, one that differs between the devices.
 fn latest_store(stores: &[Vec<Store>; 2], before: Option<u32>) -> Option<Store> {
     let all = || stores.iter().flatten().copied();
@@ -134,6 +108,7 @@ impl<'a> Follower<'a> {
             return Err(Error::Cannot("the launch does not run alone on both".into()));
         }
         let target = Target::of(&launch, &plain)?;
+        let plain_values = [target.value(&plain[0])?, target.value(&plain[1])?];
         let mut sites = Sites::default();
         let [first, second] = devices.map(|device| (device.index, device.settings));
         let sides = [launch.prepare(runner, first, 0, &mut sites)?, launch.prepare(runner, second, 1, &mut sites)?];
@@ -148,7 +123,18 @@ impl<'a> Follower<'a> {
             lacks_doubles: sides.iter().any(|side| !side.has_doubles),
             has_no_group_size: launch.call.get(Param::local_size).is_null(),
         };
-        Ok(Self { runner, launch, sides, sites, rules, target, told: None, has_group: false, are_long: false })
+        Ok(Self {
+            runner,
+            launch,
+            sides,
+            sites,
+            rules,
+            target,
+            plain_values,
+            told: None,
+            has_group: false,
+            are_long: false,
+        })
     }
 
     fn follow(&mut self, parting: &mut Parting) -> Result<()> {
@@ -160,6 +146,10 @@ impl<'a> Follower<'a> {
         })?;
         for _ in 0..MAX_WORK_ITEMS {
             self.tell(store.item)?;
+            for (side, told) in self.told.iter().flatten().enumerate() {
+                let [plain, logged] = [self.plain_values[side].clone(), self.target.value(&told.replay)?];
+                parting.changed_by_logging[side] = if plain == logged { None } else { Some([plain, logged]) };
+            }
             let Lead::Load(loaded, barriers) = self.compare(store, place, parting)? else { return Ok(()) };
             // Unless its writer is found, and parts earlier, the load is where the devices part.
             let stores = self.stores_to(loaded, store.item)?;

@@ -30,6 +30,8 @@ pub struct Parting {
     pub branch: Option<Step>,
     /// The first difference before `start`, if there is one that is only rounding.
     pub earlier_rounding: Option<Step>,
+    /// For a device whose result logging changes: that without it, and that with it.
+    pub changed_by_logging: [Option<[String; 2]>; 2],
 }
 
 /// One evaluation by one work-item.
@@ -102,6 +104,11 @@ impl Parting {
             && self.turn.as_ref().is_none_or(|turn| turn.source != branch.source)
         {
             self.add_step(&mut lines, "that turns a branch", branch);
+        }
+        for (device, values) in self.devices.iter().zip(&self.changed_by_logging) {
+            if let Some([plain, logged]) = values {
+                lines.push(format!("  logging changes the result on {device} from {plain} to {logged}"));
+            }
         }
         lines
     }

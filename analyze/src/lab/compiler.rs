@@ -23,7 +23,7 @@ const ANSWER_BYTES: u64 = 1 << 20;
 pub struct Compiler {
     /// By the options that it is given. Options that it refuses have no entry.
     macros: BTreeMap<Vec<u8>, CompilerMacros>,
-    address_bytes: usize,
+    pub address_bytes: usize,
 }
 
 impl Compiler {

@@ -17,11 +17,15 @@ impl Deadline {
     pub const NEVER: Self = Self(None);
 
     pub fn after(time: Duration) -> Self {
-        Self(Some(Instant::now())).later_by(time)
+        Self(Instant::now().checked_add(time))
     }
 
-    pub fn later_by(self, time: Duration) -> Self {
-        Self(self.0.and_then(|deadline| deadline.checked_add(time)))
+    pub fn earlier_by(self, time: Duration) -> Self {
+        Self(self.0.map(|deadline| deadline.checked_sub(time).unwrap_or_else(Instant::now)))
+    }
+
+    pub fn time_left(self) -> Duration {
+        self.0.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
     pub fn has_passed(self) -> bool {

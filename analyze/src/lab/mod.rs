@@ -136,16 +136,7 @@ impl<'a> Lab<'a> {
         // Runs that wait for a core would look hung.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         for batch in wanted.chunks(cores.max(3)) {
-            std::thread::scope(|scope| -> Result<()> {
-                let mut threads = Vec::new();
-                for (device, settings) in batch {
-                    threads.push(scope.spawn(|| self.replay(*device, settings)));
-                }
-                for thread in threads {
-                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                }
-                Ok(())
-            })?;
+            runs::each(batch, |(device, settings)| self.replay(*device, settings))?;
         }
         Ok(())
     }

@@ -64,3 +64,14 @@ pub fn both<A: Send, B>(
         Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
     })
 }
+
+/// Does a job for each of the items, all side by side.
+pub fn each<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| job(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}

@@ -5,6 +5,7 @@ use cltrace_proto::file::Trace;
 
 use crate::diff::{Comparison, Difference, What};
 use crate::source::BuildError;
+use crate::trace::crash::{self, Culprit, Frame};
 use crate::trace::walk;
 use crate::{Finding, Result};
 
@@ -12,7 +13,10 @@ use crate::{Finding, Result};
 pub enum Symptom {
     /// The function, its wrong status and, for a build, the compiler's first error.
     Refusal(Option<Api>, i32, Option<String>),
+    /// Anywhere but in the compiler.
     Crash,
+    /// With its innermost frame outside the C library, so that one crash does not turn into another.
+    CompilerCrash(Option<Frame>),
     Hang,
     WrongResult,
 }
@@ -44,11 +48,15 @@ impl Failure {
 impl Symptom {
     /// Whether it is worth repeating: a refusal does not come and go, and a hang takes too long.
     pub fn may_vary(&self) -> bool {
-        matches!(self, Self::Crash | Self::WrongResult)
+        matches!(self, Self::Crash | Self::CompilerCrash(_) | Self::WrongResult)
     }
 
     fn of(difference: &Difference, replay: &Trace) -> Self {
         match difference.what {
+            What::Crash(_) if crash::culprit(replay) == Some(Culprit::Compiler) => {
+                let frames = replay.ending().map(|ending| crash::printed_and_backtrace(ending).1).unwrap_or_default();
+                Self::CompilerCrash(frames.into_iter().find(|frame| !frame.is_in_c_library()))
+            }
             What::Crash(_) => Self::Crash,
             What::Hang => Self::Hang,
             What::Status([_, status]) => Self::Refusal(difference.function, status, None),
@@ -102,7 +110,7 @@ impl Target {
         let is_unplaced = match self.symptom {
             // Under a short timeout a slow build looks like a hang, but not like that of a kernel.
             Symptom::Hang => self.kernel.is_none(),
-            _ => self.symptom == Symptom::Crash,
+            _ => matches!(self.symptom, Symptom::Crash | Symptom::CompilerCrash(_)),
         };
         failure.symptom == self.symptom && (is_unplaced || *kernel == self.kernel || *kernel == self.seen_after)
     }

@@ -8,6 +8,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
 use super::judge::Judge;
+use super::search::Effect;
 use crate::lab::good::work_items;
 use crate::lab::outcome::passes;
 use crate::lab::runs::both;
@@ -15,21 +16,39 @@ use crate::lab::simulator::FEW_ITEMS;
 use crate::lab::{PATTERN, deadline, oclgrind};
 use crate::{Finding, Result, check, diff, sanitize};
 
-const CHECKS_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CHECKS_TIMEOUT: Duration = Duration::from_secs(10);
+/// No statement can be cut without the checks, so there they may take longer.
+pub const SOURCE_CHECKS_TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Clone, Default)]
 pub struct Faults {
-    found: BTreeSet<String>,
+    found: BTreeSet<Fault>,
     /// Results change with what lies round the buffers, or in fresh ones, or from run to run.
     is_unsteady: bool,
     /// What checks inside the kernels find; `None` where they could not look at all launches.
-    inside: Option<BTreeSet<String>>,
+    inside: Option<BTreeSet<Fault>>,
 }
 
-fn name(finding: &Finding) -> String {
-    // Which of its two lines a race is seen at varies.
-    let line = if finding.kind == "data-race" { None } else { finding.source.as_ref().map(|source| &source.text) };
-    format!("{} {:?} {:?} {line:?}", finding.kind, finding.kernel, finding.argument)
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Fault {
+    kind: &'static str,
+    kernel: Option<String>,
+    /// Its argument and the text of its line, which an edit of the source changes.
+    place: String,
+    spoils_results: bool,
+}
+
+impl Fault {
+    fn of(finding: &Finding) -> Self {
+        // Which of its two lines a race is seen at varies.
+        let line = if finding.kind == "data-race" { None } else { finding.source.as_ref().map(|source| &source.text) };
+        let place = format!("{:?} {line:?}", finding.argument);
+        Self { kind: finding.kind, kernel: finding.kernel.clone(), place, spoils_results: finding.spoils_results() }
+    }
+
+    fn with_guards(kind: &'static str, place: String) -> Self {
+        Self { kind, kernel: None, place, spoils_results: true }
+    }
 }
 
 /// Whether Oclgrind is here, and would get to the end of the trace soon.
@@ -40,29 +59,33 @@ fn can_simulate(judge: &Judge, trace: &Trace) -> bool {
 }
 
 /// By `sanitize`, on the good device if there is one; failing that, by Oclgrind.
-fn faults_inside(judge: &Judge, trace: &Trace) -> Result<Option<Vec<Finding>>> {
+fn faults_inside(judge: &Judge, trace: &Trace, timeout: Duration) -> Result<Option<Vec<Finding>>> {
     let device = judge.data_source();
     let would_hang = judge.hang_ms.is_some() && device == judge.device;
     if work_items(trace) > 0 && !would_hang {
-        let options = sanitize::Options { limit_ms: deadline::milliseconds(CHECKS_TIMEOUT), ..Default::default() };
+        let options = sanitize::Options { limit_ms: deadline::milliseconds(timeout), ..Default::default() };
         let sanitized = sanitize::sanitize(judge.runner, trace, device, &options)?;
         if sanitized.is_finished() {
-            return Ok(Some(sanitized.findings.findings));
+            let mut findings = sanitized.findings.findings;
+            if sanitized.coverage.partly_checked > 0 {
+                findings.push(Finding::new("not-checked", ""));
+            }
+            return Ok(Some(findings));
         }
     }
-    if can_simulate(judge, trace) { oclgrind::faults(judge.runner, trace, CHECKS_TIMEOUT) } else { Ok(None) }
+    if can_simulate(judge, trace) { oclgrind::faults(judge.runner, trace, timeout) } else { Ok(None) }
 }
 
 impl Faults {
     /// Looks by rule, with guard bands of `guard_bytes` on the witness, and inside the kernels.
-    pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32) -> Result<Self> {
+    pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32, timeout: Duration) -> Result<Self> {
         let guard = || match judge.witness {
             Some(witness) if work_items(trace) > 0 => Self::with_guards(judge, trace, witness, guard_bytes),
             _ => Ok(Self::default()),
         };
-        let (inside, mut faults) = both(|| faults_inside(judge, trace), guard)?;
-        faults.inside = inside.map(|findings| findings.iter().map(name).collect());
-        faults.found.extend(check::check(trace, None)?.findings.iter().map(name));
+        let (inside, mut faults) = both(|| faults_inside(judge, trace, timeout), guard)?;
+        faults.inside = inside.map(|findings| findings.iter().map(Fault::of).collect());
+        faults.found.extend(check::check(trace, None)?.findings.iter().map(Fault::of));
         Ok(faults)
     }
 
@@ -72,9 +95,10 @@ impl Faults {
         let settings = Settings { guard_bytes, guard_fill: PATTERN.into(), fill, contents, ..judge.settings() };
         let replay = judge.runner.run(trace, witness, &settings)?;
         let strays = replay.calls().flat_map(|call| call.facts().stray_writes.clone());
-        let mut found: BTreeSet<_> = strays.map(|stray| format!("stray write {}", stray.object)).collect();
+        let mut found: BTreeSet<_> =
+            strays.map(|stray| Fault::with_guards("out-of-bounds-write", stray.object.to_string())).collect();
         if !passes(trace, &replay) {
-            found.insert("fails with guard bands".into());
+            found.insert(Fault::with_guards("crash", String::new()));
         }
         let is_unsteady = !diff::diff(trace, &replay, &diff::Options::default())?.differences.is_empty();
         Ok(Self { found, is_unsteady, inside: None })
@@ -84,13 +108,31 @@ impl Faults {
         self.found.is_empty() && !self.is_unsteady && self.inside.as_ref().is_none_or(BTreeSet::is_empty)
     }
 
-    /// Whether all of them were there `before`. After a step that `shrank_memory`, doubt counts against.
-    pub fn are_among(&self, before: &Self, shrank_memory: bool) -> bool {
-        let inside = match (&self.inside, &before.inside) {
-            (Some(now), Some(before)) => now.is_subset(before),
-            (Some(now), None) => now.is_empty() || !shrank_memory,
-            (None, _) => !(self.is_unsteady && shrank_memory),
+    pub fn are_kernels_checked(&self) -> bool {
+        self.inside.is_some()
+    }
+
+    /// Why a smaller kernel would be no valid test, or could not be shown to be one.
+    pub fn obstacle_to_shrinking(&self, may_keep_faults: bool) -> Option<String> {
+        let Some(inside) = &self.inside else { return Some("`sanitize` cannot check it".into()) };
+        let fault = inside.iter().find(|fault| fault.spoils_results && !may_keep_faults)?;
+        Some(format!("it has a fault of its own ({}), which `cltrace sanitize` shows", fault.kind))
+    }
+
+    /// Whether all of them were there `before`. After a step that takes memory or code away, doubt counts against.
+    pub fn are_among(&self, before: &Self, effect: Effect) -> bool {
+        let shrank_memory = effect == Effect::Bounds;
+        let is_subset = |now: &BTreeSet<Fault>, before: &BTreeSet<Fault>| match effect {
+            Effect::Source => {
+                now.iter().all(|new| before.iter().any(|old| (old.kind, &old.kernel) == (new.kind, &new.kernel)))
+            }
+            _ => now.is_subset(before),
         };
-        inside && self.found.is_subset(&before.found) && (before.is_unsteady || !self.is_unsteady)
+        let inside = match (&self.inside, &before.inside) {
+            (Some(now), Some(before)) => is_subset(now, before),
+            (Some(now), None) => now.is_empty() || effect < Effect::Source,
+            (None, _) => effect != Effect::Source && !(self.is_unsteady && shrank_memory),
+        };
+        inside && is_subset(&self.found, &before.found) && (before.is_unsteady || !self.is_unsteady)
     }
 }

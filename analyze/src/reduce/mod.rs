@@ -1,10 +1,12 @@
 //! Smaller traces that fail in the same way.
 //!
 //! `begin` finds the failure and a witness: a device that gives the right results. Each step in
-//! `calls`, `sources`, `launches`, `buffers` and `contents` writes a candidate through `edit`; `search`
+//! `calls`, `sources`, `launches`, `arguments`, `shrink`, `buffers` and `contents`
+//! writes a candidate through `edit`; `search`
 //! takes it if `judge` sees the same failure and `faults` no new one. A run costs up to a second, so
 //! the steps that are likely to remove the most come first.
 
+mod arguments;
 mod begin;
 mod buffers;
 mod calls;
@@ -16,17 +18,19 @@ mod judge;
 mod launches;
 mod locate;
 mod search;
+mod shrink;
 pub(crate) mod sources;
 pub(crate) mod substitute;
 mod tail;
 mod verify;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cltrace_proto::Kind;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Contents;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 pub use crate::lab::cut::{cut_out, extract, find_launch, launch_alone};
@@ -50,6 +54,12 @@ use search::Search;
 /// A trace that takes longer to run, or is larger, is not repeated until it is smaller.
 const QUICK_BYTES: u64 = 16 << 20;
 const QUICK_RUN: Duration = Duration::from_secs(4);
+/// The part of the budget that is kept for checking the result, and the most.
+const CHECK_SHARE: u32 = 8;
+const MAX_CHECK: Duration = Duration::from_secs(15);
+/// The part of the time left that the steps in the kernels leave to the later ones, and the most.
+const REST_SHARE: u32 = 6;
+const MAX_REST: Duration = Duration::from_secs(40);
 
 /// Whether a trace is one to keep.
 pub type Test<'a> = &'a (dyn Fn(&Trace) -> Result<bool> + Sync);
@@ -57,10 +67,18 @@ pub type Test<'a> = &'a (dyn Fn(&Trace) -> Result<bool> + Sync);
 #[derive(Clone)]
 pub struct Options {
     pub good: Option<good::Good>,
-    /// The search is stopped after this long. The first wait for a hang does not count.
+    /// No run goes on after this long. With zero there is no search, and no limit on checking the failure.
     pub budget: Duration,
     /// Run with replay's adaptations, rather than strictly.
     pub adapt: bool,
+}
+
+/// What the search leaves alone.
+#[derive(Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Scope {
+    /// It drops whole functions, but nothing inside them.
+    pub keeps_source: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -101,32 +119,49 @@ pub fn reduce(
     options: &Options,
     test: Option<Test>,
 ) -> Result<Reduced> {
+    reduce_within(runner, trace, device, options, test, Scope::default())
+}
+
+pub fn reduce_within(
+    runner: &dyn Runner,
+    trace: &Trace,
+    device: usize,
+    options: &Options,
+    test: Option<Test>,
+    scope: Scope,
+) -> Result<Reduced> {
     if trace.header().contents() == Contents::None {
         return Err(Error::Cannot(
             "the trace was recorded with --contents none, so it cannot be run faithfully".into(),
         ));
     }
     let runs = AtomicU64::new(0);
-    let mut deadline = Deadline::after(options.budget);
-    let runner = &runs::counted(runner, &runs);
+    let started = Instant::now();
+    let end = end_of(options.budget);
+    let unbounded = &runs::counted(runner, &runs);
+    let runner = &end.bound(unbounded);
     let mut remarks: Vec<_> = trace.shortfall().into_iter().collect();
-    let Beginning { judge, failing, run_time } = match test {
-        Some(test) => begin::with_test(runner, trace, device, options, test)?,
-        None => begin::with_device(runner, trace, device, options, &mut remarks)?,
+    let beginning = match test {
+        Some(test) => begin::with_test(runner, trace, device, options, test),
+        None => begin::with_device(runner, trace, device, options, &mut remarks),
     };
-    if judge.hang_ms.is_some() {
-        // The default timeout alone would use up the default budget.
-        deadline = deadline.later_by(run_time);
-    }
-    let bounded = deadline.bound(runner);
+    let too_short = || Error::Cannot("--budget was spent before the failure showed; give it more".into());
+    let Beginning { judge, failing, run_time } = unless_late(runner, beginning)?.ok_or_else(too_short)?;
+
+    // The last check of a hang waits as long as the first sight of it did.
+    let for_check =
+        (options.budget / CHECK_SHARE).min(MAX_CHECK) + if judge.hang_ms.is_some() { run_time } else { Duration::ZERO };
+    let deadline = Deadline::after(options.budget.saturating_sub(started.elapsed() + for_check));
+    let bounded = deadline.bound(unbounded);
     let mut search = Search::new(Judge { runner: &bounded, ..judge }, failing, deadline);
     let is_quick = run_time < QUICK_RUN && search.best.trace.size() < QUICK_BYTES;
-    let stop = match unless_late(runner, take_steps(&mut search, is_quick)) {
-        Ok(Some(())) => Stop::Done,
-        Ok(None) => Stop::Budget,
+    let stop = match unless_late(runner, take_steps(&mut search, is_quick, scope, deadline)) {
+        Ok(Some(())) if !search.is_cut_short => Stop::Done,
+        Ok(_) => Stop::Budget,
         Err(Error::Interrupted) => Stop::Interrupted,
         Err(error) => return Err(error),
     };
+    remarks.append(&mut search.remarks);
     let Search { judge, best, earlier, steps, .. } = search;
     let judge = Judge { runner, ..judge };
     // The failure was seen in this very trace. Only a refusal may depend on how it is replayed.
@@ -159,7 +194,11 @@ pub fn reduce(
         needs_strict: verified.as_ref().is_some_and(|verified| verified.needs_strict),
         rate: verified.as_ref().map(|verified| verified.rate),
         runs: runs.load(Ordering::Relaxed),
-        stop: if verified.is_none() && !is_seen { Stop::Interrupted } else { stop },
+        stop: match verified {
+            None if runner.is_interrupted() => Stop::Interrupted,
+            None => Stop::Budget,
+            Some(_) => stop,
+        },
         steps,
         remarks,
         hang_ms,
@@ -177,7 +216,7 @@ fn verify_latest(judge: &Judge, best: &Failing, earlier: &[Failing], deadline: D
     Err(Error::Cannot("the failure showed once, but not again when the trace was replayed".into()))
 }
 
-fn take_steps(search: &mut Search, is_quick: bool) -> Result<()> {
+fn take_steps(search: &mut Search, is_quick: bool, scope: Scope, deadline: Deadline) -> Result<()> {
     let gauge = |search: &mut Search| -> Result<()> {
         if !search.judge.is_flaky && search.judge.symptom().is_some_and(Symptom::may_vary) && !search.is_late() {
             search.judge.is_flaky = search.judge.count_failures(&search.best.trace, 2)? < 4;
@@ -197,7 +236,29 @@ fn take_steps(search: &mut Search, is_quick: bool) -> Result<()> {
     // Clearing an allocation takes a call, which the step before would drop again.
     contents::clear_fresh_memory(search, Kind::Allocation)?;
     sources::shrink(search)?;
-    let part = launches::shrink(search)?;
-    let sizes = buffers::shrink(search, &part)?;
+    let mut part = launches::shrink(search)?;
+    arguments::shrink(search)?;
+    // Each of the many runs that a kernel takes would copy large buffers.
+    let is_large = search.best.trace.size() > QUICK_BYTES;
+    let mut sizes = if is_large { buffers::shrink(search, &part)? } else { FxHashMap::default() };
+    let for_the_rest = (deadline.time_left() / REST_SHARE).min(MAX_REST);
+    let has_changed = !scope.keeps_source && shrink::shrink(search, deadline.earlier_by(for_the_rest))?;
+    if has_changed {
+        calls::drop_calls(search)?;
+        let further = launches::shrink(search)?;
+        if part == (0.0..1.0) {
+            part = further;
+        }
+    }
+    if has_changed || !is_large {
+        for (id, size) in buffers::shrink(search, &part)? {
+            sizes.entry(id).or_insert(size);
+        }
+    }
     contents::zero(search, &part, &sizes)
+}
+
+/// When no run may go on any longer.
+pub(crate) fn end_of(budget: Duration) -> Deadline {
+    if budget.is_zero() { Deadline::NEVER } else { Deadline::after(budget) }
 }

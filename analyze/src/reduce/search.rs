@@ -5,14 +5,17 @@ use std::time::Instant;
 use cltrace_proto::file::Trace;
 use cltrace_proto::text;
 
-use super::faults::Faults;
-use super::judge::{Failing, Judge};
+use super::faults::{CHECKS_TIMEOUT, Faults, SOURCE_CHECKS_TIMEOUT};
+use super::judge::{Failing, Goal, Judge};
 use crate::lab::deadline::Deadline;
+use crate::lab::runs;
 use crate::{Error, Result};
 
 /// Below this size of file, long searches for fewer bytes are not worth their runs.
 const SMALL_FILE: u64 = 32_000;
 
+/// Runs of a larger file are not made side by side.
+const SMALL_ENOUGH_TO_SHARE: u64 = 64 << 20;
 /// Earlier steps that are kept, in case the last one failed only by chance.
 const REMEMBERED: usize = 4;
 
@@ -27,6 +30,8 @@ pub enum Effect {
     Results,
     /// It may leave memory undefined or send a kernel elsewhere.
     Behaviour,
+    /// It takes code away.
+    Source,
     /// It takes memory away.
     Bounds,
 }
@@ -52,6 +57,9 @@ pub enum Outcome {
     NewFault,
 }
 
+/// A candidate that still fails, and its other faults if they were looked for.
+type Survivor = (Failing, Option<Faults>);
+
 pub struct Search<'a> {
     pub steps: Vec<Step>,
     pub judge: Judge<'a>,
@@ -60,13 +68,30 @@ pub struct Search<'a> {
     pub earlier: Vec<Failing>,
     /// Wide enough to hold the accesses that went to the part of a buffer that is gone.
     pub guard_bytes: u32,
+    /// For the user: the steps that could not be made, and why.
+    pub remarks: Vec<String>,
+    /// Some steps were left out to leave time for others.
+    pub is_cut_short: bool,
+    /// Of the source that is being shrunk.
+    pub lines: Option<usize>,
     deadline: Deadline,
     faults: Option<Faults>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(judge: Judge<'a>, best: Failing, deadline: Deadline) -> Self {
-        Self { steps: Vec::new(), judge, best, earlier: Vec::new(), guard_bytes: 4096, deadline, faults: None }
+        Self {
+            steps: Vec::new(),
+            judge,
+            best,
+            earlier: Vec::new(),
+            guard_bytes: 4096,
+            remarks: Vec::new(),
+            is_cut_short: false,
+            lines: None,
+            deadline,
+            faults: None,
+        }
     }
 
     pub fn trace(&self) -> Trace {
@@ -89,51 +114,108 @@ impl<'a> Search<'a> {
         effect: Effect,
         make: impl FnOnce(&Trace) -> Result<Trace>,
     ) -> Result<bool> {
-        if self.is_late() || self.judge.runner.is_interrupted() {
-            return Err(Error::Interrupted);
-        }
-        let start = Instant::now();
-        let best = &self.best.trace;
-        self.judge.runner.progress(&format!(
-            "{}, {}: {step}",
-            text::count(best.call_count(), "call"),
-            text::size(best.size())
-        ));
-        let outcome = if effect >= Effect::Results && !self.judge.can_change_results() {
-            Outcome::Impossible
-        } else {
-            match make(best) {
-                Err(Error::Cannot(_)) => Outcome::Impossible,
-                candidate => self.weigh(&candidate?, effect)?,
-            }
+        let start = self.begin(step)?;
+        let is_possible = effect < Effect::Results || self.judge.can_change_results();
+        let candidate = if is_possible { Some(make(&self.best.trace)) } else { None };
+        let outcome = match candidate {
+            None | Some(Err(Error::Cannot(_))) => Outcome::Impossible,
+            Some(candidate) => self.weigh(self.try_out(&candidate?, effect)?, effect)?,
         };
-        let calls = self.best.trace.call_count();
-        let bytes = self.best.trace.size();
-        self.steps.push(Step { step, outcome, calls, bytes, milliseconds: start.elapsed().as_millis() as u64 });
+        self.log(step, outcome, start);
         Ok(outcome == Outcome::Taken)
     }
 
-    fn weigh(&mut self, candidate: &Trace, effect: Effect) -> Result<Outcome> {
-        let judge = &self.judge;
-        let best = &self.best.trace;
-        let are_right = effect == Effect::None || (effect == Effect::Validity && judge.witness.is_none());
-        let Some(failing) = judge.judge(candidate, are_right)? else { return Ok(Outcome::FailureLost) };
-        let mut faults = None;
-        if effect >= Effect::Behaviour {
-            let now = Faults::of(judge, &failing.trace, self.guard_bytes)?;
-            if !now.is_empty() {
-                let before = match self.faults.take() {
-                    Some(known) => known,
-                    None => Faults::of(judge, best, self.guard_bytes)?,
-                };
-                if !now.are_among(self.faults.insert(before), effect == Effect::Bounds) {
-                    return Ok(Outcome::NewFault);
-                }
+    /// How many candidates the cores have room for at once. Each runs on two devices.
+    pub fn width(&self) -> usize {
+        const MAX_WIDTH: usize = 8;
+        // Two copies of a user's command might share files.
+        let is_alone = matches!(self.judge.goal, Goal::Test(_)) || self.best.trace.size() > SMALL_ENOUGH_TO_SHARE;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        if is_alone { 1 } else { (cores / 2).clamp(1, MAX_WIDTH) }
+    }
+
+    /// Runs the candidates side by side, and takes the first that will do. Later ones that would do have no outcome.
+    pub fn attempt_several(
+        &mut self,
+        step: &'static str,
+        effect: Effect,
+        candidates: &[Trace],
+    ) -> Result<Vec<Option<Outcome>>> {
+        let start = self.begin(step)?;
+        let survivors = runs::each(candidates, |candidate| self.try_out(candidate, effect))?;
+        let mut outcomes = Vec::new();
+        for survivor in survivors {
+            let is_outdone = survivor.is_some() && outcomes.contains(&Some(Outcome::Taken));
+            let outcome = if is_outdone { None } else { Some(self.weigh(survivor, effect)?) };
+            if let Some(outcome) = outcome {
+                self.log(step, outcome, start);
             }
-            faults = Some(now);
+            outcomes.push(outcome);
+        }
+        Ok(outcomes)
+    }
+
+    /// Undoes the steps since this trace was the best.
+    pub fn go_back(&mut self, failing: Failing) {
+        self.best = failing;
+        self.earlier.truncate(1);
+        self.faults = None;
+    }
+
+    /// Those of the best trace, with the time for checks that a step in a kernel gets.
+    pub fn faults(&mut self) -> Result<&Faults> {
+        self.faults.take_if(|known| !known.are_kernels_checked());
+        self.known_faults(Effect::Source)
+    }
+
+    fn known_faults(&mut self, effect: Effect) -> Result<&Faults> {
+        let faults = match self.faults.take() {
+            Some(known) => known,
+            None => self.faults_of(&self.best.trace, effect)?,
+        };
+        Ok(self.faults.insert(faults))
+    }
+
+    fn faults_of(&self, trace: &Trace, effect: Effect) -> Result<Faults> {
+        let timeout = if effect == Effect::Source { SOURCE_CHECKS_TIMEOUT } else { CHECKS_TIMEOUT };
+        Faults::of(&self.judge, trace, self.guard_bytes, timeout)
+    }
+
+    fn begin(&self, step: &str) -> Result<Instant> {
+        if self.is_late() || self.judge.runner.is_interrupted() {
+            return Err(Error::Interrupted);
+        }
+        let best = &self.best.trace;
+        let calls = text::count(best.call_count(), "call");
+        let lines = self.lines.map(|lines| format!(", {}", text::count(lines as u64, "line"))).unwrap_or_default();
+        self.judge.runner.progress(&format!("{calls}, {}{lines}: {step}", text::size(best.size())));
+        Ok(Instant::now())
+    }
+
+    fn log(&mut self, step: &'static str, outcome: Outcome, start: Instant) {
+        let calls = self.best.trace.call_count();
+        let bytes = self.best.trace.size();
+        self.steps.push(Step { step, outcome, calls, bytes, milliseconds: start.elapsed().as_millis() as u64 });
+    }
+
+    /// `None` where the failure is lost.
+    fn try_out(&self, candidate: &Trace, effect: Effect) -> Result<Option<Survivor>> {
+        let are_right = effect == Effect::None || (effect == Effect::Validity && self.judge.witness.is_none());
+        let Some(failing) = self.judge.judge(candidate, are_right)? else { return Ok(None) };
+        let faults = if effect >= Effect::Behaviour { Some(self.faults_of(&failing.trace, effect)?) } else { None };
+        Ok(Some((failing, faults)))
+    }
+
+    fn weigh(&mut self, survivor: Option<Survivor>, effect: Effect) -> Result<Outcome> {
+        let Some((failing, faults)) = survivor else { return Ok(Outcome::FailureLost) };
+        if let Some(now) = &faults {
+            let is_clean = now.is_empty() && (now.are_kernels_checked() || effect != Effect::Source);
+            if !is_clean && !now.are_among(self.known_faults(effect)?, effect) {
+                return Ok(Outcome::NewFault);
+            }
         }
         // Ctrl-C also reaches what was running, and that is no failure of the trace.
-        if judge.runner.is_interrupted() {
+        if self.judge.runner.is_interrupted() {
             return Err(Error::Interrupted);
         }
         self.faults = faults;
@@ -224,7 +306,6 @@ mod tests {
     use cltrace_proto::cl::CL_OUT_OF_RESOURCES;
 
     use super::super::failure::{Symptom, Target};
-    use super::super::judge::Goal;
     use super::*;
     use crate::lab::scripted::{self, LAUNCH, READ, Scripted};
     use crate::trace::edit;

@@ -91,7 +91,7 @@ fn texts(trace: &Trace) -> FxHashMap<(Id, usize), Vec<u8>> {
 }
 
 /// The names of the kernels that are made by name or given to some call.
-fn used_kernels(trace: &Trace) -> Result<FxHashMap<Id, Vec<u8>>> {
+pub(super) fn used_kernels(trace: &Trace) -> Result<FxHashMap<Id, Vec<u8>>> {
     let mut used = FxHashMap::default();
     walk(trace, u64::MAX, |state, call| {
         if call.api() == Api::clCreateKernel {

@@ -3,7 +3,7 @@
 use cltrace_proto::file::Trace;
 use cltrace_proto::{Api, Call, Param, Value};
 
-use super::failure::Target;
+use super::failure::{Symptom, Target};
 use super::judge::{Failing, Goal, Judge};
 use super::search::{Effect, Search};
 use super::{Reduced, contents};
@@ -41,8 +41,9 @@ pub fn substitute(
 ) -> Result<(Trace, bool)> {
     let zeroed = || without_results(&with_pattern(edited, PATTERNS[0])?);
     let Some(mut target) = reduced.target.clone() else { return Ok((zeroed()?, false)) };
-    let Target { kernel, seen_after, .. } = &mut target;
-    for name in kernel.iter_mut().chain(seen_after) {
+    let Target { kernel, seen_after, symptom } = &mut target;
+    let build_error = if let Symptom::Refusal(.., error) = symptom { error.as_mut() } else { None };
+    for name in kernel.iter_mut().chain(seen_after).chain(build_error) {
         rename(name);
     }
     let is_flaky = reduced.rate.is_some_and(|rate| rate.failed < rate.runs);

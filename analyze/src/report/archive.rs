@@ -18,6 +18,7 @@ pub const PAGE: &str = "report.html";
 pub const DISCLOSURE: &str = "disclosure.txt";
 pub const TRACE: &str = "trace.cltrace";
 pub const PROGRAM: &str = "repro";
+pub const PIGLIT: &str = "piglit.cl";
 
 const BESIDE: &str = "the trace is the file REPORT.zip.cltrace beside the zip, and must be shared in another way";
 

@@ -14,7 +14,7 @@ use cltrace_proto::text::{self, count, size};
 use cltrace_proto::{Api, Call, Device, Param};
 use zip::ZipArchive;
 
-use super::{archive, paths};
+use super::{archive, paths, rename};
 use crate::Result;
 use crate::reduce::contents::is_all_zeros;
 use crate::reduce::substitute::{fill_of, is_made_up};
@@ -57,6 +57,7 @@ pub fn list(
 struct Tally {
     is_redacted: bool,
     source_lines: u64,
+    has_comments: bool,
     binary_bytes: u64,
     /// Inputs that are not all zeros.
     own_input_bytes: u64,
@@ -127,6 +128,7 @@ impl Tally {
 
     fn add_source(&mut self, source: &[u8]) {
         self.source_lines += source.split_inclusive(|&byte| byte == b'\n').count() as u64;
+        self.has_comments |= rename::has_comments(source);
         self.add_paths(source, true);
     }
 
@@ -174,7 +176,8 @@ impl Tally {
         let header = trace.header();
         let mut lines = Vec::new();
         if self.source_lines > 0 {
-            lines.push(format!("kernel source: {}, with its comments", count(self.source_lines, "line")));
+            let comments = if self.has_comments { "with its comments" } else { "with no comments" };
+            lines.push(format!("kernel source: {}, {comments}", count(self.source_lines, "line")));
         }
         push_list(&mut lines, "kernels", &self.kernels);
         push_list(&mut lines, "include files", &self.includes);

@@ -76,6 +76,10 @@ impl Issue<'_> {
             );
             parts.push(block("sh", "unzip REPORT.zip && make -C repro\nrepro/repro --list\nrepro/repro NUMBER"));
         }
+        if has(archive::PIGLIT) {
+            parts.push("With piglit:".into());
+            parts.push(block("sh", "unzip REPORT.zip && cl-program-tester piglit.cl"));
+        }
         let strict = if self.reduced.needs_strict { " --strict" } else { "" };
         let name = if has(archive::TRACE) { "REPORT.zip" } else { "REPORT.zip.cltrace" };
         parts.push("With cltrace:".into());

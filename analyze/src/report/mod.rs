@@ -6,6 +6,7 @@ mod markdown;
 mod names;
 mod paths;
 mod redact;
+mod rename;
 
 use std::fs::{self, File};
 use std::time::Duration;
@@ -17,16 +18,22 @@ pub use archive::LIMIT;
 pub use names::Identity;
 
 use crate::kinds::Class;
+use crate::lab::deadline::Deadline;
 use crate::reduce::{self, Reduced};
 use crate::{Error, Findings, Result, Runner, diff, explain, export, page, verdict};
 use names::Scrubber;
+use rename::Renaming;
 
-/// `explain` gets as long as the search did, and at least this long.
-const MIN_EXPLAIN_BUDGET: Duration = Duration::from_secs(30);
+/// The part of the budget that the search leaves for explaining and redacting its result, and the most.
+const EXPLAIN_SHARE: u32 = 4;
+const MAX_EXPLAIN_RESERVE: Duration = Duration::from_secs(45);
+/// What `explain` gets where there is no budget to keep to.
+const UNLIMITED_EXPLAIN_BUDGET: Duration = Duration::from_secs(30);
 
 const FAILURE_LOST: &str = "the failure does not remain after redacting: it needs the program's own data, so the trace \
     and the C program in this report do not show it";
-const NOT_CHECKED: &str = "interrupted: the data is replaced by zeros, and it was not checked that the failure remains";
+const NOT_CHECKED: &str =
+    "interrupted, or out of time: the data is replaced by zeros, and it was not checked that the failure remains";
 
 pub struct Options<'a> {
     pub reduce: reduce::Options,
@@ -61,30 +68,48 @@ impl Report {
 
 /// Reduces first, and explains the reduced trace: its runs are quick, and its call numbers are the zip's.
 pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Options) -> Result<Report> {
-    let reduced = reduce::reduce(runner, trace, device, &options.reduce, None)?;
+    report_within(runner, trace, device, options, reduce::Scope::default())
+}
+
+pub fn report_within(
+    runner: &dyn Runner,
+    trace: &Trace,
+    device: usize,
+    options: &Options,
+    scope: reduce::Scope,
+) -> Result<Report> {
+    let budget = options.reduce.budget;
+    let end = reduce::end_of(budget);
+    let searching = reduce::Options {
+        budget: budget - (budget / EXPLAIN_SHARE).min(MAX_EXPLAIN_RESERVE),
+        ..options.reduce.clone()
+    };
+    let mut reduced = reduce::reduce_within(runner, trace, device, &searching, None, scope)?;
+    let runner = &end.bound(runner);
     let mut scrubber = options.redact.as_ref().map(|identity| Scrubber::new(identity, &reduced.trace));
+    let renaming = if scrubber.is_some() { Renaming::of(&reduced.trace) } else { Renaming::default() };
     let (test, still_fails) = match &mut scrubber {
-        Some(scrubber) => redact::redact(runner, &reduced, device, scrubber)?,
+        Some(scrubber) => redact::redact(runner, &reduced, device, scrubber, &renaming)?,
         None => (reduced.trace.clone(), true),
     };
     let mut warnings = Vec::new();
     if !still_fails {
-        warnings.push(if runner.is_interrupted() { NOT_CHECKED } else { FAILURE_LOST }.to_owned());
+        warnings.push(if runner.is_interrupted() || end.has_passed() { NOT_CHECKED } else { FAILURE_LOST }.to_owned());
     }
     // The search made this finding with the program's own data.
     let searched = match &reduced.finding {
-        Some(finding) if scrubber.is_some() => Some(redact::without_values(finding)),
+        Some(finding) if scrubber.is_some() => Some(redact::without_values(finding, &renaming)),
         finding => finding.clone(),
     };
     let mut findings = Findings::default();
     let mut replayed = None;
     if still_fails {
-        match investigate(runner, &test, device, &reduced, options) {
+        match investigate(runner, &test, device, &reduced, options, end) {
             Ok((found, run)) => {
                 findings = found;
                 replayed = Some(run);
             }
-            // After Ctrl-C there are no more runs, and the report is made of what is known.
+            // After Ctrl-C or the budget there are no more runs, and the report is made of what is known.
             Err(Error::Interrupted) => {}
             Err(error) => return Err(error),
         }
@@ -108,6 +133,14 @@ pub fn report(runner: &dyn Runner, trace: &Trace, device: usize, options: &Optio
                 warnings.push(format!("the report has no C program: {why}"));
             }
             written => written?,
+        }
+    }
+    if still_fails && shows_in_piglit(&reduced) {
+        match export::piglit::of_reduced(runner, &test, reduced.witness) {
+            Ok(text) => fs::write(folder.path().join(archive::PIGLIT), text)?,
+            Err(Error::Cannot(why)) => reduced.remarks.push(format!("the report has no piglit test: {why}")),
+            Err(Error::Interrupted) => {}
+            Err(error) => return Err(error),
         }
     }
     let failing = &runner.devices()[device];
@@ -140,6 +173,7 @@ fn investigate(
     device: usize,
     reduced: &Reduced,
     options: &Options,
+    end: Deadline,
 ) -> Result<(Findings, verdict::Replayed)> {
     runner.progress("explaining the result");
     // The reduction has proved a hang under the full timeout.
@@ -156,7 +190,8 @@ fn investigate(
         }
     }
     let good = Some(reduce::good::Good::Trace(test.clone()));
-    let budget = options.reduce.budget.max(MIN_EXPLAIN_BUDGET);
+    // It is to end by itself, and say what it found, before its runs are refused.
+    let budget = if options.reduce.budget.is_zero() { UNLIMITED_EXPLAIN_BUDGET } else { end.time_left().mul_f64(0.9) };
     let patience = reduced.hang_ms.map(Duration::from_millis).or(options.patience);
     let mut findings =
         explain::explain(runner, test, &[device], &explain::Options { good, budget, patience })?.findings;
@@ -180,4 +215,12 @@ fn write_program(runner: &dyn Runner, test: &Trace, reduced: &Reduced, folder: &
         Some(marked) => marked?,
     };
     export::c::write(&marked, folder).map(drop)
+}
+
+/// The tester makes its own calls and takes no vendor's options, so it shows only what a build or a launch does.
+fn shows_in_piglit(reduced: &Reduced) -> bool {
+    let Some(finding) = &reduced.finding else { return false };
+    let is_in_kernel = finding.kernel.is_some() && finding.kind != "printf-differs";
+    let is_in_build = finding.function.as_deref() == Some("clBuildProgram");
+    (is_in_kernel || is_in_build) && !reduced.needs_strict
 }

@@ -6,18 +6,29 @@ use cltrace_proto::schema::{self, Ending, Header, Includes, Unwritten};
 use cltrace_proto::{Api, Call, Param, Value, options};
 
 use super::names::Scrubber;
+use super::rename::Renaming;
 use crate::reduce::{self, Reduced, sources};
 use crate::trace::edit;
 use crate::verdict::Replayed;
 use crate::{Finding, Findings, Result, Runner, diff};
 
 /// The redacted trace, and whether it still fails.
-pub fn redact(runner: &dyn Runner, reduced: &Reduced, device: usize, scrubber: &mut Scrubber) -> Result<(Trace, bool)> {
+pub fn redact(
+    runner: &dyn Runner,
+    reduced: &Reduced,
+    device: usize,
+    scrubber: &mut Scrubber,
+    renaming: &Renaming,
+) -> Result<(Trace, bool)> {
     // A binary holds the paths that it was built from.
     let portable = sources::from_source(&reduced.trace)?;
     let edited = without_printed_text(portable.as_ref().unwrap_or(&reduced.trace))?;
-    let edited = scrub_trace(&edited, scrubber)?;
-    let (trace, fails) = reduce::substitute(runner, reduced, &edited, device, |name| scrubber.string(name))?;
+    let edited = scrub_trace(&renaming.apply(&edited)?, scrubber)?;
+    let rename = |text: &mut String| {
+        renaming.apply_to_quoted(text);
+        scrubber.string(text);
+    };
+    let (trace, fails) = reduce::substitute(runner, reduced, &edited, device, rename)?;
     // The run that gave the new results brought a build log of its own.
     Ok((reduce::tidy(&scrub_trace(&trace, scrubber)?)?, fails))
 }
@@ -36,10 +47,14 @@ fn without_printed_text(trace: &Trace) -> Result<Trace> {
 }
 
 /// What can be told of a finding that was made with the program's own data, whose texts may quote that data.
-pub fn without_values(finding: &Finding) -> Finding {
+pub fn without_values(finding: &Finding, renaming: &Renaming) -> Finding {
+    let mut finding = Finding { source: None, details: Vec::new(), ..finding.clone() };
+    for text in finding.kernel.iter_mut().chain(&mut finding.hint).chain([&mut finding.message]) {
+        renaming.apply_to_quoted(text);
+    }
     let is_refusal = finding.statuses.is_some();
     if is_refusal {
-        return Finding { details: Vec::new(), ..finding.clone() };
+        return finding;
     }
     let what = match finding.kind {
         "crash" => "the driver crashes",
@@ -47,7 +62,7 @@ pub fn without_values(finding: &Finding) -> Finding {
         _ => "a result is wrong",
     };
     let message = format!("with the program's own data, {what}");
-    Finding { message, details: Vec::new(), hint: None, ..finding.clone() }
+    Finding { message, hint: None, ..finding }
 }
 
 pub fn scrub_findings(findings: &mut Findings, scrubber: &mut Scrubber) {

@@ -12,7 +12,7 @@ pub struct Location {
     /// The start of the code after macros are expanded. Safe to print.
     pub text: String,
     /// Where its first and its last token stand, or the macros that made them.
-    offsets: [usize; 2],
+    pub offsets: [usize; 2],
     last_place: Place,
     last_token: String,
 }

@@ -1,5 +1,6 @@
 //! What can be learnt from a trace, or made of it, without a run: its objects, its data flow, and edited copies.
 
+pub mod crash;
 pub mod edit;
 pub mod ending;
 pub mod fresh;

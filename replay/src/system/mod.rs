@@ -10,6 +10,13 @@ mod unconfined;
 #[cfg(not(target_os = "linux"))]
 pub use unconfined::*;
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod backtrace;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub use backtrace::*;
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub fn write_backtrace_at_crash(_file: std::fs::File) {}
+
 #[cfg(unix)]
 mod unix;
 #[cfg(unix)]

@@ -65,6 +65,7 @@ fn give_up(reason: &str) -> ! {
 fn do_job() -> Result<(), Box<dyn Error>> {
     let job: Job = serde_json::from_slice(&std::fs::read(job::FILE_NAME)?)?;
     let input = system::standard_input()?;
+    system::write_backtrace_at_crash(std::fs::File::create(job::BACKTRACE_NAME)?);
     if let Some(scratch) = &job.confine_to {
         let confined = system::confine(Path::new(scratch), Path::new(&job.library));
         confined

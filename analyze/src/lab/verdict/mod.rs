@@ -11,7 +11,10 @@ use cltrace_proto::schema::{Contents, Settings};
 use crate::diff::further_runs::FurtherRuns;
 use crate::diff::{Comparison, Key, Options, What, diff_replay};
 use crate::lab::good;
-use crate::{Finding, Result, Runner};
+use crate::lab::outcome::passes;
+use crate::trace::results::with_results;
+use crate::trace::sources::with_edited;
+use crate::{Error, Finding, Result, Runner};
 use evidence::Inquiry;
 pub use upstream::name_first_kernel;
 
@@ -67,6 +70,24 @@ pub fn replay(
         replayed = job.compare_snapshots(replayed, &settings, runs)?;
     }
     Ok(replayed)
+}
+
+/// The trace with the edited sources of `settings` in it, and with the results that a good device gives for those
+/// and its added options. It is what [`replay`] then compares with.
+pub fn as_run_on(runner: &dyn Runner, trace: &Trace, good: usize, settings: &Settings) -> Result<Trace> {
+    let label = runner.devices()[good].label();
+    runner.progress(&format!("getting the right results from {label}"));
+    let edited = with_edited(trace, &settings.sources)?;
+    let settings = Settings { add_options: settings.add_options.clone(), ..Settings::default() };
+    let replay = runner.run(&edited, good, &settings)?;
+    if passes(&edited, &replay) {
+        return with_results(&edited, &replay);
+    }
+    let findings = diff_replay(&edited, Key::Number, &replay, &Options::default()).findings;
+    let failure = findings.findings.into_iter().find(|finding| finding.kind != "data-differs");
+    let why = failure.map(|finding| [vec![finding.message], finding.details].concat().join("\n  "));
+    let why = why.or(findings.incomplete.into_iter().next()).unwrap_or_default();
+    Err(Error::Cannot(format!("{label} is no good device for this run: {why}")))
 }
 
 /// The settings for the reference of such a run: the program as it was recorded, whatever is being tried.

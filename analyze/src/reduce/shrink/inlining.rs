@@ -117,7 +117,10 @@ fn helper(survey: &Survey, expression: &Expression, statement: &Statement) -> Op
     }
     let can_have_block_before = matches!(
         statement.kind,
-        StatementKind::Expression(_) | StatementKind::Declaration(_) | StatementKind::Return(_) | StatementKind::If { .. }
+        StatementKind::Expression(_)
+            | StatementKind::Declaration(_)
+            | StatementKind::Return(_)
+            | StatementKind::If { .. }
     );
     if !is_only_call || !can_have_block_before || function.is_kernel {
         return None;
@@ -133,7 +136,9 @@ fn with_arguments(survey: &Survey, function: &Function, arguments: &[Expression]
     for token in value.span.clone() {
         let mut given = function.parameters.iter().zip(arguments);
         match given.find(|(parameter, _)| survey.variables[**parameter].mentions.contains(&token)) {
-            Some((&parameter, argument)) => inner.extend(converted(argument, &survey.tree.variables[parameter].of.base)),
+            Some((&parameter, argument)) => {
+                inner.extend(converted(argument, &survey.tree.variables[parameter].of.base))
+            }
             None => inner.push(Piece::Old(token..token + 1)),
         }
     }

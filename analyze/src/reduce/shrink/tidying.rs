@@ -105,7 +105,8 @@ fn without_braces(survey: &Survey, block: &Statement, parent: &Statement) -> Opt
                 survey.places_within(name, &function.span) == survey.places_within(name, &block.span)
             })
     } else {
-        let is_plain = |only: &Statement| !matches!(only.kind, StatementKind::Declaration(_) | StatementKind::Labelled(_));
+        let is_plain =
+            |only: &Statement| !matches!(only.kind, StatementKind::Declaration(_) | StatementKind::Labelled(_));
         // An `else` after it would come to belong to an `if` inside it.
         let has_if = !survey.places_within("if", &block.span).is_empty();
         let could_take_else = has_if && survey.text(block.span.end) == "else";

@@ -12,7 +12,9 @@ pub fn cuts(survey: &Survey) -> Vec<Cut> {
     for (_, body) in survey.bodies() {
         visit_with_parent(body, &mut |statement, parent| match &statement.kind {
             StatementKind::Expression(expression) => cuts.extend(dead_store(survey, expression, statement, parent)),
-            StatementKind::Declaration(declaration) => cuts.extend(unused_variable(survey, declaration, statement, parent)),
+            StatementKind::Declaration(declaration) => {
+                cuts.extend(unused_variable(survey, declaration, statement, parent))
+            }
             _ => {}
         });
         body.visit_expressions(&mut |expression| {

@@ -163,6 +163,9 @@ impl Parser<'_> {
         self.attributes(&mut Qualified::default())?;
         let tag = if is_word(self.peek(0)) { self.word()? } else { String::new() };
         let has_body = self.is("{");
+        if has_body {
+            self.note_declared(&tag);
+        }
         let searched = if has_body { self.scopes.len() - 1 } else { 0 };
         let known = self.scopes[searched..].iter().rev().find_map(|scope| scope.tags.get(&tag)).copied();
         // A second body for one tag is an error. As a record of its own, it cannot come to hold itself.
@@ -198,8 +201,8 @@ impl Parser<'_> {
             }
             let specifiers = self.specifiers()?;
             loop {
-                let Declared { name, of, .. } = self.declarator(specifiers.of.clone())?;
-                members.push(Member { name, of });
+                let Declared { name, of, span, .. } = self.declarator(specifiers.of.clone())?;
+                members.push(Member { name, of, span, type_start: specifiers.span.start });
                 if !self.take(",") {
                     break;
                 }
@@ -214,10 +217,9 @@ impl Parser<'_> {
     /// Which integer type an enum is, the compiler decides.
     fn enumeration(&mut self, defines_type: &mut bool) -> Parsed<Qualified> {
         self.attributes(&mut Qualified::default())?;
-        if is_word(self.peek(0)) {
-            self.at += 1;
-        }
+        let tag = if is_word(self.peek(0)) { self.word()? } else { String::new() };
         if self.take("{") {
+            self.note_declared(&tag);
             *defines_type = true;
             while !self.take("}") {
                 let name = self.word()?;

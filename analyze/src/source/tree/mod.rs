@@ -7,6 +7,7 @@
 pub mod builtins;
 mod declarations;
 mod expressions;
+mod format;
 mod parser;
 mod print;
 mod statements;
@@ -18,7 +19,7 @@ mod walk;
 use std::ops::Range;
 
 pub use parser::{MAX_DEPTH, parse, parse_what_can_be};
-pub use types::{Member, Qualified, Record, Space, Type, of_binary};
+pub use types::{Member, Qualified, Record, Space, Type, lanes_named, of_binary};
 pub use walk::reached_from;
 
 use super::token::Token;
@@ -34,6 +35,23 @@ pub struct Tree<'a> {
     pub functions: Vec<Function>,
     pub variables: Vec<Variable>,
     pub records: Vec<Record>,
+    /// Every name that the source declares, but for those of members, in order.
+    pub declared: Vec<Declared>,
+}
+
+pub struct Declared {
+    pub name: String,
+    /// A token of its declaration.
+    pub token: usize,
+}
+
+impl Tree<'_> {
+    pub fn span_of(&self, item: &Item) -> Span {
+        match item {
+            Item::Declaration(span) => span.clone(),
+            Item::Function(index) => self.functions[*index].span.clone(),
+        }
+    }
 }
 
 pub enum Item {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Qualified, Tree, builtins};
+use super::{Declared, Qualified, Tree, builtins};
 use crate::source::outline;
 use crate::source::packing::Packing;
 use crate::source::preprocess::Preprocessed;
@@ -89,6 +89,7 @@ impl<'a> Parser<'a> {
             functions: Vec::new(),
             variables: Vec::new(),
             records: Vec::new(),
+            declared: Vec::new(),
         };
         Self { tree, at: 0, scopes: vec![Scope::default()], packing: preprocessed.packing, address_bytes, depth: 0 }
     }
@@ -180,7 +181,15 @@ impl Parser<'_> {
         self.scopes.iter().rev().find_map(|scope| scope.names.get(name))
     }
 
+    /// Notes a name whose declaration has just been read.
+    pub fn note_declared(&mut self, name: &str) {
+        if !name.is_empty() {
+            self.tree.declared.push(Declared { name: name.into(), token: self.at - 1 });
+        }
+    }
+
     pub fn declare(&mut self, name: &str, meaning: Name) {
+        self.note_declared(name);
         if let Some(scope) = self.scopes.last_mut() {
             scope.names.insert(name.into(), meaning);
         }

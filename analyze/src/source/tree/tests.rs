@@ -109,10 +109,7 @@ proptest! {
         let body: Vec<&str> = picks.iter().map(|&pick| words[pick % words.len()]).collect();
         with_tree(&format!("void f(int x, float4 *y) {{ {}; }}", body.join(" ")), |tree| {
             let Ok(tree) = tree else { return };
-            let length = |item: &Item| match item {
-                Item::Declaration(span) => span.len(),
-                Item::Function(index) => tree.functions[*index].span.len(),
-            };
+            let length = |item: &Item| tree.span_of(item).len();
             assert_eq!(tree.items.iter().map(length).sum::<usize>(), tree.tokens.len());
         });
     }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::Span;
 use crate::source::element::{Element, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +57,9 @@ pub struct Member {
     /// Empty for an anonymous struct or union.
     pub name: String,
     pub of: Qualified,
+    /// Its declarator, and the first token of its declaration.
+    pub span: Span,
+    pub type_start: usize,
 }
 
 impl From<Type> for Qualified {
