@@ -51,6 +51,10 @@ impl Symptom {
         matches!(self, Self::Crash | Self::CompilerCrash(_) | Self::WrongResult)
     }
 
+    pub fn is_in_compiler(&self) -> bool {
+        matches!(self, Self::Refusal(.., Some(_)) | Self::CompilerCrash(_))
+    }
+
     fn of(difference: &Difference, replay: &Trace) -> Self {
         match difference.what {
             What::Crash(_) if crash::culprit(replay) == Some(Culprit::Compiler) => {

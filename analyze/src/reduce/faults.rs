@@ -16,12 +16,24 @@ use crate::lab::simulator::FEW_ITEMS;
 use crate::lab::{PATTERN, deadline, oclgrind};
 use crate::{Finding, Result, check, diff, sanitize};
 
-pub const CHECKS_TIMEOUT: Duration = Duration::from_secs(10);
+const CHECKS_TIMEOUT: Duration = Duration::from_secs(10);
 /// No statement can be cut without the checks, so there they may take longer.
-pub const SOURCE_CHECKS_TIMEOUT: Duration = Duration::from_secs(40);
+const SOURCE_CHECKS_TIMEOUT: Duration = Duration::from_secs(40);
+
+/// How closely kernels are looked at.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Checks {
+    #[default]
+    Usual,
+    /// The same, with more time.
+    Patient,
+    /// With that time, also for what `sanitize` lets a real program do.
+    Strict,
+}
 
 #[derive(Clone, Default)]
 pub struct Faults {
+    pub checks: Checks,
     found: BTreeSet<Fault>,
     /// Results change with what lies round the buffers, or in fresh ones, or from run to run.
     is_unsteady: bool,
@@ -59,11 +71,16 @@ fn can_simulate(judge: &Judge, trace: &Trace) -> bool {
 }
 
 /// By `sanitize`, on the good device if there is one; failing that, by Oclgrind.
-fn faults_inside(judge: &Judge, trace: &Trace, timeout: Duration) -> Result<Option<Vec<Finding>>> {
+fn faults_inside(judge: &Judge, trace: &Trace, checks: Checks) -> Result<Option<Vec<Finding>>> {
+    let timeout = if checks == Checks::Usual { CHECKS_TIMEOUT } else { SOURCE_CHECKS_TIMEOUT };
     let device = judge.data_source();
     let would_hang = judge.hang_ms.is_some() && device == judge.device;
     if work_items(trace) > 0 && !would_hang {
-        let options = sanitize::Options { limit_ms: deadline::milliseconds(timeout), ..Default::default() };
+        let options = sanitize::Options {
+            limit_ms: deadline::milliseconds(timeout),
+            is_strict: checks == Checks::Strict,
+            ..Default::default()
+        };
         let sanitized = sanitize::sanitize(judge.runner, trace, device, &options)?;
         if sanitized.is_finished() {
             let mut findings = sanitized.findings.findings;
@@ -78,12 +95,13 @@ fn faults_inside(judge: &Judge, trace: &Trace, timeout: Duration) -> Result<Opti
 
 impl Faults {
     /// Looks by rule, with guard bands of `guard_bytes` on the witness, and inside the kernels.
-    pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32, timeout: Duration) -> Result<Self> {
+    pub fn of(judge: &Judge, trace: &Trace, guard_bytes: u32, checks: Checks) -> Result<Self> {
         let guard = || match judge.witness {
             Some(witness) if work_items(trace) > 0 => Self::with_guards(judge, trace, witness, guard_bytes),
             _ => Ok(Self::default()),
         };
-        let (inside, mut faults) = both(|| faults_inside(judge, trace, timeout), guard)?;
+        let (inside, mut faults) = both(|| faults_inside(judge, trace, checks), guard)?;
+        faults.checks = checks;
         faults.inside = inside.map(|findings| findings.iter().map(Fault::of).collect());
         faults.found.extend(check::check(trace, None)?.findings.iter().map(Fault::of));
         Ok(faults)
@@ -101,7 +119,7 @@ impl Faults {
             found.insert(Fault::with_guards("crash", String::new()));
         }
         let is_unsteady = !diff::diff(trace, &replay, &diff::Options::default())?.differences.is_empty();
-        Ok(Self { found, is_unsteady, inside: None })
+        Ok(Self { found, is_unsteady, ..Self::default() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -112,11 +130,9 @@ impl Faults {
         self.inside.is_some()
     }
 
-    /// Why a smaller kernel would be no valid test, or could not be shown to be one.
-    pub fn obstacle_to_shrinking(&self, may_keep_faults: bool) -> Option<String> {
-        let Some(inside) = &self.inside else { return Some("`sanitize` cannot check it".into()) };
-        let fault = inside.iter().find(|fault| fault.spoils_results && !may_keep_faults)?;
-        Some(format!("it has a fault of its own ({}), which `cltrace sanitize` shows", fault.kind))
+    /// The kind of a fault inside a kernel that leaves results undefined.
+    pub fn undefined_behaviour(&self) -> Option<&'static str> {
+        self.inside.iter().flatten().find(|fault| fault.spoils_results).map(|fault| fault.kind)
     }
 
     /// Whether all of them were there `before`. After a step that takes memory or code away, doubt counts against.

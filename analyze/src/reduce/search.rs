@@ -5,7 +5,8 @@ use std::time::Instant;
 use cltrace_proto::file::Trace;
 use cltrace_proto::text;
 
-use super::faults::{CHECKS_TIMEOUT, Faults, SOURCE_CHECKS_TIMEOUT};
+use super::failure::Symptom;
+use super::faults::{Checks, Faults};
 use super::judge::{Failing, Goal, Judge};
 use crate::lab::deadline::Deadline;
 use crate::lab::runs;
@@ -162,23 +163,26 @@ impl<'a> Search<'a> {
         self.faults = None;
     }
 
-    /// Those of the best trace, with the time for checks that a step in a kernel gets.
-    pub fn faults(&mut self) -> Result<&Faults> {
-        self.faults.take_if(|known| !known.are_kernels_checked());
-        self.known_faults(Effect::Source)
-    }
-
-    fn known_faults(&mut self, effect: Effect) -> Result<&Faults> {
+    /// Those of the best trace.
+    pub fn faults(&mut self, checks: Checks) -> Result<&Faults> {
+        let will_do = |known: &Faults| {
+            known.checks == checks
+                || ((known.checks, checks) == (Checks::Usual, Checks::Patient) && known.are_kernels_checked())
+        };
         let faults = match self.faults.take() {
-            Some(known) => known,
-            None => self.faults_of(&self.best.trace, effect)?,
+            Some(known) if will_do(&known) => known,
+            _ => self.faults_of(&self.best.trace, checks)?,
         };
         Ok(self.faults.insert(faults))
     }
 
-    fn faults_of(&self, trace: &Trace, effect: Effect) -> Result<Faults> {
-        let timeout = if effect == Effect::Source { SOURCE_CHECKS_TIMEOUT } else { CHECKS_TIMEOUT };
-        Faults::of(&self.judge, trace, self.guard_bytes, timeout)
+    fn faults_of(&self, trace: &Trace, checks: Checks) -> Result<Faults> {
+        Faults::of(&self.judge, trace, self.guard_bytes, checks)
+    }
+
+    /// A test command may be after a kernel's fault, and a compiler fails whatever the kernel would do.
+    pub fn may_keep_faults(&self) -> bool {
+        matches!(self.judge.goal, Goal::Test(_)) || self.judge.symptom().is_some_and(Symptom::is_in_compiler)
     }
 
     fn begin(&self, step: &str) -> Result<Instant> {
@@ -202,7 +206,8 @@ impl<'a> Search<'a> {
     fn try_out(&self, candidate: &Trace, effect: Effect) -> Result<Option<Survivor>> {
         let are_right = effect == Effect::None || (effect == Effect::Validity && self.judge.witness.is_none());
         let Some(failing) = self.judge.judge(candidate, are_right)? else { return Ok(None) };
-        let faults = if effect >= Effect::Behaviour { Some(self.faults_of(&failing.trace, effect)?) } else { None };
+        let checks = if effect == Effect::Source { Checks::Strict } else { Checks::Usual };
+        let faults = if effect >= Effect::Behaviour { Some(self.faults_of(&failing.trace, checks)?) } else { None };
         Ok(Some((failing, faults)))
     }
 
@@ -210,7 +215,13 @@ impl<'a> Search<'a> {
         let Some((failing, faults)) = survivor else { return Ok(Outcome::FailureLost) };
         if let Some(now) = &faults {
             let is_clean = now.is_empty() && (now.are_kernels_checked() || effect != Effect::Source);
-            if !is_clean && !now.are_among(self.known_faults(effect)?, effect) {
+            if !is_clean && !now.are_among(self.faults(now.checks)?, effect) {
+                return Ok(Outcome::NewFault);
+            }
+            // What the strict checks have always found may hide a real fault of the same kind.
+            let is_in_doubt =
+                effect == Effect::Source && now.undefined_behaviour().is_some() && !self.may_keep_faults();
+            if is_in_doubt && self.faults_of(&failing.trace, Checks::Patient)?.undefined_behaviour().is_some() {
                 return Ok(Outcome::NewFault);
             }
         }
@@ -305,7 +316,7 @@ mod tests {
     use cltrace_proto::Call;
     use cltrace_proto::cl::CL_OUT_OF_RESOURCES;
 
-    use super::super::failure::{Symptom, Target};
+    use super::super::failure::Target;
     use super::*;
     use crate::lab::scripted::{self, LAUNCH, READ, Scripted};
     use crate::trace::edit;

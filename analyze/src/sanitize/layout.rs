@@ -147,7 +147,7 @@ const RUNTIME: &str = concat!(
 pub const LOG_BYTES: u64 = 4 * RECORD_WORDS * (1 + 2 * SLOTS);
 
 /// The checks as OpenCL C, with these of its switches set.
-pub fn runtime(switches: [(&'static str, bool); 4]) -> String {
+pub fn runtime(switches: [(&'static str, bool); 5]) -> String {
     let switches = switches.map(|(name, is_set)| (name, u64::from(is_set)));
     let mut text = String::new();
     for (name, value) in ALL.iter().chain(&switches) {

@@ -61,6 +61,9 @@ pub struct Options {
     pub timeout_ms: u64,
     /// Where nothing is found on the recorded device, say whether the results are the recorded ones.
     pub compares: bool,
+    /// Report also what real programs do on purpose, and a test case should not: stores of one value by several
+    /// work-items, and unwritten values that are only copied to global memory or masked.
+    pub(crate) is_strict: bool,
 }
 
 #[derive(Default)]
@@ -119,7 +122,7 @@ pub fn sanitize(runner: &dyn Runner, trace: &Trace, device: usize, options: &Opt
     let last_call = if has_command_buffers || options.last_call == 0 { u64::MAX } else { options.last_call };
 
     let mut programs = Programs::of(&plain, last_call, options.kernel.as_deref())?;
-    add_checks(runner, &plain, device, &mut programs)?;
+    add_checks(runner, &plain, device, &mut programs, options.is_strict)?;
     let is_huge =
         plain.calls().any(|call| fresh::created_by(&call).is_some() && call.int(Param::size) > MAX_FILLED_BYTES);
     let settings = Settings {
@@ -170,7 +173,7 @@ pub(crate) fn freedoms_on(
 ) -> Result<Option<Arc<Freedoms>>> {
     let name = &launch.kernel.name;
     let mut programs = Programs::of(trace, launch.call, Some(name))?;
-    add_checks(runner, trace, device, &mut programs)?;
+    add_checks(runner, trace, device, &mut programs, false)?;
     let index = programs.index_of(&State::before(trace, launch.call), &launch.kernel);
     Ok(index.and_then(|index| Some(Arc::clone(&programs.all[index].plans.get(name)?.freedoms))))
 }
@@ -182,9 +185,12 @@ pub fn source_with_checks(unit: &Unit) -> std::result::Result<String, String> {
         let trees = [parse_unit(unit, &macros, size_of::<u64>())?];
         let kernels = trees[0].functions.iter().filter(|function| function.is_kernel);
         let kernels = kernels.map(|kernel| (kernel.name.clone(), None)).collect();
-        Ok(instrument::instrument(&trees, &instrument::Request { kernels: &kernels, on_processor: true })?
-            .sources
-            .concat())
+        Ok(instrument::instrument(
+            &trees,
+            &instrument::Request { kernels: &kernels, on_processor: true, is_strict: false },
+        )?
+        .sources
+        .concat())
     })
 }
 
@@ -231,7 +237,13 @@ fn origins(trace: &Trace) -> Result<Vec<Origin>> {
     Ok(origins)
 }
 
-fn add_checks(runner: &dyn Runner, trace: &Trace, device: usize, programs: &mut Programs) -> Result<()> {
+fn add_checks(
+    runner: &dyn Runner,
+    trace: &Trace,
+    device: usize,
+    programs: &mut Programs,
+    is_strict: bool,
+) -> Result<()> {
     let is_wanted = |program: &programs::Program| !program.kernels.is_empty() && !program.units.is_empty();
     let wanted = programs.all.iter().filter(|program| is_wanted(program));
     let units: Vec<Unit> = wanted.flat_map(|program| &program.units).map(OwnedUnit::unit).collect();
@@ -239,7 +251,7 @@ fn add_checks(runner: &dyn Runner, trace: &Trace, device: usize, programs: &mut 
     runner.progress("adding checks to the sources");
     let on_processor = is_processor(&runner.devices()[device]);
     for program in programs.all.iter_mut().filter(|program| is_wanted(program)) {
-        program.add_checks(&compiler, on_processor);
+        program.add_checks(&compiler, on_processor, is_strict);
     }
     Ok(())
 }

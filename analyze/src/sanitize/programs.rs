@@ -128,14 +128,14 @@ impl Program {
         }
     }
 
-    pub fn add_checks(&mut self, compiler: &Compiler, on_processor: bool) {
+    pub fn add_checks(&mut self, compiler: &Compiler, on_processor: bool, is_strict: bool) {
         let units: Vec<Unit> = self.units.iter().map(OwnedUnit::unit).collect();
         let mut with_assembly = BTreeMap::new();
         let checked = compiler.read(&units, |trees| {
             let kernels;
             (with_assembly, kernels) =
                 self.kernels.clone().into_iter().partition(|kernel| has_assembly(trees, &kernel.0));
-            instrument(trees, &Request { kernels: &kernels, on_processor })
+            instrument(trees, &Request { kernels: &kernels, on_processor, is_strict })
         });
         self.checked = checked.flatten();
         for (kernel, _) in with_assembly {

@@ -10,16 +10,28 @@ use super::draft::{Claims, Cut, Key, Kind};
 /// A cut with this risk is not tried again.
 const HOPELESS: f64 = 0.999;
 
-#[derive(Default)]
+/// What a batch that is taken does to the risks of the cuts that are yet untried, and what one that is lost does.
+const AFTER_WIN: f64 = 0.6;
+const AFTER_LOSS: f64 = 1.5;
+const LEAST_SCALE: f64 = 0.01;
+
 pub struct Experience {
     risks: FxHashMap<Key, f64>,
+    /// A factor for the first guess at each risk. In a large kernel few statements matter, so that guess is too high.
+    scale: f64,
+}
+
+impl Default for Experience {
+    fn default() -> Self {
+        Self { risks: FxHashMap::default(), scale: 1.0 }
+    }
 }
 
 pub type Batch = Vec<(Key, Cut)>;
 
 impl Experience {
     fn risk(&self, (key, cut): &(Key, Cut)) -> f64 {
-        self.risks.get(key).copied().unwrap_or(cut.risk)
+        self.risks.get(key).copied().unwrap_or(cut.risk * self.scale)
     }
 
     /// Takes the best batch out of `offered`. It is empty when nothing is left to try.
@@ -40,10 +52,24 @@ impl Experience {
         offered.extract_if(.., pays).collect()
     }
 
+    fn is_mostly_untried(&self, batch: &Batch) -> bool {
+        2 * batch.iter().filter(|(key, _)| self.risks.contains_key(key)).count() < batch.len()
+    }
+
+    pub fn add_win(&mut self, batch: &Batch) {
+        if self.is_mostly_untried(batch) {
+            self.scale = (self.scale * AFTER_WIN).max(LEAST_SCALE);
+        }
+    }
+
     pub fn add_loss(&mut self, batch: &Batch) {
+        let is_mostly_untried = self.is_mostly_untried(batch);
         let chance_of_loss = 1.0 - batch.iter().map(|offer| 1.0 - self.risk(offer)).product::<f64>();
         let risks: Vec<_> = batch.iter().map(|offer| (offer.0, self.risk(offer) / chance_of_loss)).collect();
         self.risks.extend(risks);
+        if is_mostly_untried {
+            self.scale = (self.scale * AFTER_LOSS).min(1.0);
+        }
     }
 
     /// A statement that was needed may no longer be, once others are gone.

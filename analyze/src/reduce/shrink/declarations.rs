@@ -1,8 +1,9 @@
-//! Cuts that take away the members of structs, attributes and pragmas.
+//! Cuts that take away the members of structs, attributes and pragmas; and first values for what lacks one.
 
-use super::draft::{Cut, Kind};
+use super::draft::{Cut, Draft, Kind, Piece};
 use super::statements::LINE;
 use super::survey::Survey;
+use crate::source::tree::{Space, Storage, Type};
 
 pub fn cuts(survey: &Survey) -> Vec<Cut> {
     let mut cuts = Vec::new();
@@ -43,4 +44,25 @@ fn add_attributes(survey: &Survey, cuts: &mut Vec<Cut>) {
         let span = start..closer.unwrap_or(start) + 1;
         cuts.push(Cut::new(Kind::Attribute, span.clone()).removing(span.clone()).rated(span.len() as f64, 0.15));
     }
+}
+
+/// Starts private structs and arrays as zeros. `sanitize` loses track of what is unset in one that is copied or large,
+/// so it would not see that a cut has taken an assignment which is needed.
+pub fn with_zeros(draft: Draft) -> Draft {
+    let cuts = draft.read(|tree| {
+        let mut cuts = Vec::new();
+        for variable in &tree.variables {
+            let is_private = variable.storage == Storage::Block && variable.of.space == Some(Space::Private);
+            let last = variable.span.end - 1..variable.span.end;
+            if is_private
+                && variable.initialiser.is_none()
+                && matches!(variable.of.base, Type::Record(_) | Type::Array(_))
+            {
+                let pieces = vec![Piece::Old(last.clone()), Piece::New("= {0}".into())];
+                cuts.push(Cut::new(Kind::Value, last.clone()).replacing(last, pieces));
+            }
+        }
+        cuts
+    });
+    draft.after(&cuts.unwrap_or_default())
 }

@@ -22,6 +22,8 @@ struct Finder<'t> {
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Value,
+    /// Its type hardly matters.
+    Subscript,
     /// A constant in its place would do what a cut of its statement does.
     Condition,
     /// It is changed, or its address is taken, or its value is dropped.
@@ -53,8 +55,8 @@ impl Finder<'_> {
         if let ExpressionKind::Parenthesised(inner) = &expression.kind {
             return self.add(inner, role);
         }
-        if role == Role::Value {
-            self.add_value(expression);
+        if matches!(role, Role::Value | Role::Subscript) {
+            self.add_value(expression, role);
         }
         if role != Role::Other || matches!(expression.kind, ExpressionKind::Comma(..)) {
             self.add_operands(expression);
@@ -65,11 +67,16 @@ impl Finder<'_> {
                 ExpressionKind::Index(..) | ExpressionKind::Comma(..) => position == 0,
                 _ => position == 0 && target_of(expression).is_some(),
             };
-            self.add(operand, if is_place || target_of(operand).is_some() { Role::Other } else { Role::Value });
+            let role = match expression.kind {
+                _ if is_place || target_of(operand).is_some() => Role::Other,
+                ExpressionKind::Index(..) => Role::Subscript,
+                _ => Role::Value,
+            };
+            self.add(operand, role);
         }
     }
 
-    fn add_value(&mut self, expression: &Expression) {
+    fn add_value(&mut self, expression: &Expression, role: Role) {
         let span = expression.span.clone();
         let element = match expression.of.base {
             Type::Number(element) => element,
@@ -82,6 +89,7 @@ impl Finder<'_> {
             Some(observed) => (literal(element, &observed.words), 0.55),
             None => (literal(element, &[one(element.scalar)]), 0.6),
         };
+        let text = if role == Role::Subscript { text.trim_end_matches(['u', 'U', 'L']) } else { &text };
         let gain = self.survey.weight(&span) - text.split([' ', '(', ')']).count() as f64;
         if gain > 0.0 {
             self.cuts.push(Cut::new(Kind::Value, span.clone()).writing(span, format!("({text})")).rated(gain, risk));

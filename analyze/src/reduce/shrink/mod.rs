@@ -27,7 +27,8 @@ use cltrace_proto::schema::Settings;
 use rustc_hash::FxHashSet;
 
 use super::failure::Symptom;
-use super::judge::{Failing, Goal};
+use super::faults::Checks;
+use super::judge::Failing;
 use super::search::{Effect, Outcome, Search};
 use crate::lab::compiler;
 use crate::lab::deadline::{Deadline, milliseconds};
@@ -36,6 +37,7 @@ use crate::source::on_large_stack;
 use crate::{Error, Result, follow};
 use candidate::Candidate;
 use choice::{Batch, Experience};
+use declarations::with_zeros;
 use draft::Draft;
 use drift::Drift;
 use expressions::Values;
@@ -82,14 +84,12 @@ fn not_shrunk(reason: &str) -> String {
 }
 
 fn is_in_compiler(search: &Search) -> bool {
-    matches!(search.judge.symptom(), Some(Symptom::Refusal(.., Some(_)) | Symptom::CompilerCrash(_)))
+    search.judge.symptom().is_some_and(Symptom::is_in_compiler)
 }
 
 fn shrink_program(search: &mut Search, program: &Program, deadline: Deadline) -> Result<bool> {
-    // A kernel's own fault is best read where its author wrote it.
     let runs_kernels = work_items(&search.best.trace) > 0 && search.judge.witness.is_some();
-    let may_keep_faults = is_in_compiler(search) || matches!(search.judge.goal, Goal::Test(_));
-    if runs_kernels && let Some(obstacle) = search.faults()?.obstacle_to_shrinking(may_keep_faults) {
+    if runs_kernels && let Some(obstacle) = obstacle(search)? {
         search.remarks.push(not_shrunk(&obstacle));
         return Ok(false);
     }
@@ -120,6 +120,19 @@ fn shrink_program(search: &mut Search, program: &Program, deadline: Deadline) ->
     outcome.map(|()| true)
 }
 
+/// Why a smaller kernel would be no valid test, or could not be shown to be one.
+fn obstacle(search: &mut Search) -> Result<Option<String>> {
+    let may_keep_faults = search.may_keep_faults();
+    let faults = search.faults(Checks::Patient)?;
+    Ok(match faults.undefined_behaviour() {
+        _ if !faults.are_kernels_checked() => Some("`sanitize` cannot check it".into()),
+        Some(kind) if !may_keep_faults => {
+            Some(format!("it has a fault of its own ({kind}), which `cltrace sanitize` shows"))
+        }
+        _ => None,
+    })
+}
+
 /// The first step: the source as the failing compiler sees it, without what nothing uses. The error says why not.
 fn flatten(search: &mut Search, program: &Program) -> Result<std::result::Result<Candidate, String>> {
     let units = [program.unit.unit()];
@@ -127,6 +140,7 @@ fn flatten(search: &mut Search, program: &Program) -> Result<std::result::Result
     for device in std::iter::once(search.judge.device).chain(search.judge.witness) {
         let compiler = compiler::ask(search.judge.runner, &search.best.trace, device, &units)?;
         let draft = compiler.read(&units, |trees| Draft::of(&trees[0], compiler.address_bytes));
+        let draft = draft.map(|draft| if search.may_keep_faults() { draft } else { with_zeros(draft) });
         let plain = match draft.map(|draft| Candidate::of(draft, &program.needed)) {
             Ok(Some(plain)) => plain,
             Ok(None) => return Ok(Err("without its macros it cannot be read".into())),
@@ -144,7 +158,10 @@ fn flatten(search: &mut Search, program: &Program) -> Result<std::result::Result
                 return Ok(Ok(candidate));
             }
         }
-        return Ok(Err("the failure goes, or the good device fails, once its macros are expanded".into()));
+        return Ok(Err(
+            "the failure goes, or the good device fails, once its macros are expanded and its structs start as zeros"
+                .into(),
+        ));
     }
     Ok(Err(reason))
 }
@@ -221,6 +238,7 @@ impl Shrinker<'_, '_> {
             match outcome {
                 Some(Outcome::Taken) => {
                     self.best = candidate;
+                    self.experience.add_win(&batch);
                     self.drift.add_step();
                 }
                 Some(_) => {

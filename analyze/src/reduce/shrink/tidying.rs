@@ -23,7 +23,7 @@ pub fn cuts(survey: &Survey) -> Vec<Cut> {
             cuts.extend(simpler_branch(survey, statement, parent));
             cuts.extend(without_braces(survey, statement, parent));
         });
-        body.visit(&mut |statement| cuts.extend(unreachable(survey, statement)));
+        body.visit(&mut |statement| cuts.extend(unreachable(survey, statement).or(empty_case(survey, statement))));
         if let Some(last @ Statement { kind: StatementKind::Return(None), .. }) = body.children().pop() {
             cuts.push(dropping(Kind::Idle, last, body));
         }
@@ -126,6 +126,17 @@ fn unreachable(survey: &Survey, block: &Statement) -> Option<Cut> {
         is_jump && !has_label && !matches!(pair[1].kind, Declaration(_))
     })?;
     Some(dropping(Kind::Idle, &pair[1], block))
+}
+
+/// The empty statement after a label, where another statement can take its place.
+fn empty_case(survey: &Survey, block: &Statement) -> Option<Cut> {
+    let StatementKind::Block(statements) = &block.kind else { return None };
+    statements.windows(2).find_map(|pair| {
+        let StatementKind::Labelled(inner) = &pair[0].kind else { return None };
+        let can_follow = !matches!(pair[1].kind, StatementKind::Declaration(_)) && !is_idle(survey, &pair[1]);
+        let is_empty = inner.span.len() == 1 && is_idle(survey, inner);
+        if is_empty && can_follow { Some(dropping(Kind::Idle, inner, block)) } else { None }
+    })
 }
 
 /// Arithmetic on `int` constants, a cast to the type that a number has, and an operation such as `x + 0`.

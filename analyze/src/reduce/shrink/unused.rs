@@ -88,7 +88,8 @@ fn is_in_own_statement(survey: &Survey, changes: &[Span], place: usize) -> bool 
 fn unused_variable(survey: &Survey, of: &Declaration, statement: &Statement, parent: &Statement) -> Option<Cut> {
     let position = of.declarators.iter().rposition(|declarator| {
         let uses = &survey.variables[declarator.variable];
-        uses.mentions.is_empty() && !uses.is_hidden
+        let can_go = of.declarators.len() == 1 || declarator.initialiser.iter().all(|value| survey.is_pure(value));
+        uses.mentions.is_empty() && !uses.is_hidden && can_go
     })?;
     let declarator = &of.declarators[position];
     let cut = Cut::new(Kind::Unused, survey.tree.variables[declarator.variable].span.clone());

@@ -88,7 +88,7 @@ impl Writer<'_> {
         }
         let mut poison = match operator {
             // Masks are how a kernel drops the bits that it has not set.
-            "&" => None,
+            "&" if !self.program.request.is_strict => None,
             _ => computed([left.poison.clone(), right_value.poison.clone()]),
         };
         let are_numbers = left_type.is_arithmetic() && right.of.base.is_arithmetic();

@@ -301,7 +301,12 @@ impl Writer<'_> {
             _ => None,
         };
         let (test, open) = tested.unzip();
-        let poison = join([function_poison(whole, call, &arguments.values), open]);
+        let mut poison = function_poison(whole, call, &arguments.values);
+        if self.program.request.is_strict && (poison.is_none() || call.name == "select") {
+            let any = computed(arguments.values.iter().map(|value| value.poison.clone()));
+            poison = any.map(|poison| format!("clt_any({poison})"));
+        }
+        let poison = join([poison, open]);
         Value::with_poison(
             format!("({{ {}{} {}; }})", arguments.declarations, test.unwrap_or_default(), arguments.call(name)),
             poison,

@@ -51,6 +51,8 @@ pub struct Request<'a> {
     pub kernels: &'a BTreeMap<String, Option<[u64; 3]>>,
     /// The device is a processor, and no GPU.
     pub on_processor: bool,
+    /// See [`crate::sanitize::Options`].
+    pub is_strict: bool,
 }
 
 /// What all functions of a program share.
@@ -124,6 +126,7 @@ pub fn instrument<'t>(trees: &'t [Tree<'t>], request: &'t Request<'t>) -> Result
             let runtime = layout::runtime([
                 ("ON_PROCESSOR", request.on_processor),
                 ("INLINES", !request.on_processor && writer.program.sites.access_count() <= MAX_INLINED_ACCESSES),
+                ("IS_STRICT", request.is_strict),
                 ("LOOKS_UP", writer.program.looks_up),
                 ("HAS_COPIES", writer.program.has_copies),
             ]);

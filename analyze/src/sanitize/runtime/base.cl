@@ -19,7 +19,7 @@
 #endif
 
 #define CLT_LANES 0xffffu
-#define CLT_COPY 0x80000000u
+#define CLT_COPY (CLT_IS_STRICT ? 0 : 0x80000000u)
 /* What a check returns for an access that must not be made. It has no undefined lane. */
 #define CLT_REFUSED 0x80000000u
 #define CLT_POISON(site) (((site) < CLT_NO_ORIGIN ? (site) : CLT_NO_ORIGIN) << 16)

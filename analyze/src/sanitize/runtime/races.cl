@@ -32,7 +32,7 @@ CLT_SMALL ulong clt_meet(CLT_ITEM, ulong old, ulong mine, int is_local, __privat
 
     if (is_other_group || (flags & CLT_MANY_GROUPS) != 0 || (is_same_epoch && is_other_item)) {
         /* Stores of one value are no fault, and a reader may be one of several that have stored it. */
-        int is_harmless = kind == CLT_WRITE ? has_written && is_same_value
+        int is_harmless = kind == CLT_WRITE ? has_written && is_same_value && !CLT_IS_STRICT
                         : !has_written || (kind != CLT_ATOMIC && old_kind == CLT_WRITE && (old & CLT_MANY) != 0);
         int reads_a_count = kind == CLT_READ && old_kind == CLT_ATOMIC || kind == CLT_ATOMIC && old_kind == CLT_READ;
         if (!is_harmless || reads_a_count) {
