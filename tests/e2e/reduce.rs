@@ -1,6 +1,7 @@
 //! `cltrace reduce`. The tests of `report` take the three kinds of failure through it as well.
 //!
-//! Each search gets a budget of an hour, so that a busy machine changes no outcome.
+//! Each search gets a budget of an hour, so that a busy machine changes no outcome. Those of `shrink` go on
+//! inside the kernels.
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::data::Kind as DataKind;
@@ -31,7 +32,7 @@ fn launching(kernel: &str) -> String {
 fn a_refused_launch_is_left_alone_with_buffers_that_it_stays_inside() {
     let desk = long_run("constant", "pocl");
     let reduced =
-        desk.cltrace("reduce app.cltrace --device oclgrind -o small.cltrace --json --budget 3600").exits(0).json();
+        desk.cltrace("reduce app.cltrace --device oclgrind -o small.cltrace --json --keep-source --budget 3600").exits(0).json();
     assert_eq!(reduced["findings"][0]["kernel"], "look_up");
     assert!(reduced["after"]["calls"].as_u64().unwrap() <= 20 && reduced["after"]["bytes"].as_u64().unwrap() < 10_000);
     // Half of the table would still be over the limit, but the kernel would read past its end.
@@ -44,7 +45,7 @@ fn a_refused_launch_is_left_alone_with_buffers_that_it_stays_inside() {
 #[test]
 fn a_trace_from_the_failing_device_takes_its_results_from_another() {
     let desk = long_run("wrong", "pocl");
-    let ran = desk.cltrace("reduce app.cltrace --device pocl -o small.cltrace --json --budget 3600").exits(0);
+    let ran = desk.cltrace("reduce app.cltrace --device pocl -o small.cltrace --json --keep-source --budget 3600").exits(0);
     assert_eq!(ran.says("the right results come from").first_finding()["kernel"], "group_sums");
     assert_eq!(launches(&desk, "small.cltrace"), 1);
     desk.cltrace("replay small.cltrace --device pocl").exits(1).prints("group_sums");
@@ -55,7 +56,7 @@ fn a_trace_from_the_failing_device_takes_its_results_from_another() {
 fn a_crash_is_reduced_where_the_failing_device_is_the_only_one() {
     let desk = long_run("crash", "pocl");
     let only_pocl = |line: &str| Ran::of(desk.command("pocl", CLTRACE).args(line.split(' ')));
-    only_pocl("reduce app.cltrace --device pocl -o small.cltrace --budget 3600").exits(0).prints("pack_rows");
+    only_pocl("reduce app.cltrace --device pocl -o small.cltrace --keep-source --budget 3600").exits(0).prints("pack_rows");
     assert_eq!(launches(&desk, "small.cltrace"), 1);
     only_pocl("replay small.cltrace --device pocl").exits(1).prints("error[crash]");
 }
@@ -64,7 +65,7 @@ fn a_crash_is_reduced_where_the_failing_device_is_the_only_one() {
 fn a_build_that_every_driver_refuses_keeps_its_option() {
     let desk = Desk::with("cases/build-vendor-option", "oclgrind");
     let reduced =
-        desk.cltrace("reduce app.cltrace --device oclgrind -o small.cltrace --json --budget 3600").exits(0).json();
+        desk.cltrace("reduce app.cltrace --device oclgrind -o small.cltrace --json --keep-source --budget 3600").exits(0).json();
     assert_eq!((&reduced["good"], &reduced["findings"][0]["function"]), (&Json::Null, &"clBuildProgram".into()));
     desk.cltrace("replay small.cltrace --device oclgrind --strict").exits(1).prints("-cl-nv-verbose");
 }
@@ -88,7 +89,7 @@ fn ctrl_c_keeps_the_smallest_trace_so_far() {
     let is_smaller = format!("[ $({CLTRACE} dump {{}} | wc -l) -lt 600 ]");
     let test =
         format!("[ -e mark ] && kill -INT $PPID; {} && if {is_smaller}; then touch mark; fi", launching("group_sums"));
-    desk.cltrace(&format!("reduce app.cltrace -o small.cltrace --budget 3600 --test '{test}'"))
+    desk.cltrace(&format!("reduce app.cltrace -o small.cltrace --keep-source --budget 3600 --test '{test}'"))
         .exits(0)
         .says("interrupted");
     assert!((100..600).contains(&open(&desk, "small.cltrace").call_count()));
@@ -103,7 +104,7 @@ fn random_programs_replay_and_reduce_to_valid_traces() {
         desk.capture("pocl", "", sample("random_program"), &[seed]).exits(0);
         on_pocl("replay app.cltrace").exits(0);
 
-        on_pocl(&format!("reduce app.cltrace -o small.cltrace --budget 3600 --test '{}'", launching("finale")))
+        on_pocl(&format!("reduce app.cltrace -o small.cltrace --keep-source --budget 3600 --test '{}'", launching("finale")))
             .exits(0);
         assert!(open(&desk, "small.cltrace").call_count() <= 15, "seed {seed}");
         on_pocl("replay small.cltrace").exits(0);
@@ -136,7 +137,7 @@ fn mapped_allocations_and_images_keep_only_what_one_work_group_uses() {
     for (kind, kept) in [("svm", "size=1024, alignment"), ("image", "[256, 1, 1]")] {
         let desk = fault("pocl", &[kind, "0.004"]);
         let on_pocl = |line: &str| Ran::of(desk.command("pocl", CLTRACE).args(shlex::split(line).unwrap()));
-        on_pocl(&format!("reduce app.cltrace -o small.cltrace --budget 3600 --test '{}'", launching("sums"))).exits(0);
+        on_pocl(&format!("reduce app.cltrace -o small.cltrace --keep-source --budget 3600 --test '{}'", launching("sums"))).exits(0);
         on_pocl("dump small.cltrace").exits(0).prints("global_size=[64]").prints(kept);
         on_pocl("replay small.cltrace").exits(0);
     }
@@ -145,7 +146,7 @@ fn mapped_allocations_and_images_keep_only_what_one_work_group_uses() {
 #[test]
 fn a_hang_is_reduced_to_the_launch_that_hangs() {
     let desk = fault("pocl", &["hang", "0.001"]);
-    let line = "reduce app.cltrace --device oclgrind --timeout 1 --budget 3600 -o small.cltrace --json";
+    let line = "reduce app.cltrace --device oclgrind --timeout 1 --keep-source --budget 3600 -o small.cltrace --json";
     let finding = desk.cltrace(line).exits(0).says("it passes on").first_finding();
     assert_eq!((&finding["kind"], &finding["kernel"]), (&"hang".into(), &"by_halves".into()));
     assert_eq!(launches(&desk, "small.cltrace"), 1);

@@ -143,7 +143,7 @@ fn bytes_that_only_one_run_writes_are_a_difference() {
 #[test]
 fn a_report_shows_bytes_that_the_failing_device_leaves_unwritten() {
     let desk = captured("pocl", "half_written");
-    desk.cltrace("report -d intel -o bug.zip").exits(0);
+    desk.cltrace("report -d intel --keep-source -o bug.zip").exits(0);
     desk.cltrace("replay bug.zip -d pocl").exits(0);
     desk.cltrace("replay bug.zip -d intel").exits(1).prints("half_written");
 }

@@ -79,6 +79,8 @@ pub struct Options {
 pub struct Scope {
     /// It drops whole functions, but nothing inside them.
     pub keeps_source: bool,
+    /// It writes no value into a source that was computed from the program's data.
+    pub(crate) hides_data: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -242,7 +244,7 @@ fn take_steps(search: &mut Search, is_quick: bool, scope: Scope, deadline: Deadl
     let is_large = search.best.trace.size() > QUICK_BYTES;
     let mut sizes = if is_large { buffers::shrink(search, &part)? } else { FxHashMap::default() };
     let for_the_rest = (deadline.time_left() / REST_SHARE).min(MAX_REST);
-    let has_changed = !scope.keeps_source && shrink::shrink(search, deadline.earlier_by(for_the_rest))?;
+    let has_changed = !scope.keeps_source && shrink::shrink(search, scope, deadline.earlier_by(for_the_rest))?;
     if has_changed {
         calls::drop_calls(search)?;
         let further = launches::shrink(search)?;

@@ -84,6 +84,7 @@ pub fn report_within(
         budget: budget - (budget / EXPLAIN_SHARE).min(MAX_EXPLAIN_RESERVE),
         ..options.reduce.clone()
     };
+    let scope = reduce::Scope { hides_data: options.redact.is_some(), ..scope };
     let mut reduced = reduce::reduce_within(runner, trace, device, &searching, None, scope)?;
     let runner = &end.bound(runner);
     let mut scrubber = options.redact.as_ref().map(|identity| Scrubber::new(identity, &reduced.trace));

@@ -26,6 +26,7 @@ use std::time::{Duration, Instant};
 use cltrace_proto::schema::Settings;
 use rustc_hash::FxHashSet;
 
+use super::Scope;
 use super::failure::Symptom;
 use super::faults::Checks;
 use super::judge::Failing;
@@ -62,7 +63,7 @@ struct Shrinker<'s, 'a> {
 }
 
 /// Returns whether any source has changed.
-pub fn shrink(search: &mut Search, deadline: Deadline) -> Result<bool> {
+pub fn shrink(search: &mut Search, scope: Scope, deadline: Deadline) -> Result<bool> {
     let has_right_run = search.judge.witness.is_some() || is_in_compiler(search);
     let programs = program::all(&search.trace())?;
     if !has_right_run && !programs.is_empty() && work_items(&search.best.trace) > 0 {
@@ -71,7 +72,7 @@ pub fn shrink(search: &mut Search, deadline: Deadline) -> Result<bool> {
     let timeout_ms = search.judge.timeout_ms;
     let mut has_changed = false;
     for program in programs.iter().filter(|_| has_right_run) {
-        let shrunk = on_large_stack(|| shrink_program(search, program, deadline));
+        let shrunk = on_large_stack(|| shrink_program(search, program, scope, deadline));
         search.judge.timeout_ms = timeout_ms;
         search.lines = None;
         has_changed |= shrunk?;
@@ -87,7 +88,7 @@ fn is_in_compiler(search: &Search) -> bool {
     search.judge.symptom().is_some_and(Symptom::is_in_compiler)
 }
 
-fn shrink_program(search: &mut Search, program: &Program, deadline: Deadline) -> Result<bool> {
+fn shrink_program(search: &mut Search, program: &Program, scope: Scope, deadline: Deadline) -> Result<bool> {
     let runs_kernels = work_items(&search.best.trace) > 0 && search.judge.witness.is_some();
     if runs_kernels && let Some(obstacle) = obstacle(search)? {
         search.remarks.push(not_shrunk(&obstacle));
@@ -101,7 +102,7 @@ fn shrink_program(search: &mut Search, program: &Program, deadline: Deadline) ->
             return Ok(false);
         }
     };
-    let values = if runs_kernels { values(search, program, &best)? } else { Values::default() };
+    let values = if runs_kernels && !scope.hides_data { values(search, program, &best)? } else { Values::default() };
     let mut shrinker = Shrinker {
         drift: Drift::new(search, &best.text, (best.clone(), search.best.clone())),
         effect: if runs_kernels { Effect::Source } else { Effect::Results },
