@@ -198,7 +198,8 @@ fn a_harmless_sub_group_call_excuses_nothing() {
 fn explain_and_report_name_the_same_cause() {
     let desk = Desk::with("cases/driver-miscompiles-reduction", "intel");
     let explained = cause(&desk, "--device pocl", "driver-fault");
-    let reported = desk.cltrace("report --device pocl -o bug.zip --json --keep-source --budget 300").exits(0).first_finding();
+    let reported =
+        desk.cltrace("report --device pocl -o bug.zip --json --keep-source --budget 300").exits(0).first_finding();
     assert_eq!(reported["message"], explained["message"]);
 }
 

@@ -28,7 +28,10 @@ fn a_value_is_followed_into_the_work_item_that_stored_it() {
                 barrier(CLK_LOCAL_MEM_FENCE);\nout[i] = tile[63 - i];";
     let parting = parting(&kernel(body, "intel", [64, 64], ""), "oclgrind");
     assert_eq!(parting["loads"][0]["work_item"], "work-item (54)", "{parting}");
-    assert_eq!((&parting["start"]["work_item"], &parting["start"]["source"]["line"]), (&"work-item (9)".into(), &4.into()));
+    assert_eq!(
+        (&parting["start"]["work_item"], &parting["start"]["source"]["line"]),
+        (&"work-item (9)".into(), &4.into())
+    );
     assert!(parting["start"]["code"].as_str().unwrap().starts_with("native_sin"));
 }
 

@@ -31,8 +31,10 @@ fn launching(kernel: &str) -> String {
 #[test]
 fn a_refused_launch_is_left_alone_with_buffers_that_it_stays_inside() {
     let desk = long_run("constant", "pocl");
-    let reduced =
-        desk.cltrace("reduce app.cltrace --device oclgrind -o small.cltrace --json --keep-source --budget 3600").exits(0).json();
+    let reduced = desk
+        .cltrace("reduce app.cltrace --device oclgrind -o small.cltrace --json --keep-source --budget 3600")
+        .exits(0)
+        .json();
     assert_eq!(reduced["findings"][0]["kernel"], "look_up");
     assert!(reduced["after"]["calls"].as_u64().unwrap() <= 20 && reduced["after"]["bytes"].as_u64().unwrap() < 10_000);
     // Half of the table would still be over the limit, but the kernel would read past its end.
@@ -45,7 +47,8 @@ fn a_refused_launch_is_left_alone_with_buffers_that_it_stays_inside() {
 #[test]
 fn a_trace_from_the_failing_device_takes_its_results_from_another() {
     let desk = long_run("wrong", "pocl");
-    let ran = desk.cltrace("reduce app.cltrace --device pocl -o small.cltrace --json --keep-source --budget 3600").exits(0);
+    let ran =
+        desk.cltrace("reduce app.cltrace --device pocl -o small.cltrace --json --keep-source --budget 3600").exits(0);
     assert_eq!(ran.says("the right results come from").first_finding()["kernel"], "group_sums");
     assert_eq!(launches(&desk, "small.cltrace"), 1);
     desk.cltrace("replay small.cltrace --device pocl").exits(1).prints("group_sums");
@@ -56,7 +59,9 @@ fn a_trace_from_the_failing_device_takes_its_results_from_another() {
 fn a_crash_is_reduced_where_the_failing_device_is_the_only_one() {
     let desk = long_run("crash", "pocl");
     let only_pocl = |line: &str| Ran::of(desk.command("pocl", CLTRACE).args(line.split(' ')));
-    only_pocl("reduce app.cltrace --device pocl -o small.cltrace --keep-source --budget 3600").exits(0).prints("pack_rows");
+    only_pocl("reduce app.cltrace --device pocl -o small.cltrace --keep-source --budget 3600")
+        .exits(0)
+        .prints("pack_rows");
     assert_eq!(launches(&desk, "small.cltrace"), 1);
     only_pocl("replay small.cltrace --device pocl").exits(1).prints("error[crash]");
 }
@@ -64,8 +69,10 @@ fn a_crash_is_reduced_where_the_failing_device_is_the_only_one() {
 #[test]
 fn a_build_that_every_driver_refuses_keeps_its_option() {
     let desk = Desk::with("cases/build-vendor-option", "oclgrind");
-    let reduced =
-        desk.cltrace("reduce app.cltrace --device oclgrind -o small.cltrace --json --keep-source --budget 3600").exits(0).json();
+    let reduced = desk
+        .cltrace("reduce app.cltrace --device oclgrind -o small.cltrace --json --keep-source --budget 3600")
+        .exits(0)
+        .json();
     assert_eq!((&reduced["good"], &reduced["findings"][0]["function"]), (&Json::Null, &"clBuildProgram".into()));
     desk.cltrace("replay small.cltrace --device oclgrind --strict").exits(1).prints("-cl-nv-verbose");
 }
@@ -104,8 +111,11 @@ fn random_programs_replay_and_reduce_to_valid_traces() {
         desk.capture("pocl", "", sample("random_program"), &[seed]).exits(0);
         on_pocl("replay app.cltrace").exits(0);
 
-        on_pocl(&format!("reduce app.cltrace -o small.cltrace --keep-source --budget 3600 --test '{}'", launching("finale")))
-            .exits(0);
+        on_pocl(&format!(
+            "reduce app.cltrace -o small.cltrace --keep-source --budget 3600 --test '{}'",
+            launching("finale")
+        ))
+        .exits(0);
         assert!(open(&desk, "small.cltrace").call_count() <= 15, "seed {seed}");
         on_pocl("replay small.cltrace").exits(0);
         on_pocl("check small.cltrace").exits(0);
@@ -137,7 +147,11 @@ fn mapped_allocations_and_images_keep_only_what_one_work_group_uses() {
     for (kind, kept) in [("svm", "size=1024, alignment"), ("image", "[256, 1, 1]")] {
         let desk = fault("pocl", &[kind, "0.004"]);
         let on_pocl = |line: &str| Ran::of(desk.command("pocl", CLTRACE).args(shlex::split(line).unwrap()));
-        on_pocl(&format!("reduce app.cltrace -o small.cltrace --keep-source --budget 3600 --test '{}'", launching("sums"))).exits(0);
+        on_pocl(&format!(
+            "reduce app.cltrace -o small.cltrace --keep-source --budget 3600 --test '{}'",
+            launching("sums")
+        ))
+        .exits(0);
         on_pocl("dump small.cltrace").exits(0).prints("global_size=[64]").prints(kept);
         on_pocl("replay small.cltrace").exits(0);
     }

@@ -23,8 +23,10 @@ fn repro(desk: &Desk, driver: &str) -> Ran {
 fn reported(fault: &str, good: &str, bad: &str, kernel: &str) -> Desk {
     let desk = Desk::new();
     desk.capture(good, "", sample("long_run"), &[fault]).exits(0);
-    let report =
-        desk.cltrace(&format!("report app.cltrace --device {bad} --keep-source --budget 3600 -o bug.zip --json")).exits(0).json();
+    let report = desk
+        .cltrace(&format!("report app.cltrace --device {bad} --keep-source --budget 3600 -o bug.zip --json"))
+        .exits(0)
+        .json();
     assert_eq!(report["findings"][0]["kernel"], kernel);
     assert!(report["after"]["calls"].as_u64().unwrap() <= 20 && report["bytes"].as_u64().unwrap() < 100_000);
     unzip(&desk);

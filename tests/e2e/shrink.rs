@@ -74,7 +74,8 @@ fn a_crash_of_the_compiler_is_told_from_one_of_a_kernel_and_shrunk() {
 
 #[test]
 fn a_failed_build_keeps_its_error_and_the_authors_names() {
-    let body = "int doubled = in[i] * 2;\nint shuffled = intel_sub_group_shuffle(doubled, 0u);\nout[i] = shuffled + doubled;";
+    let body =
+        "int doubled = in[i] * 2;\nint shuffled = intel_sub_group_shuffle(doubled, 0u);\nout[i] = shuffled + doubled;";
     let desk = kernel(body, "intel", [64, 0], "");
     desk.cltrace("reduce -d oclgrind --budget 3600 -o small.cltrace").exits(0).prints("intel_sub_group_shuffle");
     let source = source_of(&desk, "small.cltrace");
