@@ -79,6 +79,7 @@ fn faults_inside(judge: &Judge, trace: &Trace, checks: Checks) -> Result<Option<
         let options = sanitize::Options {
             limit_ms: deadline::milliseconds(timeout),
             is_strict: checks == Checks::Strict,
+            compares: checks == Checks::Strict,
             ..Default::default()
         };
         let sanitized = sanitize::sanitize(judge.runner, trace, device, &options)?;
@@ -86,6 +87,10 @@ fn faults_inside(judge: &Judge, trace: &Trace, checks: Checks) -> Result<Option<
             let mut findings = sanitized.findings.findings;
             if sanitized.coverage.partly_checked > 0 {
                 findings.push(Finding::new("not-checked", ""));
+            }
+            // The checks give the compiler other code. So this shows where a step has run into a bug of the good driver.
+            if sanitized.same_results == Some(false) {
+                findings.push(Finding::new("checks-change-results", ""));
             }
             return Ok(Some(findings));
         }

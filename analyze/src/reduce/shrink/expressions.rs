@@ -132,7 +132,7 @@ fn one(scalar: Scalar) -> u64 {
 }
 
 /// OpenCL C for a value of just this type. One word stands for all lanes.
-fn literal(element: Element, words: &[u64]) -> String {
+pub fn literal(element: Element, words: &[u64]) -> String {
     let mut lanes: Vec<String> = words.iter().map(|&bits| scalar_literal(element.scalar, bits)).collect();
     if lanes.iter().all(|lane| *lane == lanes[0]) {
         lanes.truncate(1);

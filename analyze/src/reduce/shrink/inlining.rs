@@ -137,7 +137,7 @@ fn with_arguments(survey: &Survey, function: &Function, arguments: &[Expression]
         let mut given = function.parameters.iter().zip(arguments);
         match given.find(|(parameter, _)| survey.variables[**parameter].mentions.contains(&token)) {
             Some((&parameter, argument)) => {
-                inner.extend(converted(argument, &survey.tree.variables[parameter].of.base))
+                inner.extend(converted(argument, &survey.tree.variables[parameter].of.base));
             }
             None => inner.push(Piece::Old(token..token + 1)),
         }

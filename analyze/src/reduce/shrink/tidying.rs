@@ -1,11 +1,12 @@
 //! Cuts that change nothing that a source computes. They follow every other cut, and so cost no runs of their own.
 
 use super::draft::{Cut, Kind};
+use super::expressions::literal;
 use super::statements::{add_own_parts, dropping};
 use super::survey::{Survey, is_block, target_of, visit_with_parent};
 use super::{parentheses, unused};
 use crate::source::constant::evaluate;
-use crate::source::tree::{Expression, ExpressionKind, Loop, Statement, StatementKind, Type};
+use crate::source::tree::{Expression, ExpressionKind, Loop, Statement, StatementKind};
 
 /// A compiler may fail even on code that has no effect.
 const RISK: f64 = 0.001;
@@ -139,7 +140,7 @@ fn empty_case(survey: &Survey, block: &Statement) -> Option<Cut> {
     })
 }
 
-/// Arithmetic on `int` constants, a cast to the type that a number has, and an operation such as `x + 0`.
+/// Arithmetic on integer constants, a cast to the type that a number has, and an operation such as `x + 0`.
 fn folded(survey: &Survey, expression: &Expression) -> Option<Cut> {
     let span = expression.span.clone();
     let cut = Cut::new(Kind::Folding, span.clone());
@@ -149,16 +150,21 @@ fn folded(survey: &Survey, expression: &Expression) -> Option<Cut> {
         ExpressionKind::Cast(operand) if expression.of.base.element().is_some() && same_type(operand) => {
             Some(cut.keeping(&operand.span))
         }
+        ExpressionKind::Cast(operand) if is_integer && operand.span.len() == 1 => {
+            let element =
+                expression.of.base.element().filter(|element| element.lanes == 1 && element.scalar.size() >= 4)?;
+            let value = u32::try_from(constant(survey, operand)?).ok().filter(|value| value >> 31 == 0)?;
+            Some(cut.writing(span, literal(element, &[value.into()])))
+        }
         ExpressionKind::Conditional(condition, then, otherwise) => {
             let taken = if constant(survey, condition)? == 0 { otherwise } else { then };
             if same_type(taken) { Some(cut.keeping(&taken.span)) } else { None }
         }
         ExpressionKind::Binary(operator, left, right) if is_integer => {
-            let are_ints = left.of.base == Type::INT && right.of.base == Type::INT;
-            if let Some(value @ 0..=0x7fff_ffff) = constant(survey, expression)
-                && are_ints
+            if let (Some(value @ 0..=0x7fff_ffff), Some(element)) =
+                (constant(survey, expression), expression.of.base.element())
             {
-                return Some(cut.writing(span, value.to_string()));
+                return Some(cut.writing(span, literal(element, &[value as u64])));
             }
             let kept = match (constant(survey, left), *operator, constant(survey, right)) {
                 (_, "+" | "-" | "|" | "^" | "<<" | ">>", Some(0)) | (_, "*" | "/", Some(1)) => left,

@@ -13,7 +13,7 @@ pub fn cuts(survey: &Survey) -> Vec<Cut> {
         visit_with_parent(body, &mut |statement, parent| match &statement.kind {
             StatementKind::Expression(expression) => cuts.extend(dead_store(survey, expression, statement, parent)),
             StatementKind::Declaration(declaration) => {
-                cuts.extend(unused_variable(survey, declaration, statement, parent))
+                cuts.extend(unused_variable(survey, declaration, statement, parent));
             }
             _ => {}
         });
