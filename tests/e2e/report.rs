@@ -83,7 +83,7 @@ fn redacted(mode: &str) -> (Desk, Ran) {
     desk.capture("pocl", "", sample("private_data"), &[mode, folder.to_str().unwrap()]).exits(0);
     let mut report = desk.command("all", CLTRACE);
     report
-        .args("report app.cltrace --device oclgrind --redact --budget 3600 -o bug.zip".split(' '))
+        .args("report app.cltrace --device oclgrind --redact --keep-source --budget 3600 -o bug.zip".split(' '))
         .env("USER", "kowalski");
     let ran = Ran::of(&mut report).exits(0).prints("buffer contents: none of the program's");
     unzip(&desk);

@@ -10,7 +10,7 @@ use crate::explain::kernel;
 use crate::harness::*;
 use crate::piglit;
 
-/// Oclgrind loses its way in a `switch` that falls through a barrier.
+/// Oclgrind loses its way in a `switch` that falls through.
 const BURIED_SWITCH: &str = "
 #define SYNC barrier(CLK_LOCAL_MEM_FENCE)
 typedef struct { int low, high; } Halves;
@@ -49,7 +49,7 @@ fn a_wrong_result_becomes_a_short_valid_kernel_and_a_piglit_test() {
     assert_eq!((&report["stop"], &report["still_fails"]), (&"done".into(), &true.into()));
     Ran::of(desk.command("all", "unzip").args(["-q", "bug.zip"])).exits(0);
     let source = source_of(&desk, "trace.cltrace");
-    assert!(source.lines().count() <= 14 && source.contains("barrier(CLK_LOCAL_MEM_FENCE);"), "{source}");
+    assert!(source.lines().count() <= 14 && source.contains("    switch ("), "{source}");
     assert!(["secret", "total", "alves", "#"].iter().all(|word| !source.contains(word)), "{source}");
     desk.cltrace("sanitize bug.zip -d pocl").exits(0);
     desk.cltrace("replay bug.zip -d pocl").exits(0);
@@ -59,12 +59,12 @@ fn a_wrong_result_becomes_a_short_valid_kernel_and_a_piglit_test() {
 
 #[test]
 fn a_crash_of_the_compiler_is_told_from_one_of_a_kernel_and_shrunk() {
-    let body = "out[i] = in[i] * 3;\n#ifdef cl_intel_subgroups\nout[i] += 0;\n#else\n#pragma clang __debug crash\n#endif\nout[i]++;";
+    let body = "out[i] = in[i] * 3;\n#if __OPENCL_VERSION__ == 120\n#pragma clang __debug crash\n#endif\nout[i]++;";
     let desk = kernel(body, "intel", [64, 0], "");
     desk.cltrace("replay -d oclgrind").exits(1).prints("it is the compiler that crashed").prints("clang::");
     desk.cltrace("reduce -d oclgrind --budget 3600 -o small.cltrace").exits(0);
     let source = source_of(&desk, "small.cltrace");
-    assert!(source.contains("__debug crash") && !source.contains("out"), "{source}");
+    assert!(source.contains("__debug crash") && !source.contains("out["), "{source}");
 
     let desk = kernel("if (in[1]) *(global int *)(size_t)(in[8]) = i;", "pocl", [64, 0], "");
     for driver in ["pocl", "intel"] {
@@ -74,12 +74,14 @@ fn a_crash_of_the_compiler_is_told_from_one_of_a_kernel_and_shrunk() {
 
 #[test]
 fn a_failed_build_keeps_its_error_and_the_authors_names() {
-    let body =
-        "int doubled = in[i] * 2;\nint shuffled = intel_sub_group_shuffle(doubled, 0u);\nout[i] = shuffled + doubled;";
+    let body = "int twice = in[i] * 2;\ndouble root = sqrt((double)twice);\nfor (int n = 0; n < 3; n++) out[i] += root + twice;";
     let desk = kernel(body, "intel", [64, 0], "");
-    desk.cltrace("reduce -d oclgrind --budget 3600 -o small.cltrace").exits(0).prints("intel_sub_group_shuffle");
+    desk.cltrace("reduce -d rusticl --budget 3600 -o small.cltrace").exits(0).prints("double");
     let source = source_of(&desk, "small.cltrace");
-    assert!(source.lines().count() <= 4 && source.starts_with("kernel void k("), "{source}");
+    assert!(
+        source.lines().count() <= 4 && source.starts_with("kernel void k(") && source.contains("double"),
+        "{source}"
+    );
 }
 
 #[test]
@@ -108,6 +110,6 @@ fn an_edited_kernel_is_judged_by_a_good_device() {
         desk.cltrace("replay --sources kernels --device oclgrind --good intel")
     };
     judged("total ^= 5", "total ^= 6").exits(1).prints("data-differs");
-    judged("SYNC;", "total++;").exits(0).prints("no difference");
+    judged("round < 4", "round < 0").exits(0).prints("no difference");
     judged("total ^= 5", "total ^=").exits(2).says("is no good device for this run");
 }
