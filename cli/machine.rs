@@ -10,7 +10,7 @@ use cltrace_analyze::{Error, Runner};
 use cltrace_driver::registry::{self, Entry};
 use cltrace_proto::Device;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::Settings;
+use cltrace_proto::schema::{Probes, Settings};
 use cltrace_replay::{Limits, Target, Trouble, Workshop};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -159,10 +159,36 @@ impl Machine {
         }
     }
 
+    /// The device that recomputes a trace's values unless the user names one.
+    pub fn recorded_or_first(&self, trace: &Trace) -> Option<usize> {
+        trace.device().and_then(|recorded| self.find(recorded)).or((0..self.devices.len()).next())
+    }
+
     /// The library of the driver that a `D` names. Signals are left as they are, for the program's sake.
     pub fn library_of(name: &str) -> Result<OsString> {
         let machine = Self::list(&Arguments { no_sandbox: true, ..Arguments::default() }, &[name.into()], None)?;
         Ok(machine.targets[machine.select(name)?].driver.library.clone())
+    }
+
+    /// `watch` is told how many calls have been made, and ends the run as Ctrl-C would by returning false.
+    pub fn run_watched(
+        &self,
+        trace: &Trace,
+        device: usize,
+        settings: &Settings,
+        probes: &Probes,
+        watch: &dyn Fn(u64) -> bool,
+    ) -> cltrace_analyze::Result<Trace> {
+        static WARNING: Once = Once::new();
+        if self.sandbox
+            && let Some(gap) = cltrace_replay::confinement_gap()
+        {
+            WARNING.call_once(|| remark(&format!("warning: the replay is not fully confined: {gap}")));
+        }
+        let ran = self.workshop.run_probed(trace, &self.targets[device], settings, probes, watch);
+        let is_ended =
+            |error: &std::io::Error| self.is_interrupted() || error.kind() == std::io::ErrorKind::Interrupted;
+        ran.map_err(|error| if is_ended(&error) { Error::Interrupted } else { error.into() })
     }
 
     /// Takes the progress line off the terminal, before results are printed.
@@ -183,12 +209,16 @@ impl Runner for Machine {
     }
 
     fn run(&self, trace: &Trace, device: usize, settings: &Settings) -> cltrace_analyze::Result<Trace> {
-        static WARNING: Once = Once::new();
-        if self.sandbox
-            && let Some(gap) = cltrace_replay::confinement_gap()
-        {
-            WARNING.call_once(|| remark(&format!("warning: the replay is not fully confined: {gap}")));
-        }
+        self.probe(trace, device, settings, &Probes::default())
+    }
+
+    fn probe(
+        &self,
+        trace: &Trace,
+        device: usize,
+        settings: &Settings,
+        probes: &Probes,
+    ) -> cltrace_analyze::Result<Trace> {
         let watch = |calls: u64| {
             if !self.progress.is_hidden() {
                 self.progress.set_prefix(format!("call {calls} of {}", trace.call_count()));
@@ -198,8 +228,7 @@ impl Runner for Machine {
         if self.progress.is_finished() {
             self.progress.reset();
         }
-        let ran = self.workshop.run(trace, &self.targets[device], settings, &watch);
-        ran.map_err(|error| if self.is_interrupted() { Error::Interrupted } else { error.into() })
+        self.run_watched(trace, device, settings, probes, &watch)
     }
 
     fn progress(&self, message: &str) {

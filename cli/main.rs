@@ -7,6 +7,7 @@ mod doctor;
 mod good;
 mod ignore;
 mod input;
+mod inspection;
 mod machine;
 mod output;
 mod print;

@@ -160,6 +160,11 @@ fn place_of(finding: &Finding) -> String {
     parts.join("   ")
 }
 
+/// The first row of a [`table`].
+pub fn heading(titles: &[&str]) -> Vec<String> {
+    titles.iter().map(|title| format!("{BOLD}{title}{BOLD:#}")).collect()
+}
+
 /// Rows with their columns lined up. Styles in a cell take no room.
 pub fn table(rows: &[Vec<String>]) -> String {
     let mut widths = Vec::new();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use cltrace_analyze::{Result, Runner};
 use cltrace_proto::Device;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::Settings;
+use cltrace_proto::schema::{Probes, Settings};
 
 use crate::machine::Machine;
 use crate::print::remark;
@@ -56,6 +56,10 @@ impl Runner for Narrator<'_> {
 
     fn run(&self, trace: &Trace, device: usize, settings: &Settings) -> Result<Trace> {
         self.runner.run(trace, device, settings)
+    }
+
+    fn probe(&self, trace: &Trace, device: usize, settings: &Settings, probes: &Probes) -> Result<Trace> {
+        self.runner.probe(trace, device, settings, probes)
     }
 
     fn progress(&self, message: &str) {

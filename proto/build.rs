@@ -36,6 +36,8 @@ fn field_numbers(schema: &DescriptorPool) -> Result<String, std::fmt::Error> {
 fn shapes(schema: &DescriptorPool) -> Result<String, std::fmt::Error> {
     let mut code = String::new();
     for message in schema.all_messages() {
+        // Some messages are in no file.
+        writeln!(code, "#[allow(dead_code)]")?;
         writeln!(code, "const {}: Shape = Shape::Message(&[", snake_case(message.name()).to_uppercase())?;
         for field in message.fields() {
             let shape = match field.kind() {

@@ -83,6 +83,9 @@ struct Line<'a> {
     result: Option<String>,
     /// The call as the plain dump has it.
     text: &'a str,
+    /// Of the small results that it holds.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    values: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,7 +113,14 @@ struct Layout {
     sources: bool,
 }
 
-fn write_plain(line: &mut String, trace: &Trace, state: &State, call: &Call, layout: &Layout) -> Result<()> {
+fn write_plain(
+    line: &mut String,
+    trace: &Trace,
+    state: &State,
+    call: &Call,
+    values: &[String],
+    layout: &Layout,
+) -> Result<()> {
     let width = layout.number_width;
     write!(line, "{:>width$} ", call.number)?;
     if layout.times {
@@ -120,6 +130,9 @@ fn write_plain(line: &mut String, trace: &Trace, state: &State, call: &Call, lay
         write!(line, "t{} ", call.thread)?;
     }
     show::write_call(line, trace, state, call)?;
+    for value in values {
+        write!(line, " {value}")?;
+    }
     if trace.is_replay() && call.origin != call.number {
         write!(line, " [for call {}]", call.origin)?;
     }
@@ -140,6 +153,7 @@ fn write_json(
     state: &State,
     call: &Call,
     text: &str,
+    values: &[String],
     with_sources: bool,
 ) -> Result<()> {
     let source = if with_sources { source_of(call) } else { None };
@@ -156,6 +170,7 @@ fn write_json(
         kernel: state.kernel_of(call).map(|kernel| &kernel.name[..]),
         result: Id(call.result).non_null().map(|id| id.to_string()),
         text,
+        values,
         source,
         build_log,
     };
@@ -181,20 +196,23 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let mut state = State::default();
     let mut line = String::new();
     let mut signatures = Signatures::default();
+    let mut results = show::SmallResults::new(&trace);
     let mut has_matched = false;
     while reader.read_into(&mut call) && call.number <= *filter.calls.end() {
         if filter.passes(&trace, &state, &call) {
             has_matched = true;
             line.clear();
+            let values = results.of(&state, &call);
             if json {
                 show::write_call(&mut line, &trace, &state, &call)?;
-                write_json(&mut out, &trace, &state, &call, &line, sources)?;
+                write_json(&mut out, &trace, &state, &call, &line, &values, sources)?;
             } else {
-                write_plain(&mut line, &trace, &state, &call, &layout)?;
+                write_plain(&mut line, &trace, &state, &call, &values, &layout)?;
                 out.write_all(line.as_bytes())?;
             }
         }
         signatures.complete(&state, &mut call);
+        results.learn(&state, &call);
         state.apply(&call);
     }
     out.flush()?;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cltrace_analyze::export::{c, npy, oclgrind, perfetto, piglit, sources};
-use cltrace_analyze::{Error, reduce};
+use cltrace_analyze::{Error, profile, reduce};
 use cltrace_proto::Message;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::{Contents, Settings};
+use cltrace_proto::schema::Settings;
 use cltrace_proto::text::{self, count};
 
 use crate::machine::{self, Machine};
@@ -163,11 +163,7 @@ impl Arguments {
     fn timeline(&self, trace: &Trace) -> Result<String> {
         let output = Output::new(&self.output, Kind::Timeline, self.force)?;
         let (machine, device) = self.machine(trace)?;
-        let settings = Settings { profiling: true, contents: Contents::Differences.into(), ..Settings::default() };
-        let profiled = progress::shown(&machine, |runner| {
-            runner.progress("timing the commands");
-            runner.run(trace, device, &settings)
-        })?;
+        let profiled = progress::shown(&machine, |runner| profile::timed_run(runner, trace, device))?;
         let mut timed = 0;
         output.write(|file| match perfetto::write(trace, &profiled, BufWriter::new(file)) {
             Ok(count) => {

@@ -10,6 +10,8 @@ mod dump;
 mod explain;
 mod export;
 mod info;
+pub mod inspect;
+mod profile;
 mod reduce;
 mod replay;
 mod report;
@@ -26,6 +28,8 @@ pub enum Command {
     Diff(diff::Arguments),
     Info(info::Arguments),
     Dump(dump::Arguments),
+    Inspect(inspect::Arguments),
+    Profile(profile::Arguments),
     Check(check::Arguments),
     Sanitize(sanitize::Arguments),
     Explain(explain::Arguments),
@@ -45,6 +49,8 @@ impl Command {
             Self::Diff(arguments) => diff::run(arguments),
             Self::Info(arguments) => info::run(arguments),
             Self::Dump(arguments) => dump::run(arguments),
+            Self::Inspect(arguments) => inspect::run(arguments),
+            Self::Profile(arguments) => profile::run(arguments),
             Self::Check(arguments) => check::run(arguments),
             Self::Sanitize(arguments) => sanitize::run(arguments),
             Self::Explain(arguments) => explain::run(arguments),

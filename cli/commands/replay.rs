@@ -16,7 +16,7 @@ use super::diff::Tolerance;
 use crate::coverage::Coverage;
 use crate::machine::{self, Machine};
 use crate::output::{Force, Kind, Output};
-use crate::print::{self, BOLD, ERROR, GOOD, WARNING};
+use crate::print::{self, ERROR, GOOD, WARNING};
 use crate::{input, progress};
 
 /// Run a trace on a device, and compare what happens with what was recorded
@@ -232,8 +232,7 @@ fn print_table(rows: Vec<Row>, printing: &print::Arguments) -> Result<u8> {
         all.incomplete.extend(row.findings.incomplete.iter().map(|why| format!("{}: {why}", row.label)));
     }
     if !printing.json {
-        let head = ["device", "result", "first difference"].map(|title| format!("{BOLD}{title}{BOLD:#}")).to_vec();
-        let mut table = vec![head];
+        let mut table = vec![print::heading(&["device", "result", "first difference"])];
         table.extend(rows.iter().map(Row::cells));
         let gap = if all.exit_status() == 0 { "" } else { "\n" };
         write!(anstream::stdout(), "{}{gap}", print::table(&table))?;

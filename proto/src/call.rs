@@ -176,3 +176,16 @@ impl Data {
         whole.into_iter().chain(crate::payload::ranges(&self.spans))
     }
 }
+
+impl crate::schema::StandIn {
+    /// The call that tells it which recorded launch it stands in for.
+    pub fn last_argument(&self, launch: u64) -> Call {
+        let arguments = [
+            (Param::kernel, Value::of_object(Id(self.kernel))),
+            (Param::index, Value::of_number(self.parameter_count.saturating_sub(1).into())),
+            (Param::size, Value::of_number(size_of::<u64>() as u64)),
+            (Param::value, Value::of_bytes(launch.to_le_bytes())),
+        ];
+        Call::with(Api::clSetKernelArg, arguments)
+    }
+}

@@ -36,8 +36,8 @@ pub enum Task {
     /// The same, without image formats; then wait for a replay to do, with the driver loaded.
     StandBy,
     /// Run the trace that is standard input on the driver's device with that index, with these
-    /// encoded `Settings`.
-    Replay { device: usize, settings: Vec<u8> },
+    /// encoded `Settings` and `Probes`.
+    Replay { device: usize, settings: Vec<u8>, probes: Vec<u8> },
 }
 
 #[derive(Serialize, Deserialize)]

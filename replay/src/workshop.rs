@@ -9,7 +9,7 @@ use std::time::Duration;
 use cltrace_driver::registry::Entry;
 use cltrace_proto::file::{Effort, Trace, Writer};
 use cltrace_proto::schema::ending::How;
-use cltrace_proto::schema::{Contents, Ending, Settings};
+use cltrace_proto::schema::{Contents, Ending, Probes, Settings};
 use cltrace_proto::spool::{Collector, Drain};
 use cltrace_proto::{Device, Message, text};
 
@@ -103,8 +103,9 @@ impl Workshop {
         Worker::start(&self.scratch, self.limits.sandbox, driver, task, input, &[])
     }
 
-    fn start_replay(&self, trace: &Trace, target: &Target, settings: &Settings) -> io::Result<Worker> {
-        let task = Task::Replay { device: target.index, settings: settings.encode_to_vec() };
+    fn start_replay(&self, trace: &Trace, target: &Target, settings: &Settings, probes: &Probes) -> io::Result<Worker> {
+        let task =
+            Task::Replay { device: target.index, settings: settings.encode_to_vec(), probes: probes.encode_to_vec() };
         let standing_by = std::mem::take(&mut *self.standing_by.lock().unwrap_or_else(PoisonError::into_inner));
         let fits = |one: &StandingBy| {
             one.library == target.driver.library && one.trace.is_same_as(trace) && settings.environment.is_empty()
@@ -128,7 +129,18 @@ impl Workshop {
         settings: &Settings,
         watch: &dyn Fn(u64) -> bool,
     ) -> io::Result<Trace> {
-        let worker = self.start_replay(trace, target, settings);
+        self.run_probed(trace, target, settings, &Probes::default(), watch)
+    }
+
+    pub fn run_probed(
+        &self,
+        trace: &Trace,
+        target: &Target,
+        settings: &Settings,
+        probes: &Probes,
+        watch: &dyn Fn(u64) -> bool,
+    ) -> io::Result<Trace> {
+        let worker = self.start_replay(trace, target, settings, probes);
         worker.and_then(|worker| self.record(worker, trace, settings, watch)).map_err(machine_fault::explain)
     }
 

@@ -45,9 +45,16 @@ fn microseconds(nanoseconds: u64) -> f64 {
 /// `profiled` is a replay of the trace with profiling. Returns how many commands have device times.
 pub fn write(trace: &Trace, profiled: &Trace, out: impl Write) -> Result<u64> {
     let mut times = FxHashMap::default();
+    let is_timed_by_host = profiled.header().replay.as_ref().is_some_and(|settings| settings.synchronous);
     for call in profiled.calls() {
-        for command in &call.facts().times {
+        for command in call.facts().times.iter().filter(|_| !is_timed_by_host) {
             times.insert(command.origin, *command);
+        }
+        if is_timed_by_host && call.api().is_command() {
+            times.insert(
+                call.origin,
+                DeviceTimes { origin: call.origin, ended: call.duration, ..DeviceTimes::default() },
+            );
         }
     }
     // Viewers take a thread id to be unique over all processes.

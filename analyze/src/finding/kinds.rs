@@ -125,6 +125,8 @@ pub const TABLE: &[Kind] = &[
     kind("signed-overflow", Kernel),
     kind("builtin-out-of-domain", Kernel),
     kind("division-by-zero", Kernel),
+    kind("first-nan", Kernel),
+    kind("first-infinity", Kernel),
     kind("work-group-size-assumed", Kernel),
     kind("atomic-order", Kernel),
     kind("result-varies", Kernel),

@@ -3,19 +3,24 @@
 //! `target` picks the result. `instrument` makes the kernel note its values at `sites`, and `runs` runs it: first to
 //! see which work-item stores the result, then for the `story` of that one. `compare` finds where the two stories
 //! part, `limits` says whether that is allowed, and `steps` words it as a `parting`.
+//!
+//! With the same notes, on one device, `work_item` tells what one work-item does, and `seek` finds the first NaN.
 
 mod compare;
 mod instrument;
 mod limits;
 mod parting;
 mod runs;
+mod seek;
 mod sites;
+mod stand_in;
 mod steps;
 mod story;
 mod target;
 #[cfg(test)]
 mod tests;
 mod values;
+mod work_item;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Settings;
@@ -29,11 +34,13 @@ use compare::{Kind, Moment, Traced};
 use limits::{Rules, Verdict};
 pub use parting::{Operand, Parting, Step};
 use runs::{Launch, Side, Store, Told, on_both};
+pub use seek::{Sought, find_first};
 use sites::{Effect, Operation, Sites};
 use steps::Narrator;
 use story::{Place, Story};
 use target::Target;
 pub(crate) use values::{Observed, values};
+pub use work_item::{Evaluation, Line, Spot, WorkItem, work_item, writer_of};
 
 /// A value is followed through so many work-items at most.
 const MAX_WORK_ITEMS: usize = 32;

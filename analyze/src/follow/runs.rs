@@ -1,21 +1,20 @@
 //! Runs one launch with notes in its kernel, on two devices.
 
-use cltrace_proto::cl::CL_MEM_READ_WRITE;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::{KernelParameter, Settings};
+use cltrace_proto::schema::{Look, Probes, Settings, StandIn};
 use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
 use rustc_hash::FxHashMap;
 
 use super::instrument::{Request, instrument};
 use super::sites::Sites;
+use super::stand_in::{self, ANY_IMAGE, Mode, Noting};
 use super::story::{Place, Story, pixel_address};
-use crate::lab::compiler::{self, options_with_added_code};
-use crate::lab::outcome::Outcome;
+use crate::lab::compiler::{self, Compiler};
 use crate::lab::runs::both;
-use crate::source::{BuildError, OwnedUnit, Unit, added_code};
+use crate::source::{BuildError, OwnedUnit, Unit};
 use crate::trace::edit::Editor;
-use crate::trace::script::Script;
+use crate::trace::ending::ran_to_end;
 use crate::trace::sources::units_and_link_options;
 use crate::trace::{slice, walk};
 use crate::{Error, Result, Runner};
@@ -28,11 +27,6 @@ const STORE_ENTRIES: u64 = 1 << 16;
 /// A launch of more work-items takes long with notes in all of them.
 const MANY_ITEMS: u64 = 1 << 16;
 
-/// The words of a request, as runtime.cl names them.
-const REQUEST_WORDS: [&str; 5] = ["ITEM", "WHOLE_GROUP", "ENTRIES", "OBJECT", "OFFSET"];
-const ANY_IMAGE: u64 = u32::MAX as u64;
-
-/// The only launch of a trace.
 pub struct Launch {
     pub trace: Trace,
     pub call: Call,
@@ -41,6 +35,8 @@ pub struct Launch {
     pub state: State,
     pub units: Vec<OwnedUnit>,
     link_options: Option<Vec<u8>>,
+    /// Its trace is small enough to be copied, which saves building the recorded program.
+    is_alone: bool,
 }
 
 /// One device, and the kernel's program for it.
@@ -48,7 +44,7 @@ pub struct Side {
     pub device: usize,
     pub settings: Settings,
     pub has_doubles: bool,
-    sources: Vec<String>,
+    pub sources: Vec<String>,
 }
 
 /// What a run with stories gave on one device.
@@ -67,19 +63,34 @@ pub struct Store {
 }
 
 impl Launch {
+    /// The only launch of a small trace.
     pub fn of(trace: &Trace) -> Result<Self> {
         let call = trace.calls().filter(|call| call.api().is_launch()).last().unwrap_or_default();
         let state = walk(trace, call.number.saturating_sub(1), |_, _| Ok(()))?;
+        Ok(Self { is_alone: true, ..Self::at(trace, call, state)? })
+    }
+
+    /// `state` is that before the call.
+    pub fn at(trace: &Trace, call: Call, state: State) -> Result<Self> {
         let kernel = state.kernel_of(&call).cloned().ok_or(Error::Cannot("its kernel was never created".into()))?;
         let (units, link_options) = units_and_link_options(&state, kernel.program);
         if units.is_empty() {
             return Err(Error::Cannot("the trace has no source for it".into()));
         }
-        Ok(Self { trace: trace.clone(), call, kernel, state, units, link_options })
+        Ok(Self { trace: trace.clone(), call, kernel, state, units, link_options, is_alone: false })
     }
 
     pub fn global_size(&self) -> [u64; 3] {
         self.call.get(Param::global_size).triple().map(|side| side.max(1))
+    }
+
+    /// Of the work-item with this number, counted along the rows from 0.
+    pub fn global_id(&self, item: u64) -> Vec<u64> {
+        let [width, height, _] = self.call.get(Param::global_size).triple().map(|side| side.max(1));
+        let ids = [item % width, item / width % height, item / width / height];
+        let offsets = self.call.get(Param::global_offset).triple();
+        let dimensions = self.call.get(Param::global_size).numbers().len().clamp(1, 3);
+        (0..dimensions).map(|axis| ids[axis].wrapping_add(offsets[axis])).collect()
     }
 
     /// For each argument: how many bytes it points to.
@@ -100,10 +111,23 @@ impl Launch {
         sites: &mut Sites,
     ) -> Result<Side> {
         let units: Vec<Unit> = self.units.iter().map(OwnedUnit::unit).collect();
+        let compiler = compiler::ask(runner, &self.trace, device, &units)?;
+        self.prepare_with(runner, &compiler, (device, settings), side, sites)
+    }
+
+    /// The same, where the compiler has been asked.
+    pub fn prepare_with(
+        &self,
+        runner: &dyn Runner,
+        compiler: &Compiler,
+        (device, settings): (usize, Settings),
+        side: usize,
+        sites: &mut Sites,
+    ) -> Result<Side> {
+        let units: Vec<Unit> = self.units.iter().map(OwnedUnit::unit).collect();
         let has_doubles = runner.devices()[device].has_extension("cl_khr_fp64");
         let is_large = self.global_size().into_iter().fold(1, u64::saturating_mul) > MANY_ITEMS;
         let request = Request { kernel: &self.kernel.name, side, has_doubles, is_large };
-        let compiler = compiler::ask(runner, &self.trace, device, &units)?;
         let sources = compiler.read(&units, |trees| instrument(trees, &request, sites)).map_err(Error::Cannot)?;
         Ok(Side { device, settings, has_doubles, sources })
     }
@@ -111,7 +135,7 @@ impl Launch {
     /// The story of a work-item, and with `whole_group` those of the others in its group, each with less room.
     pub fn tell(&self, runner: &dyn Runner, side: &Side, sites: &Sites, item: u64, whole_group: bool) -> Result<Told> {
         let entries = if whole_group { GROUP_ENTRIES } else { STORY_ENTRIES };
-        let (log, replay) = self.run(runner, side, false, [item, whole_group.into(), entries, 0, 0])?;
+        let (log, replay) = self.run(runner, side, Mode::Tell, [item, whole_group.into(), entries, 0, 0])?;
         let room = log.first().map_or(0, |[room, _]| *room as usize);
         let mut stories = FxHashMap::default();
         for own in log.get(1..).unwrap_or_default().chunks_exact(room.max(1)) {
@@ -131,23 +155,35 @@ impl Launch {
             Place::Pixel(pixel) => (ANY_IMAGE, pixel_address(pixel)),
         };
         let request = [group_of.unwrap_or(0), group_of.is_some().into(), STORE_ENTRIES, object, offset];
-        let (log, _) = self.run(runner, side, true, request)?;
+        let (log, _) = self.run(runner, side, Mode::Watch, request)?;
         let count = log.first().map_or(0, |[count, _]| *count as u32 as usize);
         let store = |&[item, rest]: &[u64; 2]| Store { item, barriers: (rest >> 32) as u32, value: rest as u32 };
         Ok(log.iter().skip(1).take(count).map(store).collect())
     }
 
     /// Returns the log's entries, and the replay.
-    fn run(
-        &self,
-        runner: &dyn Runner,
-        side: &Side,
-        watches: bool,
-        request: [u64; 5],
-    ) -> Result<(Vec<[u64; 2]>, Trace)> {
-        let (trace, log) = self.with_notes(side, watches, request)?;
-        let replay = runner.run(&trace, side.device, &side.settings)?;
-        if Outcome::of(&trace, &replay) != Outcome::Passed {
+    fn run(&self, runner: &dyn Runner, side: &Side, mode: Mode, request: [u64; 5]) -> Result<(Vec<[u64; 2]>, Trace)> {
+        let queue = self.call.id(Param::queue);
+        let context = self.state.queue(queue).map(|queue| queue.context).unwrap_or_default();
+        let program = (&self.units[..], self.link_options.as_deref());
+        let mut script = stand_in::script(&self.trace)?;
+        let noting = Noting { kernel: &self.kernel, queue, program, sources: &side.sources, mode, request };
+        let (stand_in, log) = noting.stand_in(&mut script, context, self.call.number..=self.call.number)?;
+        let replay = if self.is_alone {
+            runner.run(&self.with_stand_in(&stand_in, log)?, side.device, &side.settings)?
+        } else {
+            let looks = vec![Look { call: self.call.number, is_after: true, objects: vec![log.0] }];
+            let settings = Settings { last_call: self.call.number, ..side.settings.clone() };
+            runner.probe(
+                &self.trace,
+                side.device,
+                &settings,
+                &Probes { looks, stand_ins: vec![stand_in], ends_at_first_mark: false },
+            )?
+        };
+        let bytes = result_for(&replay, log, 0..u64::MAX)?;
+        let has_failed = |call: Call| call.failed() && (self.is_alone || call.origin == self.call.number);
+        if bytes.is_empty() || !ran_to_end(&replay) || replay.calls().any(has_failed) {
             let label = runner.devices()[side.device].label();
             let error = replay
                 .calls()
@@ -158,57 +194,38 @@ impl Launch {
                 None => format!("with logging, it does not run on {label}"),
             }));
         }
-        let bytes = result_for(&replay, log, 0..u64::MAX)?;
         let words: Vec<u64> = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
         Ok((words.as_chunks().0.to_vec(), replay))
     }
 
-    /// The trace with another kernel in its launch, and the buffer of the log.
-    fn with_notes(&self, side: &Side, watches: bool, request: [u64; 5]) -> Result<(Trace, Id)> {
-        let mut runtime = format!("#define CLT_WATCHES {}\n#define CLT_ANY_IMAGE {ANY_IMAGE}u\n", u8::from(watches));
-        for (index, name) in REQUEST_WORDS.iter().enumerate() {
-            runtime += &format!("#define CLT_{name} {index}\n");
-        }
-        runtime += added_code::ADDRESSES;
-        runtime += include_str!("runtime.cl");
-        let sources: Vec<String> = side.sources.iter().map(|source| format!("{runtime}\n{source}")).collect();
-        let queue = self.call.id(Param::queue);
-        let context = self.state.queue(queue).map(|queue| queue.context).unwrap_or_default();
-        let mut script = Script::new(Editor::new(&self.trace)?);
-        let mut log = Id::NULL;
+    /// The trace with the stand-in in place of its programs, and a read of the log.
+    fn with_stand_in(&self, stand_in: &StandIn, log: Id) -> Result<Trace> {
+        let kernel = Id(stand_in.kernel);
+        let mut editor = Editor::new(&self.trace)?;
         for mut call in self.trace.calls() {
-            if call.number != self.call.number {
-                // With a program go its builds and kernels.
-                if call.api().creates(Kind::Program) {
-                    script.editor.skip(&call)?;
-                } else {
-                    script.editor.keep(call)?;
+            if call.number == self.call.number {
+                let arguments = self.kernel.set_arguments().map(|(index, argument)| argument.to_call(kernel, index));
+                for added in
+                    stand_in.set_up.iter().cloned().chain(arguments).chain([stand_in.last_argument(call.number)])
+                {
+                    editor.add(added)?;
                 }
-                continue;
+                for mut setting in self.trace.calls().filter(|call| call.api() == Api::clSetKernelExecInfo) {
+                    setting.set(Param::kernel, Value::of_object(kernel));
+                    editor.add(setting)?;
+                }
+                call.set(Param::kernel, Value::of_object(kernel));
             }
-            let options = self.units.iter().map(|unit| options_with_added_code(&unit.unit()));
-            let program = script.built(context, sources.iter().zip(options), self.link_options.as_deref())?;
-            let count = self.kernel.arguments.len();
-            let kernel = script.kernel(program, &self.kernel.name, vec![KernelParameter::default(); count + 2])?;
-            for (index, argument) in self.kernel.set_arguments() {
-                script.editor.add(argument.to_call(kernel, index))?;
+            // With a program go its builds and kernels.
+            if call.api().creates(Kind::Program) {
+                editor.skip(&call)?;
+            } else {
+                editor.keep(call)?;
             }
-            for mut setting in self.trace.calls().filter(|call| call.api() == Api::clSetKernelExecInfo) {
-                setting.set(Param::kernel, Value::of_object(kernel));
-                script.editor.add(setting)?;
-            }
-            let asked = script.buffer_with(context, request.map(u64::to_le_bytes).as_flattened())?;
-            let [_, _, entries, ..] = request;
-            log = script.buffer(context, CL_MEM_READ_WRITE, 16 * entries)?;
-            script.fill(queue, log, 0..16 * entries, 0)?;
-            script.editor.add(crate::trace::edit::finish(queue))?;
-            script.set_object(kernel, count, asked)?;
-            script.set_object(kernel, count + 1, log)?;
-            call.set(Param::kernel, Value::of_object(kernel));
-            script.editor.keep(call)?;
         }
-        script.editor.add(slice::transfer(script.editor.state(), log, Some(queue), None).unwrap_or_default())?;
-        Ok((script.editor.finish()?, log))
+        let queue = self.call.id(Param::queue);
+        editor.add(slice::transfer(editor.state(), log, Some(queue), None).unwrap_or_default())?;
+        editor.finish()
     }
 }
 

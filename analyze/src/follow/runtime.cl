@@ -1,6 +1,10 @@
-/* Writes the stories of some work-items, or with CLT_WATCHES lists those that store to one place.
- * cltrace puts the constants of runs.rs before this file, and the program after. There is no loop here, since Mesa's
+/* Writes the stories of some work-items, or lists those that store to one place, or seeks a NaN or an infinity.
+ * cltrace puts the constants of stand_in.rs before this file, and the program after. There is no loop here, since Mesa's
  * llvmpipe would count its rounds as the kernel's. */
+
+#define CLT_TELLS (CLT_MODE == 0)
+#define CLT_WATCHES (CLT_MODE == 1)
+#define CLT_SEEKS_NAN (CLT_MODE == 2)
 
 typedef struct {
     __global const ulong *request;
@@ -13,6 +17,7 @@ typedef struct {
     /* The size is 0 until the object is known, and in other groups than the one asked for. */
     ulong watched, watched_size;
     int is_in_group;
+    uint call;
 } clt_follower;
 
 #define CLT_FOLLOWER __private clt_follower *clt_f
@@ -26,17 +31,17 @@ CLT_INLINED ulong clt_id(uint axis) { return get_global_id(axis) - get_global_of
 
 CLT_INLINED int clt_group_has(uint axis, ulong id) { return id - (clt_id(axis) - get_local_id(axis)) < get_local_size(axis); }
 
-CLT_INLINED void clt_begin(CLT_FOLLOWER, __global const ulong *request, __global ulong *log)
+CLT_INLINED void clt_begin(CLT_FOLLOWER, __global const ulong *request, __global ulong *log, ulong call)
 {
     ulong wanted = request[CLT_ITEM], width = get_global_size(0), height = get_global_size(1);
-    clt_f->request = request, clt_f->log = log;
+    clt_f->request = request, clt_f->log = log, clt_f->call = (uint)call;
     clt_f->item = (clt_id(2) * height + clt_id(1)) * width + clt_id(0);
     clt_f->is_in_group = clt_group_has(0, wanted % width) & clt_group_has(1, wanted / width % height) & clt_group_has(2, wanted / width / height);
     clt_f->room = clt_f->count = clt_f->barriers = 0;
     clt_f->watched = request[CLT_OFFSET];
     clt_f->watched_size = request[CLT_OBJECT] == CLT_ANY_IMAGE;
     clt_f->story = log;
-    if (!CLT_WATCHES && (request[CLT_WHOLE_GROUP] ? clt_f->is_in_group : clt_f->item == wanted)) {
+    if (CLT_TELLS && (request[CLT_WHOLE_GROUP] ? clt_f->is_in_group : clt_f->item == wanted)) {
         ulong stories = request[CLT_WHOLE_GROUP] ? get_local_size(0) * get_local_size(1) * get_local_size(2) : 1;
         ulong place = (get_local_id(2) * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
         clt_f->room = (uint)((request[CLT_ENTRIES] - 1) / stories);
@@ -46,7 +51,33 @@ CLT_INLINED void clt_begin(CLT_FOLLOWER, __global const ulong *request, __global
     }
 }
 
-#if CLT_WATCHES
+#if !CLT_TELLS && !CLT_WATCHES
+
+#define clt_note(follower, site, word) ((void)0)
+#define clt_note_address(follower, site, address, size) ((void)0)
+#define clt_object clt_note_address
+#define clt_watch clt_note_address
+
+/* Tests of the bits, since with fast mathematics a compiler may take isnan() to be false. */
+#define CLT_IS_SOUGHT(magnitude, infinity) (CLT_SEEKS_NAN ? (magnitude) > infinity : (magnitude) == infinity)
+#define CLT_IS_SOUGHT_half(bits) CLT_IS_SOUGHT((bits) & 0x7fff, 0x7c00)
+#define CLT_IS_SOUGHT_float(bits) CLT_IS_SOUGHT((bits) & 0x7fffffffu, 0x7f800000u)
+#define CLT_IS_SOUGHT_double(bits) CLT_IS_SOUGHT((bits) & 0x7fffffffffffffffUL, 0x7ff0000000000000UL)
+
+/* The log has three numbers of 32 bits: the complements of the first call and of its first work-item, and how many
+ * such stores that call makes. */
+CLT_CALLED void clt_mark(volatile __global uint *log, uint call, ulong item)
+{
+    if (log[0] <= ~call && atomic_max(log, ~call) <= ~call) {
+        atomic_max(log + 1, ~(uint)min(item, 0xfffffffeUL));
+        atomic_inc(log + 2);
+    }
+}
+
+#define clt_seek(follower, is_sought) \
+    ((is_sought) ? clt_mark((volatile __global uint *)(follower)->log, (follower)->call, (follower)->item) : (void)0)
+
+#elif CLT_WATCHES
 
 #define clt_note(follower, site, word) ((void)0)
 #define clt_note_address(follower, site, address, size) ((void)0)
@@ -86,6 +117,10 @@ CLT_CALLED void clt_note(CLT_FOLLOWER, ulong site, ulong word)
 #define clt_object clt_note_address
 #define clt_watch(follower, address, size, word) ((void)0)
 
+#endif
+
+#ifndef clt_seek
+#define clt_seek(follower, is_sought) ((void)0)
 #endif
 
 #define clt_barrier(follower, site) ((follower)->barriers++, clt_note(follower, site, 0))

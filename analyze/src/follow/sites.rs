@@ -63,6 +63,8 @@ pub struct Site {
     pub indexes: Vec<usize>,
     /// Of the memory that it loads, stores to or declares, if the pointer's type says.
     pub space: Option<Space>,
+    /// The variable that it reads or assigns to, in whole or in part.
+    pub variable: Option<String>,
 }
 
 impl Site {

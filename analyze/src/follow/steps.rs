@@ -1,7 +1,5 @@
 //! Words the events of one work-item as the steps of a parting.
 
-use cltrace_proto::Param;
-
 use super::compare::Moment;
 use super::parting::{Operand, Step, line_name};
 use super::runs::Launch;
@@ -17,11 +15,7 @@ pub struct Narrator<'a> {
 
 impl Narrator<'_> {
     pub fn work_item(&self) -> String {
-        let [width, height, _] = self.launch.global_size();
-        let ids = [self.item % width, self.item / width % height, self.item / width / height];
-        let offsets = self.launch.call.get(Param::global_offset).triple();
-        let dimensions = self.launch.call.get(Param::global_size).numbers().len().clamp(1, 3);
-        let ids: Vec<_> = (0..dimensions).map(|axis| ids[axis].wrapping_add(offsets[axis]).to_string()).collect();
+        let ids: Vec<_> = self.launch.global_id(self.item).iter().map(u64::to_string).collect();
         format!("work-item ({})", ids.join(","))
     }
 

@@ -12,6 +12,7 @@ pub mod locate;
 pub mod oclgrind;
 pub mod outcome;
 pub mod patience;
+pub mod probes;
 pub mod runner;
 pub mod runs;
 #[cfg(test)]

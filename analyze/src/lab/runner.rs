@@ -2,9 +2,9 @@
 
 use cltrace_proto::Device;
 use cltrace_proto::file::Trace;
-use cltrace_proto::schema::Settings;
+use cltrace_proto::schema::{Probes, Settings};
 
-use crate::Result;
+use crate::{Error, Result};
 
 pub trait Runner: Sync {
     /// The devices of this machine. Others refer to one by its index here.
@@ -13,6 +13,11 @@ pub trait Runner: Sync {
     /// Replays the trace in a new process, and returns the replay as a trace in a temporary file
     /// that is open for appending. A crash or a hang is no error: the replay's ending tells of it.
     fn run(&self, trace: &Trace, device: usize, settings: &Settings) -> Result<Trace>;
+
+    /// The same, with probes. Only `inspect` asks for it.
+    fn probe(&self, _trace: &Trace, _device: usize, _settings: &Settings, _probes: &Probes) -> Result<Trace> {
+        Err(Error::Cannot("this runner cannot look inside a replay".into()))
+    }
 
     /// Shows what is being done now.
     fn progress(&self, _message: &str) {}

@@ -15,6 +15,11 @@ use serde::Serialize;
 use crate::diff::Difference;
 use crate::{Error, Finding, Findings, Result};
 
+pub(crate) use picture::png_of;
+
+/// The colours and fonts of the page, in light and dark. The viewer has the same.
+pub const THEME: &str = include_str!("theme.css");
+
 /// Further findings get their text only.
 const MAX_ILLUSTRATED: usize = 8;
 
@@ -59,6 +64,7 @@ pub fn render(page: &Page) -> Result<String> {
         let mut environment = Environment::new();
         // The name's ending turns escaping on.
         environment.add_template("page.html", include_str!("page.html"))?;
+        environment.add_template("theme.css", THEME)?;
         environment.add_template("style.css", include_str!("style.css"))?;
         environment.get_template("page.html")?.render(values)
     };

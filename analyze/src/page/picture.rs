@@ -195,15 +195,19 @@ impl<'a> Grid<'a> {
     }
 
     fn png(&self, colour: impl Fn(&Cell) -> [u8; 4]) -> Option<String> {
-        let [width, height] = self.sides();
-        let mut file = Vec::new();
-        let mut encoder = png::Encoder::new(&mut file, width as u32, height as u32);
-        encoder.set_color(png::ColorType::Rgba);
-        let mut writer = encoder.write_header().ok()?;
-        writer.write_image_data(&self.cells.iter().flat_map(colour).collect::<Vec<_>>()).ok()?;
-        writer.finish().ok()?;
+        let file = png_of(self.sides(), &self.cells.iter().flat_map(colour).collect::<Vec<_>>()).ok()?;
         Some(base64::engine::general_purpose::STANDARD.encode(file))
     }
+}
+
+/// `pixels` has four bytes for each.
+pub fn png_of([width, height]: [u64; 2], pixels: &[u8]) -> crate::Result<Vec<u8>> {
+    let mut file = Vec::new();
+    let mut encoder = png::Encoder::new(&mut file, width as u32, height as u32);
+    encoder.set_color(png::ColorType::Rgba);
+    let mut writer = encoder.write_header().map_err(std::io::Error::from)?;
+    writer.write_image_data(pixels).and_then(|()| writer.finish()).map_err(std::io::Error::from)?;
+    Ok(file)
 }
 
 pub fn draw(data: &DataDifference) -> Option<Picture> {

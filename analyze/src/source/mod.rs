@@ -19,6 +19,7 @@ mod preprocess;
 pub(crate) mod shape;
 mod signatures;
 mod storage;
+pub(crate) mod symbol;
 #[cfg(test)]
 mod tests;
 mod token;

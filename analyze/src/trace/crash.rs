@@ -4,6 +4,8 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Ending;
 use cltrace_proto::{Api, text};
 
+use crate::source::symbol::demangled;
+
 /// One line of a backtrace. Its texts are safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
@@ -41,10 +43,7 @@ impl Frame {
     fn read(line: &str) -> Self {
         let (library, rest) = line.split_once('(').unwrap_or_default();
         let (symbol, offset) = rest.split(')').next().and_then(|place| place.rsplit_once('+')).unwrap_or_default();
-        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-        let demangled =
-            cpp_demangle::Symbol::new(symbol).ok().and_then(|name| name.demangle_with_options(&options).ok());
-        Self { library: library.into(), function: demangled.unwrap_or(symbol.into()), offset: offset.into() }
+        Self { library: library.into(), function: demangled(symbol), offset: offset.into() }
     }
 
     pub fn describe(&self) -> String {
@@ -72,13 +71,12 @@ pub fn culprit(run: &Trace) -> Option<Culprit> {
 fn culprit_among(frames: &[Frame], is_building: bool) -> Option<Culprit> {
     let runs_kernel = |frame: &Frame| KERNEL_RUNNERS.iter().any(|start| frame.function.starts_with(start));
     let compiles = |frame: &Frame| COMPILERS.iter().any(|part| frame.library.to_lowercase().contains(part));
-    let innermost = frames.iter().find(|frame| !frame.is_in_c_library());
     // A kernel that was launched earlier may crash while the host is in a build.
     if frames.iter().any(runs_kernel) {
         Some(Culprit::Kernel)
     } else if frames.iter().any(compiles) {
         Some(Culprit::Compiler)
-    } else if innermost.is_some_and(|frame| frame.library.is_empty()) {
+    } else if frames.iter().any(|frame| frame.library.is_empty()) {
         Some(Culprit::Kernel)
     } else if is_building {
         Some(Culprit::Compiler)

@@ -15,4 +15,4 @@ pub mod unroll;
 mod walk;
 pub mod writers;
 
-pub use walk::walk;
+pub use walk::{state_before, walk};

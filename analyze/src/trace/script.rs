@@ -15,6 +15,7 @@ const FIRST_INDEX: u64 = 1 << 48;
 pub struct Script {
     pub editor: Editor,
     created: u64,
+    copies: Option<Vec<Call>>,
 }
 
 fn object(param: Param, id: Id) -> (Param, Value) {
@@ -27,7 +28,21 @@ fn number(param: Param, number: u64) -> (Param, Value) {
 
 impl Script {
     pub fn new(editor: Editor) -> Self {
-        Self { editor, created: 0 }
+        Self { editor, created: 0, copies: None }
+    }
+
+    pub fn add(&mut self, call: Call) -> Result<u64> {
+        if let Some(copies) = &mut self.copies {
+            copies.push(call.clone());
+        }
+        self.editor.add(call)
+    }
+
+    /// What `write` returns, and the calls that it adds. Those must have no data.
+    pub fn copying_calls<T>(&mut self, write: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Vec<Call>)> {
+        self.copies = Some(Vec::new());
+        let written = write(self)?;
+        Ok((written, self.copies.take().unwrap_or_default()))
     }
 
     pub fn is_own(id: Id) -> bool {
@@ -41,7 +56,7 @@ impl Script {
 
     pub fn create(&mut self, kind: Kind, call: Call) -> Result<Id> {
         let id = self.new_id(kind);
-        self.editor.add(Call { result: id.0, ..call })?;
+        self.add(Call { result: id.0, ..call })?;
         Ok(id)
     }
 
@@ -73,8 +88,7 @@ impl Script {
 
     /// Builds or compiles.
     fn build(&mut self, api: Api, program: Id, options: &[u8]) -> Result<()> {
-        self.editor
-            .add(Call::with(api, [object(Param::program, program), (Param::options, Value::of_bytes(options))]))?;
+        self.add(Call::with(api, [object(Param::program, program), (Param::options, Value::of_bytes(options))]))?;
         Ok(())
     }
 
@@ -95,7 +109,7 @@ impl Script {
         let parameter_count = parameters.len() as u32;
         let info = KernelInfo { kernel: id.0, name: name.into(), parameter_count, parameters, ..KernelInfo::default() };
         call.facts_mut().kernels.push(info);
-        self.editor.add(call)?;
+        self.add(call)?;
         Ok(id)
     }
 
@@ -117,23 +131,28 @@ impl Script {
             (Param::host, slice::host_memory()),
         ];
         let data = vec![Data::new(DataKind::Input, id, 0, payload)];
-        self.editor.add(Call { result: id.0, data, ..Call::with(Api::clCreateBuffer, arguments) })?;
+        self.add(Call { result: id.0, data, ..Call::with(Api::clCreateBuffer, arguments) })?;
         Ok(id)
     }
 
     pub fn fill(&mut self, queue: Id, buffer: Id, range: std::ops::Range<u64>, byte: u8) -> Result<()> {
         // Drivers are quicker with a long pattern.
         let pattern_size = 1 << (range.start | range.end | 64).trailing_zeros();
+        self.fill_with(queue, buffer, range, vec![byte; pattern_size])
+    }
+
+    pub fn fill_with(&mut self, queue: Id, buffer: Id, range: std::ops::Range<u64>, pattern: Vec<u8>) -> Result<()> {
+        let pattern_size = pattern.len();
         let arguments = [
             object(Param::queue, queue),
             object(Param::mem, buffer),
-            (Param::pattern, Value::of_bytes(vec![byte; pattern_size])),
+            (Param::pattern, Value::of_bytes(pattern)),
             number(Param::pattern_size, pattern_size as u64),
             number(Param::offset, range.start),
             number(Param::size, range.end - range.start),
         ];
         if !range.is_empty() {
-            self.editor.add(Call::with(Api::clEnqueueFillBuffer, arguments))?;
+            self.add(Call::with(Api::clEnqueueFillBuffer, arguments))?;
         }
         Ok(())
     }
@@ -149,13 +168,13 @@ impl Script {
             number(Param::size, size),
         ];
         if size > 0 {
-            self.editor.add(Call::with(Api::clEnqueueCopyBuffer, arguments))?;
+            self.add(Call::with(Api::clEnqueueCopyBuffer, arguments))?;
         }
         Ok(())
     }
 
     pub fn release(&mut self, buffer: Id) -> Result<()> {
-        self.editor.add(Call::with(Api::clReleaseMemObject, [object(Param::mem, buffer)]))?;
+        self.add(Call::with(Api::clReleaseMemObject, [object(Param::mem, buffer)]))?;
         Ok(())
     }
 
@@ -166,7 +185,7 @@ impl Script {
     pub fn set(&mut self, kernel: Id, index: usize, size: usize, value: Value) -> Result<()> {
         let place =
             [object(Param::kernel, kernel), number(Param::index, index as u64), number(Param::size, size as u64)];
-        self.editor.add(Call::with(Api::clSetKernelArg, place.into_iter().chain([(Param::value, value)])))?;
+        self.add(Call::with(Api::clSetKernelArg, place.into_iter().chain([(Param::value, value)])))?;
         Ok(())
     }
 }

@@ -196,6 +196,22 @@ impl Types {
         self.memory.entry(mem.root).or_default().replace_rows(to, &copied);
     }
 
+    /// The type that a parameter points to. Libraries pass bytes and cast them, so there the cast decides.
+    pub fn declared(&mut self, state: &State, kernel: &Kernel, index: usize) -> Option<Type> {
+        let declared = self.pointees(state, kernel).get(index)?.of.clone();
+        let uses = self.signatures.uses(state, kernel);
+        let mut casts =
+            uses.casts.iter().filter(|(cast, _)| *cast == index).filter_map(|(_, to)| Some(to.as_ref()?.scalar));
+        match casts.next() {
+            Some(scalar)
+                if declared.as_ref().is_none_or(|of| of.shape.size == 1) && casts.all(|other| other == scalar) =>
+            {
+                Some(Type::of_element(Element::of(scalar)))
+            }
+            _ => declared,
+        }
+    }
+
     fn pointees(&mut self, state: &State, kernel: &Kernel) -> Arc<[Pointee]> {
         let build = state.program(kernel.program).and_then(|program| program.build.as_ref());
         let key = (kernel.program, build.map_or(0, |build| build.call), kernel.name.clone());

@@ -13,6 +13,7 @@ mod experiments;
 mod marshal;
 mod memory;
 mod player;
+mod probes;
 mod programs;
 mod read_ahead;
 mod relocate;
@@ -76,7 +77,7 @@ fn do_job() -> Result<(), Box<dyn Error>> {
         Task::Probe => return probe(&job, LoadedDevice::full_profile).map(drop),
         Task::StandBy => (Some(probe(&job, |device| device.profile.clone())?), Some(await_task())),
     };
-    let Task::Replay { device: index, settings } = awaited.as_ref().unwrap_or(&job.task) else { return Ok(()) };
+    let Task::Replay { device: index, settings, probes } = awaited.as_ref().unwrap_or(&job.task) else { return Ok(()) };
     let trace = Trace::from_file(input)?;
     let settings = Settings::decode(&settings[..])?;
     let spool = Spool::in_folder(&std::env::current_dir()?)?;
@@ -98,7 +99,9 @@ fn do_job() -> Result<(), Box<dyn Error>> {
     spool.meta(&schema::Trace { devices: vec![profile], ..Default::default() });
     // SAFETY: the platform is this driver's.
     unsafe { device.functions.find_extensions(device.platform) };
-    player::Player::new(device, trace, settings, spool).play(read_ahead);
+    let mut player = player::Player::new(device, trace, settings, spool);
+    player.probes = probes::Probes::new(schema::Probes::decode(&probes[..])?);
+    player.play(read_ahead);
     Ok(())
 }
 

@@ -22,6 +22,7 @@ use super::block::Block;
 use super::experiments::Experiments;
 use super::marshal::Arena;
 use super::memory::HostMemory;
+use super::probes::Probes;
 use super::programs::Programs;
 use super::read_ahead::ReadAhead;
 use super::relocate::Addresses;
@@ -52,6 +53,7 @@ pub struct Player {
     pub programs: Programs,
     pub addresses: Addresses,
     pub experiments: Experiments,
+    pub probes: Probes,
     pub arena: Arena,
     /// Calls that were entered, and return only after a later one.
     open: Vec<Step>,
@@ -130,6 +132,7 @@ impl Player {
             programs: Programs::default(),
             addresses: Addresses::default(),
             experiments: Experiments::default(),
+            probes: Probes::default(),
             arena: Arena::default(),
             open: Vec::new(),
             deferred: Vec::new(),
@@ -141,9 +144,12 @@ impl Player {
         let mut calls = self.trace.calls();
         let mut step = Step::default();
         let last = if self.settings.last_call == 0 { u64::MAX } else { self.settings.last_call };
-        while calls.read_into(&mut step.call) && step.call.number <= last {
+        while calls.read_into(&mut step.call) && step.call.number <= last && !self.probes.has_ended {
             step.input = read_ahead.input_of(&step.call);
             let number = step.call.number;
+            if self.probes.are_any_left() {
+                self.stand_in(&mut step.call);
+            }
             self.begin(&mut step);
             if step.call.overlap == 0 || (step.completed.is_empty() && step.waits.is_empty()) {
                 self.end(&mut step);
@@ -213,6 +219,9 @@ impl Player {
             step.entry.facts_mut().added = true;
         }
         self.apply_stores(step);
+        if self.probes.are_any_left() && !step.is_added {
+            self.look_before(step.call.number);
+        }
         let prepared = self.admit(step).and_then(|()| self.adapt(step)).and_then(|()| self.marshal(step));
         self.write_entry(step);
         match prepared {
@@ -339,6 +348,9 @@ impl Player {
         }
         self.record_outputs(step);
         self.observe(step);
+        if self.probes.are_any_left() && !step.is_added {
+            self.look_after(step);
+        }
         let call = &step.call;
         let encoder = &mut self.encoder;
         let status = call.status.unwrap_or(CL_SUCCESS);

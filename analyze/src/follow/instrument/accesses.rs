@@ -112,6 +112,7 @@ impl Writer<'_> {
         let site = Site {
             indexes: access.indexes.clone(),
             space: expression.of.space,
+            variable: self.variable_of(expression),
             ..self.site(&expression.span, operation)
         };
         let name = self.new_name();
@@ -131,7 +132,16 @@ impl Writer<'_> {
         }
         let mut indexes = Vec::new();
         let text = self.lvalue(expression, &mut indexes);
-        self.noted(Site { indexes, ..self.site(&expression.span, Operation::Read) }, text, &expression.of.base)
+        self.noted(
+            Site {
+                indexes,
+                space: expression.of.space,
+                variable: self.variable_of(expression),
+                ..self.site(&expression.span, Operation::Read)
+            },
+            text,
+            &expression.of.base,
+        )
     }
 
     /// `whole` assigns to `target`, or steps it.
@@ -160,6 +170,7 @@ impl Writer<'_> {
             operands,
             indexes: access.indexes,
             space: target.of.space,
+            variable: self.variable_of(target),
             ..self.site(&whole.span, operation)
         };
         let stored = if gives_old_value { &access.lvalue } else { &result };

@@ -53,7 +53,7 @@ struct Writer<'t> {
     names: usize,
 }
 
-/// A source for each unit. The kernel gets two more parameters: the request, and the log.
+/// A source for each unit. The kernel gets three more parameters: the request, the log, and the call's number.
 pub fn instrument(trees: &[Tree], request: &Request, sites: &mut Sites) -> Vec<String> {
     let functions = reached_from(trees, request.kernel);
     let reached = functions.iter().map(|(_, function)| function.name.as_str()).collect();
@@ -103,7 +103,7 @@ impl Writer<'_> {
         let mut parameters = Vec::from_iter(added_code::own_parameters(tree, function));
         let is_launched = function.name == self.request.kernel;
         let head = if is_launched {
-            parameters.push("__global const ulong *clt_request, __global ulong *clt_log".into());
+            parameters.push("__global const ulong *clt_request, __global ulong *clt_log, ulong clt_call".into());
             let before = tree.print(function.span.start..function.parameter_list.start);
             before + &added_code::rest_of_head(tree, function, &parameters)
         } else {
@@ -119,9 +119,10 @@ impl Writer<'_> {
 
     fn kernel_start(&mut self, kernel: &Function) -> String {
         let mut code =
-            "clt_follower clt_me; CLT_FOLLOWER = &clt_me; clt_begin(clt_f, clt_request, clt_log);\n".to_owned();
+            "clt_follower clt_me; CLT_FOLLOWER = &clt_me; clt_begin(clt_f, clt_request, clt_log, clt_call);\n"
+                .to_owned();
         if self.request.is_large {
-            code += "if (!CLT_WATCHES && !clt_f->is_in_group) return;\n";
+            code += "if (CLT_TELLS && !clt_f->is_in_group) return;\n";
         }
         for (position, &parameter) in kernel.parameters.iter().enumerate() {
             let variable = &self.tree.variables[parameter];
@@ -189,9 +190,13 @@ impl Writer<'_> {
                 continue;
             }
             let mut code = self.value(initialiser);
+            let site = self.site(&(variable.span.start..initialiser.span.end), Operation::Conversion);
+            let site = Site { effect: Effect::Assignment, variable: Some(variable.name.clone()), ..site };
             if variable.of.base.is_arithmetic() && initialiser.of.base.is_arithmetic() {
-                let site = self.site(&(variable.span.start..initialiser.span.end), Operation::Conversion);
-                code = self.as_type(Site { effect: Effect::Assignment, ..site }, code, &variable.of.base);
+                code = self.as_type(site, code, &variable.of.base);
+            } else if matches!(initialiser.of.base, Type::Record(_)) && code.site.is_some() {
+                let site = Site { operation: Operation::Other, operands: Vec::from_iter(code.site), ..site };
+                code = self.noted(site, code.text, &variable.of.base);
             }
             parts.push((initialiser.span.clone(), code.text));
         }
@@ -208,7 +213,13 @@ impl Writer<'_> {
             operands: Vec::new(),
             indexes: Vec::new(),
             space: None,
+            variable: None,
         }
+    }
+
+    /// The name of the variable that an expression is, or is a part of.
+    fn variable_of(&self, expression: &Expression) -> Option<String> {
+        expression.variable().map(|variable| self.tree.variables[variable].name.clone())
     }
 
     fn add(&mut self, site: Site) -> usize {
@@ -254,11 +265,17 @@ impl Writer<'_> {
         self.add_words(variable, of, &mut words);
         let scalars = words.iter().map(|(_, scalar)| *scalar).collect();
         let is_store = matches!(site.effect, Effect::Store | Effect::PixelStore);
+        let leaves_group = is_store && site.space != Some(Space::Local);
         let number = self.add(Site { scalars, is_struct: !of.is_arithmetic(), ..site });
         let mut bits = Vec::new();
+        let mut tests = Vec::new();
         for (code, scalar) in words {
             let is_float = scalar == Scalar::Double && !self.request.has_doubles;
-            bits.push(if is_float { Scalar::Float } else { scalar }.code_for_bits(&code));
+            let scalar = if is_float { Scalar::Float } else { scalar };
+            bits.push(scalar.code_for_bits(&code));
+            if scalar.is_float() {
+                tests.push(format!("CLT_IS_SOUGHT_{}({})", scalar.name(), scalar.code_for_bits(&code)));
+            }
         }
         let mut code = String::new();
         if let Some(memory) = memory {
@@ -266,6 +283,9 @@ impl Writer<'_> {
             if is_store {
                 code += &format!("clt_watch(clt_f, {memory}, {}); ", bits.first().map_or("0", String::as_str));
             }
+        }
+        if leaves_group && !tests.is_empty() {
+            code += &format!("clt_seek(clt_f, {}); ", tests.join(" | "));
         }
         code.extend(bits.iter().map(|bits| format!("clt_note(clt_f, {number}, {bits}); ")));
         (number, code)
