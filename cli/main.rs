@@ -13,6 +13,7 @@ mod output;
 mod print;
 mod progress;
 mod search;
+mod view;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -16,6 +16,7 @@ mod reduce;
 mod replay;
 mod report;
 mod sanitize;
+mod view;
 
 use anyhow::Result;
 use cltrace_capture::launcher;
@@ -30,6 +31,7 @@ pub enum Command {
     Dump(dump::Arguments),
     Inspect(inspect::Arguments),
     Profile(profile::Arguments),
+    View(view::Arguments),
     Check(check::Arguments),
     Sanitize(sanitize::Arguments),
     Explain(explain::Arguments),
@@ -51,6 +53,7 @@ impl Command {
             Self::Dump(arguments) => dump::run(arguments),
             Self::Inspect(arguments) => inspect::run(arguments),
             Self::Profile(arguments) => profile::run(arguments),
+            Self::View(arguments) => view::run(arguments),
             Self::Check(arguments) => check::run(arguments),
             Self::Sanitize(arguments) => sanitize::run(arguments),
             Self::Explain(arguments) => explain::run(arguments),

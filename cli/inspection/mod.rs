@@ -42,7 +42,7 @@ fn summary(statistics: &Statistics) -> String {
     let mut parts = Vec::new();
     match (&statistics.range, statistics.mean) {
         (Some([least, most]), _) if least == most && statistics.nan + statistics.infinite == 0 => {
-            parts.push(format!("all {least}"))
+            parts.push(if statistics.count == 1 { least.clone() } else { format!("all {least}") });
         }
         (Some([least, most]), Some(mean)) if mean.abs() < f32::MAX.into() => {
             parts.push(format!("{least} to {most}, mean {:?}", mean as f32))

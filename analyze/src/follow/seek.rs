@@ -213,12 +213,7 @@ fn describe(
     finding.message =
         format!("kernel `{}` is the first to store {}, in {stores}, on {label}", launch.kernel.name, sought.name());
     finding.device = Some(label);
-    let id: Vec<_> = launch.global_id(mark.item).iter().map(u64::to_string).collect();
-    finding.hint = Some(format!(
-        "`cltrace inspect --call {} --item {}` shows that work-item line by line",
-        mark.call,
-        id.join(",")
-    ));
+    finding.hint = Some(hint(&launch, mark.item));
 
     runner.progress("looking for the line that makes it");
     let mut sites = Sites::default();
@@ -235,6 +230,15 @@ fn describe(
     }
     Ok(finding
         .detail("its line is not known: with a log, the work-item stores none, or the log is full before it does"))
+}
+
+fn id_text(launch: &Launch, item: u64) -> String {
+    launch.global_id(item).iter().map(u64::to_string).collect::<Vec<_>>().join(",")
+}
+
+fn hint(launch: &Launch, item: u64) -> String {
+    let id = id_text(launch, item);
+    format!("`cltrace inspect --call {} --item {id}` shows work-item ({id}) line by line", launch.call.number)
 }
 
 struct Tracer<'a> {
@@ -334,12 +338,8 @@ impl Tracer<'_> {
         let code = |moment: Moment| self.site(moment).location.code(units);
         let value = |(item, event): Moment| self.story(item).value(event, self.sites).format();
         let place = |(item, event): Moment| place_of(self.launch, self.sites, self.story(item), event);
-        let who = |(item, _): Moment| {
-            format!(
-                "work-item ({})",
-                self.launch.global_id(item).iter().map(u64::to_string).collect::<Vec<_>>().join(",")
-            )
-        };
+        let who = |(item, _): Moment| format!("work-item ({})", id_text(self.launch, item));
+        finding.hint = Some(hint(self.launch, origin.0));
         let site = self.site(origin);
         finding.source = site.location.line(units);
         let is_given =

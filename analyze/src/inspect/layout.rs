@@ -31,7 +31,6 @@ pub struct Layout {
 pub struct Column {
     /// `.position.x`; empty for a scalar.
     pub name: String,
-    #[serde(skip)]
     pub offset: usize,
     #[serde(skip)]
     pub scalar: Scalar,
