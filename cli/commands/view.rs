@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use cltrace_analyze::Runner;
 
+use crate::input;
 use crate::machine::{self, Machine};
 use crate::print::remark;
 use crate::view::{self, Opened, Session};
-use crate::input;
 
 /// Look at a trace in a browser, or at two side by side
 #[derive(clap::Args)]
@@ -45,9 +45,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     // Reading a long trace takes about as long as listing the devices.
     let (machine, opened) = std::thread::scope(|scope| {
-        let readers: Vec<_> = traces.iter().map(|(trace, path)| scope.spawn(|| Opened::new(trace, path.as_deref()))).collect();
+        let readers: Vec<_> =
+            traces.iter().map(|(trace, path)| scope.spawn(|| Opened::new(trace, path.as_deref()))).collect();
         let machine = Machine::new(&arguments.running);
-        let opened = readers.into_iter().map(|reader| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        let opened =
+            readers.into_iter().map(|reader| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         (machine, opened.collect::<Result<Vec<_>>>())
     });
     let machine = machine?;
@@ -63,7 +65,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let session = Arc::new(Session::new(machine, opened));
     let address = view::serve(Arc::downgrade(&session), arguments.port)?;
     writeln!(std::io::stdout(), "{address}")?;
-    if !arguments.no_open && let Err(error) = open::that_detached(&address) {
+    if !arguments.no_open
+        && let Err(error) = open::that_detached(&address)
+    {
         remark(&format!("no browser could be opened ({error}); give yours that address"));
     }
     remark("Ctrl-C ends the viewer");

@@ -24,6 +24,7 @@ pub struct Inspected<'a> {
 #[derive(Serialize)]
 struct Summary {
     items: u64,
+    was_unwritten: bool,
     before: Option<Vec<Statistics>>,
     after: Option<Vec<Statistics>>,
     change: Option<Change>,
@@ -39,13 +40,13 @@ struct Slice {
 }
 
 impl Summary {
-    fn of([before, after]: &[Option<Values>; 2]) -> Result<Self> {
+    fn of([before, after]: &[Option<Values>; 2], was_unwritten: bool) -> Result<Self> {
         let change = before.as_ref().zip(after.as_ref()).map(|(before, after)| before.change_to(after)).transpose()?;
         let items = before.iter().chain(after).map(Values::count).max().unwrap_or(0);
         let before = before.as_ref().map(Values::statistics).transpose()?;
         let is_unchanged = change.as_ref().is_some_and(|change| change.items == 0);
         let after = if is_unchanged { before.clone() } else { after.as_ref().map(Values::statistics).transpose()? };
-        Ok(Self { items, before, after, change, slice: None })
+        Ok(Self { items, was_unwritten, before, after, change, slice: None })
     }
 
     fn slice(&self, [before, after]: &[Option<Values>; 2], asked: Option<Range<u64>>) -> Result<Slice> {
@@ -62,8 +63,8 @@ impl<'a> Inspected<'a> {
     /// With a `slice`, it has some values too: those, or else the most telling.
     pub fn new(command: &'a Command, around: &Around, slice: Option<Option<Range<u64>>>) -> Result<Self> {
         let mut summaries = Vec::new();
-        for pair in &around.values {
-            let mut summary = Summary::of(pair)?;
+        for (pair, &was_unwritten) in around.values.iter().zip(&around.is_unwritten) {
+            let mut summary = Summary::of(pair, was_unwritten)?;
             if let Some(asked) = slice.clone().filter(|_| summary.items > 0) {
                 summary.slice = Some(summary.slice(pair, asked)?);
             }
@@ -136,7 +137,11 @@ impl Summary {
         };
         let mut text = String::new();
         for (name, statistics) in versions {
-            let lines = statistics.as_ref().map_or(vec!["not known".into()], |all| all.iter().map(summary).collect());
+            let lines = match statistics {
+                _ if self.was_unwritten && name != "after" => vec!["nothing has written it; a replay has zeros".into()],
+                Some(all) => all.iter().map(summary).collect(),
+                None => vec!["not known".into()],
+            };
             for (position, line) in lines.iter().enumerate() {
                 text += &format!("\n      {:<10} {line}", if position == 0 { name } else { "" });
             }

@@ -45,7 +45,7 @@ fn summary(statistics: &Statistics) -> String {
             parts.push(if statistics.count == 1 { least.clone() } else { format!("all {least}") });
         }
         (Some([least, most]), Some(mean)) if mean.abs() < f32::MAX.into() => {
-            parts.push(format!("{least} to {most}, mean {:?}", mean as f32))
+            parts.push(format!("{least} to {most}, mean {:?}", mean as f32));
         }
         (Some([least, most]), Some(mean)) => parts.push(format!("{least} to {most}, mean {mean:.6e}")),
         _ => {}
@@ -128,7 +128,7 @@ fn add_nodes(overview: &Overview, nodes: &[Node], depth: usize, rows: &mut Vec<V
         match (node.step, &node.body[..]) {
             (Some(step), _) => rows.push(vec![node.first_call.to_string(), indent.clone() + &name(step)]),
             (_, [Node { step: Some(step), .. }]) => {
-                rows.push(vec![calls, format!("{indent}{} × {}", name(*step), node.rounds)])
+                rows.push(vec![calls, format!("{indent}{} × {}", name(*step), node.rounds)]);
             }
             _ => {
                 rows.push(vec![calls, format!("{indent}{BOLD}{} times:{BOLD:#}", node.rounds)]);
@@ -171,6 +171,9 @@ pub fn work_item(story: &WorkItem) -> String {
         story.device
     );
     for line in &story.lines {
+        if line.skipped > 0 {
+            text += &format!("{DIM}    … | {} are left out{DIM:#}\n", count(line.skipped, "line"));
+        }
         let file = line.source.file.as_ref().map(|file| format!("{file}:")).unwrap_or_default();
         text += &format!("{DIM}{:>5} |{DIM:#} {}\n", format!("{file}{}", line.source.line), line.source.text);
         let is_telling = line.evaluations.iter().any(|evaluation| evaluation.kind != "value");

@@ -58,10 +58,16 @@ pub fn answer(session: &Session, route: &str, query: &Query) -> Result<Answer> {
             let device = query.optional("device")?.map(|device| session.checked_device(device)).transpose()?;
             let layout = query.text("as").map(Layout::named).transpose()?;
             let object: String = query.get("object")?;
-            json!(session.job(query, |runner| inspect::history(trace, &object, device.map(|device| (runner, device)), layout))?)
+            json!(session.job(query, |runner| inspect::history(
+                trace,
+                &object,
+                device.map(|device| (runner, device)),
+                layout
+            ))?)
         }
         "findings" => findings(session, index, query)?,
         "timeline" => timeline::spans(session, index, query)?,
+        "totals" => timeline::totals(session, index, query)?,
         _ => bail!("there is no such request"),
     }))
 }
@@ -87,9 +93,13 @@ fn describe(session: &Session) -> Json {
 /// The commands with a text in their name.
 fn search(opened: &Opened, query: &Query) -> Result<Json> {
     let text = query.text("text").unwrap_or_default().to_lowercase();
-    let has_text: Vec<bool> = opened.overview.steps.iter().map(|step| step.name.to_lowercase().contains(&text)).collect();
+    let has_text: Vec<bool> =
+        opened.overview.steps.iter().map(|step| step.name.to_lowercase().contains(&text)).collect();
     let calls = query.optional("first")?.unwrap_or(0)..=query.optional("last")?.unwrap_or(u64::MAX);
-    let matching = opened.entries.iter().filter(|entry| has_text[entry.step as usize] && calls.contains(&entry.call) && opened.is_listed(entry));
+    let matching = opened
+        .entries
+        .iter()
+        .filter(|entry| has_text[entry.step as usize] && calls.contains(&entry.call) && opened.is_listed(entry));
     let page = matching.clone().skip(query.optional("skip")?.unwrap_or(0)).take(PAGE_OF_COMMANDS);
     let page: Vec<_> = page.map(|entry| json!({ "first_call": entry.call, "step": entry.step })).collect();
     Ok(json!({ "count": matching.count(), "commands": page }))
@@ -107,7 +117,8 @@ fn command(session: &Session, index: usize, call: u64) -> Result<Json> {
     let other = session.traces.get(1 - index.min(1));
     let mut json = json!(*command);
     json["previous"] = json!(earlier.iter().rfind(|entry| opened.is_listed(entry)).map(|entry| entry.call));
-    json["next"] = json!(later.iter().find(|entry| entry.call > call && opened.is_listed(entry)).map(|entry| entry.call));
+    json["next"] =
+        json!(later.iter().find(|entry| entry.call > call && opened.is_listed(entry)).map(|entry| entry.call));
     json["step"] = json!(later.first().filter(|entry| entry.call == call).map(|entry| entry.step));
     if let Some(position) = position {
         json["alike"] = json!({
@@ -134,7 +145,8 @@ fn findings(session: &Session, index: usize, query: &Query) -> Result<Json> {
         "inf" => find(Sought::Infinity)?,
         "sanitize" => {
             let device = session.device(query)?;
-            let sanitized = session.job(query, |runner| sanitize::sanitize(runner, trace, device, &sanitize::Options::default()))?;
+            let sanitized = session
+                .job(query, |runner| sanitize::sanitize(runner, trace, device, &sanitize::Options::default()))?;
             let mut findings = sanitized.findings;
             let gaps = sanitized.coverage.gaps.iter().filter(|gap| gap.partly_checked);
             findings.incomplete.extend(gaps.map(|gap| format!("`{}` {}", gap.kernel, gap.reason)));

@@ -38,7 +38,9 @@ const ASSETS: [(&str, &str); 15] = [
 /// Starts answering on other threads, and returns the address. With port 0 it takes a free one.
 pub fn serve(session: Weak<Session>, port: u16) -> Result<String> {
     let cannot_listen = || format!("cannot listen on port {port} of 127.0.0.1");
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|free| free.local_addr()).with_context(cannot_listen)?;
+    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .and_then(|free| free.local_addr())
+        .with_context(cannot_listen)?;
     let token = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
     let url = format!("http://{address}/{token}/");
     let server = Server::new(move |request| respond(request, &token, &session));
@@ -75,7 +77,9 @@ fn respond(request: &Request<Body>, token: &str, session: &Weak<Session>) -> Res
     match routes::answer(&session, route, &Query::new(request.uri().query().unwrap_or_default())) {
         Ok(Answer::Json(json)) => response(StatusCode::OK, "application/json", json.to_string().into()),
         Ok(Answer::Png(bytes)) => response(StatusCode::OK, "image/png", bytes),
-        Err(error) if matches!(error.downcast_ref(), Some(Error::Interrupted)) => refusal(StatusCode::CONFLICT, "cancelled"),
+        Err(error) if matches!(error.downcast_ref(), Some(Error::Interrupted)) => {
+            refusal(StatusCode::CONFLICT, "cancelled")
+        }
         Err(error) => refusal(StatusCode::BAD_REQUEST, &format!("{error:#}")),
     }
 }

@@ -71,9 +71,16 @@ impl Opened {
     pub fn new(trace: &Trace, path: Option<&Path>) -> Result<Self> {
         let mut entries = Vec::new();
         let overview = Overview::with_each_step(trace, |call, step| {
-            entries.push(Entry { call: call.number, step: step as u32, thread: call.thread, start: call.start, duration: call.duration });
+            entries.push(Entry {
+                call: call.number,
+                step: step as u32,
+                thread: call.thread,
+                start: call.start,
+                duration: call.duration,
+            });
         })?;
-        let name = text::line(path.and_then(Path::file_name).map_or(&trace.header().command, |name| name.as_encoded_bytes()));
+        let name =
+            text::line(path.and_then(Path::file_name).map_or(&trace.header().command, |name| name.as_encoded_bytes()));
         Ok(Self { trace: trace.clone(), name, overview, entries, device: None })
     }
 
@@ -90,7 +97,14 @@ impl Opened {
 
 impl Session {
     pub fn new(machine: Machine, traces: Vec<Opened>) -> Self {
-        Self { machine, traces, jobs: Jobs::default(), commands: Cache::new(), values: Cache::new(), device_times: Cache::new() }
+        Self {
+            machine,
+            traces,
+            jobs: Jobs::default(),
+            commands: Cache::new(),
+            values: Cache::new(),
+            device_times: Cache::new(),
+        }
     }
 
     pub fn opened(&self, index: usize) -> Result<&Opened> {

@@ -12,7 +12,8 @@ const MAX_ROWS: u64 = 1000;
 /// The parameter is `trace.call.argument.when.device`, with `when` 0 for before and 1 for after.
 fn version(session: &Session, query: &Query, name: &str) -> Result<Option<Values>> {
     let Some(text) = query.text(name) else { return Ok(None) };
-    let numbers: Vec<usize> = text.split('.').filter(|part| !part.is_empty()).map(str::parse).collect::<Result<_, _>>()?;
+    let numbers: Vec<usize> =
+        text.split('.').filter(|part| !part.is_empty()).map(str::parse).collect::<Result<_, _>>()?;
     let ([trace, call, argument, when], device) = numbers.split_first_chunk().context("a version lacks a part")?;
     let around = session.values(query, *trace, *call as u64, device.first().copied())?;
     let values = around.values.get(*argument).and_then(|pair| pair.get(*when)?.clone());
@@ -30,7 +31,10 @@ fn both(session: &Session, query: &Query) -> Result<[Option<Values>; 2]> {
     })
 }
 
-fn of_each<T>(pair: &[Option<Values>; 2], of: impl Fn(&Values) -> cltrace_analyze::Result<T>) -> Result<Vec<Option<T>>> {
+fn of_each<T>(
+    pair: &[Option<Values>; 2],
+    of: impl Fn(&Values) -> cltrace_analyze::Result<T>,
+) -> Result<Vec<Option<T>>> {
     pair.iter().map(|values| Ok(values.as_ref().map(&of).transpose()?)).collect()
 }
 

@@ -15,10 +15,8 @@ pub fn explain(desk: &Desk, options: &str) -> Ran {
 
 /// The same as `explain`, with Oclgrind's library hidden.
 fn without_oclgrind(desk: &Desk, drivers: &str, options: &str) -> Ran {
-    let library = std::fs::read_to_string(installed("icd/oclgrind/oclgrind.icd")).unwrap();
-    let script =
-        format!("mount --bind /dev/null {} && $0 explain app.cltrace --json {LONG_BUDGET} {options}", library.trim());
-    Ran::of(desk.command(drivers, "unshare").args(["-Urm", "sh", "-c", &script, CLTRACE]))
+    let line = format!("explain app.cltrace --json {LONG_BUDGET} {options}");
+    Ran::of(desk.without_oclgrind(drivers).args(line.split_whitespace()))
 }
 
 /// A desk with a capture of `k(global const int *in, global int *out)`, whose body is given.

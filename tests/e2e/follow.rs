@@ -40,3 +40,10 @@ fn a_loop_that_a_driver_ends_early_is_a_branch_that_the_specification_forbids() 
     let parting = parting(&Desk::with("cases/driver-cuts-long-loop", "intel"), "rusticl");
     assert_eq!((&parting["start"]["source"]["line"], &parting["allowed"]), (&6.into(), &false.into()), "{parting}");
 }
+
+#[test]
+fn a_forbidden_branch_blames_the_driver_even_where_floats_may_differ() {
+    let body =
+        "float x = in[i] / 3.0f;\nint n = 0;\nwhile (n < 100000 + in[i])\nn += 1 + in[0];\nout[i] = n + (x < 0);";
+    crate::explain::cause(&kernel(body, "intel", [4, 0], ""), "--device rusticl", "driver-fault");
+}

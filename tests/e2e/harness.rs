@@ -72,6 +72,21 @@ impl Desk {
         command
     }
 
+    /// A command for cltrace that sees this folder of vendors, with Oclgrind's library hidden.
+    pub fn without_oclgrind(&self, drivers: &str) -> Command {
+        let library = std::fs::read_to_string(installed("icd/oclgrind/oclgrind.icd")).unwrap();
+        let script = format!(r#"mount --bind /dev/null {} && exec "$0" "$@""#, library.trim());
+        let mut command = self.command(drivers, "unshare");
+        command.args(["-Urm", "sh", "-c", &script, CLTRACE]);
+        command
+    }
+
+    pub fn without_drivers(&self) -> Command {
+        let mut command = self.without_oclgrind("all");
+        command.env("OCL_ICD_VENDORS", self.path(""));
+        command
+    }
+
     /// Runs cltrace with all four drivers visible. The line is split as a shell would.
     pub fn cltrace(&self, line: &str) -> Ran {
         Ran::of(self.command("all", CLTRACE).args(shlex::split(line).unwrap()))

@@ -1,5 +1,6 @@
 //! Tests of the `cltrace` binary on real drivers. `scripts/test` installs what they need.
 
+mod browser;
 mod harness;
 
 mod archives;
@@ -18,6 +19,7 @@ mod machine_faults;
 mod outputs;
 mod page;
 mod piglit;
+mod profile;
 mod redact;
 mod reduce;
 mod replay;
@@ -29,4 +31,6 @@ mod systems;
 mod trace_names;
 mod unchanged;
 mod untrusted;
+mod values;
 mod verdicts;
+mod view;

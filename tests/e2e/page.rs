@@ -1,20 +1,13 @@
 //! The page of `diff --html`, as Chromium shows it.
 
-use std::os::unix::fs::MetadataExt;
-
+use crate::browser;
 use crate::diff::desk_with_scene;
 use crate::harness::*;
 
 /// The page after its script has run.
 fn open_in_chromium(desk: &Desk, query: &str) -> String {
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                 --disable-component-update --disable-sync --dump-dom";
     let mut chromium = desk.command("all", "chromium");
-    chromium.args(flags.split(' ')).arg(format!("--user-data-dir={}", desk.path("profile").display()));
-    // Chromium refuses to start its sandbox as root.
-    if desk.path("").metadata().unwrap().uid() == 0 {
-        chromium.arg("--no-sandbox");
-    }
+    chromium.args(browser::options(desk)).arg("--dump-dom");
     Ran::of(chromium.arg(format!("file://{}{query}", desk.path("page.html").display()))).exits(0).stdout
 }
 

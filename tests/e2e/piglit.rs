@@ -30,6 +30,8 @@ fn every_kind_of_argument_reaches_the_kernel() {
     desk.capture("intel", "", build("tests/programs/every_argument.c", &[]), &[]).exits(0);
     desk.cltrace("export -f piglit -o test.cl").exits(0);
     passes(&desk, "test.cl", "intel");
+    // This driver would report an access beyond the local memory that it was given.
+    passes(&desk, "test.cl", "oclgrind");
     // The test must notice a wrong result in each output.
     let text = std::fs::read_to_string(desk.path("test.cl")).unwrap();
     for (right, wrong) in [("sum + scale.z", "sum + scale.y"), ("(uint4)(pair.count", "(uint4)(pair.count + 1")] {

@@ -11,7 +11,7 @@ use super::case::Case;
 use super::disagreement::Disagreement;
 use super::experiment::{Ending, Experiment, Verdict};
 use super::symptom::Symptom;
-use super::{group_size, stack, witnesses};
+use super::{group_size, lines, stack, witnesses};
 use crate::lab::outcome::Outcome;
 use crate::lab::vote::{self, Group};
 use crate::trace::ending::{Fatal, fatal, ran_to_end};
@@ -106,17 +106,22 @@ fn difference(case: &Case, disagreement: &Disagreement, launch: &Launch) -> Resu
     let Some(freedoms) = case.freedoms(launch) else {
         return Ok(undecided(format!("{outvoted}, but the kernel's source could not be read")));
     };
-    if let Some(open) = &freedoms.open_result {
-        return Ok(undecided(format!("{outvoted}, but the kernel {open}")));
-    }
     if freedoms.sees_order {
         return Ok(undecided(format!("{outvoted}, but {SEES_ORDER}")));
     }
     if !has_same_code(case, launch, suspect, majority)? {
         return Ok(undecided(format!("{outvoted}, but the compilers' macros give them other code")));
     }
-    if freedoms.uses_floats && has_denormals(case, suspect) != has_denormals(case, majority[0]) {
-        return Ok(undecided(format!("{outvoted}, but only one side may flush denormals to zero")));
+    let may_flush = freedoms.uses_floats && has_denormals(case, suspect) != has_denormals(case, majority[0]);
+    let freedom = match &freedoms.open_result {
+        Some(open) => Some(format!("the kernel {open}")),
+        None if may_flush => Some("only one side may flush denormals to zero".into()),
+        None => None,
+    };
+    if let Some(freedom) = freedom
+        && !lines::is_forbidden(case, launch, disagreement.other)?
+    {
+        return Ok(undecided(format!("{outvoted}, but {freedom}")));
     }
     match holds_unoptimised(case, majority[0])? {
         Some(true) => {}
@@ -203,10 +208,12 @@ fn crash(case: &Case, symptom: &Symptom, how: Fatal) -> Result<Verdict> {
         return Ok(Verdict::found(finding));
     }
     let survivors = match survivors(case, seen.call)? {
-        Ok(survivors) => format!("it runs on {}", case.lab.names(&survivors)),
+        Ok(survivors) => survivors,
         Err(reason) => return Ok(Verdict::NotRun(reason)),
     };
-    if let Some(doubt) = doubt_about_crash(case, launch, seen.call) {
+    let other_way = launch.map(|launch| other_way(case, launch, &survivors, is_hang)).transpose()?.flatten();
+    let survivors = format!("it runs on {}", case.lab.names(&survivors));
+    if let Some(doubt) = doubt_about_crash(case, launch, seen.call).or(other_way) {
         return Ok(Verdict::NotRun(format!("{survivors}, but {doubt}")));
     }
     let mut is_optimiser = false;
@@ -251,6 +258,19 @@ fn survivors(case: &Case, fatal_call: Option<u64>) -> Result<std::result::Result
     }
     case.lab.end(format!("it runs on {}", case.lab.names(&survivors)));
     Ok(Ok(survivors))
+}
+
+/// Why the kernel may by right go another way on this device than where it was checked and survived.
+fn other_way(case: &Case, launch: &Launch, survivors: &[usize], is_hang: bool) -> Result<Option<String>> {
+    let Some(freedoms) = case.freedoms(launch) else { return Ok(None) };
+    if let Some(name) = case.uses(launch, &[case.device])?.names(|name| name.contains("sub_group")).first() {
+        return Ok(Some(format!("the kernel calls {name}, and the size of sub-groups is left to the device")));
+    }
+    if let Some(open) = freedoms.open_result.as_ref().filter(|_| is_hang) {
+        return Ok(Some(format!("the kernel {open}")));
+    }
+    let is_same = has_same_code(case, launch, case.device, survivors)?;
+    Ok(if is_same { None } else { Some("the compilers' macros give it other code there".into()) })
 }
 
 /// Why the fatal call is not known to be well defined.

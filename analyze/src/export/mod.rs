@@ -3,6 +3,7 @@
 mod array_names;
 pub mod c;
 mod launch;
+mod local_arrays;
 mod names;
 pub mod npy;
 pub mod oclgrind;

@@ -5,10 +5,11 @@ use cltrace_proto::cl::*;
 use cltrace_proto::file::Trace;
 use cltrace_proto::image::Image;
 use cltrace_proto::schema::Settings;
-use cltrace_proto::state::Argument;
+use cltrace_proto::state::{Argument, Kernel};
 use cltrace_proto::{Api, Call, Id, Kind, Param, text};
 
 use super::launch::{Launch, Source, with_launch};
+use super::local_arrays;
 use super::oclgrind::only_launch;
 use crate::lab::cut;
 use crate::lab::good::{self, Good};
@@ -71,7 +72,7 @@ fn of_build(trace: &Trace) -> Result<String> {
         return cannot("a trace that neither builds nor launches");
     };
     let state = walk(trace, build.number, |_, _| Ok(()))?;
-    test_text(Source::of(&state, build.id(Param::program)), "build", Vec::new())
+    test_text(Source::of(&state, build.id(Param::program)), "build", Vec::new(), None)
 }
 
 fn of_launch(runner: &dyn Runner, trace: &Trace, good: usize, launch: u64) -> Result<String> {
@@ -92,14 +93,17 @@ fn of_launch(runner: &dyn Runner, trace: &Trace, good: usize, launch: u64) -> Re
         for (index, argument) in launch.kernel.set_arguments() {
             lines.extend(argument_lines(launch, index, argument, &mut values_left)?);
         }
-        test_text(Source::of(launch.state, launch.kernel.program), &name, lines)
+        test_text(Source::of(launch.state, launch.kernel.program), &name, lines, Some(launch.kernel))
     })
 }
 
-fn test_text(source: Option<Source>, name: &str, test: Vec<String>) -> Result<String> {
-    let Some(source) = source else { return cannot("a program that is not built from one source") };
+fn test_text(source: Option<Source>, name: &str, test: Vec<String>, kernel: Option<&Kernel>) -> Result<String> {
+    let Some(mut source) = source else { return cannot("a program that is not built from one source") };
     if !source.includes.files.is_empty() {
         return cannot("a source that includes other files; `cltrace reduce` makes one file of them");
+    }
+    if let Some(kernel) = kernel {
+        source.text = local_arrays::declared_in(&source.text, kernel).or_else(|what| cannot(&what))?;
     }
     let mut lines = vec!["/*!".into(), "[config]".into(), format!("name: {name}, exported by cltrace")];
     let options = source.portable_options();

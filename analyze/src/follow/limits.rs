@@ -279,8 +279,7 @@ impl<'a> Lane<'a> {
     fn unknown(&self) -> Verdict {
         Verdict::Unknown(match self.operation {
             Operation::Builtin(name) if name.starts_with("read_image") => {
-                "that depends on the sampler: linear filtering is not exact, and some reads outside an image are undefined"
-                    .into()
+                "what a read may give depends on its sampler and on the image's edges, which this does not judge".into()
             }
             Operation::Builtin(name) if name.starts_with("work_group_") => {
                 "it depends on the operands of other work-items".into()

@@ -72,6 +72,13 @@ impl Parting {
         };
     }
 
+    /// Takes back that the two results are forbidden, where something casts doubt on it.
+    pub(crate) fn doubt(&mut self, why: &str) {
+        if self.allowed == Some(false) {
+            self.conclude(Verdict::Unknown(format!("{}, but {why}", self.reason)));
+        }
+    }
+
     /// For the details of a finding.
     pub(crate) fn lines(&self) -> Vec<String> {
         let Some(start) = &self.start else { return vec![format!("it was not followed to a line: {}", self.reason)] };

@@ -46,7 +46,9 @@ impl Narrator<'_> {
         let Some(event) = event else { return "ends the kernel".into() };
         let location = &self.sites[self.stories[side].events[event].site].location;
         let units = &self.launch.units;
-        format!("goes on to `{}` at {}", location.code(units), line_name(&location.line(units)))
+        let line = location.line(units);
+        let text = line.as_ref().map_or_else(|| location.code(units), |line| line.text.trim().into());
+        format!("goes on at {} (`{text}`)", line_name(&line))
     }
 
     fn site_of(&self, events: [Option<usize>; 2]) -> usize {

@@ -1,5 +1,7 @@
 //! What one work-item of any launch does, line by line.
 
+use std::collections::VecDeque;
+
 use cltrace_proto::Param;
 use cltrace_proto::file::Trace;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,8 +14,8 @@ use crate::lab::probes::quiet;
 use crate::trace::state_before;
 use crate::{Error, Result, Runner, SourceLine, show};
 
-/// More are of no use to a reader, and the rest are only counted.
-const MAX_LINES: usize = 20_000;
+/// Of a long story, so many lines are told from its start and as many up to its end. The rest are only counted.
+const LINES_AT_EACH_END: usize = 10_000;
 
 /// All text is safe to print.
 #[derive(Debug, Serialize)]
@@ -35,6 +37,8 @@ pub struct WorkItem {
 pub struct Line {
     pub source: SourceLine,
     pub evaluations: Vec<Evaluation>,
+    /// How many lines are left out before it.
+    pub skipped: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -83,14 +87,13 @@ pub fn work_item(runner: &dyn Runner, trace: &Trace, device: usize, call: u64, i
     let side = launch.prepare(runner, (device, quiet()), 0, &mut sites)?;
     let told = launch.tell(runner, &side, &sites, number, false)?;
     let story = told.stories.get(&number).ok_or(Error::Cannot("the work-item wrote no log".into()))?;
-    let (lines, is_all) = lines(&launch, &sites, story);
     Ok(WorkItem {
         call,
         kernel: show::demangled(&launch.kernel.name),
         item: launch.global_id(number),
         device: runner.devices()[device].label(),
-        lines,
-        is_cut_short: !is_all || !story.is_whole,
+        lines: lines(&launch, &sites, story),
+        is_cut_short: !story.is_whole,
     })
 }
 
@@ -115,9 +118,10 @@ pub fn writer_of(
     Ok(stores.iter().max_by_key(|store| store.barriers).map(|store| launch.global_id(store.item)))
 }
 
-/// Also returns whether those are all.
-fn lines(launch: &Launch, sites: &Sites, story: &Story) -> (Vec<Line>, bool) {
-    let mut lines: Vec<Line> = Vec::new();
+fn lines(launch: &Launch, sites: &Sites, story: &Story) -> Vec<Line> {
+    let mut start = Vec::new();
+    let mut lines = VecDeque::<Line>::new();
+    let mut skipped = 0;
     let mut sources = FxHashMap::default();
     let mut on_this_line = FxHashSet::default();
     for (index, event) in story.events.iter().enumerate() {
@@ -128,12 +132,17 @@ fn lines(launch: &Launch, sites: &Sites, story: &Story) -> (Vec<Line>, bool) {
             .or_insert_with(|| (site.location.line(&launch.units).unwrap_or_default(), code_of(site, launch)));
         // A loop that stands on one line gets a line for each round.
         let is_again = !on_this_line.insert(event.site);
-        if is_again || lines.last().is_none_or(|line| line.source != *source) {
-            if lines.len() == MAX_LINES {
-                return (lines, false);
+        if is_again || lines.back().is_none_or(|line| line.source != *source) {
+            match lines.len() {
+                LINES_AT_EACH_END if start.len() < LINES_AT_EACH_END => start.extend(lines.pop_front()),
+                LINES_AT_EACH_END => {
+                    lines.pop_front();
+                    skipped += 1;
+                }
+                _ => {}
             }
             on_this_line = [event.site].into_iter().collect();
-            lines.push(Line { source: source.clone(), evaluations: Vec::new() });
+            lines.push_back(Line { source: source.clone(), evaluations: Vec::new(), skipped: 0 });
         }
         let value = story.value(index, sites);
         let is_truth = kind == "condition" && !source.text.contains("switch");
@@ -143,11 +152,14 @@ fn lines(launch: &Launch, sites: &Sites, story: &Story) -> (Vec<Line>, bool) {
             _ => value.format(),
         };
         let evaluation = Evaluation { kind, code: code.clone(), value, place: place_of(launch, sites, story, index) };
-        if let Some(line) = lines.last_mut() {
+        if let Some(line) = lines.back_mut() {
             line.evaluations.push(evaluation);
         }
     }
-    (lines, true)
+    if let Some(first) = lines.front_mut() {
+        first.skipped = skipped;
+    }
+    start.into_iter().chain(lines).collect()
 }
 
 fn kind_of(site: &Site) -> Option<&'static str> {

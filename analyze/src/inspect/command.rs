@@ -14,7 +14,7 @@ use crate::lab::probes::{quiet, seen_by, what_went_wrong};
 use crate::source::element::Element;
 use crate::source::symbol::demangled;
 use crate::source::{Signatures, Usage};
-use crate::trace::{state_before, walk};
+use crate::trace::{fresh, state_before, walk};
 use crate::types::Types;
 use crate::{Error, Result, Runner, show};
 
@@ -69,6 +69,8 @@ pub struct Memory {
 #[non_exhaustive]
 pub struct Around {
     pub values: Vec<[Option<Values>; 2]>,
+    /// For each argument: nothing has written its memory yet, so its values before are only the replay's zeros.
+    pub is_unwritten: Vec<bool>,
     /// Why some are missing, or may not be the program's.
     pub doubt: Option<String>,
 }
@@ -125,6 +127,11 @@ impl Command {
         })
     }
 
+    fn unwritten(&self, trace: &Trace) -> Result<Vec<bool>> {
+        let object = |argument: &Argument| argument.memory.as_ref().map_or(Id::NULL, |memory| memory.id);
+        fresh::are_unwritten(trace, &self.arguments.iter().map(object).collect::<Vec<_>>(), self.call)
+    }
+
     /// By one replay up to the call.
     pub fn recompute(&self, runner: &dyn Runner, trace: &Trace, device: usize) -> Result<Around> {
         let mut objects: Vec<u64> =
@@ -133,7 +140,7 @@ impl Command {
         objects.dedup();
         let mut values = vec![[None, None]; self.arguments.len()];
         if objects.is_empty() {
-            return Ok(Around { values, doubt: None });
+            return Ok(Around { values, is_unwritten: self.unwritten(trace)?, doubt: None });
         }
         let label = runner.devices()[device].label();
         runner.progress(&format!("replaying up to call {} on {label}", self.call));
@@ -152,7 +159,7 @@ impl Command {
         let unread =
             || format!("{label} could not read the memory at call {}, as while a user event is unset", self.call);
         let doubt = what_went_wrong(trace, &replay, self.call).or(if has_none { Some(unread()) } else { None });
-        Ok(Around { values, doubt })
+        Ok(Around { values, is_unwritten: self.unwritten(trace)?, doubt })
     }
 
     /// What the trace itself holds.
@@ -169,7 +176,11 @@ impl Command {
             values.push(payloads.map(|payload| Some(memory.values(trace, payload?, None))));
         }
         let doubt = "the trace holds only what the host wrote or read whole; the other values need a device";
-        Ok(Around { values, doubt: if is_complete { None } else { Some(doubt.into()) } })
+        Ok(Around {
+            values,
+            is_unwritten: self.unwritten(trace)?,
+            doubt: if is_complete { None } else { Some(doubt.into()) },
+        })
     }
 }
 

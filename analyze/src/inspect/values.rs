@@ -93,7 +93,7 @@ impl Values {
         let mut rows = Vec::new();
         let columns = &self.layout.columns;
         self.visit(items, |_, item| {
-            rows.push(columns.iter().map(|column| column.scalar.format(column.bits(item))).collect())
+            rows.push(columns.iter().map(|column| column.scalar.format(column.bits(item))).collect());
         })?;
         Ok(rows)
     }

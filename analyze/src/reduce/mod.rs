@@ -60,6 +60,8 @@ const MAX_CHECK: Duration = Duration::from_secs(15);
 /// The part of the time left that the steps in the kernels leave to the later ones, and the most.
 const REST_SHARE: u32 = 6;
 const MAX_REST: Duration = Duration::from_secs(40);
+/// About what it takes to finish a step in a kernel, and to check that the failure is still the same.
+const LAST_STEP: Duration = Duration::from_secs(6);
 
 /// Whether a trace is one to keep.
 pub type Test<'a> = &'a (dyn Fn(&Trace) -> Result<bool> + Sync);
@@ -257,7 +259,13 @@ fn take_steps(search: &mut Search, is_quick: bool, scope: Scope, deadline: Deadl
             sizes.entry(id).or_insert(size);
         }
     }
-    contents::zero(search, &part, &sizes)
+    contents::zero(search, &part, &sizes)?;
+    // The time that those steps have left goes back to the kernels.
+    if search.is_cut_short && deadline.time_left() > 2 * LAST_STEP {
+        search.is_cut_short = false;
+        shrink::shrink(search, scope, deadline.earlier_by(LAST_STEP))?;
+    }
+    Ok(())
 }
 
 /// When no run may go on any longer.

@@ -98,7 +98,7 @@ impl Issue<'_> {
             measure(self.original),
             inline(&self.test.header().system),
             measure(self.test),
-            if self.is_redacted { " Buffer contents, paths and names are replaced." } else { "" },
+            if self.is_redacted { " Buffer contents and paths are replaced." } else { "" },
             inline(archive::DISCLOSURE),
         ));
         parts.join("\n\n")

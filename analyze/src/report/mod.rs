@@ -35,6 +35,9 @@ const FAILURE_LOST: &str = "the failure does not remain after redacting: it need
 const NOT_CHECKED: &str =
     "interrupted, or out of time: the data is replaced by zeros, and it was not checked that the failure remains";
 
+const NOT_RENAMED: &str = "the kernels keep their names and those of their variables: only a source that cltrace can \
+                           read, and that has no macro left, is renamed";
+
 pub struct Options<'a> {
     pub reduce: reduce::Options,
     /// Whose names to remove, along with the data and the paths.
@@ -96,6 +99,9 @@ pub fn report_within(
     let mut warnings = Vec::new();
     if !still_fails {
         warnings.push(if runner.is_interrupted() || end.has_passed() { NOT_CHECKED } else { FAILURE_LOST }.to_owned());
+    }
+    if scrubber.is_some() && renaming.is_empty() && test.calls().any(|call| call.api().is_build()) {
+        reduced.remarks.push(NOT_RENAMED.into());
     }
     // The search made this finding with the program's own data.
     let searched = match &reduced.finding {

@@ -66,6 +66,10 @@ impl Renaming {
         renaming
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
+    }
+
     /// For a name alone, or for a message that quotes names.
     pub fn apply_to_quoted(&self, text: &mut String) {
         let parts = text.split_inclusive(['`', '\'']).map(|part| {

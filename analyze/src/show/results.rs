@@ -38,7 +38,7 @@ impl SmallResults {
                 values.extend(bytes.chunks(4).map(|word| format!("{:#x}", super::Scalar::Uint.bits(word))));
             } else {
                 types.visit(0..bytes.len() as u64, |value| {
-                    values.push(value.element.format(&bytes[value.offset as usize..]))
+                    values.push(value.element.format(&bytes[value.offset as usize..]));
                 });
             }
             results.push(format!("{{{}}}", values.join(", ")));

@@ -44,3 +44,16 @@ pub fn used_before_filled(trace: &Trace) -> Result<FxHashMap<Id, u64>> {
     })?;
     Ok(used)
 }
+
+/// For each object: whether it is a buffer or image that no command before this call may have written.
+pub fn are_unwritten(trace: &Trace, objects: &[Id], number: u64) -> Result<Vec<bool>> {
+    let mut unwritten = FxHashSet::default();
+    let state = walk(trace, number - 1, |state, call| {
+        for access in state.accesses(call).iter().filter(|access| access.writes) {
+            unwritten.remove(&access.root);
+        }
+        unwritten.extend(created_by(call).filter(|id| id.is(Kind::Mem)));
+        Ok(())
+    })?;
+    Ok(objects.iter().map(|&object| state.mem(object).is_some_and(|mem| unwritten.contains(&mem.root))).collect())
+}

@@ -6,7 +6,7 @@ import { shownTrace } from "./place.js";
 const PROGRESS_MS = 250;
 
 /** @param {string} route @param {Object<string, *>} parameters */
-export function address(route, parameters) {
+function address(route, parameters) {
   const given = Object.entries({ trace: shownTrace(), ...parameters }).filter(([, value]) => (value ?? "") !== "");
   return `api/${route}?${new URLSearchParams(given)}`;
 }
@@ -16,6 +16,7 @@ export async function ask(route, parameters = {}) {
   const response = await fetch(address(route, parameters)).catch(() => {
     throw new Error("cltrace view has ended.");
   });
+  if (response.headers.get("Content-Type") === "image/png") return response.blob();
   const answer = await response.json();
   if (!response.ok) throw new Error(answer.error);
   return answer;

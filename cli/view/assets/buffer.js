@@ -1,6 +1,6 @@
 // Two versions of a buffer or image as pictures, a table or histograms, and the element that is chosen in it.
 
-import { Part, address, ask } from "./api.js";
+import { Part, ask } from "./api.js";
 import { version } from "./command.js";
 import { fill, h, rounded, select, whole } from "./dom.js";
 import { go, move, near, place, session } from "./place.js";
@@ -34,7 +34,7 @@ export class BufferView {
       if (!compared.layout) return null;
       const buffer = describe(at, argument, pair, sides, compared);
       const view = VIEWS.includes(at.view) ? at.view : isPicture ? "picture" : "table";
-      const content = await { picture: pictures, table: rows, histogram: histograms }[view](buffer, at);
+      const content = await { picture: pictures, table: rows, histogram: histograms }[view](buffer, at, askSlowly);
       this.buffer = buffer;
       return [controls(buffer, at, view, runs), content];
     });
@@ -148,7 +148,7 @@ function controls(buffer, at, view, runs) {
     ]);
 }
 
-function pictures(buffer, at) {
+async function pictures(buffer, at, askSlowly) {
   const { pair, width, height, low, high, change } = buffer;
   const pointer = h("p.pointer.faint", "Point at an element for its value, and click to choose it.");
   const indexAt = (event) => {
@@ -170,21 +170,23 @@ function pictures(buffer, at) {
   };
   const frames = [];
   const scrollAll = ({ target }) => frames.forEach((frame) => frame.scrollTo(target.scrollLeft, target.scrollTop));
-  const pane = (caption, source) => {
+  const pane = (caption, picture) => {
     // A sliver would show nothing, so it is stretched.
     const style = { width: `${100 * (Number(at.zoom) || 1)}%`, aspectRatio: Math.min(6, Math.max(0.8, width / height)) };
     const events = { onpointermove: point, onclick: (event) => go(near({ index: indexAt(event) })) };
-    const canvas = h("div.canvas", { style, ...events }, h("img", { src: source, alt: "" }), h("div.marker", { hidden: true }));
+    const image = h("img", { src: URL.createObjectURL(picture), alt: "", onload: () => URL.revokeObjectURL(image.src) });
+    const canvas = h("div.canvas", { style, ...events }, image, h("div.marker", { hidden: true }));
     frames.push(h("div.frame", { onscroll: scrollAll }, canvas));
     return h("figure", h("figcaption", caption), frames.at(-1));
   };
-  const panes = buffer.sides.map(({ title }, side) => {
-    if (buffer.counts[side] === null) return h("figure", h("figcaption", h("b", title)), h("p.faint", "These values are not known."));
-    return pane(h("b", title), address("picture", { ...pair, side, width, low, high, column: buffer.column }));
-  });
+  const panes = [];
+  for (const [side, { title }] of buffer.sides.entries()) {
+    const picture = buffer.counts[side] !== null && await askSlowly("picture", { ...pair, side, width, low, high, column: buffer.column });
+    panes.push(picture ? pane(h("b", title), picture) : h("figure", h("figcaption", h("b", title)), h("p.faint", "These values are not known.")));
+  }
   if (change) {
     const caption = change.items > 0 ? ` in ${whole(change.items)}${change.largest > 0 ? `, by up to ${rounded(change.largest)}` : ""}` : " none";
-    panes.push(pane([h("b", "difference"), caption], address("difference", { ...pair, width, largest: change.largest })));
+    panes.push(pane([h("b", "difference"), caption], await askSlowly("difference", { ...pair, width, largest: change.largest })));
   }
   const key = (colour, text) => h("span", h("i", { style: { background: colour } }), text);
   const has = (name) => buffer.known.some((one) => one[name] > 0);
@@ -222,9 +224,10 @@ async function rows(buffer, at) {
 
 async function histograms(buffer) {
   const both = await ask("histograms", { ...buffer.pair, low: buffer.low, high: buffer.high, column: buffer.column });
-  const [WIDTH, HEIGHT] = [480, 180];
+  const [WIDTH, HEIGHT, MAX_LABELS] = [480, 180, 16];
   // One full bin, as of zeros, must not flatten the others.
   const tallest = Math.sqrt(Math.max(1, ...both.filter(Boolean).flatMap((histogram) => histogram.counts)));
+  const label = (share, anchor, value) => h("text", { x: share * WIDTH, y: HEIGHT + 14, "text-anchor": anchor }, rounded(value));
   const chart = ({ least, bin_width: step, counts }) => h("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT + 18}`, role: "img" },
     counts.map((count, bin) => {
       const [width, height] = [WIDTH / counts.length, count > 0 ? Math.max(1, HEIGHT * Math.sqrt(count) / tallest) : 0];
@@ -232,8 +235,9 @@ async function histograms(buffer) {
       return h("rect.first", { x: bin * width, y: HEIGHT - height, width: width - 1, height }, title);
     }),
     h("line.axis", { x1: 0, x2: WIDTH, y1: HEIGHT, y2: HEIGHT }),
-    h("text", { y: HEIGHT + 14 }, rounded(buffer.low)),
-    h("text", { x: WIDTH, y: HEIGHT + 14, "text-anchor": "end" }, rounded(buffer.high)));
+    counts.length <= MAX_LABELS
+      ? counts.map((_, bin) => label((bin + 0.5) / counts.length, "middle", least + bin * step))
+      : [label(0, "start", buffer.low), label(0.5, "middle", least + step * counts.length / 2), label(1, "end", buffer.high)]);
   return [
     h("div.panes", both.map((histogram, side) => histogram && h("figure", h("figcaption", h("b", buffer.sides[side].title)), chart(histogram)))),
     h("p.legend", "The finite values. A bar's height is the square root of its count; point at it for the count."),

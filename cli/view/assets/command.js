@@ -116,7 +116,7 @@ function argumentTable(command, answers, changes) {
       h("td", h("a", { href: to({ object: memory.object }), title: "Its history", onclick: (event) => event.stopPropagation() }, argument.value),
         h("span.faint", ` ${memory.pixels ? memory.description : `${memory.layout.name}, ${size(memory.bytes)}`}`)),
       h("td", access(argument)),
-      h("td", summary(versions[0])),
+      h("td", !changes && values.was_unwritten ? h("span.faint", { title: "A replay has zeros there" }, "never written") : summary(versions[0])),
       h("td", change?.items === 0 ? h("span.faint", "the same") : summary(versions[1])),
       h("td.number", change?.items > 0 && `${whole(change.items)} of ${whole(values.items)}`));
   });

@@ -73,13 +73,13 @@ function cards(search, { findings, notes, incomplete }) {
 /** @param {Object} finding @param {string} spec */
 function card(finding, spec) {
   const { source } = finding;
-  const item = finding.hint?.match(/--item ([\d,]+)/)?.[1];
+  const item = finding.details?.join().match(/work-item \(([\d,]+)\)/)?.[1];
   return h(spec,
     h("div.bar", h("span.kind", finding.kind),
       finding.call && h("a", { href: to({ call: finding.call, line: source?.file ? null : source?.line }) }, `call ${finding.call}`),
-      item && h("a", { href: to({ call: finding.call, item }) }, `step through work-item (${item})`)),
+      item && h("a", { href: to({ call: finding.call, item, line: source?.line }) }, `step through work-item (${item})`)),
     h("p", prose(finding.message)),
     source && h("pre", h("span.faint", `${source.file ?? "line"} ${source.line} | `), source.text),
     finding.details && h("pre", prose(finding.details.join("\n"))),
-    finding.hint && !item && h("p.faint", prose(finding.hint)));
+    finding.hint && !finding.kind.startsWith("first-") && h("p.faint", prose(finding.hint)));
 }

@@ -20,11 +20,14 @@ function pageFor(at) {
   return { timeline: TimelinePage, findings: FindingsPage }[at.page] ?? OverviewPage;
 }
 
+/** @param {string} label A narrow list cuts off its end, which tells drivers apart. */
+const driverFirst = (label) => label.replace(/^(.*) \(([^()]*)\)$/, "$2: $1");
+
 function showHeader() {
   const pages = [["Overview", null, OverviewPage], ["Timeline", "timeline", TimelinePage], ["Findings", "findings", FindingsPage]];
   fill(document.getElementById("pages"), pages.map(([title, name, kind]) =>
     h("a", { href: to({ page: name }), "data-key": title[0].toLowerCase(), "aria-current": page instanceof kind && "page" }, title)));
-  const devices = [...session.devices.map((label, index) => [String(index), label]), ["none", "no device: only recorded values"]];
+  const devices = [...session.devices.map((label, index) => [String(index), driverFirst(label)]), ["none", "no device: only recorded values"]];
   fill(document.getElementById("traces"), session.traces.map((trace, index) => h("span",
     h("a", { href: to({ trace: index || null }), "aria-current": index === shownTrace() && "true" }, trace.name), " ",
     select("on", devices, deviceOf(index) || "none", (device) => go(near({ [`device${index}`]: device }))))));

@@ -19,8 +19,8 @@ function row(node, rounds = 1, last = node.first_call) {
   const step = overview().steps[node.step];
   const data = { "data-step": node.step, "data-first": node.first_call, "data-last": last };
   return h(`a.${step.kind}`, { href: to({ call: node.first_call }), title: step.name, ...data },
-    h("span.name", step.name.replace(/^clEnqueue/, "")),
-    rounds > 1 && h("span", `× ${whole(rounds)}`),
+    h("span.name", step.name.replace(/^cl(Enqueue)?(?=[A-Z])/, "")),
+    rounds > 1 && h("span.times", `× ${whole(rounds)}`),
     h("span.faint.number", node.first_call));
 }
 
@@ -34,7 +34,7 @@ function rows(nodes, last = null) {
     if (node.body.length === 1 && !node.body[0].body) return row(node.body[0], node.rounds, last ?? node.last_call);
     const inside = h("div", rows(node.body, last ?? node.last_call));
     const range = { first: node.first_call, last: node.last_call };
-    inside.append(h("button", { onclick: () => listMatches(inside, range) }, "List every round"));
+    inside.append(h("button", { onclick: () => listMatches(inside, range) }, "list every round"));
     return h("details", { open: stepCount(node) < SHORT },
       h("summary", h("span.name", `${whole(node.rounds)} rounds`), h("span.faint.number", `${node.first_call}–${node.last_call}`)),
       inside);

@@ -17,7 +17,7 @@ export class OverviewPage {
 /** @param {Object} trace @param {?Object} other */
 function content(trace, other) {
   const { overview } = trace;
-  const facts = [`${whole(overview.calls)} calls`, `${whole(overview.launches)} launches`, duration(trace.nanoseconds ?? 0)];
+  const facts = [`${whole(overview.calls)} calls`, `${whole(overview.launches)} ${overview.launches === 1 ? "launch" : "launches"}`, duration(trace.nanoseconds ?? 0)];
   return [
     h("h1", trace.command),
     h("p.faint", facts.join(" · "), trace.recorded_on && ` · on ${trace.recorded_on}`, trace.ending && ` · it ${trace.ending}`),

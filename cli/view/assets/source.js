@@ -38,7 +38,8 @@ export class SourceView {
     if (Number(at.call) !== command.call || !this.files) return;
     const told = at.item ? this.told : null;
     const stores = told?.lines.findLastIndex((line) => line.evaluations.some((one) => one.kind === "store"));
-    const step = told && Math.min(Number(at.step ?? (at.index ? Math.max(stores, 0) : 0)), told.lines.length - 1);
+    const onLine = told?.lines.findIndex((line) => line.source.line === Number(at.line));
+    const step = told && Math.min(Number(at.step ?? Math.max(0, at.index ? stores : onLine)), told.lines.length - 1);
     const current = told?.lines[step]?.source;
     const hasLine = (file, source) => file.program === source.program && (file.file ?? null) === (source.file ?? null);
     const file = (current ? this.files.find((one) => hasLine(one, current)) : null)
@@ -55,7 +56,8 @@ export class SourceView {
     const row = element.querySelector(`[data-line="${line}"]`);
     const box = element.querySelector(".listing");
     if (current || at.line) row?.classList.add("current");
-    if (row && (row.offsetTop < box.scrollTop || row.offsetTop > box.scrollTop + box.clientHeight - 60)) {
+    const isHead = !current && !at.line && box.scrollTop === 0;
+    if (row && (isHead || row.offsetTop < box.scrollTop || row.offsetTop > box.scrollTop + box.clientHeight - 60)) {
       box.scrollTop = row.offsetTop - (current || at.line ? box.clientHeight / 3 : 20);
     }
     if (current) showStep(element, told, step);
@@ -105,6 +107,7 @@ function lines(file, findings, first) {
 /** @param {Object} told */
 function stepper(told) {
   const last = told.lines.length - 1;
+  const gap = told.lines.findIndex((line) => line.skipped > 0);
   const slider = h("input", { type: "range", min: 0, max: last, "aria-label": "Step", oninput: () => move(near({ step: slider.value })) });
   const by = (steps) => () => move(near({ step: Math.max(0, Math.min(last, Number(slider.value) + steps)) }));
   return h("div.bar",
@@ -112,6 +115,7 @@ function stepper(told) {
     h("button", { "data-key": "n", title: "Key n", onclick: by(1) }, "Next line"),
     slider, h("span.position"),
     h("span.faint", `work-item (${told.item}) on ${told.device}`),
+    gap >= 0 && h("span.doubt", `${whole(told.lines[gap].skipped)} lines after the first ${whole(gap)} are left out.`),
     told.is_cut_short && h("span.doubt", "It goes on after the last of these."));
 }
 
@@ -121,6 +125,7 @@ function showStep(element, told, step) {
   fill(element.querySelector(".position"), `${whole(step + 1)} of ${whole(told.lines.length)}`);
   const variables = new Map();
   for (const line of told.lines.slice(0, step + 1)) {
+    if (line.skipped > 0) variables.clear();
     for (const one of line.evaluations.filter((one) => one.kind === "assignment")) {
       // The latest goes to the top.
       variables.delete(one.code);
@@ -128,10 +133,12 @@ function showStep(element, told, step) {
     }
   }
   const row = (name, value, isChange) => h("tr", h("td", isChange ? h("b", name) : name), h("td", value));
-  const seen = new Set();
-  const isNew = (one) => !seen.has(one.code + one.value + one.kind) && seen.add(one.code + one.value + one.kind);
-  const here = told.lines[step].evaluations.filter(isNew).map((one) =>
-    row(one.place ?? one.code, one.value, one.kind === "assignment" || one.kind === "store"));
+  const isChange = (one) => one.kind === "assignment" || one.kind === "store";
+  const { evaluations } = told.lines[step];
+  // A plain value says nothing new where another row has it, or has it as a truth.
+  const repeats = (one, index) => one.kind === "value" && evaluations.some((other, at) =>
+    other.code === one.code && (other.kind === "condition" || (other.value === one.value && at < index)));
+  const here = evaluations.filter((one, index) => !repeats(one, index)).map((one) => row(one.place ?? one.code, one.value, isChange(one)));
   fill(element.querySelector(".state"),
     h("h3", "On this line"), h("table", here),
     h("h3", "Variables, as last assigned"), h("table", [...variables].reverse().map(([name, value]) => row(name, value, false))));

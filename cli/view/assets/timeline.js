@@ -1,11 +1,12 @@
 // The host's calls as they were recorded, and below them the device's work in a replay.
 
 import { Part, ask } from "./api.js";
-import { duration, fill, h } from "./dom.js";
+import { duration, fill, h, table, whole } from "./dom.js";
 import { deviceOf, go, move, near, place, session, shownTrace, to } from "./place.js";
 
 const [RULER, TRACK, LABEL] = [24, 52, 18];
 const SHORTEST = 1000;
+const MAX_TOTALS = 12;
 const COLOURS = { transfer: "#d98e04", build: "#8a63d2", wait: "#8b949e" };
 
 export class TimelinePage {
@@ -15,12 +16,25 @@ export class TimelinePage {
   async show(at) {
     const device = at.timed ? deviceOf() : "";
     await this.parts[0].show([shownTrace(), device, deviceOf()], async (askSlowly) => {
-      const { device_end: deviceEnd } = await askSlowly("timeline", { from: 0, to: 0, pixels: 1, device });
+      const { device_end: deviceEnd, ...sums } = await askSlowly("totals", { device });
       this.chart = new Chart(device, Math.max(session.traces[shownTrace()].nanoseconds ?? 0, deviceEnd, SHORTEST));
-      return this.chart.content();
+      return [this.chart.content(), totals("On the device", sums.device), totals("On the host, as recorded", sums.host)];
     });
     this.chart?.load();
   }
+}
+
+/** @param {string} title @param {?Object[]} sums The longest first. */
+function totals(title, sums) {
+  if (!sums?.length) return null;
+  const { steps } = session.traces[shownTrace()].overview;
+  const rows = sums.slice(0, MAX_TOTALS).map(({ step, count, nanoseconds, longest }) => h("tr",
+    h("td", steps[step].name),
+    h("td.number", whole(count)),
+    h("td.number", duration(nanoseconds)),
+    h("td.number", h("a", { href: to({ call: longest.call }) }, duration(longest.duration))),
+    h("td.share", h("i", { style: { width: `${100 * nanoseconds / sums[0].nanoseconds}%`, background: colourOf(steps[step], step) } }))));
+  return h("section", h("h2", title), table(["command", "#count", "#in all", "#the longest", ""], rows));
 }
 
 class Chart {
@@ -84,7 +98,7 @@ class Chart {
           button("+", "+", () => this.#zoom(0.5)), " ", button("−", "-", () => this.#zoom(2)), " ", button("All", "0", () => this.#setRange(0, this.end))),
         !this.device && timing),
       canvas,
-      h("div.bar.legend", key(colourOf({ kind: "launch" }, 0), "kernels"), Object.entries(COLOURS).map(([kind, colour]) => key(colour, `${kind}s`)),
+      h("div.bar.legend", key(`linear-gradient(90deg, ${[0, 2].map((index) => colourOf({ kind: "launch" }, index))})`, "kernels"), Object.entries(COLOURS).map(([kind, colour]) => key(colour, `${kind}s`)),
         "Scroll to zoom, drag to move, click to open."),
       this.pointer,
       this.device && h("p.faint", `The device's times are those of a replay on ${session.devices[this.device]}, after one that warmed up. `,
