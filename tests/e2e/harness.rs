@@ -81,9 +81,17 @@ impl Desk {
         command
     }
 
+    /// A command for cltrace that finds no driver, registered or not.
     pub fn without_drivers(&self) -> Command {
-        let mut command = self.without_oclgrind("all");
-        command.env("OCL_ICD_VENDORS", self.path(""));
+        let script = r#"
+            mount -t tmpfs none /etc/OpenCL/vendors
+            for library in /usr/lib/*/libpocl.so.2 $(cat "$OCL_ICD_VENDORS/oclgrind.icd"); do
+                mount --bind /dev/null "$library"
+            done
+            unset OCL_ICD_VENDORS VIRTUAL_ENV CONDA_PREFIX
+            exec "$0" "$@""#;
+        let mut command = self.command("all", "unshare");
+        command.args(["-Urm", "sh", "-ec", script, CLTRACE]);
         command
     }
 

@@ -86,9 +86,10 @@ fn a_failed_build_keeps_its_error_and_the_authors_names() {
 
 #[test]
 fn a_kernel_with_a_fault_of_its_own_is_left_as_it_was_written() {
-    let desk = Desk::with("cases/missing-barrier", "intel");
+    // The race reaches no result, so the difference is the same on every processor.
+    let desk = kernel("local int last;\nlast = i;\nout[i] = __OPENCL_VERSION__;", "intel", [64, 8], "");
     desk.cltrace("reduce -d oclgrind --budget 3600 -o small.cltrace").exits(0).says("a fault of its own (data-race)");
-    assert!(source_of(&desk, "small.cltrace").contains("tile[l] += tile[max(l - 1, 0)];"));
+    assert!(source_of(&desk, "small.cltrace").contains("last = i;"));
 }
 
 #[test]

@@ -240,6 +240,8 @@ fn value_text(kernel: &Kernel, index: usize, given: &state::Argument, memory: Op
 
 /// By the argument after it that is named like a pitch, or else by the rows of the launch.
 fn row_bytes(launch: &Call, kernel: &Kernel, index: usize, memory: &Memory) -> Option<u64> {
+    // A small `step` or `stride` counts something else.
+    const MIN_ROW_ITEMS: u64 = 16;
     let is_bytes = kernel.parameter(index).and_then(Element::of_parameter).is_some_and(|element| element.size() == 1);
     let unit = if is_bytes { 1 } else { memory.layout.item_bytes };
     let by_value = kernel
@@ -250,7 +252,7 @@ fn row_bytes(launch: &Call, kernel: &Kernel, index: usize, memory: &Memory) -> O
         let name = kernel.parameter(other)?.name.to_lowercase();
         let bytes = show::Scalar::Uint.bits(later.value.bytes()).saturating_mul(unit);
         let is_pitch = ["step", "pitch", "stride", "ld", "width", "cols"].iter().any(|word| name.ends_with(word));
-        if is_pitch && (2 * memory.layout.item_bytes..=memory.bytes / 2).contains(&bytes) {
+        if is_pitch && (MIN_ROW_ITEMS * memory.layout.item_bytes..=memory.bytes / 2).contains(&bytes) {
             return Some(bytes);
         }
     }
