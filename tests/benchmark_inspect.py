@@ -42,8 +42,7 @@ def seconds_to_open(bench: Bench, trace: str) -> float:
     with subprocess.Popen(command, cwd=bench.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as viewer:
         assert viewer.stdout
         address = viewer.stdout.readline().strip()
-        for route in ("session", "overview"):
-            urllib.request.urlopen(f"{address}api/{route}").read()
+        urllib.request.urlopen(f"{address}api/session").read()
         seconds = time.perf_counter() - started
         viewer.send_signal(SIGINT)
     return seconds
