@@ -3,6 +3,7 @@
 mod checksum;
 mod commands;
 mod coverage;
+mod debugging;
 mod doctor;
 mod good;
 mod ignore;

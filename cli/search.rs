@@ -59,7 +59,7 @@ impl Arguments {
     pub fn prepare(&self, trace: &Trace) -> Result<(Machine, usize, reduce::Options)> {
         let start = Instant::now();
         let timeout = self.running.limits()?.timeout;
-        let mut running = machine::Arguments { ..self.running };
+        let mut running = self.running.clone();
         let budget = match (self.budget, self.running.timeout) {
             (Some(budget), _) => budget,
             (None, Some(_)) => DEFAULT_BUDGET.max(timeout.saturating_mul(TIMEOUTS_IN_BUDGET)),
@@ -68,7 +68,7 @@ impl Arguments {
         if running.timeout.is_none() && !budget.is_zero() {
             running.timeout = Some(timeout.min(budget / TIMEOUTS_IN_BUDGET).max(LEAST_TIMEOUT).as_secs_f64());
         }
-        let machine = Machine::new(&running)?;
+        let machine = Machine::new(&running, self.device.iter().chain(&self.good.good))?;
         let device = one_device(&machine, &self.device, trace)?;
         // Listing the devices counts too, but must not leave zero, which stands for no limit.
         let budget = budget.saturating_sub(start.elapsed()).max(budget.min(Duration::from_millis(1)));

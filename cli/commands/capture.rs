@@ -100,7 +100,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         output::Output::new(path, Kind::Layer, arguments.force)?.write(|file| file.write_all(LAYER))?;
         return Ok(0);
     }
-    let options = options(&arguments)?;
+    let (driver, variables) = arguments.device.as_deref().map(Machine::driver_for_program).transpose()?.unzip();
+    let options = options(&arguments, driver)?;
     let mut session = match Installed::new(LAYER).and_then(|layer| Session::start(&options, &layer)) {
         Ok(session) => session,
         Err(error) if arguments.require_trace || arguments.print_env => return Err(error.into()),
@@ -109,6 +110,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             return run_unrecorded(&arguments.program, &options.output);
         }
     };
+    for (name, value) in variables.iter().flatten().filter_map(|entry| entry.split_once('=')) {
+        session.variables.push((name.into(), value.into()));
+    }
     let status = if arguments.print_env {
         print_variables(&session)?;
         session.wait_for_interrupt();
@@ -143,7 +147,7 @@ fn run_unrecorded(program: &[OsString], output: &Output) -> Result<u8> {
     launcher::exit_like(status)
 }
 
-fn options(arguments: &Arguments) -> Result<Options> {
+fn options(arguments: &Arguments, driver: Option<OsString>) -> Result<Options> {
     let program = arguments.program.first().map_or(Path::new("capture"), Path::new);
     let path = arguments.output.clone().unwrap_or_else(|| launcher::default_output(program));
     if path == Path::new("-") || path == Path::new("/dev/stdout") {
@@ -162,7 +166,7 @@ fn options(arguments: &Arguments) -> Result<Options> {
         "--max-size must be at least {}",
         text::size(MIN_SIZE_LIMIT)
     );
-    let driver = arguments.device.as_deref().map(Machine::library_of);
+
     let contents = match arguments.contents {
         Keep::All => Contents::All,
         Keep::Inputs => Contents::Inputs,
@@ -172,7 +176,7 @@ fn options(arguments: &Arguments) -> Result<Options> {
     Ok(Options {
         output: Output { path: path.into(), overwrite: arguments.output.is_some(), small, max_size },
         settings: Settings { snapshots, sync, from_source, trust_host_memory, contents },
-        driver: driver.transpose()?,
+        driver,
     })
 }
 

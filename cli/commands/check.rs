@@ -54,7 +54,7 @@ fn find_device(name: &str) -> Result<Device> {
 }
 
 fn device_here(name: &str) -> Result<Device> {
-    let machine = Machine::new(&machine::Arguments::default())?;
+    let machine = Machine::new(&machine::Arguments::default(), [&name.to_owned()])?;
     Ok(machine.devices()[machine.select(name)?].clone())
 }
 

@@ -16,6 +16,9 @@ use crate::print::{self, remark};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cltrace devices")]
 pub struct Arguments {
+    /// List this one too: the path of a driver, or a driver with settings
+    #[arg(short, long, value_name = "D")]
+    device: Vec<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -24,13 +27,16 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let machine = Machine::new(&arguments.running)?;
+    let machine = Machine::new(&arguments.running, &arguments.device)?;
+    for name in &arguments.device {
+        machine.list.devices_named(name)?;
+    }
     if arguments.json {
         writeln!(std::io::stdout(), "{:#}", to_json(&machine))?;
         return Ok(0);
     }
     write!(std::io::stdout(), "{}", to_table(&machine))?;
-    for (driver, trouble) in &machine.troubled {
+    for (driver, trouble) in &machine.list.troubled {
         if !matches!(trouble, Trouble::NoDevices(_)) {
             remark(&format!("the driver {}: {trouble}", driver.name));
         }
@@ -44,7 +50,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 fn to_json(machine: &Machine) -> serde_json::Value {
     let mut devices = Vec::new();
     for (number, device) in machine.devices().iter().enumerate() {
-        let driver = &machine.targets[number].driver;
+        let driver = &machine.list.places[number].target.driver;
         devices.push(json!({
             "number": number,
             "driver": device.driver,
@@ -57,7 +63,7 @@ fn to_json(machine: &Machine) -> serde_json::Value {
         }));
     }
     let mut problems = Vec::new();
-    for (driver, trouble) in &machine.troubled {
+    for (driver, trouble) in &machine.list.troubled {
         problems.push(json!({ "driver": driver.name, "problem": trouble.to_string() }));
     }
     json!({ "devices": devices, "problems": problems })
@@ -67,10 +73,15 @@ fn to_table(machine: &Machine) -> String {
     let mut rows = Vec::new();
     for (number, device) in machine.devices().iter().enumerate() {
         let mut versions = format!("OpenCL {}  driver {}", device.version(), device.text("CL_DRIVER_VERSION"));
-        if machine.targets[number].driver.source == Source::Unregistered {
+        if machine.list.places[number].target.driver.source == Source::Unregistered {
             versions += "  (not registered)";
         }
-        rows.push(vec![number.to_string(), text::line(device.driver.as_bytes()), device.name(), versions]);
+        rows.push(vec![
+            number.to_string(),
+            text::line(machine.list.short_name(number).as_bytes()),
+            device.name(),
+            versions,
+        ]);
     }
     print::table(&rows)
 }

@@ -70,7 +70,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let budget = arguments.budget()?;
     let trace = input::open(arguments.trace.as_deref())?;
     let scope = arguments.scope(&trace)?;
-    let machine = Machine::new(&arguments.machine)?;
+    let machine = Machine::new(&arguments.machine, arguments.device.iter().chain(&arguments.good.good))?;
     let devices = machine.select_many(&arguments.device, &trace)?;
     let budget = budget.unwrap_or(explain::default_budget(&trace) * devices.len() as u32);
     let patience = match arguments.machine.timeout {

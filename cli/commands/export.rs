@@ -123,7 +123,7 @@ impl Arguments {
 
     /// The device to replay on.
     fn machine(&self, trace: &Trace) -> Result<(Machine, usize)> {
-        let machine = Machine::new(&self.running)?;
+        let machine = Machine::new(&self.running, self.device.iter().chain(&self.good.good))?;
         let device = search::one_device(&machine, &self.device, trace)?;
         Ok((machine, device))
     }
@@ -131,7 +131,7 @@ impl Arguments {
     fn test_case(&self, trace: &Trace, launch: Option<u64>) -> Result<String> {
         let folder = self.folder(output::Format::C, trace, false)?;
         folder.check_early(&["main.c", "repro.h", "Makefile"])?;
-        let machine = Machine::new(&self.running)?;
+        let machine = Machine::new(&self.running, self.device.iter().chain(&self.good.good))?;
         let failing = self.device.as_deref().map(|name| machine.select(name)).transpose()?;
         let good = self.good.parse(&machine)?;
         let (test, remarks) =
@@ -148,7 +148,7 @@ impl Arguments {
         let output = Output::new(&self.output, Kind::Kernel, self.force)?;
         let has_ending = self.output.extension() == Some("cl".as_ref());
         ensure!(has_ending || !output.is_file(), "cl-program-tester takes only a file whose name ends in .cl");
-        let machine = Machine::new(&self.running)?;
+        let machine = Machine::new(&self.running, self.device.iter().chain(&self.good.good))?;
         let failing = self.device.as_deref().map(|name| machine.select(name)).transpose()?;
         let good = self.good.parse(&machine)?;
         let (test, remarks) =

@@ -74,6 +74,7 @@ enum Odd {
 fn slice(text: &str) -> Result<Range<u64>> {
     const MAX_VALUES: u64 = 1 << 20;
     let range = match text.split_once("..") {
+        Some((first, "")) => first.parse()?..first.parse::<u64>()?.saturating_add(inspection::DEFAULT_SLICE),
         Some(("", end)) => 0..end.parse()?,
         Some((first, end)) => first.parse()?..end.parse()?,
         None => text.parse()?..text.parse::<u64>()?.saturating_add(1),
@@ -111,12 +112,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 impl Arguments {
     /// The machine, and its device if it has one.
     fn machine(&self, trace: &Trace) -> Result<(Machine, Option<usize>)> {
-        let recorded = trace.device().map(|recorded| recorded.driver.clone());
-        let machine = Machine::for_trace(
-            &self.running,
-            Vec::from_iter(self.device.clone().or(recorded)).as_slice(),
-            Some(trace),
-        )?;
+        let machine = Machine::for_trace(&self.running, self.device.as_slice(), trace)?;
         let device = match &self.device {
             Some(name) => Some(machine.select(name)?),
             None => machine.recorded_or_first(trace),
@@ -144,9 +140,14 @@ impl Arguments {
         let only = self.argument.as_deref().map(|name| command.argument(name).map(|found| found.index)).transpose()?;
         command.arguments.retain(|argument| only.is_none_or(|index| index == argument.index));
         for memory in command.arguments.iter_mut().filter_map(|argument| argument.memory.as_mut()) {
-            memory.layout = layout.clone().unwrap_or(memory.layout.clone());
+            if let Some(layout) = &layout {
+                let fits = layout.item_bytes <= memory.bytes.saturating_sub(memory.offset);
+                ensure!(fits, "{} is smaller than one {}", memory.object, layout.name);
+                memory.layout = layout.clone();
+            }
         }
         let has_memory = command.arguments.iter().any(|argument| argument.memory.is_some());
+        ensure!(has_memory || layout.is_none(), "--as is for memory, and there is none here");
         let around = match if has_memory { Some(self.machine(trace)?) } else { None } {
             Some((machine, Some(device))) => {
                 progress::shown(&machine, |runner| command.recompute(runner, trace, device))?
@@ -155,7 +156,12 @@ impl Arguments {
         };
         let slice = if only.is_some() { Some(self.slice.clone()) } else { None };
         let inspected = inspection::Inspected::new(&command, &around, slice)?;
-        self.print(inspected.json(), || inspected.text(), around.doubt.clone())
+        let caution = if around.doubt.is_some() && inspected.is_recomputed() {
+            "the replay went wrong, so these values may not be the program's\n\n"
+        } else {
+            ""
+        };
+        self.print(inspected.json(), || caution.to_owned() + &inspected.text(), around.doubt.clone())
     }
 
     fn work_item(&self, trace: &Trace, call: u64, item: [u64; 3]) -> Result<u8> {
@@ -182,6 +188,12 @@ impl Arguments {
         let findings = progress::shown(&machine, |runner| inspect::find_first(runner, trace, device, sought, from))?;
         let label = machine.devices()[device].label();
         let printing = print::Arguments { json: self.json, ignore: Vec::new() };
-        print::findings(&printing, findings, &format!("no kernel stores {name} on {label}"), json!({ "device": label }))
+        let part = self.from.map(|from| format!(", from call {from} on")).unwrap_or_default();
+        print::findings(
+            &printing,
+            findings,
+            &format!("no kernel stores {name} on {label}{part}"),
+            json!({ "device": label }),
+        )
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cltrace_analyze::profile::{self, Profile, Row, Spread};
 use cltrace_analyze::{reduce, show};
-use cltrace_proto::text::size;
+use cltrace_proto::text::{count, size};
 use serde_json::{Value as Json, json};
 
 use crate::inspection::short;
@@ -51,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let trace = input::open(arguments.trace.as_deref())?;
     let launch =
         arguments.kernel.as_deref().map(|name| reduce::find_launch(&trace, name)).transpose()?.or(arguments.call);
-    let machine = Machine::for_trace(&arguments.running, &arguments.device, None)?;
+    let machine = Machine::only(&arguments.running, &arguments.device)?;
     let mut profiles = Vec::new();
     for device in machine.select_many(&arguments.device, &trace)? {
         profiles.push(progress::shown(&machine, |runner| match launch {
@@ -102,7 +102,9 @@ fn time_text(time: Spread, first: Option<Spread>) -> String {
     let ratio = first
         .filter(|first| first.seconds > 0.0)
         .map(|first| format!("  {BOLD}×{:.2}{BOLD:#}", time.seconds / first.seconds));
-    format!("{:>8} {DIM}±{spread:.0}%{DIM:#}{}", seconds(time.seconds), ratio.unwrap_or_default())
+    let spread =
+        if time.most_seconds > time.least_seconds { format!(" {DIM}±{spread:.0}%{DIM:#}") } else { String::new() };
+    format!("{:>8}{spread}{}", seconds(time.seconds), ratio.unwrap_or_default())
 }
 
 /// A table with a column for each device. `note` adds to a cell.
@@ -151,7 +153,8 @@ fn to_text(profiles: &[Profile], is_loop: bool) -> String {
         text += &if is_loop {
             format!("{device}: one launch, the median of {repeats} after a warm-up")
         } else {
-            format!("{device}: {} in all, the median of {repeats} runs after a warm-up", seconds(profile.whole.seconds))
+            let runs = count((*repeats).into(), "run");
+            format!("{device}: {} in all, the median of {runs} after a warm-up", seconds(profile.whole.seconds))
         };
         text += if profile.is_timed_by_host {
             "; its driver gives no times, so the host waited for each command\n"

@@ -17,19 +17,22 @@ use crate::coverage::Coverage;
 use crate::machine::{self, Machine};
 use crate::output::{Force, Kind, Output};
 use crate::print::{self, ERROR, GOOD, WARNING};
-use crate::{input, progress};
+use crate::{debugging, input, progress};
 
 /// Run a trace on a device, and compare what happens with what was recorded
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   cltrace replay app.cltrace --device oclgrind
   cltrace replay --device all
+  cltrace replay --device pocl --device 'POCL_WORK_GROUP_METHOD=loops build/libpocl.so -cl-opt-disable'
+  cltrace replay --device pocl --no-sandbox --wrapper 'gdb --args'
   cltrace replay bug.zip --device pocl --good intel --sources edited
   ssh gpu-box cltrace replay - -o - <app.cltrace >gpu.cltrace")]
 pub struct Arguments {
     /// The trace, or - for standard input [default: the newest capture in this folder]
     trace: Option<PathBuf>,
-    /// A number from `cltrace devices`, a driver, part of a device's name, or `all` [default: the recorded one]
+    /// A number from `cltrace devices`, a driver, the path of its library or .icd file, part of a device's name, or `all`;
+    /// variables may come before it, and build options after it [default: the recorded one]
     #[arg(short, long, value_name = "D")]
     device: Vec<String>,
     /// Keep the replay as a trace; - is standard output
@@ -55,6 +58,8 @@ pub struct Arguments {
     #[command(flatten)]
     tolerance: Tolerance,
     #[command(flatten)]
+    debugging: debugging::Arguments,
+    #[command(flatten)]
     running: machine::Arguments,
     #[command(flatten)]
     printing: print::Arguments,
@@ -75,7 +80,7 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<u8> {
+pub fn run(mut arguments: Arguments) -> Result<u8> {
     let output = arguments.output.as_deref().map(|path| Output::new(path, Kind::Trace, arguments.force)).transpose()?;
     let is_piped = output.as_ref().is_some_and(Output::is_standard_output);
     ensure!(
@@ -84,21 +89,25 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     );
     let mut trace = input::open(arguments.trace.as_deref())?;
     let mut settings = arguments.settings(&trace)?;
+    let debugging = arguments.debugging.prepare(&mut arguments.running)?;
     // Loading a driver takes longer than many a replay, so only the needed ones are loaded. With several
     // devices all are, since the table shows each device's number.
-    let mut needed = Vec::new();
-    if arguments.device.len() <= 1 {
-        needed.extend(arguments.device.iter().cloned());
-        needed.extend(arguments.good.clone());
-        needed.extend(trace.device().map(|recorded| recorded.driver.clone()));
-    }
-    let machine = Machine::for_trace(&arguments.running, &needed, Some(&trace))?;
+    let names: Vec<_> = arguments.device.iter().chain(&arguments.good).cloned().collect();
+    let machine = if arguments.device.len() <= 1 {
+        Machine::for_trace(&arguments.running, &names, &trace)?
+    } else {
+        Machine::new(&arguments.running, &names)?
+    };
     let devices = machine.select_many(&arguments.device, &trace)?;
     ensure!(devices.len() == 1 || arguments.output.is_none(), "-o keeps one replay: name one device");
     if let Some(name) = &arguments.good {
         let good = machine.select(name).context("--good")?;
         trace = progress::shown(&machine, |runner| verdict::as_run_on(runner, &trace, good, &settings))?;
         settings.sources.clear();
+    }
+    if let Some(debugging) = debugging {
+        ensure!(devices.len() == 1, "--wrapper and --dumps are for one replay: name one device");
+        machine.workshop.debug_next_run(debugging);
     }
     let replay = |device: usize| {
         let options = arguments.tolerance.options();

@@ -36,7 +36,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let trace = input::open(arguments.trace.as_deref())?;
     let names = Vec::from_iter(arguments.device);
-    let machine = Machine::for_trace(&arguments.machine, &names, None)?;
+    let machine = Machine::only(&arguments.machine, &names)?;
     let devices = machine.select_many(&names, &trace)?;
     ensure!(devices.len() == 1, "sanitize runs on one device at a time; name one with --device");
     let mut options = Options::default();

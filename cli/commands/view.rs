@@ -47,7 +47,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let (machine, opened) = std::thread::scope(|scope| {
         let readers: Vec<_> =
             traces.iter().map(|(trace, path)| scope.spawn(|| Opened::new(trace, path.as_deref()))).collect();
-        let machine = Machine::new(&arguments.running);
+        let machine = Machine::new(&arguments.running, &arguments.device);
         let opened =
             readers.into_iter().map(|reader| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         (machine, opened.collect::<Result<Vec<_>>>())

@@ -5,25 +5,39 @@ use std::path::PathBuf;
 use cltrace_analyze::Finding;
 use cltrace_driver::registry::{self, Entry, Source};
 use cltrace_proto::{Device, text};
-use cltrace_replay::{Limits, Trouble};
+use cltrace_replay::{Limits, Trouble, Workshop};
 
 use super::{Report, shown, system};
 
 /// What the last check needs to know.
 pub struct Drivers {
     pub working: Option<Entry>,
+    /// What that driver needs in order to show a device, as `NAME=value`.
+    pub variable: Option<String>,
     /// Whether a program would die, or find no device, unless it is shown that one driver alone.
     pub needs_isolation: bool,
 }
 
-type Probed = (Entry, Result<Vec<Device>, Trouble>);
+type Probed = (Entry, Result<Working, Trouble>);
+
+struct Working {
+    devices: Vec<Device>,
+    /// The setting without which the driver shows no device, and that the user has not made.
+    hidden_until: Option<String>,
+}
+
+fn probe(entry: &Entry, limits: &Limits) -> Result<Working, Trouble> {
+    let workshop = Workshop::new(*limits).map_err(|error| Trouble::Worker(error.to_string()))?;
+    let devices = workshop.probe(entry)?;
+    Ok(Working { devices, hidden_until: workshop.enabling_variable(entry) })
+}
 
 fn probe_all(entries: Vec<Entry>, limits: &Limits) -> Vec<Probed> {
     std::thread::scope(|scope| {
         let mut threads = Vec::new();
         for entry in entries {
             threads.push(scope.spawn(move || {
-                let result = cltrace_replay::probe(&entry, limits);
+                let result = probe(&entry, limits);
                 (entry, result)
             }));
         }
@@ -40,13 +54,13 @@ pub fn examine(limits: &Limits, report: &mut Report) -> Drivers {
     let probed = probe_all([active, others].concat(), limits);
     let (active, others) = probed.split_at(count.min(probed.len()));
 
-    let visible = active.iter().find(|(entry, result)| result.is_ok() && hidden_until(entry).is_none());
+    let visible = active.iter().find(|(_, result)| result.as_ref().is_ok_and(|working| working.hidden_until.is_none()));
     let is_fatal = |result: &Result<_, _>| matches!(result, Err(Trouble::Crashed(_) | Trouble::Hung));
     // A driver that kills every program matters more than one that is merely absent.
     let (fatal, rest): (Vec<_>, Vec<_>) = active.iter().partition(|(_, result)| is_fatal(result));
     for (entry, result) in fatal.iter().copied().chain(rest) {
         match result {
-            Ok(devices) => report_devices(entry, devices, visible.is_some(), report),
+            Ok(working) => report_devices(entry, working, visible.is_some(), report),
             // Distributions install Mesa's drivers whatever the hardware.
             Err(trouble @ Trouble::NoDevices(_)) if visible.is_some() && is_mesa(entry) => {
                 report.note(diagnose(entry, trouble, limits));
@@ -66,6 +80,7 @@ pub fn examine(limits: &Limits, report: &mut Report) -> Drivers {
     }
     let working = visible.or_else(|| probed.iter().find(|(_, result)| result.is_ok()));
     Drivers {
+        variable: working.and_then(|(_, result)| result.as_ref().ok()?.hidden_until.clone()),
         working: working.map(|(entry, _)| entry.clone()),
         needs_isolation: visible.is_none() || !fatal.is_empty(),
     }
@@ -75,25 +90,11 @@ fn is_mesa(entry: &Entry) -> bool {
     ["RusticlOpenCL", "MesaOpenCL"].iter().any(|name| shown(&entry.library).contains(name))
 }
 
-/// The setting that cltrace's workers make for this driver, and that the user has not made.
-fn hidden_until(entry: &Entry) -> Option<String> {
-    let library = shown(&entry.library).to_uppercase();
-    for (name, value) in registry::enabling_variables() {
-        // Such a variable starts with its driver's name, as `RUSTICL_ENABLE` does.
-        if let Some((driver, _)) = name.split_once('_')
-            && library.contains(driver)
-        {
-            return Some(format!("{name}={value}"));
-        }
-    }
-    None
-}
-
-fn report_devices(entry: &Entry, devices: &[Device], others_work: bool, report: &mut Report) {
+fn report_devices(entry: &Entry, working: &Working, others_work: bool, report: &mut Report) {
     let names: Vec<_> =
-        devices.iter().map(|device| format!("{}, OpenCL {}", device.name(), device.version())).collect();
+        working.devices.iter().map(|device| format!("{}, OpenCL {}", device.name(), device.version())).collect();
     report.fine.push(format!("driver {}: {}", shown(&entry.name), names.join("; ")));
-    if let Some(setting) = hidden_until(entry) {
+    if let Some(setting) = &working.hidden_until {
         let message = format!("driver `{}` hides its processor device from programs", shown(&entry.name));
         let finding = Finding::new("device-hidden", message).hint(format!("set {setting}"));
         if others_work { report.note(finding) } else { report.problem(finding) }
@@ -126,6 +127,12 @@ fn unseen(entry: &Entry) -> Finding {
         let hint =
             format!("cltrace can use it as it is; for other programs: {}", system::how_to_register(&name, &library));
         return Finding::new("driver-unregistered", message).hint(hint);
+    }
+    if registry::from_conda().contains(entry) {
+        let message =
+            format!("driver `{name}` is registered in {}, which only that environment's loader reads", origin(entry));
+        return Finding::new("driver-shadowed", message)
+            .hint("cltrace can use it as it is; a program needs `capture --device`");
     }
     let message =
         format!("driver `{name}` is registered in {}, but a variable leads the loader elsewhere", origin(entry));

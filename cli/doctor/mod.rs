@@ -44,7 +44,7 @@ pub fn examine(limits: &cltrace_replay::Limits) -> Result<Report> {
     {
         // Compiling a kernel takes much longer than loading a driver.
         let time_limit = limits.timeout.max(Duration::from_secs(60));
-        let only = if drivers.needs_isolation { Some(&working) } else { None };
+        let only = if drivers.needs_isolation { Some((&working, drivers.variable.as_deref())) } else { None };
         match working.source {
             Source::System => round_trip::examine_without_capture(time_limit, &mut report)?,
             _ => round_trip::examine(only, time_limit, limits.sandbox, &mut report)?,

@@ -35,20 +35,25 @@ pub fn examine_without_capture(time_limit: Duration, report: &mut Report) -> Res
     Ok(())
 }
 
-/// With `only`, the program sees that driver and no other.
-pub fn examine(only: Option<&Entry>, time_limit: Duration, sandbox: bool, report: &mut Report) -> Result<()> {
+/// With `only`, the program sees that driver and no other, and has that `NAME=value`.
+pub fn examine(
+    only: Option<(&Entry, Option<&str>)>,
+    time_limit: Duration,
+    sandbox: bool,
+    report: &mut Report,
+) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let trace = folder.path().join("test.cltrace");
     let [cltrace, task @ ..] = test_program::words(test_program::RUN_KERNEL, time_limit)?;
-    if let Some(entry) = only {
+    if let Some((entry, _)) = only {
         let name = cltrace_proto::text::file_name(entry.name.as_bytes());
         std::fs::write(folder.path().join(format!("{name}.icd")), [entry.library.as_encoded_bytes(), b"\n"].concat())?;
     }
     let command = || {
         let mut command = Command::new(&cltrace);
-        if only.is_some() {
+        if let Some((_, variable)) = only {
             command.env(registry::VENDORS, folder.path()).env_remove(registry::FILENAMES);
-            command.envs(registry::enabling_variables());
+            command.envs(variable.and_then(|entry| entry.split_once('=')));
         }
         command
     };
@@ -78,7 +83,7 @@ pub fn examine(only: Option<&Entry>, time_limit: Duration, sandbox: bool, report
         report.problem(with_output(Finding::new("replay-fails", message).hint(hint), &complaint));
         return Ok(());
     }
-    let alone = only.map(|entry| format!(", with only `{}` visible", shown(&entry.name))).unwrap_or_default();
+    let alone = only.map(|(entry, _)| format!(", with only `{}` visible", shown(&entry.name))).unwrap_or_default();
     report.fine.push(format!("captured and replayed a kernel on {device}{alone}"));
     Ok(())
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cltrace_proto::file::Trace;
 
+use crate::machine::Request;
 use crate::print;
 
 /// A trace or a spool file, alone or in any nesting of folders, archives and compressed files. `-` is standard
@@ -30,6 +31,9 @@ pub fn open(path: Option<&Path>) -> Result<Trace> {
 pub fn is_trace_name(name: &str, is_device: impl FnOnce() -> bool) -> bool {
     const ENDINGS: [&str; 9] = [".cltrace", ".clspool", ".zip", ".tar", ".tgz", ".gz", ".xz", ".zst", ".bz2"];
     let path = Path::new(name);
+    if Request::parse(name).path().is_some() {
+        return false;
+    }
     if path.is_dir() {
         return !is_device();
     }

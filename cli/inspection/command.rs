@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use super::{access, short, sides, summary};
 use crate::print::{BOLD, DIM, heading, table};
 
-const DEFAULT_SLICE: u64 = 16;
+pub const DEFAULT_SLICE: u64 = 16;
 
 pub struct Inspected<'a> {
     command: &'a Command,
@@ -74,6 +74,10 @@ impl<'a> Inspected<'a> {
         Ok(Self { command, summaries, device })
     }
 
+    pub fn is_recomputed(&self) -> bool {
+        self.device.is_some()
+    }
+
     pub fn json(&self) -> Json {
         let mut json = json!(self.command);
         json["device"] = json!(self.device);
@@ -106,9 +110,10 @@ impl<'a> Inspected<'a> {
             text += &format!("{:>2}  {BOLD}{name}{BOLD:#} = {}", argument.index, argument.value);
             if let Some(memory) = &argument.memory {
                 let items = memory.bytes.saturating_sub(memory.offset) / memory.layout.item_bytes;
+                let rest = if memory.offset > 0 { " from there on" } else { "" };
                 let access = access(argument.reads, argument.writes);
                 text += &format!(
-                    "  {DIM}{}, {}, {items} × {}{DIM:#}  {access}",
+                    "  {DIM}{}, {}, {items} × {}{rest}{DIM:#}  {access}",
                     memory.description,
                     size(memory.bytes),
                     memory.layout.name

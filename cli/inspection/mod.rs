@@ -7,7 +7,7 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::text::{self, count, size};
 
 use crate::print::{BOLD, DIM, ERROR, heading, table};
-pub use command::Inspected;
+pub use command::{DEFAULT_SLICE, Inspected};
 
 /// The JSON has them all.
 const MAX_ROWS: usize = 60;
@@ -44,7 +44,7 @@ fn summary(statistics: &Statistics) -> String {
         (Some([least, most]), _) if least == most && statistics.nan + statistics.infinite == 0 => {
             parts.push(if statistics.count == 1 { least.clone() } else { format!("all {least}") });
         }
-        (Some([least, most]), Some(mean)) if mean.abs() < f32::MAX.into() => {
+        (Some([least, most]), Some(mean)) if mean == 0.0 || (mean as f32).is_normal() => {
             parts.push(format!("{least} to {most}, mean {:?}", mean as f32));
         }
         (Some([least, most]), Some(mean)) => parts.push(format!("{least} to {most}, mean {mean:.6e}")),

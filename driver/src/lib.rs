@@ -9,6 +9,8 @@ mod profile;
 pub mod registry;
 mod snapshot;
 pub mod system;
+pub mod trial;
+pub mod variables;
 
 pub use functions::{Functions, Words};
 pub use library::{Driver, LoadError, Table};

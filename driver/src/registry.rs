@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::system;
+pub use crate::variables::{configures_opencl, enabling_variables};
 
 /// A folder of `.icd` files, or for ocl-icd also one such file or a library.
 pub const VENDORS: &str = "OCL_ICD_VENDORS";
@@ -54,6 +55,34 @@ impl Entry {
             None => file.trim_start_matches("lib").split('.').next().unwrap_or_default(),
         };
         Self { name: name.into(), library, source }
+    }
+
+    /// The driver that a path names: an `.icd` file or a library.
+    pub fn of_path(path: &Path) -> Self {
+        if is_icd_file(path) {
+            return Self::of_icd_file(path.into()).with_library_beside();
+        }
+        // A name that is no file here is left to the dynamic linker.
+        let library = if path.exists() { std::path::absolute(path).unwrap_or(path.into()) } else { path.into() };
+        Self::of_library(library.into(), Source::Unregistered)
+    }
+
+    /// Python's packages and conda's environments keep a library beside its `.icd` file, or in `lib` above it,
+    /// where only their own loaders look.
+    fn with_library_beside(mut self) -> Self {
+        let Source::IcdFile(file) = &self.source else { return self };
+        let places = ["", "../../../lib"].map(|folder| file.with_file_name(folder).join(&self.library));
+        if let Some(found) =
+            places.iter().find(|place| place.is_file()).and_then(|place| std::path::absolute(place).ok())
+        {
+            self.library = found.into();
+        }
+        self
+    }
+
+    /// The file that loading it would open, with links resolved.
+    pub fn file(&self) -> PathBuf {
+        library_file(Path::new(&self.library), &system::library_search_path())
     }
 
     /// An unreadable or empty file names no library, which then fails to load.
@@ -126,6 +155,14 @@ pub fn from_vendors(ocl_icd: bool, mut default_folder: Option<PathBuf>) -> Vec<E
     vec![Entry::of_icd_file(path)]
 }
 
+/// The drivers of the active conda environment, which only its own loader sees.
+pub fn from_conda() -> Vec<Entry> {
+    let Some(prefix) = std::env::var_os("CONDA_PREFIX") else { return Vec::new() };
+    let mut entries = in_folder(&Path::new(&prefix).join("etc/OpenCL/vendors"));
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    entries.into_iter().map(Entry::with_library_beside).collect()
+}
+
 /// Every driver here, in an order that does not change: those that a loader would load, by name,
 /// and then the others.
 pub fn all() -> Vec<Entry> {
@@ -133,6 +170,7 @@ pub fn all() -> Vec<Entry> {
     entries.sort_by(|a, b| a.name.cmp(&b.name));
     let mut others = system::registered();
     others.sort_by(|a, b| a.name.cmp(&b.name));
+    others.extend(from_conda());
     others.extend(system::installed().into_iter().map(|path| Entry::of_library(path.into(), Source::Unregistered)));
     entries.extend(others);
     entries.retain(|entry| !entry.library.to_string_lossy().contains(STAND_IN));
@@ -169,31 +207,6 @@ fn is_for_other_word_size(file: &Path) -> bool {
     let mut start = [0; 5];
     let read = File::open(file).and_then(|mut file| file.read_exact(&mut start));
     read.is_ok() && start == *other_class
-}
-
-/// Variables without which a driver hides its processor device, where the user has not set them.
-pub fn enabling_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
-    [("RUSTICL_ENABLE", "llvmpipe")].into_iter().filter(|(name, _)| std::env::var_os(name).is_none())
-}
-
-/// Whether a variable configures OpenCL, and so belongs in a trace.
-pub fn configures_opencl(name: &str) -> bool {
-    const PREFIXES: [&str; 13] = [
-        "OCL_",
-        "OPENCL_",
-        "POCL_",
-        "RUSTICL_",
-        "OCLGRIND_",
-        "CL_CONFIG_",
-        "CLVK_",
-        "AMD_OCL_",
-        "GPU_MAX_",
-        "GPU_SINGLE_",
-        "PYOPENCL_",
-        "OPENCV_OPENCL_",
-        "CUDA_VISIBLE_DEVICES",
-    ];
-    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
 #[cfg(all(test, unix))]

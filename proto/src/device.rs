@@ -48,6 +48,23 @@ impl Device {
         format!("{} ({})", self.name(), text::line(self.driver.as_bytes()))
     }
 
+    /// The number in the driver's version: `3.1` of "3.1+debian".
+    pub fn driver_version(&self) -> String {
+        let text = self.text("CL_DRIVER_VERSION");
+        let from_number = text.trim_start_matches(|c: char| !c.is_ascii_digit());
+        from_number.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default().into()
+    }
+
+    /// The name of a driver that runs with variables or build options of its own: `pocl [-cl-opt-disable]`.
+    pub fn driver_with_settings(name: &str, settings: &[String]) -> String {
+        format!("{name} [{}]", settings.join(" "))
+    }
+
+    /// What stands between those brackets; empty for a driver that runs as it is.
+    pub fn settings(&self) -> &str {
+        self.driver.split_once(" [").map_or("", |(_, settings)| settings.trim_end_matches(']'))
+    }
+
     /// The simulator, which checks kernels as it runs them, and is slow.
     pub fn is_oclgrind(&self) -> bool {
         self.name().starts_with("Oclgrind")
@@ -65,5 +82,11 @@ impl Device {
     /// The same device under the same vendor's driver, whatever that driver's version.
     pub fn is_same_as(&self, other: &Self) -> bool {
         ["CL_PLATFORM_NAME", "CL_DEVICE_NAME"].iter().all(|query| self.get(query) == other.get(query))
+    }
+
+    /// The same, in the same version and with the same settings.
+    pub fn runs_as(&self, other: &Self) -> bool {
+        let has_same_version = self.get("CL_DRIVER_VERSION") == other.get("CL_DRIVER_VERSION");
+        self.is_same_as(other) && has_same_version && self.settings() == other.settings()
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub const FILE_NAME: &str = "job.json";
 pub const ANSWER_NAME: &str = "probed.json";
 pub const TASK_NAME: &str = "task.json";
+pub const TRACE_NAME: &str = "input.cltrace";
 /// The worker writes the stack of a thread that crashes to this file there.
 pub const BACKTRACE_NAME: &str = "backtrace.txt";
 
@@ -24,9 +25,20 @@ pub struct Job {
     pub driver: String,
     /// The library is no installable driver, but exports the API itself.
     pub exports_api: bool,
-    /// The only folder that the worker may write; `None` leaves it unconfined.
-    pub confine_to: Option<OsString>,
+    pub confinement: Option<Confinement>,
+    /// Under a wrapper, which has the standard streams: the files to print to. The trace is then in [`TRACE_NAME`].
+    pub print_to: Option<[OsString; 2]>,
     pub task: Task,
+}
+
+/// What a worker may reach beyond the system's files.
+#[derive(Serialize, Deserialize)]
+pub struct Confinement {
+    pub landlock_version: i32,
+    /// The driver's library and the files that it loads, which bring their installations with them.
+    pub loaded: Vec<OsString>,
+    pub readable: Vec<OsString>,
+    pub writable: Vec<OsString>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +47,8 @@ pub enum Task {
     Probe,
     /// The same, without image formats; then wait for a replay to do, with the driver loaded.
     StandBy,
+    /// Load the driver, and run a small kernel on the device with that index, if any. Answer if that works.
+    Trial { device: Option<usize> },
     /// Run the trace that is standard input on the driver's device with that index, with these
     /// encoded `Settings` and `Probes`.
     Replay { device: usize, settings: Vec<u8>, probes: Vec<u8> },
@@ -46,6 +60,10 @@ pub enum Probed {
     Devices(Vec<Vec<u8>>),
     Unloadable(String),
     NoDevices(String),
+    /// The answer to a trial, with the files that the driver has loaded.
+    Works {
+        loaded: Vec<OsString>,
+    },
 }
 
 /// The other side is looking for the file, so it appears whole or not at all.

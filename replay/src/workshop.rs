@@ -1,23 +1,26 @@
 //! Starts workers, collects what they record, and watches them for crashes and hangs.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
-use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use cltrace_driver::registry::Entry;
-use cltrace_proto::file::{Effort, Trace, Writer};
-use cltrace_proto::schema::ending::How;
-use cltrace_proto::schema::{Contents, Ending, Probes, Settings};
-use cltrace_proto::spool::{Collector, Drain};
+use cltrace_driver::variables::enabling_variable_of;
+use cltrace_proto::file::Trace;
+use cltrace_proto::schema::{Probes, Settings};
 use cltrace_proto::{Device, Message, text};
 
+use crate::conditions::{Allowed, Conditions, Debugging};
 use crate::job::{self, Probed, Task};
 use crate::machine_fault;
 use crate::process::Worker;
+use crate::recording::{Recorded, record};
 use crate::scratch::Scratch;
 use crate::stopwatch::Stopwatch;
+use crate::trial::{Trial, Verdict};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -49,17 +52,39 @@ pub struct Target {
     pub index: usize,
 }
 
-/// A place for workers. They share driver caches with each other, and with nothing else.
+/// A place for workers. Those of one driver share its caches with each other, and with nothing else.
 pub struct Workshop {
     scratch: Arc<Scratch>,
     limits: Limits,
+    pub allowed: Allowed,
+    /// Shows what the drivers print on standard error, as it comes.
+    pub verbose: bool,
     standing_by: Mutex<Vec<StandingBy>>,
+    /// By the driver's library.
+    needs: Mutex<HashMap<OsString, Needs>>,
+    /// The trials that have been made after a failed replay, with what bars the driver.
+    tried: Mutex<HashMap<LibraryAndVariables, Option<String>>>,
+    for_next_run: Mutex<Option<Debugging>>,
 }
+
+type LibraryAndVariables = (OsString, Vec<String>);
 
 struct StandingBy {
     library: OsString,
     trace: Trace,
     worker: Worker,
+}
+
+/// What a driver has turned out to need.
+#[derive(Clone, Default)]
+struct Needs {
+    /// Without it the driver shows no device. As `NAME=value`.
+    variable: Option<String>,
+    loaded: Vec<OsString>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Lists one driver's devices.
@@ -70,52 +95,116 @@ pub fn probe(driver: &Entry, limits: &Limits) -> Result<Vec<Device>, Trouble> {
 impl Workshop {
     pub fn new(limits: Limits) -> io::Result<Self> {
         cltrace_driver::system::prepare_own_signals();
-        Ok(Self { scratch: Scratch::new_in(&std::env::temp_dir())?.into(), limits, standing_by: Mutex::default() })
+        Ok(Self {
+            scratch: Scratch::new_in(&std::env::temp_dir())?.into(),
+            limits,
+            allowed: Allowed::default(),
+            verbose: false,
+            standing_by: Mutex::default(),
+            needs: Mutex::default(),
+            tried: Mutex::default(),
+            for_next_run: Mutex::default(),
+        })
     }
 
     pub fn probe(&self, driver: &Entry) -> Result<Vec<Device>, Trouble> {
-        self.probe_all(std::slice::from_ref(driver), None).remove(0)
+        self.probe_with(driver, &[])
+    }
+
+    /// With these variables for the driver, each as `NAME=value`.
+    pub fn probe_with(&self, driver: &Entry, variables: &[String]) -> Result<Vec<Device>, Trouble> {
+        self.probe_once(driver, variables).or_else(|trouble| self.probe_again(driver, variables, trouble))
     }
 
     /// Lists the devices of several drivers at once. Loading a driver takes longer than many a replay, so
     /// where a trace is `expected` to be run first, the workers stay for it, for as long as this thread does.
     pub fn probe_all(&self, drivers: &[Entry], expected: Option<&Trace>) -> Vec<Result<Vec<Device>, Trouble>> {
-        let workers: Vec<_> = drivers.iter().map(|driver| self.start_probe(driver, expected)).collect();
+        let workers: Vec<_> = drivers.iter().map(|driver| self.start_probe(driver, &[], expected)).collect();
         let mut stopwatch = Stopwatch::start();
-        let allowed = self.limits.timeout.clamp(Duration::from_secs(5), Duration::from_secs(30));
         let answer = |(driver, worker): (&Entry, io::Result<Worker>)| {
             let mut worker = worker.map_err(cannot_start)?;
-            let devices = await_devices(&mut worker, &mut stopwatch, allowed)?;
+            let devices = match await_devices(&mut worker, &mut stopwatch, self.patience()) {
+                Ok(devices) => devices,
+                Err(trouble) => return self.probe_again(driver, &[], trouble),
+            };
             if let Some(trace) = expected {
-                let standing_by = StandingBy { library: driver.library.clone(), trace: trace.clone(), worker };
-                self.standing_by.lock().unwrap_or_else(PoisonError::into_inner).push(standing_by);
+                lock(&self.standing_by).push(StandingBy {
+                    library: driver.library.clone(),
+                    trace: trace.clone(),
+                    worker,
+                });
             }
             Ok(devices)
         };
         drivers.iter().zip(workers).map(answer).collect()
     }
 
-    fn start_probe(&self, driver: &Entry, expected: Option<&Trace>) -> io::Result<Worker> {
-        let (task, input) = match expected {
-            Some(trace) => (Task::StandBy, trace.file().try_clone()?.into()),
-            None => (Task::Probe, Stdio::null()),
-        };
-        Worker::start(&self.scratch, self.limits.sandbox, driver, task, input, &[])
+    /// The variable without which this driver has shown no device, as `NAME=value`.
+    pub fn enabling_variable(&self, driver: &Entry) -> Option<String> {
+        lock(&self.needs).get(&driver.library)?.variable.clone()
     }
 
-    fn start_replay(&self, trace: &Trace, target: &Target, settings: &Settings, probes: &Probes) -> io::Result<Worker> {
-        let task =
-            Task::Replay { device: target.index, settings: settings.encode_to_vec(), probes: probes.encode_to_vec() };
-        let standing_by = std::mem::take(&mut *self.standing_by.lock().unwrap_or_else(PoisonError::into_inner));
-        let fits = |one: &StandingBy| {
-            one.library == target.driver.library && one.trace.is_same_as(trace) && settings.environment.is_empty()
-        };
-        if let Some(StandingBy { worker, .. }) = standing_by.into_iter().find(fits) {
-            job::post(&worker.folder.path().join(job::TASK_NAME), &task)?;
-            return Ok(worker);
+    pub fn debug_next_run(&self, debugging: Debugging) {
+        *lock(&self.for_next_run) = Some(debugging);
+    }
+
+    /// How long a driver may take to load, or to pass a trial.
+    fn patience(&self) -> Duration {
+        self.limits.timeout.clamp(Duration::from_secs(5), Duration::from_secs(30))
+    }
+
+    fn conditions(&self, driver: &Entry, variables: &[String]) -> Conditions {
+        let needs = lock(&self.needs).get(&driver.library).cloned().unwrap_or_default();
+        Conditions {
+            sandbox: self.limits.sandbox,
+            allowed: self.allowed.clone(),
+            loaded: needs.loaded,
+            variables: needs.variable.iter().chain(variables).cloned().collect(),
+            verbose: self.verbose,
+            ..Conditions::default()
         }
-        let input = trace.file().try_clone()?.into();
-        Worker::start(&self.scratch, self.limits.sandbox, &target.driver, task, input, &settings.environment)
+    }
+
+    fn start_probe(&self, driver: &Entry, variables: &[String], expected: Option<&Trace>) -> io::Result<Worker> {
+        let conditions = self.conditions(driver, variables);
+        match expected {
+            Some(trace) => Worker::start_with(trace, &self.scratch, driver, &conditions, Task::StandBy),
+            None => Worker::start(&self.scratch, driver, &conditions, Task::Probe, Stdio::null()),
+        }
+    }
+
+    fn probe_once(&self, driver: &Entry, variables: &[String]) -> Result<Vec<Device>, Trouble> {
+        let mut worker = self.start_probe(driver, variables, None).map_err(cannot_start)?;
+        await_devices(&mut worker, &mut Stopwatch::start(), self.patience())
+    }
+
+    /// Gives a driver that has shown no device what it may lack.
+    fn probe_again(&self, driver: &Entry, variables: &[String], trouble: Trouble) -> Result<Vec<Device>, Trouble> {
+        if matches!(trouble, Trouble::Hung | Trouble::Worker(_)) {
+            return Err(trouble);
+        }
+        // Unconfined, NVIDIA's driver also makes the device files that are missing after a boot.
+        if self.limits.sandbox {
+            self.make_trial(driver, None, variables).map_err(Trouble::Worker)?;
+        }
+        let devices = if self.limits.sandbox { self.probe_once(driver, variables) } else { Err(trouble) };
+        let enabling = enabling_variable_of(&driver.library);
+        if !matches!(devices, Err(Trouble::NoDevices(_))) || enabling == self.enabling_variable(driver) {
+            return devices;
+        }
+        lock(&self.needs).entry(driver.library.clone()).or_default().variable = enabling;
+        self.probe_with(driver, variables)
+    }
+
+    /// Lets the driver read what it turns out to load. The error says that it works only outside the sandbox.
+    fn make_trial(&self, driver: &Entry, device: Option<usize>, variables: &[String]) -> Result<(), String> {
+        let trial = Trial { scratch: &self.scratch, driver, device, patience: self.patience() };
+        match trial.judge(&self.conditions(driver, variables)) {
+            Verdict::NotTheSandbox => {}
+            Verdict::Loads(files) => lock(&self.needs).entry(driver.library.clone()).or_default().loaded.extend(files),
+            Verdict::Barred(why) => return Err(why),
+        }
+        Ok(())
     }
 
     /// Replays the trace into a temporary file. `watch` is told how many calls have been made, and
@@ -140,101 +229,49 @@ impl Workshop {
         probes: &Probes,
         watch: &dyn Fn(u64) -> bool,
     ) -> io::Result<Trace> {
-        let worker = self.start_replay(trace, target, settings, probes);
-        worker.and_then(|worker| self.record(worker, trace, settings, watch)).map_err(machine_fault::explain)
-    }
-
-    fn record(
-        &self,
-        mut worker: Worker,
-        trace: &Trace,
-        settings: &Settings,
-        watch: &dyn Fn(u64) -> bool,
-    ) -> io::Result<Trace> {
-        let file = tempfile::tempfile()?;
-        let effort = if settings.contents() == Contents::All { Effort::Quick } else { Effort::Scratch };
-        let mut collector = Collector::new(Writer::headless(file.try_clone()?, effort));
-        let timeout =
-            if settings.timeout_ms == 0 { self.limits.timeout } else { Duration::from_millis(settings.timeout_ms) };
-        let limit = if settings.limit_ms == 0 { Duration::MAX } else { Duration::from_millis(settings.limit_ms) };
-
-        let end = follow(&mut worker, &mut collector, timeout, limit, watch)?;
-        let gave_up = end.status.is_some_and(|status| status.code() == Some(job::GAVE_UP));
-        if gave_up || !end.has_started {
-            let cause = machine_fault::find(&worker, end.status).unwrap_or_else(|| worker.last_error_line());
-            return Err(io::Error::other(format!("the replay could not start: {cause}")));
-        }
-        let (how, code, reason) = describe_end(end.status, end.problem, collector.saw_exit(), timeout);
-        let [stdout, mut stderr] = worker.printed();
-        let backtrace = worker.backtrace();
-        if !backtrace.is_empty() {
-            stderr.extend([text::BACKTRACE_HEADING, &backtrace].concat().bytes());
-        }
-        let summary = collector.finish(Ending { how: how.into(), code, reason, summary: None, stdout, stderr })?;
-
-        let ended_badly = how != How::Stopped && (how, code) != (How::Exited, 0);
-        let has_failed = ended_badly || machine_fault::compiler_failed(&summary, || trace.summary());
-        if has_failed && let Some(cause) = machine_fault::find(&worker, end.status) {
-            return Err(io::Error::other(cause));
-        }
-        drop(worker);
-        Trace::from_file(file).map_err(io::Error::other)
-    }
-}
-
-/// How the watching of a worker ended.
-struct End {
-    /// `None` where the worker still runs.
-    status: Option<ExitStatus>,
-    /// Why its recording was cut short.
-    problem: Option<io::Error>,
-    has_started: bool,
-}
-
-/// Collects what the worker records until it ends, makes no progress for `timeout`, or has run for `limit`.
-fn follow(
-    worker: &mut Worker,
-    collector: &mut Collector,
-    timeout: Duration,
-    limit: Duration,
-    watch: &dyn Fn(u64) -> bool,
-) -> io::Result<End> {
-    let mut stopwatch = Stopwatch::start();
-    let mut last_progress = Duration::ZERO;
-    let mut ring = None;
-    loop {
-        let status = worker.child.try_wait()?;
-        if ring.is_none() {
-            ring = Drain::accept(worker.folder.path())?.into_iter().next();
-        }
-        let mut problem = None;
-        let mut taken = 0;
-        if let Some(ring) = &mut ring {
-            match collector.poll(ring) {
-                Ok(bytes) => taken = bytes,
-                Err(error) if machine_fault::is_lack_of_room(&error) => return Err(error),
-                Err(error) => problem = Some(error),
+        let Target { driver, index } = target;
+        let debugging = lock(&self.for_next_run).take();
+        let run_once = |mut conditions: Conditions| {
+            if let Some(debugging) = &debugging {
+                conditions.has_own_caches = debugging.dumps.is_some();
+                conditions.debugging = debugging.clone();
             }
+            let task =
+                Task::Replay { device: *index, settings: settings.encode_to_vec(), probes: probes.encode_to_vec() };
+            let worker = match self.take_standing_by(driver, trace) {
+                Some(worker) if settings.environment.is_empty() && debugging.is_none() => {
+                    job::post(&worker.folder.path().join(job::TASK_NAME), &task)?;
+                    worker
+                }
+                _ => Worker::start_with(trace, &self.scratch, driver, &conditions, task)?,
+            };
+            record(worker, trace, settings, self.limits.timeout, &conditions.debugging, watch)
+        };
+        let conditions = self.conditions(driver, &settings.environment);
+        let known_files = conditions.loaded.len();
+        let Recorded { replay, may_be_the_sandbox } = run_once(conditions).map_err(machine_fault::explain)?;
+        if !may_be_the_sandbox || !self.limits.sandbox {
+            return Ok(replay);
         }
-        if !watch(collector.calls()) {
-            return Err(io::ErrorKind::Interrupted.into());
+        let key = (driver.library.clone(), settings.environment.clone());
+        let barred = lock(&self.tried)
+            .entry(key)
+            .or_insert_with(|| self.make_trial(driver, Some(*index), &settings.environment).err())
+            .clone();
+        if let Some(why) = barred {
+            return Err(io::Error::other(format!("cannot use the driver {}: {why}", driver.name)));
         }
-        let now = stopwatch.tick(worker);
-        if taken > 0 {
-            last_progress = now;
+        let conditions = self.conditions(driver, &settings.environment);
+        if conditions.loaded.len() == known_files {
+            return Ok(replay);
         }
-        if ring.is_some() && now > limit {
-            problem.get_or_insert_with(|| io::Error::other("its time ran out"));
-        }
-        // However short the timeout, a driver gets the time to load.
-        let allowed = if collector.calls() == 0 { timeout.max(Duration::from_secs(30)) } else { timeout };
-        if status.is_some() || problem.is_some() || now - last_progress > allowed {
-            return Ok(End { status, problem, has_started: ring.is_some() });
-        }
-        // The fuller the ring was, the sooner it is looked at again.
-        if taken < 1 << 20 {
-            std::thread::sleep(Duration::from_micros(if taken < 256 << 10 { 1000 } else { 100 }));
-        }
+        Ok(run_once(conditions).map_err(machine_fault::explain)?.replay)
+    }
+
+    /// Ends all the others.
+    fn take_standing_by(&self, driver: &Entry, trace: &Trace) -> Option<Worker> {
+        let all = std::mem::take(&mut *lock(&self.standing_by));
+        all.into_iter().find(|one| one.library == driver.library && one.trace.is_same_as(trace)).map(|one| one.worker)
     }
 }
 
@@ -242,44 +279,20 @@ fn cannot_start(error: io::Error) -> Trouble {
     Trouble::Worker(format!("cannot start a worker: {}", machine_fault::explain(error)))
 }
 
-fn await_devices(worker: &mut Worker, stopwatch: &mut Stopwatch, allowed: Duration) -> Result<Vec<Device>, Trouble> {
+fn await_devices(worker: &mut Worker, stopwatch: &mut Stopwatch, patience: Duration) -> Result<Vec<Device>, Trouble> {
     let clean = |reason: String| text::line(reason.as_bytes());
-    loop {
-        let ended = worker.child.try_wait().map_err(cannot_start)?;
-        let trouble = match (job::receive(&worker.folder.path().join(job::ANSWER_NAME)), ended) {
-            (Some(Probed::Devices(all)), _) => {
-                return Ok(all.iter().filter_map(|bytes| Device::decode(&bytes[..]).ok()).collect());
-            }
-            (Some(Probed::Unloadable(reason)), _) => return Err(Trouble::Load(clean(reason))),
-            (Some(Probed::NoDevices(reason)), _) => Trouble::NoDevices(clean(reason)),
-            (None, Some(status)) if status.code() == Some(job::GAVE_UP) => Trouble::Worker(worker.last_error_line()),
-            (None, Some(status)) => Trouble::Crashed(status.to_string()),
-            (None, None) if stopwatch.tick(worker) > allowed => Trouble::Hung,
-            (None, None) => {
-                std::thread::sleep(Duration::from_millis(1));
-                continue;
-            }
-        };
-        return Err(machine_fault::find(worker, ended).map_or(trouble, Trouble::Worker));
-    }
-}
-
-fn describe_end(
-    status: Option<ExitStatus>,
-    problem: Option<io::Error>,
-    finished: bool,
-    timeout: Duration,
-) -> (How, i64, String) {
-    if let Some(problem) = problem {
-        return (How::Stopped, 0, problem.to_string());
-    }
-    let Some(status) = status else { return (How::Hung, timeout.as_millis() as i64, String::new()) };
-    if let Some(signal) = cltrace_driver::system::signal_of(status) {
-        return (How::Signalled, signal.into(), String::new());
-    }
-    // A driver that calls exit(0) has not let the replay succeed.
-    if status.success() && !finished {
-        return (How::Exited, 1, "the driver ended the process".into());
-    }
-    (How::Exited, status.code().unwrap_or(1).into(), String::new())
+    let answer = worker.await_answer(stopwatch, patience);
+    let ended = answer.as_ref().err().copied().flatten();
+    let trouble = match answer {
+        Ok(Probed::Devices(all)) => {
+            return Ok(all.iter().filter_map(|bytes| Device::decode(&bytes[..]).ok()).collect());
+        }
+        Ok(Probed::Unloadable(reason)) => return Err(Trouble::Load(clean(reason))),
+        Ok(Probed::NoDevices(reason)) => Trouble::NoDevices(clean(reason)),
+        Ok(Probed::Works { .. }) => Trouble::Worker("it answers another question".into()),
+        Err(Some(status)) if status.code() == Some(job::GAVE_UP) => Trouble::Worker(worker.last_error_line()),
+        Err(Some(status)) => Trouble::Crashed(status.to_string()),
+        Err(None) => Trouble::Hung,
+    };
+    Err(machine_fault::find(worker, ended).map_or(trouble, Trouble::Worker))
 }

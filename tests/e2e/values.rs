@@ -76,3 +76,31 @@ fn a_work_item_is_told_line_by_line() {
     );
     desk.cltrace("inspect --kernel k --item 1").exits(0).prints("lines are left out").prints("out[1] = 112492500");
 }
+
+#[test]
+fn a_nan_is_found_in_a_union_in_an_integer_and_in_a_second_result() {
+    let start = "global float *sums = (global float *)out;\nfloat root = sqrt(in[i] - 1.0f);\n";
+    for store in [
+        "typedef union { struct { float x, y; }; float v[2]; } Pair; Pair pair; pair.x = pair.y = root; ((global Pair *)out)[i / 2] = pair;",
+        "union { uint bits; float number; } sum; sum.number = root + 1; atomic_cmpxchg((global uint *)sums + i, 0, sum.bits);",
+        "out[i] = as_int(root);",
+        "modf(root, sums + i);",
+    ] {
+        let desk = crate::explain::kernel(&format!("{start}{store}"), "intel", [8, 0], "");
+        let finding = desk.cltrace("inspect --find nan --json").exits(1).first_finding();
+        assert!(finding["source"]["text"].as_str().unwrap().contains("sqrt"), "{store}: {finding}");
+    }
+}
+
+#[test]
+fn large_integers_and_small_doubles_keep_their_values() {
+    let desk = crate::explain::kernel("atomic_inc(out + 7);", "intel", [8, 0], "");
+    desk.cltrace("inspect --kernel k --item 0").exits(0).prints("out[7] = atomic_inc(…)");
+    let desk =
+        crate::explain::kernel("if (i < 4) ((global long *)out)[i] = 1767000000000000000 + i;", "intel", [8, 0], "");
+    let out_as = |name: &str| desk.cltrace(&format!("inspect --kernel k --argument out --as {name}"));
+    out_as("long").exits(0).prints("1767000000000000000 to 1767000000000000003");
+    out_as("double").exits(0).prints("mean 1.518140e-190");
+    out_as("double16").exits(2).says("smaller than one double16");
+    desk.cltrace("inspect --find nan --from 9999").exits(2).says("no call 9999");
+}

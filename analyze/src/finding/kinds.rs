@@ -154,6 +154,7 @@ pub const TABLE: &[Kind] = &[
     kind("crash", Difference),
     kind("hang", Difference),
     kind("adapted", Difference),
+    kind("other-driver", Difference),
     kind("cached-binary", Difference),
     kind("within-tolerance", Difference),
     kind("reordered", Difference),

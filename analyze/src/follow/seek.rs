@@ -78,6 +78,9 @@ struct Mark {
 
 /// Searches the launches from call `from` on.
 pub fn find_first(runner: &dyn Runner, trace: &Trace, device: usize, sought: Sought, from: u64) -> Result<Findings> {
+    if from > trace.call_count().max(1) {
+        return Err(Error::Cannot(format!("the trace has no call {from}; its last is {}", trace.call_count())));
+    }
     let Survey { kernels, checkpoints, mut gaps } = survey(trace, from)?;
     let units: Vec<Unit> = kernels.iter().flat_map(|one| &one.units).map(OwnedUnit::unit).collect();
     let compiler = compiler::ask(runner, trace, device, &units)?;
@@ -299,6 +302,8 @@ impl Tracer<'_> {
                 let is_constant = site.space == Some(Space::Constant);
                 earlier.clone().find(assigns).or_else(|| earlier.next().filter(|_| !is_constant))
             }
+            // A float that was stored as an integer has passed through expressions that are no floats.
+            Operation::Other if site.effect == Effect::Store => earlier.next(),
             _ => None,
         }
     }

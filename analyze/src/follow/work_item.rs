@@ -11,6 +11,7 @@ use super::runs::Launch;
 use super::sites::{Effect, Operation, Site, Sites};
 use super::story::{self, Story};
 use crate::lab::probes::quiet;
+use crate::source::tree::builtins::is_atomic;
 use crate::trace::state_before;
 use crate::{Error, Result, Runner, SourceLine, show};
 
@@ -52,6 +53,17 @@ pub struct Evaluation {
     /// For a load or a store: the argument or local variable, and the index in it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
+    /// For a store into an argument: where.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Target>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Target {
+    Bytes { argument: usize, start: u64, end: u64 },
+    Pixel { pixel: [u64; 3] },
 }
 
 /// Where in an argument's memory.
@@ -151,7 +163,10 @@ fn lines(launch: &Launch, sites: &Sites, story: &Story) -> Vec<Line> {
             [word] if is_truth => (*word != 0).to_string(),
             _ => value.format(),
         };
-        let evaluation = Evaluation { kind, code: code.clone(), value, place: place_of(launch, sites, story, index) };
+        let value = if kind == "store" { as_stored(code, value) } else { value };
+        let place = place_of(launch, sites, story, index);
+        let evaluation =
+            Evaluation { kind, code: code.clone(), value, place, target: target_of(launch, sites, story, index) };
         if let Some(line) = lines.back_mut() {
             line.evaluations.push(evaluation);
         }
@@ -160,6 +175,38 @@ fn lines(launch: &Launch, sites: &Sites, story: &Story) -> Vec<Line> {
         first.skipped = skipped;
     }
     start.into_iter().chain(lines).collect()
+}
+
+/// Some functions store another value than the one that they are given.
+fn as_stored(code: &str, value: String) -> String {
+    let function = code.split('(').next().unwrap_or_default().trim();
+    if is_atomic(function) {
+        format!("{function}({})", if value.is_empty() { "…".into() } else { format!("…, {value}") })
+    } else if function.starts_with("vstore") && function.contains("half") {
+        format!("(half){value}")
+    } else {
+        value
+    }
+}
+
+fn target_of(launch: &Launch, sites: &Sites, story: &Story, index: usize) -> Option<Target> {
+    let event = &story.events[index];
+    let site = &sites[event.site];
+    match site.effect {
+        Effect::PixelStore => Some(Target::Pixel { pixel: pixel_at(event.memory.start) }),
+        Effect::Store => {
+            let place = story.place_of(event.memory.start, site.space, sites, &launch.argument_sizes())?;
+            let story::Place::Byte { object, offset } = place else { return None };
+            let Operation::Object(Some(argument)) = sites[object].operation else { return None };
+            Some(Target::Bytes { argument, start: offset, end: offset + (event.memory.end - event.memory.start) })
+        }
+        _ => None,
+    }
+}
+
+/// The reverse of `CLT_PIXEL` in runtime.cl.
+fn pixel_at(address: u64) -> [u64; 3] {
+    [0, 21, 42].map(|shift| address >> shift & 0x1f_ffff)
 }
 
 fn kind_of(site: &Site) -> Option<&'static str> {
@@ -180,6 +227,9 @@ fn code_of(site: &Site, launch: &Launch) -> String {
     if site.effect == Effect::None {
         return code;
     }
+    if let (Operation::Builtin(name), Effect::Assignment) = (&site.operation, site.effect) {
+        return format!("the second result of {name}");
+    }
     let mut depth = 0;
     for (offset, token) in crate::source::words::tokens(&code) {
         depth += i32::from(matches!(token, "(" | "[")) - i32::from(matches!(token, ")" | "]"));
@@ -195,8 +245,8 @@ pub(super) fn place_of(launch: &Launch, sites: &Sites, story: &Story, index: usi
     let event = &story.events[index];
     let site = &sites[event.site];
     if site.effect == Effect::PixelStore {
-        let [x, y] = [0, 21].map(|shift| event.memory.start >> shift & 0x1f_ffff);
-        return Some(format!("pixel ({x}, {y})"));
+        let [x, y, z] = pixel_at(event.memory.start);
+        return Some(if z == 0 { format!("pixel ({x}, {y})") } else { format!("pixel ({x}, {y}, {z})") });
     }
     let size = (event.memory.end - event.memory.start).max(1);
     let place = story.place_of(event.memory.start, site.space, sites, &launch.argument_sizes());

@@ -15,7 +15,7 @@ use crate::source::element::Element;
 use crate::source::symbol::demangled;
 use crate::source::{Signatures, Usage};
 use crate::trace::{fresh, state_before, walk};
-use crate::types::Types;
+use crate::types::{Type, Types};
 use crate::{Error, Result, Runner, show};
 
 #[derive(Serialize)]
@@ -204,11 +204,14 @@ fn of_launch(trace: &Trace, state: &State, call: &Call, kernel: &Kernel) -> Vec<
             memory.offset = given.value.pointer().map_or(0, |pointer| pointer.offset);
             memory.row_bytes = memory.row_bytes.or_else(|| row_bytes(call, kernel, index, memory));
         }
+        let in_source = if memory.is_none() { types.in_source(state, kernel, index) } else { None };
         arguments.push(Argument {
             index,
             name: name.unwrap_or(format!("argument {index}")),
             declaration: declared.map(|declared| declared.declaration()).unwrap_or_default(),
-            value: given.as_ref().map_or("not set".into(), |given| value_text(kernel, index, given, memory.as_ref())),
+            value: given
+                .as_ref()
+                .map_or("not set".into(), |given| value_text(kernel, index, given, memory.as_ref(), in_source)),
             reads: access.is_some_and(|access| access.reads) && may(|usage| usage.may_read),
             writes: access.is_some_and(|access| access.writes) && may(|usage| usage.may_write),
             memory,
@@ -217,7 +220,13 @@ fn of_launch(trace: &Trace, state: &State, call: &Call, kernel: &Kernel) -> Vec<
     arguments
 }
 
-fn value_text(kernel: &Kernel, index: usize, given: &state::Argument, memory: Option<&Memory>) -> String {
+fn value_text(
+    kernel: &Kernel,
+    index: usize,
+    given: &state::Argument,
+    memory: Option<&Memory>,
+    in_source: Option<Type>,
+) -> String {
     const MAX_WORDS: usize = 32;
     let declared = kernel.parameter(index);
     let bytes = given.value.bytes();
@@ -231,6 +240,9 @@ fn value_text(kernel: &Kernel, index: usize, given: &state::Argument, memory: Op
         _ if bytes.is_empty() => "NULL".into(),
         (_, Some(element)) if element.size() == bytes.len() => element.format(bytes),
         _ => {
+            if let Some(of) = in_source.filter(|of| of.shape.size == bytes.len() as u64) {
+                return Layout::of_type(&of).format(bytes);
+            }
             let words: Vec<_> =
                 bytes.chunks(4).take(MAX_WORDS).map(|word| format!("{:#x}", show::Scalar::Uint.bits(word))).collect();
             format!("{{{}{}}}", words.join(", "), if bytes.len() > 4 * MAX_WORDS { ", …" } else { "" })

@@ -118,7 +118,8 @@ fn touch(state: &State, call: &Call, object: Id, signatures: &mut Signatures) ->
         if access.root == mem.root && access.range.start < own.end && own.start < access.range.end {
             let parameter = kernel.zip(access.argument);
             let is_input = parameter.is_some_and(|(kernel, index)| signatures.inputs(state, kernel).contains(&index));
-            moment.reads |= access.reads;
+            let is_output = parameter.is_some_and(|(kernel, index)| signatures.outputs(state, kernel).contains(&index));
+            moment.reads |= access.reads && !is_output;
             moment.writes |= access.writes && !is_input;
             moment.argument =
                 parameter.and_then(|(kernel, index)| Some(text::line(kernel.parameter(index)?.name.as_bytes())));
@@ -132,8 +133,12 @@ impl History {
     fn add_values(&mut self, runner: &dyn Runner, trace: &Trace, device: usize) -> Result<()> {
         // Between two commands that are picked, others may have written.
         let are_all = self.commands == self.moments.len() as u64;
-        let changing: Vec<u64> =
-            self.moments.iter().filter(|moment| moment.writes || !are_all).map(|moment| moment.call).collect();
+        let changing: Vec<u64> = self
+            .moments
+            .iter()
+            .filter(|moment| moment.writes || (moment.reads && !are_all))
+            .map(|moment| moment.call)
+            .collect();
         let most = (MAX_BYTES / self.memory.bytes.max(1)).max(2);
         let picked = (0..).zip(&changing).filter(|(index, _)| is_picked(*index, changing.len() as u64, most));
         let looks = picked.map(|(_, &call)| Look { call, is_after: true, objects: vec![self.memory.id.0] }).collect();

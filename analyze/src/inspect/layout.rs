@@ -78,7 +78,7 @@ impl Layout {
         }
     }
 
-    fn of_type(of: &Type) -> Self {
+    pub(super) fn of_type(of: &Type) -> Self {
         if let Some(element) = of.shape.element() {
             return Self::of_element(element);
         }
@@ -129,10 +129,14 @@ impl Layout {
     }
 }
 
-/// `buffer`, `part of mem1` or `image 640×480 RGBA UNORM_INT8`.
+/// `buffer`, `part of mem1 from byte 512` or `image 640×480 RGBA UNORM_INT8`.
 pub fn describe_memory(object: Id, mem: &Mem) -> String {
     let Some(image) = mem.image else {
-        return if mem.root == object { mem.noun().into() } else { format!("part of {}", mem.root) };
+        return if mem.root == object {
+            mem.noun().into()
+        } else {
+            format!("part of {} from byte {}", mem.root, mem.root_offset)
+        };
     };
     let sides = image.desc.region();
     let dimensions = sides.iter().rposition(|&side| side > 1).map_or(1, |last| last + 1);

@@ -95,8 +95,8 @@ struct Reader {
     /// By a kernel's symbol: its row and its step.
     kernels: FxHashMap<String, (usize, usize)>,
     functions: FxHashMap<Api, usize>,
-    /// By program and symbol: the parameters that are only read.
-    inputs: FxHashMap<Id, FxHashMap<String, Vec<usize>>>,
+    /// By program and symbol: the parameters that are only read, and those that are only written.
+    one_way: FxHashMap<Id, FxHashMap<String, [Vec<usize>; 2]>>,
     /// The objects that may be alive.
     open: FxHashMap<Id, ObjectRow>,
     sweep_at: usize,
@@ -194,14 +194,17 @@ impl Reader {
     }
 
     fn count_arguments(&mut self, state: &State, kernel: &Kernel) {
-        let known = self.inputs.entry(kernel.program).or_default();
+        let known = self.one_way.entry(kernel.program).or_default();
         if !known.contains_key(&kernel.name) {
-            known.insert(kernel.name.clone(), self.signatures.inputs(state, kernel).into_iter().collect());
+            known.insert(
+                kernel.name.clone(),
+                [self.signatures.inputs(state, kernel), self.signatures.outputs(state, kernel)],
+            );
         }
         for access in state.kernel_accesses(kernel) {
-            let is_input =
-                access.argument.is_some_and(|index| self.inputs[&kernel.program][&kernel.name].contains(&index));
-            self.count(access.object, access.reads, access.writes && !is_input);
+            let lists = self.one_way[&kernel.program][&kernel.name].each_ref();
+            let [is_input, is_output] = lists.map(|list| access.argument.is_some_and(|index| list.contains(&index)));
+            self.count(access.object, access.reads && !is_output, access.writes && !is_input);
             if let (Some(row), Some(index)) = (self.open.get_mut(&access.object), access.argument)
                 && row.name.is_empty()
             {
@@ -229,7 +232,7 @@ impl Reader {
         );
         if self.open.len() > self.sweep_at {
             self.close(|object| !state.is_alive(object));
-            self.inputs.retain(|&program, _| state.is_alive(program));
+            self.one_way.retain(|&program, _| state.is_alive(program));
             self.sweep_at = 2 * self.open.len() + MAX_OBJECT_ROWS / 10;
         }
     }

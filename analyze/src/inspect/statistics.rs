@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::values::Values;
 use crate::Result;
+use crate::source::element::Scalar;
 
 /// Of one member of a struct, or of all lanes of any other type.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -47,7 +48,8 @@ struct Tally {
 const SUM_SCALE: f64 = 1.0 / (1u64 << 40) as f64;
 
 impl Tally {
-    fn add(&mut self, index: u64, value: f64, bits: u64) {
+    fn add(&mut self, index: u64, scalar: Scalar, bits: u64) {
+        let value = scalar.value(bits);
         let statistics = &mut self.statistics;
         statistics.count += 1;
         if value.is_nan() {
@@ -60,9 +62,13 @@ impl Tally {
             statistics.zero += u64::from(value == 0.0);
             self.sum += value * SUM_SCALE;
             let [least, most] = self.ends.get_or_insert([(value, bits); 2]);
-            if value < least.0 {
+            // Integers of 64 bits that differ may be the same double.
+            let is_below = |a: (f64, u64), b: (f64, u64)| {
+                a.0 < b.0 || (a.0 == b.0 && !scalar.is_float() && scalar.integer(a.1) < scalar.integer(b.1))
+            };
+            if is_below((value, bits), *least) {
                 *least = (value, bits);
-            } else if value > most.0 {
+            } else if is_below(*most, (value, bits)) {
                 *most = (value, bits);
             }
         }
@@ -77,7 +83,7 @@ impl Values {
         self.visit(0..u64::MAX, |index, item| {
             for (position, column) in columns.iter().enumerate() {
                 let bits = column.bits(item);
-                tallies[if is_struct { position } else { 0 }].add(index, column.scalar.value(bits), bits);
+                tallies[if is_struct { position } else { 0 }].add(index, column.scalar, bits);
             }
         })?;
         let mut all = Vec::new();

@@ -2,7 +2,7 @@
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
-use cltrace_proto::{Call, Device, Param};
+use cltrace_proto::{Call, Param};
 
 use super::deadline::unless_late;
 use super::simulator::MOST_ITEMS;
@@ -62,11 +62,7 @@ pub fn resolve(runner: &dyn Runner, trace: &Trace, failing: Option<usize>, good:
         None => {
             let recorded = device_of(runner, trace);
             // A recording from another version of the driver is the good run of a regression.
-            let version = |device: &Device| device.text("CL_DRIVER_VERSION");
-            let is_failing = |device: usize| {
-                let failing = &runner.devices()[device];
-                trace.device().is_some_and(|own| own.is_same_as(failing) && version(own) == version(failing))
-            };
+            let is_failing = |device: usize| trace.device().is_some_and(|own| own.runs_as(&runner.devices()[device]));
             if failing.map_or_else(|| has_crashed(trace), is_failing) {
                 from_another_device(runner, trace, failing.or(recorded))
             } else {

@@ -29,9 +29,8 @@ pub trait Runner: Sync {
 
     /// The device here that is the same as a recorded one; of several, the one with the recorded driver version.
     fn find(&self, recorded: &Device) -> Option<usize> {
-        let is_same = |device: &Device| device.is_same_as(recorded);
-        let has_version = |device: &Device| device.get("CL_DRIVER_VERSION") == recorded.get("CL_DRIVER_VERSION");
-        let exact = self.devices().iter().position(|device| is_same(device) && has_version(device));
-        exact.or_else(|| self.devices().iter().position(is_same))
+        let first = |test: &dyn Fn(&Device) -> bool| self.devices().iter().position(test);
+        first(&|device| device.runs_as(recorded))
+            .or_else(|| first(&|device| device.is_same_as(recorded) && device.settings().is_empty()))
     }
 }

@@ -174,7 +174,11 @@ pub fn loop_launch(runner: &dyn Runner, trace: &Trace, device: usize, launch: u6
             times.push(nanoseconds);
         }
     });
-    let first_seconds = if times.is_empty() { 0.0 } else { times.remove(0) as f64 / 1e9 };
+    let incomplete = what_went_wrong(&looped, &replay, u64::MAX);
+    if times.is_empty() {
+        return Err(Error::Cannot(format!("the launch could not be timed: {}", incomplete.unwrap_or_default())));
+    }
+    let first_seconds = times.remove(0) as f64 / 1e9;
     Ok(Profile {
         device: runner.devices()[device].label(),
         repeats: times.len() as u32,
@@ -184,7 +188,7 @@ pub fn loop_launch(runner: &dyn Runner, trace: &Trace, device: usize, launch: u6
         transfers: Vec::new(),
         builds: Vec::new(),
         waits: Vec::new(),
-        incomplete: what_went_wrong(&looped, &replay, u64::MAX),
+        incomplete,
     })
 }
 

@@ -66,7 +66,9 @@ pub fn visit(replay: &Trace, mut each: impl FnMut(Key, u64, u64, u64)) {
     let mut last_kernel = None;
     let mut state = State::default();
     for call in replay.calls() {
-        if call.api().is_command() && call.succeeded() {
+        let facts = call.facts();
+        let was_made = call.succeeded() && facts.missing == 0 && facts.unreplayable.is_empty();
+        if call.api().is_command() && was_made {
             let command = command(&state, &call);
             if let Some((key, _)) = command.as_ref().filter(|(key, _)| key.section == Section::Kernel) {
                 last_kernel = Some(key.name.clone());
@@ -77,11 +79,11 @@ pub fn visit(replay: &Trace, mut each: impl FnMut(Key, u64, u64, u64)) {
                 command => pending.entry(call.origin).or_default().push(command),
             }
         }
-        if call.api().is_build() {
+        if call.api().is_build() && was_made {
             let program = call.id(Param::program).non_null().unwrap_or(Id(call.result));
             let name = format!("{} of {program}", call.api().name());
             each(Key { section: Section::Build, name }, 0, call.duration, call.origin);
-        } else if call.blocks() && !call.facts().added && !is_by_host {
+        } else if call.blocks() && was_made && !call.facts().added && !is_by_host {
             let after = last_kernel.as_ref().map(|kernel| format!(" after {kernel}")).unwrap_or_default();
             each(
                 Key { section: Section::Wait, name: format!("{}{after}", call.api().name()) },

@@ -7,6 +7,7 @@ use cltrace_proto::state::{Kernel, State};
 use cltrace_proto::{Call, Id, Param};
 use rustc_hash::FxHashMap;
 
+use super::Usage;
 use super::parse::{Parsed, Signature, parse};
 use super::storage::builtin;
 use super::unit::Unit;
@@ -76,17 +77,18 @@ impl Signatures {
 
     /// The parameters through which a kernel's text reads and never writes, whether or not they are `const`.
     pub(crate) fn inputs(&mut self, state: &State, kernel: &Kernel) -> Vec<usize> {
-        let mut inputs = Vec::new();
-        if let Some((_, signature)) = self.find(state, kernel.program, &kernel.info)
-            && signature.is_certain
-        {
-            for (index, parameter) in signature.parameters.iter().enumerate() {
-                if parameter.usage.is_input() {
-                    inputs.push(index);
-                }
-            }
-        }
-        inputs
+        self.parameters_where(state, kernel, Usage::is_input)
+    }
+
+    /// Those through which it writes and never reads.
+    pub(crate) fn outputs(&mut self, state: &State, kernel: &Kernel) -> Vec<usize> {
+        self.parameters_where(state, kernel, |usage| usage.may_write && !usage.may_read)
+    }
+
+    fn parameters_where(&mut self, state: &State, kernel: &Kernel, test: fn(&Usage) -> bool) -> Vec<usize> {
+        let found = self.find(state, kernel.program, &kernel.info).filter(|(_, signature)| signature.is_certain);
+        let Some((_, signature)) = found else { return Vec::new() };
+        (0..signature.parameters.len()).filter(|&index| test(&signature.parameters[index].usage)).collect()
     }
 
     /// Nothing where the source is unknown.

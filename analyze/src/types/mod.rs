@@ -248,6 +248,12 @@ impl Types {
         {
             return Some(Type::of_element(element));
         }
+        self.in_source(state, kernel, index)
+    }
+
+    /// The type of a parameter, or of what it points to, as the source has it.
+    pub fn in_source(&mut self, state: &State, kernel: &Kernel, index: usize) -> Option<Type> {
+        let parameter = kernel.parameter(index)?;
         let shapes = self.shapes_of_program(state, kernel.program);
         let of_kernel = shapes.get(&kernel.name)?;
         if of_kernel.len() != kernel.info.parameters.len() {

@@ -47,9 +47,6 @@ pub fn for_program(options: &Options, layer: &Installed, session: &Path, guests:
     }
     if let Some(driver) = &options.driver {
         set(settings::ONLY_DRIVER, driver);
-        for (name, value) in registry::enabling_variables() {
-            set(name, value.as_ref());
-        }
     }
     if options.settings.from_source {
         // PyOpenCL, OpenCV and hashcat keep their binaries there, so they find none.

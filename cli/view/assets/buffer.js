@@ -64,7 +64,8 @@ export class BufferView {
     const run = buffer.sides[0].run;
     const find = () => this.writer.show([buffer.pair, index, "writer"], async (askSlowly) => {
       const { item } = await askSlowly("writer", { ...run, argument: buffer.argument.index, ...spot(buffer, index) });
-      if (item) go(near({ item: item.join(","), step: null }));
+      const { pixel, byte } = spot(buffer, index);
+      if (item) go(near({ item: item.join(","), step: null, stored: pixel ?? `${buffer.argument.index}:${byte}` }));
       return !item && h("p.faint", "No statement of this launch stores to it.");
     });
     return h("div.bar", h("b", "Chosen"), await elementText(buffer, index),

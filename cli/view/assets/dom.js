@@ -66,8 +66,12 @@ function scaled(number, base, units) {
   return `${Number((number / base ** power).toPrecision(4))} ${units[power]}`;
 }
 
-/** @param {number} bytes */
-export const size = (bytes) => scaled(bytes, 1024, ["bytes", "KiB", "MiB", "GiB"]);
+/** @param {number} bytes In binary units where they are exact, as in the terminal. */
+export function size(bytes) {
+  const binary = scaled(bytes, 1024, ["bytes", "KiB", "MiB", "GiB"]);
+  return binary.includes(".") ? scaled(bytes, 1000, ["bytes", "kB", "MB", "GB"]) : binary;
+}
+
 /** @param {number} nanoseconds */
 export const duration = (nanoseconds) => scaled(nanoseconds, 1000, ["ns", "µs", "ms", "s"]);
 
@@ -79,8 +83,10 @@ export function summary(all) {
   if (!all) return h("span.faint", "not known");
   const MAX_MEMBERS = 6;
   const lines = all.slice(0, MAX_MEMBERS).map((one) => {
-    const isUniform = one.least === one.most && one.nan + one.infinite === 0;
-    const range = isUniform ? `${one.count > 1 ? "all " : ""}${one.range?.[0]}` : `${rounded(one.least ?? 0)} … ${rounded(one.most ?? 0)}`;
+    const isUniform = one.range?.[0] === one.range?.[1] && one.nan + one.infinite === 0;
+    const short = [one.least ?? 0, one.most ?? 0].map(rounded);
+    const ends = short[0] === short[1] ? one.range : short;
+    const range = isUniform ? `${one.count > 1 ? "all " : ""}${one.range?.[0]}` : ends?.join(" … ");
     return h("div",
       one.member && h("span.faint", `${one.member} `),
       one.range && [range, !isUniform && h("span.faint", ` mean ${rounded(one.mean)}`)],

@@ -11,6 +11,8 @@ const list = document.getElementById("outline");
 const search = document.getElementById("search");
 /** The trace and the search that the list shows. */
 let listed = null;
+/** Settles when the matches of the latest search are in the list. */
+let searching = null;
 
 const overview = () => session.traces[shownTrace()].overview;
 
@@ -67,7 +69,7 @@ export function showOutline() {
   if (/^\d+$/.test(text)) {
     fill(list, h("a", { href: to({ call: text }) }, `Go to call ${text}`));
   } else if (text) {
-    listMatches(list, { text });
+    searching = listMatches(list, { text });
   } else {
     const rest = h("div");
     const first = (overview().outline.at(-1)?.last_call ?? 0) + 1;
@@ -89,9 +91,11 @@ export function markInOutline(step) {
 
 export function startOutline() {
   search.addEventListener("input", showOutline);
-  search.addEventListener("keydown", (event) => {
+  search.addEventListener("keydown", async (event) => {
+    if (event.key !== "Enter") return;
+    await searching;
     const first = list.querySelector("a");
-    if (event.key === "Enter" && first) {
+    if (first) {
       go(first.hash);
       search.blur();
     }

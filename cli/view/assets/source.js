@@ -37,9 +37,9 @@ export class SourceView {
     const at = place();
     if (Number(at.call) !== command.call || !this.files) return;
     const told = at.item ? this.told : null;
-    const stores = told?.lines.findLastIndex((line) => line.evaluations.some((one) => one.kind === "store"));
+    const stores = told?.lines.findLastIndex((line) => line.evaluations.some((one) => covers(one.target, at.stored)));
     const onLine = told?.lines.findIndex((line) => line.source.line === Number(at.line));
-    const step = told && Math.min(Number(at.step ?? Math.max(0, at.index ? stores : onLine)), told.lines.length - 1);
+    const step = told && Math.min(Number(at.step ?? Math.max(0, at.stored ? stores : onLine)), told.lines.length - 1);
     const current = told?.lines[step]?.source;
     const hasLine = (file, source) => file.program === source.program && (file.file ?? null) === (source.file ?? null);
     const file = (current ? this.files.find((one) => hasLine(one, current)) : null)
@@ -64,6 +64,14 @@ export class SourceView {
     if (isNew || (at.line && !this.hasScrolled)) this.bar.element.scrollIntoView({ block: "start" });
     this.hasScrolled = true;
   }
+}
+
+/** @param {?Object} target Where a store goes. @param {?string} spot A pixel as "x,y,z", or "argument:byte". */
+function covers(target, spot) {
+  if (!target || !spot) return false;
+  if (target.pixel) return target.pixel.join(",") === spot;
+  const [argument, byte] = spot.split(":").map(Number);
+  return target.argument === argument && target.start <= byte && byte < target.end;
 }
 
 function bar(at, command, files) {

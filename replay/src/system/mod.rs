@@ -4,6 +4,12 @@
 mod linux;
 #[cfg(target_os = "linux")]
 pub use linux::*;
+#[cfg(target_os = "linux")]
+mod readable;
+#[cfg(target_os = "linux")]
+pub use readable::loaded_files;
+#[cfg(target_os = "linux")]
+mod renaming;
 
 #[cfg(not(target_os = "linux"))]
 mod unconfined;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
@@ -52,13 +52,15 @@ pub fn address_space_limit() -> Option<u64> {
     if limit.rlim_cur == libc::RLIM_INFINITY { None } else { Some(limit.rlim_cur.into()) }
 }
 
-/// The variables that drivers need, beyond those that configure OpenCL.
-pub fn worker_needs_variable(name: &str) -> bool {
-    const PREFIXES: [&str; 13] = [
-        "PATH", "LD_", "DYLD_", "CUDA_", "NVIDIA_", "HSA_", "ROCR_", "ROCM_", "MESA_", "GALLIUM_", "LP_", "NEO",
-        "VALGRIND",
-    ];
-    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+pub use cltrace_driver::variables::may_reach_driver as worker_needs_variable;
+
+/// From now on, standard output and standard error go to these files.
+pub fn print_to([output, error]: [File; 2]) {
+    // SAFETY: both descriptors are open, and nothing else owns the standard ones.
+    unsafe {
+        libc::dup2(output.as_raw_fd(), libc::STDOUT_FILENO);
+        libc::dup2(error.as_raw_fd(), libc::STDERR_FILENO);
+    }
 }
 
 /// A crash is an expected result, so it leaves no core file, and is not the runtime's to report.

@@ -46,6 +46,9 @@ pub fn worker_needs_variable(_name: &str) -> bool {
     true
 }
 
+/// A running process cannot turn its drivers' streams elsewhere, so they stay the wrapper's.
+pub fn print_to(_files: [File; 2]) {}
+
 /// A crash or a missing DLL is an expected result, and opens no dialog.
 pub fn prepare_worker() {
     // SAFETY: this only changes how this process's errors are shown.

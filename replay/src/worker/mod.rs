@@ -20,9 +20,10 @@ mod relocate;
 mod results;
 
 use std::error::Error;
-use std::path::Path;
+use std::fs::File;
 use std::time::Duration;
 
+use cltrace_driver::variables::configures_opencl;
 use cltrace_driver::{Driver, Functions, LoadError, Object, Table, address};
 use cltrace_proto::cl::*;
 use cltrace_proto::file::Trace;
@@ -64,17 +65,26 @@ fn give_up(reason: &str) -> ! {
 }
 
 fn do_job() -> Result<(), Box<dyn Error>> {
+    // Only a wrapper starts the worker outside its folder, so that the wrapper's own files stay with the user.
+    if let Some(folder) = std::env::args_os().nth(2) {
+        std::env::set_current_dir(folder)?;
+    }
     let job: Job = serde_json::from_slice(&std::fs::read(job::FILE_NAME)?)?;
-    let input = system::standard_input()?;
-    system::write_backtrace_at_crash(std::fs::File::create(job::BACKTRACE_NAME)?);
-    if let Some(scratch) = &job.confine_to {
-        let confined = system::confine(Path::new(scratch), Path::new(&job.library));
-        confined
+    let mut input = system::standard_input()?;
+    if let Some([output, error]) = &job.print_to {
+        let open = |path| File::options().read(true).append(true).open(path);
+        system::print_to([open(output)?, open(error)?]);
+        input = File::open(job::TRACE_NAME)?;
+    }
+    system::write_backtrace_at_crash(File::create(job::BACKTRACE_NAME)?);
+    if let Some(confinement) = &job.confinement {
+        system::confine(confinement)
             .map_err(|error| format!("the worker cannot be confined ({error}); --no-sandbox runs it unconfined"))?;
     }
     let (loaded, awaited) = match job.task {
         Task::Replay { .. } => (None, None),
         Task::Probe => return probe(&job, LoadedDevice::full_profile).map(drop),
+        Task::Trial { device } => return trial(&job, device),
         Task::StandBy => (Some(probe(&job, |device| device.profile.clone())?), Some(await_task())),
     };
     let Task::Replay { device: index, settings, probes } = awaited.as_ref().unwrap_or(&job.task) else { return Ok(()) };
@@ -85,6 +95,7 @@ fn do_job() -> Result<(), Box<dyn Error>> {
         snapshots: settings.snapshots || trace.header().snapshots,
         contents: settings.contents,
         replay: Some(settings.clone()),
+        environment: driver_variables(),
         ..Header::new(&trace.header().command)
     };
     spool.meta(&schema::Trace { header: vec![header], ..Default::default() });
@@ -116,6 +127,29 @@ fn probe(job: &Job, profile: impl Fn(&LoadedDevice) -> Device) -> Result<Vec<Loa
     };
     job::post(job::ANSWER_NAME.as_ref(), &probed)?;
     Ok(devices.unwrap_or_default())
+}
+
+fn trial(job: &Job, device: Option<usize>) -> Result<(), Box<dyn Error>> {
+    let devices = load_devices(job)?;
+    let tried = devices.get(device.unwrap_or(0)).ok_or("the driver lacks the device")?;
+    if device.is_some() {
+        // SAFETY: the driver has just listed the device.
+        unsafe { cltrace_driver::trial::run_kernel(tried.functions, tried.object.handle()) }?;
+    }
+    Ok(job::post(job::ANSWER_NAME.as_ref(), &Probed::Works { loaded: system::loaded_files() })?)
+}
+
+/// Each as `NAME=value`. A worker has no loader, and its cache is a temporary one.
+fn driver_variables() -> Vec<Vec<u8>> {
+    let mut variables = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        let is_loaders = name.starts_with("OCL_ICD_") || name.starts_with("OPENCL_");
+        if configures_opencl(&name) && !is_loaders && !name.ends_with("_CACHE_DIR") {
+            variables.push([name.as_bytes(), b"=", value.as_encoded_bytes()].concat());
+        }
+    }
+    variables
 }
 
 /// The workshop ends a worker that it has no task for.

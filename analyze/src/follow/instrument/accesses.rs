@@ -174,7 +174,13 @@ impl Writer<'_> {
             ..self.site(&whole.span, operation)
         };
         let stored = if gives_old_value { &access.lvalue } else { &result };
-        let (number, notes) = self.notes(site, stored, &target.of.base, access.memory.as_deref());
+        let memory = access.memory.as_deref();
+        let (number, notes) = match &whole.kind {
+            ExpressionKind::Assign(None, _, value) => {
+                self.notes_of_store(site, (stored, &target.of.base), [target, value], memory)
+            }
+            _ => self.notes(site, stored, &target.of.base, memory),
+        };
         Code { text: format!("{text}{notes}{result}; }})"), site: if gives_old_value { old } else { Some(number) } }
     }
 

@@ -86,7 +86,15 @@ impl Writer<'_> {
         let mut indexes = bound.sites.clone();
         let operands = Vec::from_iter(indexes.remove(position));
         let site = Site { operands, indexes: indexes.into_iter().flatten().collect(), ..site };
-        self.notes(site, &bound.texts[position], &call.arguments[position].of.base, Some(memory)).1
+        let value = &call.arguments[position];
+        let stores_as_it_is =
+            !is_atomic(&call.name) || ["xchg", "exchange", "store"].iter().any(|word| call.name.contains(word));
+        match call.arguments.iter().find(|argument| argument.of.base.pointee().is_some()) {
+            Some(pointer) if stores_as_it_is => {
+                self.notes_of_store(site, (&bound.texts[position], &value.of.base), [pointer, value], Some(memory)).1
+            }
+            _ => self.notes(site, &bound.texts[position], &value.of.base, Some(memory)).1,
+        }
     }
 
     fn vector_access(&mut self, whole: &Expression, call: &Call, access: &VectorAccess) -> Code {
@@ -144,7 +152,13 @@ impl Writer<'_> {
         if !call.name.contains("load") {
             let space = call.arguments[0].of.base.pointee().and_then(|pointee| pointee.space);
             let site = Site { effect: Effect::Store, space, ..self.site(&whole.span, Operation::Other) };
-            let operand = call.arguments.iter().rposition(|argument| argument.of.base.is_arithmetic()).unwrap_or(0);
+            // The explicit forms end in an order and a scope, which are numbers too.
+            let operand = if call.name.contains("cmpxchg") || call.name.contains("compare") { 2 } else { 1 };
+            let operand = if call.arguments.get(operand).is_some_and(|argument| argument.of.base.is_arithmetic()) {
+                operand
+            } else {
+                0
+            };
             notes = self.store_of(site, call, &bound, operand, &format!("CLT_ADDRESS({pointer}), sizeof *{pointer}"));
         }
         let text = format!("({{ {}{notes}{}; }})", bound.declarations, self.with_operands(whole, bound.texts.clone()));
@@ -160,8 +174,19 @@ impl Writer<'_> {
         let operands = bound.sites.iter().flatten().copied().collect();
         let site = Site { operands, ..self.site(&whole.span, Operation::Builtin(call.name.clone())) };
         let second = call.arguments[last].of.base.pointee().map_or(Type::Unknown, |pointee| pointee.base.clone());
-        let assigning = Site { effect: Effect::Assignment, ..site.clone() };
-        let (_, notes) = self.notes(assigning, &format!("(*{})", bound.texts[last]), &second, None);
+        let pointer = &bound.texts[last];
+        let space = call.arguments[last].of.base.pointee().and_then(|pointee| pointee.space);
+        let (_, notes) = if matches!(space, Some(Space::Global | Space::Local)) {
+            let memory = format!("CLT_ADDRESS({pointer}), sizeof *{pointer}");
+            self.notes(
+                Site { effect: Effect::Store, space, ..site.clone() },
+                &format!("(*{pointer})"),
+                &second,
+                Some(&memory),
+            )
+        } else {
+            self.notes(Site { effect: Effect::Assignment, ..site.clone() }, &format!("(*{pointer})"), &second, None)
+        };
         let name = self.new_name();
         let made = self.with_operands(whole, bound.texts);
         let text = format!("({{ {}__auto_type {name} = {made}; {notes}{name}; }})", bound.declarations);

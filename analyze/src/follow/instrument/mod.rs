@@ -3,6 +3,7 @@
 mod accesses;
 mod calls;
 mod expressions;
+mod relabelled;
 
 use rustc_hash::FxHashSet;
 
@@ -242,9 +243,15 @@ impl Writer<'_> {
             Type::Number(element) => {
                 words.extend((0..element.lanes).map(|lane| (format!("{code}.s{lane:x}"), element.scalar)));
             }
-            Type::Record(index) if !self.tree.records[*index].is_union => {
-                for member in self.tree.records[*index].members.iter().filter(|member| !member.name.is_empty()) {
-                    let member_code = format!("{code}.{}", member.name);
+            Type::Record(index) => {
+                let record = &self.tree.records[*index];
+                // A union counts as its first member, as in an initialiser.
+                for member in record.members.iter().take(if record.is_union { 1 } else { usize::MAX }) {
+                    let member_code =
+                        if member.name.is_empty() { code.into() } else { format!("{code}.{}", member.name) };
+                    if member.name.is_empty() && !matches!(member.of.base, Type::Record(_)) {
+                        continue;
+                    }
                     let Type::Array(item) = &member.of.base else {
                         self.add_words(&member_code, &member.of.base, words);
                         continue;

@@ -2,6 +2,7 @@
 
 mod evidence;
 mod nudge;
+mod other_driver;
 mod upstream;
 
 use cltrace_proto::Kind;
@@ -69,6 +70,7 @@ pub fn replay(
     if needs_reference {
         replayed = job.compare_snapshots(replayed, &settings, runs)?;
     }
+    replayed.comparison.findings.notes.extend(other_driver::note(trace, &replayed.trace));
     Ok(replayed)
 }
 
