@@ -73,7 +73,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     cargo.args(["rustc", "--release", "--target", &target, "--target-dir"]).arg(&target_folder).current_dir(&package);
     if matches!(&system[..], "linux" | "android") {
         // Drivers' tables point into the library, so it must stay when a loader closes it.
-        cargo.args(["--", "-Clink-arg=-Wl,-z,nodelete"]);
+        // Android's linker knows a library by its SONAME.
+        cargo.args(["--", "-Clink-arg=-Wl,-z,nodelete", "-Clink-arg=-Wl,-soname,libcltrace_layer.so"]);
     }
     // Under clippy these would lint the layer in place of building it.
     for variable in ["RUSTC_WORKSPACE_WRAPPER", "CLIPPY_ARGS", "CARGO_BUILD_BUILD_DIR"] {

@@ -51,7 +51,10 @@ impl Coverage {
         no_difference: &str,
         mut json: Json,
     ) -> Result<u8> {
-        let extent = format!("{} and {}", text::count(self.calls, "call"), text::count(self.results, "result"));
+        let mut extent = text::count(self.results, "result");
+        if self.calls > 0 || self.results == 0 {
+            extent = format!("{} and {extent}", text::count(self.calls, "call"));
+        }
         self.add_to(&mut json)?;
         let status = print::findings_to(out, printing, findings, &format!("{no_difference} in {extent}"), json)?;
         if !printing.json && !self.exceptions().is_empty() {

@@ -14,6 +14,7 @@ mod output;
 mod print;
 mod progress;
 mod search;
+mod suite;
 mod view;
 
 use std::io::ErrorKind;

@@ -25,6 +25,9 @@ pub struct Arguments {
     /// Its replay, another replay of the same trace, or another capture of the same program
     #[arg(value_name = "B")]
     second: PathBuf,
+    /// Compare only what the runs read back, in order, whatever calls and kernels led there
+    #[arg(long)]
+    results_only: bool,
     /// Also write the comparison as a page that works offline
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -59,7 +62,12 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let html = arguments.html.as_deref().map(|path| Output::new(path, Kind::Page, arguments.force)).transpose()?;
     let first = input::open(Some(&arguments.first))?;
     let second = input::open(Some(&arguments.second))?;
-    let mut comparison = diff::diff(&first, &second, &arguments.tolerance.options())?;
+    let options = arguments.tolerance.options();
+    let mut comparison = if arguments.results_only {
+        diff::diff_results(&first, &second, &options)
+    } else {
+        diff::diff(&first, &second, &options)?
+    };
     let coverage = Coverage::after_ignoring(&mut comparison, &arguments.printing);
     let mut out: Box<dyn Write> = Box::new(anstream::stdout());
     if let (Some(output), Some(path)) = (html, &arguments.html) {

@@ -16,6 +16,7 @@ mod reduce;
 mod replay;
 mod report;
 mod sanitize;
+mod test;
 mod view;
 
 use anyhow::Result;
@@ -27,6 +28,7 @@ pub enum Command {
     Devices(devices::Arguments),
     Replay(replay::Arguments),
     Diff(diff::Arguments),
+    Test(test::Arguments),
     Info(info::Arguments),
     Dump(dump::Arguments),
     Inspect(inspect::Arguments),
@@ -49,6 +51,7 @@ impl Command {
             Self::Devices(arguments) => devices::run(arguments),
             Self::Replay(arguments) => replay::run(arguments),
             Self::Diff(arguments) => diff::run(arguments),
+            Self::Test(arguments) => test::run(arguments),
             Self::Info(arguments) => info::run(arguments),
             Self::Dump(arguments) => dump::run(arguments),
             Self::Inspect(arguments) => inspect::run(arguments),

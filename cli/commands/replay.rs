@@ -114,6 +114,9 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         progress::shown(&machine, |runner| {
             runner.progress(&format!("replaying on {}", runner.devices()[device].label()));
             let mut replayed = verdict::replay(runner, &trace, device, &settings, &options)?;
+            if arguments.strict {
+                replayed.comparison.findings.incomplete.extend(verdict::lack_of_devices(&trace, &replayed.trace));
+            }
             if devices.len() == 1 {
                 verdict::name_first_kernel(runner, &trace, device, &settings, &options, &mut replayed)?;
             }

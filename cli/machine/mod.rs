@@ -4,6 +4,7 @@ mod arguments;
 mod list;
 mod request;
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +15,7 @@ use cltrace_proto::Device;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Probes, Settings};
 use cltrace_replay::{Trouble, Workshop};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 pub use arguments::Arguments;
 use list::List;
@@ -86,8 +87,8 @@ impl Machine {
         self.list.select(name)
     }
 
-    /// The devices that the names stand for: `all` is every one, and no name the recorded one.
-    pub fn select_many(&self, names: &[String], trace: &Trace) -> Result<Vec<usize>> {
+    /// The devices that the names stand for, each once: `all` is every one that is installed.
+    pub fn select_named(&self, names: &[String]) -> Result<Vec<usize>> {
         let mut selected = Vec::new();
         for name in names {
             if name.eq_ignore_ascii_case("all") {
@@ -96,9 +97,15 @@ impl Machine {
                 selected.push(self.select(name)?);
             }
         }
-        if !selected.is_empty() {
-            let is_first = |position: &usize| !selected[..*position].contains(&selected[*position]);
-            return Ok((0..selected.len()).filter(is_first).map(|position| selected[position]).collect());
+        let mut seen = HashSet::new();
+        selected.retain(|&device| seen.insert(device));
+        Ok(selected)
+    }
+
+    /// The same, where no name stands for the recorded device.
+    pub fn select_many(&self, names: &[String], trace: &Trace) -> Result<Vec<usize>> {
+        if !names.is_empty() {
+            return self.select_named(names);
         }
         let Some(recorded) = trace.device() else { return Ok(vec![self.all()?[0]]) };
         match self.find(recorded) {
@@ -172,6 +179,11 @@ impl Machine {
         let is_ended =
             |error: &std::io::Error| self.is_interrupted() || error.kind() == std::io::ErrorKind::Interrupted;
         ran.map_err(|error| if is_ended(&error) { Error::Interrupted } else { error.into() })
+    }
+
+    /// For a command that tells its progress in another way.
+    pub fn hide_progress(&self) {
+        self.progress.set_draw_target(ProgressDrawTarget::hidden());
     }
 
     /// Takes the progress line off the terminal, before results are printed.

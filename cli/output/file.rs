@@ -86,7 +86,7 @@ impl Output {
 /// The other kinds are known without a seal, or have theirs already.
 fn comment_for(kind: Kind) -> Option<Comment> {
     match kind {
-        Kind::Page => Some(seal::HTML),
+        Kind::Page | Kind::Results => Some(seal::HTML),
         Kind::Timeline => Some(seal::TIMELINE),
         Kind::Kernel => Some(seal::C),
         Kind::Trace | Kind::Report | Kind::Layer | Kind::Part => None,

@@ -32,6 +32,8 @@ pub enum Kind {
     Layer,
     Page,
     Timeline,
+    /// JUnit XML.
+    Results,
     /// OpenCL C.
     Kernel,
     /// One of the files of a [`Folder`].

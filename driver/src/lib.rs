@@ -4,6 +4,7 @@
 mod functions;
 pub mod host;
 mod library;
+pub mod mutable;
 mod object;
 mod profile;
 pub mod registry;

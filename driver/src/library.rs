@@ -30,7 +30,7 @@ impl Driver {
     /// This runs the library's code.
     pub unsafe fn load(name: &OsStr) -> Result<Self, LoadError> {
         // SAFETY: the caller's promise.
-        let library = unsafe { libloading::Library::new(name) }.map_err(|error| {
+        let library = unsafe { system::load_library(name) }.map_err(|error| {
             LoadError::Library(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
         })?;
         Ok(Self(Box::leak(Box::new(library))))
@@ -104,6 +104,21 @@ impl Functions {
         }
         // SAFETY: the caller's promise.
         unsafe { self.learn_command_buffer_revision(platform) };
+        // SAFETY: the caller's promise.
+        if unsafe { self.has_early_updates(platform) } {
+            self.set(Api::clUpdateMutableCommandsKHR, 0);
+        }
+    }
+
+    /// Whether `clUpdateMutableCommandsKHR` has its signature of before revision 0.9.2, which is not the table's.
+    ///
+    /// # Safety
+    /// `platform` is one of this driver's.
+    pub unsafe fn has_early_updates(&self, platform: u64) -> bool {
+        const REVISION_0_9_2: u32 = 9 << 12 | 2;
+        // SAFETY: the caller's promise.
+        let platform = unsafe { self.object(Kind::Platform, platform) };
+        revision_of(platform, "cl_khr_command_buffer_mutable_dispatch").is_none_or(|revision| revision < REVISION_0_9_2)
     }
 
     /// The signatures of `cl_khr_command_buffer` changed at its revision 0.9.5.
@@ -114,17 +129,17 @@ impl Functions {
         const REVISION_0_9_5: u32 = 9 << 12 | 5;
         // SAFETY: the caller's promise.
         let platform = unsafe { self.object(Kind::Platform, platform) };
-        let revision = command_buffer_revision(platform);
+        let revision = revision_of(platform, "cl_khr_command_buffer");
         self.set_early_command_buffers(revision.is_some_and(|revision| revision < REVISION_0_9_5));
     }
 }
 
-/// The revision of `cl_khr_command_buffer` on the first of the platform's devices that has it.
-fn command_buffer_revision(platform: Object<'_>) -> Option<u32> {
+/// The revision of an extension on the first of the platform's devices that has it.
+fn revision_of(platform: Object<'_>, extension: &str) -> Option<u32> {
     for device in platform.devices().ok()? {
         let extensions = device.info(CL_DEVICE_EXTENSIONS_WITH_VERSION).unwrap_or_default();
         for (revision, name) in names_with_versions(&extensions) {
-            if name == b"cl_khr_command_buffer" {
+            if name == extension.as_bytes() {
                 return Some(revision);
             }
         }

@@ -104,6 +104,12 @@ impl<'a> Object<'a> {
         number(&self.info(name).ok()?)
     }
 
+    /// The fixed address of a buffer, on the first device of its context.
+    pub fn device_address(self) -> Option<u64> {
+        let addresses = self.info(cltrace_proto::extension::CL_MEM_DEVICE_ADDRESS_EXT).ok()?;
+        Some(u64::from_ne_bytes(*addresses.first_chunk()?))
+    }
+
     /// An answer that is an array of `size_t`.
     pub fn sizes(self, name: u32) -> Vec<u64> {
         words(&self.info(name).unwrap_or_default()).collect()

@@ -3,6 +3,7 @@
 use opencl_sys::*;
 
 use crate::api::Action;
+use crate::extension::CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT;
 use crate::image::Image;
 use crate::{Api, Call, Id, Kind, Param, Value, text};
 
@@ -20,6 +21,12 @@ impl Call {
         }
         let found_by_capture = &self.facts().unreplayable;
         if found_by_capture.is_empty() { None } else { Some(text::line(found_by_capture.as_bytes())) }
+    }
+
+    /// Whether it creates a buffer whose address on the device is fixed.
+    pub fn asks_for_device_address(&self) -> bool {
+        let asked = self.get(Param::properties).property(CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT.into());
+        self.api().creates(Kind::Mem) && asked.is_some_and(|value| value != 0)
     }
 
     /// A `clCreateContextFromType` as a `clCreateContext` of the first device that it found. Elsewhere
@@ -51,6 +58,7 @@ impl Call {
             clCreateCommandQueueWithProperties => {
                 through(clCreateCommandQueue, &[(Param::flags, property(CL_QUEUE_PROPERTIES, 0))])
             }
+            clCreateBufferWithPropertiesINTEL => self.through(clCreateBufferWithProperties),
             clCreateBufferWithProperties => self.through(clCreateBuffer),
             clCreateImageWithProperties => self.through(clCreateImage),
             clCreateImage2D | clCreateImage3D => {

@@ -77,6 +77,13 @@ pub use device::Version;
 pub use id::{Id, Kind};
 /// OpenCL's constants.
 pub use opencl_sys as cl;
+
+/// The constants of extensions that [`cl`] lacks.
+pub mod extension {
+    pub const CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT: u32 = 0x5000;
+    pub const CL_MEM_DEVICE_ADDRESS_EXT: u32 = 0x5001;
+    pub const CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT: u32 = 0x5002;
+}
 pub use prost::Message;
 pub use schema::{Call, Data, Device, Value};
 pub use value::Pointer;

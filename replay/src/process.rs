@@ -110,6 +110,9 @@ impl Worker {
             system::in_own_group(&mut command);
         }
         set_variables(&mut command, conditions, &home);
+        if conditions.sandbox {
+            command.envs(system::variables_for_loaded(&conditions.loaded, folder.path())?);
+        }
         let child = command.stdin(input).spawn().map_err(|error| match wrapper {
             Some((program, _)) => io::Error::other(format!("cannot run {program}: {error}")),
             None => error,

@@ -214,7 +214,7 @@ static void system_svm(void)
 
 static void unknown_extension(void)
 {
-    EXPECT(CALL(cl_int, clUpdateMutableCommandsKHR, NULL, 0, NULL, NULL) != CL_SUCCESS);
+    EXPECT(CALL(cl_int, clEnableTracingINTEL, NULL) != CL_SUCCESS);
 }
 
 /* The kernel's only argument leads to a shared allocation that no call names. */

@@ -234,7 +234,7 @@ fn what_cannot_be_replayed_passes_through_and_is_said_plainly() {
     for (program, scene, why) in [
         ("shared", "native_kernel", "a native kernel"),
         ("shared", "system_svm", "system SVM"),
-        ("shared", "unknown_extension", "clUpdateMutableCommandsKHR"),
+        ("shared", "unknown_extension", "clEnableTracingINTEL"),
         ("transfers", "write_fed_by_two_reads", "partly filled"),
     ] {
         let (desk, captured) = capture(program, scene, "intel", "");

@@ -102,18 +102,30 @@ fn native_code_in_a_worker_is_confined_before_the_driver_loads() {
     let desk = Desk::new();
     std::fs::create_dir(desk.path("vendors")).unwrap();
     std::fs::write(desk.path("private"), "text").unwrap();
+    std::fs::create_dir(desk.path("lib")).unwrap();
+    std::fs::write(desk.path("lib/readable"), "text").unwrap();
     let driver = build("tests/fakes/prying_driver.c", &["-shared", "-fPIC"]);
     std::fs::write(desk.path("vendors/prying.icd"), driver.to_str().unwrap()).unwrap();
-    let allowed = |options: &[&str]| {
+    let allowed = |landlock: &str, options: &[&str]| {
         let mut command = desk.command("all", CLTRACE);
         command
             .env("OCL_ICD_VENDORS", desk.path("vendors"))
             .env("OPENCL_TEST_FOLDER", desk.path(""))
+            .env("CLTRACE_LANDLOCK_VERSION", landlock)
             .env("A_TOKEN", "1");
         Ran::of(command.args(["devices", "--json"]).args(options)).json()["devices"][0]["name"].clone()
     };
-    assert_eq!(allowed(&[]), "may: scratch");
-    assert_eq!(allowed(&["--no-sandbox"]), "may: scratch read write chmod socket signal environment");
+    for landlock in ["1", "2", "3", "4", "5", "6"] {
+        assert_eq!(allowed(landlock, &["--allow-read", "lib"]), "may: scratch", "Landlock {landlock}");
+    }
+    assert_eq!(
+        allowed("6", &["--allow-read", "private", "--allow-variable", "A_TOKEN"]),
+        "may: scratch read environment"
+    );
+    assert_eq!(
+        allowed("6", &["--no-sandbox"]),
+        "may: scratch read write chmod socket datagrams truncate signal environment"
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 /* A driver that, as it is loaded, tries what a confined worker must not manage, on files that the test
- * made for it. Its device's name lists what was allowed. */
+ * made for it. Its device's name lists what was allowed. With NEEDY, it also has no platform unless it can read a
+ * file in the folder that a variable names. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -26,6 +27,8 @@ __attribute__((constructor)) static void pry(void)
     strcat(name, chmod(in_folder("private"), 0600) == 0 ? " chmod" : "");
     /* Made, and never connected. */
     strcat(name, socket(AF_INET, SOCK_DGRAM, 0) >= 0 ? " socket" : "");
+    strcat(name, socketpair(AF_UNIX, SOCK_DGRAM, 0, (int[2]){0}) == 0 ? " datagrams" : "");
+    strcat(name, open(in_folder("lib/readable"), O_RDONLY | O_TRUNC) >= 0 ? " truncate" : "");
     strcat(name, kill(getppid(), 0) == 0 ? " signal" : "");
     strcat(name, getenv("A_TOKEN") ? " environment" : "");
 }
@@ -47,6 +50,10 @@ static void *table[150] = {[0] = list, [1] = info, [2] = devices, [3] = info, [4
 
 static int list(unsigned room, void **objects, unsigned *count)
 {
+#ifdef NEEDY
+    if (!getenv("TABLE_FOLDER") || openat(open(getenv("TABLE_FOLDER"), O_RDONLY), "table", O_RDONLY) < 0)
+        return -1001;
+#endif
     if (objects)
         *objects = &object;
     if (count)

@@ -19,8 +19,17 @@ pub fn has(device: &Device, query: &str) -> bool {
 }
 
 pub fn function(subject: &Subject) -> Option<Finding> {
+    const DEVICE_ADDRESSES: &str = "cl_ext_buffer_device_address";
     let api = subject.call.api();
     match api.function().origin {
+        _ if subject.call.asks_for_device_address() && !subject.device.has_extension(DEVICE_ADDRESSES) => {
+            let message =
+                format!("a buffer with a fixed address needs the extension {DEVICE_ADDRESSES}, {}", subject.lacks());
+            Some(
+                Finding::new("extension-missing", message)
+                    .hint(format!("look for {DEVICE_ADDRESSES} in CL_DEVICE_EXTENSIONS first")),
+            )
+        }
         Origin::Core(since)
             if since > subject.device.version() && subject.device.get("CL_DEVICE_VERSION").is_some() =>
         {

@@ -30,6 +30,7 @@ mod svm;
 mod tests;
 mod threads;
 mod touch;
+mod unknown;
 mod unwritten;
 
 use cltrace_proto::file::Trace;
@@ -44,6 +45,7 @@ use report::{Rank, Report};
 use rules::{Class, Rule};
 use subject::{Source, Subject};
 use touch::Touch;
+pub(crate) use unknown::UnknownCalls;
 
 /// After this many calls, what is known of dead objects is dropped.
 const FORGET_EVERY: u64 = 1 << 16;
@@ -58,9 +60,11 @@ pub fn check(trace: &Trace, device: Option<&Device>) -> Result<Findings> {
     if device.is_none() {
         checker.minimum = Some(profiles::minimum());
     }
+    let mut unknown = UnknownCalls::default();
     let unknown_device = Device::default();
     let state = trace::walk(trace, u64::MAX, |state, call| {
         checker.follow_objects(state, call);
+        unknown.follow(call);
         if was_made(trace, call) {
             let source = Source::of(call, state, &mut signatures);
             let device = device_of(trace, state, call).unwrap_or(&unknown_device);
@@ -79,6 +83,7 @@ pub fn check(trace: &Trace, device: Option<&Device>) -> Result<Findings> {
     for gap in trace.remarks().iter().filter(|remark| remark.incomplete).take(MAX_GAPS) {
         findings.incomplete.push(text::line(gap.text.as_bytes()));
     }
+    unknown.cast_doubt(&mut findings);
     Ok(findings)
 }
 

@@ -107,7 +107,11 @@ pub fn for_function(api: Api) -> impl Iterator<Item = &'static Rule> {
     let own = match api {
         clEnqueueNDRangeKernel | clEnqueueTask | clCommandNDRangeKernelKHR => LAUNCH,
         clSetKernelArg => ARGUMENT,
-        clCreateBuffer | clCreateBufferWithProperties | clCreateSubBuffer | clSVMAlloc => BUFFER,
+        clCreateBuffer
+        | clCreateBufferWithProperties
+        | clCreateBufferWithPropertiesINTEL
+        | clCreateSubBuffer
+        | clSVMAlloc => BUFFER,
         clHostMemAllocINTEL | clDeviceMemAllocINTEL | clSharedMemAllocINTEL => BUFFER,
         clCreateImage | clCreateImageWithProperties | clCreateImage2D | clCreateImage3D => IMAGE,
         clCreateCommandQueue | clCreateCommandQueueWithProperties | clCreateCommandQueueWithPropertiesKHR => QUEUE,

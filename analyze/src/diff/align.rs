@@ -172,7 +172,7 @@ impl Aligner<'_, '_> {
             let later = self.final_types.get_or_insert_with(|| Types::at_end(&walk.traces));
             types = later.of_data(&walk.state, call, &pair[0].data);
         }
-        let outcome = walk.payloads.compare(pair, types);
+        let outcome = walk.payloads.compare(pair, types, walk.tolerances.all);
         walk.count_tolerated(&outcome);
         outcome.differs()
     }

@@ -44,7 +44,7 @@ impl Walk<'_> {
             self.first_unwritten.get_or_insert(self.place_of(data, source));
             return None;
         }
-        let outcome = self.payloads.compare(pair, source.types());
+        let outcome = self.payloads.compare(pair, source.types(), self.options_for(source));
         self.results.unknown += u64::from(outcome.is_partial);
         self.count_unwritten(data, source, &outcome);
         self.count_tolerated(&outcome);
@@ -128,7 +128,7 @@ impl Walk<'_> {
             launch: writer.map(|writer| writer.launch),
             argument: writer.and_then(|writer| writer.argument),
             launch_rows: writer.map_or(0, |writer| writer.rows),
-            options: *self.options,
+            options: self.options_for(source),
             is_fed: source.is_fed(data),
             is_snapshot: data.kind() == DataKind::Snapshot,
             element: shown_element(data, &outcome),
@@ -148,7 +148,7 @@ impl Walk<'_> {
     /// Whether an append has left the same values in another order. No device promises an order, so the
     /// program must cope with any that it gets.
     fn is_free_order(&mut self, source: &Source, outcome: &Outcome) -> bool {
-        if self.options.exact || !outcome.tally.is_reordering() {
+        if self.options_for(source).exact || !outcome.tally.is_reordering() {
             return false;
         }
         match &source.provenance.writer {

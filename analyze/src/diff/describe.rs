@@ -150,7 +150,7 @@ impl Walk<'_> {
         {
             details.push(format!("before it, kernel `{kernel}` at call {launch} differed within the tolerance"));
         }
-        let may_cancel = self.is_separate && self.options.is_default() && tally.may_be_cancellation();
+        let may_cancel = self.is_separate && self.options_for(source).is_default() && tally.may_be_cancellation();
         let hint = if may_cancel {
             "these floats are small beside others; `cltrace replay` tests whether they are sums that cancel"
         } else if source.is_fed(data) {
@@ -206,7 +206,7 @@ impl Walk<'_> {
         let (_, mut note) = self.results.largest.clone()?;
         let results = text::count(self.results.tolerated, "result");
         note.message = format!("floats differ within the tolerance in {results}: {}", note.message);
-        if self.options.ulp.is_none() {
+        if self.tolerances.all.ulp.is_none() {
             note.hint = Some("--exact or --ulp N is stricter".into());
         }
         if self.excused.cancelled_values > 0 {

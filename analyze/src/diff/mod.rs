@@ -19,6 +19,7 @@ mod kernels;
 pub(crate) mod nudges;
 mod payloads;
 mod results;
+mod results_only;
 mod spans;
 mod status;
 #[cfg(test)]
@@ -29,6 +30,8 @@ mod unwritten;
 mod values;
 mod walk;
 mod window;
+
+use std::collections::BTreeMap;
 
 use cltrace_proto::file::Trace;
 use cltrace_proto::image::Image;
@@ -57,6 +60,32 @@ pub struct Options {
 impl Options {
     pub(crate) fn is_default(&self) -> bool {
         !self.exact && self.ulp.is_none()
+    }
+}
+
+/// Options for the data that some kernels have written, and for all other.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Tolerances {
+    pub all: Options,
+    pub by_kernel: BTreeMap<String, Options>,
+}
+
+impl From<&Options> for Tolerances {
+    fn from(options: &Options) -> Self {
+        Self { all: *options, by_kernel: BTreeMap::new() }
+    }
+}
+
+impl From<&Self> for Tolerances {
+    fn from(tolerances: &Self) -> Self {
+        tolerances.clone()
+    }
+}
+
+impl Tolerances {
+    pub(crate) fn has_default(&self) -> bool {
+        self.all.is_default() || self.by_kernel.values().any(Options::is_default)
     }
 }
 
@@ -165,6 +194,17 @@ pub fn diff(a: &Trace, b: &Trace, options: &Options) -> Result<Comparison> {
     Ok(walk.finish())
 }
 
+/// Compares only what two runs read back, in order. They may get there by other calls and kernels.
+pub fn diff_results(a: &Trace, b: &Trace, options: &Options) -> Comparison {
+    let mut walk = Walk::new([a, b], options, Key::Number, &FurtherRuns::default());
+    results_only::pair(&mut walk);
+    let mut comparison = walk.finish();
+    if comparison.results == 0 && comparison.findings.exit_status() == 0 {
+        comparison.findings.incomplete.push("there is no result to compare".into());
+    }
+    comparison
+}
+
 /// Compares a run with a good one that makes other calls. Findings have the first run's numbers, and name its device.
 pub(crate) fn diff_with_good(run: &Trace, good: &Trace, options: &Options) -> Comparison {
     let mut walk = Walk::new([run, good], options, Key::Number, &FurtherRuns::default());
@@ -175,7 +215,8 @@ pub(crate) fn diff_with_good(run: &Trace, good: &Trace, options: &Options) -> Co
 
 /// Compares a replay with the trace that it replays, or with another replay of that trace, as `key`
 /// says. Calls have the numbers of the replayed trace.
-pub(crate) fn diff_replay(reference: &Trace, key: Key, replay: &Trace, options: &Options) -> Comparison {
+pub(crate) fn diff_replay(reference: &Trace, key: Key, replay: &Trace, options: impl Into<Tolerances>) -> Comparison {
+    let options = &options.into();
     let none = FurtherRuns::default();
     let mut walk = Walk::new([reference, replay], options, key, &none);
     walk.numbering = key;
@@ -195,7 +236,7 @@ pub(crate) fn diff_with_further_runs(
     reference: &Trace,
     key: Key,
     replay: &Trace,
-    options: &Options,
+    options: impl Into<Tolerances>,
     further: &FurtherRuns,
 ) -> (Comparison, Vec<Excuse>) {
     let mut walk = Walk::new([reference, replay], options, key, further);

@@ -47,7 +47,6 @@ impl Outcome {
 
 pub struct Payloads<'a> {
     traces: [&'a Trace; 2],
-    options: &'a Options,
     contents: [Contents; 2],
     fills: Option<Fills>,
     reference_fills: Option<Fills>,
@@ -66,10 +65,9 @@ enum FillEvidence {
 }
 
 impl<'a> Payloads<'a> {
-    pub fn new(traces: [&'a Trace; 2], options: &'a Options, further: &FurtherRuns) -> Self {
+    pub fn new(traces: [&'a Trace; 2], further: &FurtherRuns) -> Self {
         Self {
             traces,
-            options,
             contents: traces.map(Trace::contents),
             fills: further.filled.as_ref().map(Fills::new),
             reference_fills: further.filled_reference.as_ref().map(Fills::new),
@@ -80,16 +78,16 @@ impl<'a> Payloads<'a> {
     }
 
     /// The payloads have hashes, and the same size.
-    pub fn compare(&mut self, held: [&Held; 2], types: TypeMap) -> Outcome {
+    pub fn compare(&mut self, held: [&Held; 2], types: TypeMap, options: Options) -> Outcome {
         let evidence = self.turn_to(held[1]);
-        let mut outcome = self.pass(held, Judge::new(*self.options, types), evidence);
+        let mut outcome = self.pass(held, Judge::new(options, types), evidence);
         if outcome.judge.allow_for(&outcome.noise) {
             outcome = self.pass(held, outcome.judge, evidence);
         }
         outcome.tally.elements = outcome.judge.types.value_count(held[0].data.payload().size);
         outcome.tally.tolerated += outcome.nudged;
         outcome.tally.cancelled += outcome.nudged;
-        if self.options.is_default() && self.is_recorded_as_rounding(held) {
+        if options.is_default() && self.is_recorded_as_rounding(held) {
             outcome.tally.excuse_as_cancelled();
         }
         self.keep_excuses(held, &outcome, evidence);

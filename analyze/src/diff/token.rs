@@ -24,7 +24,7 @@ pub fn is_noise(call: &Call) -> bool {
 /// An argument's value without what belongs to the machine or the run; `None` where nothing is left.
 pub fn plain_value(call: &Call, parameter: &Parameter, value: &Value) -> Option<u64> {
     let is_binary = call.api() == Api::clCreateProgramWithBinary;
-    let depends_on_machine = matches!(parameter.name, "device_count" | "device_type" | "wait_count");
+    let depends_on_machine = matches!(parameter.name, "device_count" | "device_type" | "wait_count" | "mutable_handle");
     if parameter.role.is_output() || is_binary || depends_on_machine {
         return None;
     }

@@ -13,8 +13,8 @@ use super::flow::Flow;
 use super::further_runs::FurtherRuns;
 use super::kernels::Kernels;
 use super::payloads::Payloads;
-use super::results::Results;
-use super::{Comparison, Excused, Key, Options};
+use super::results::{Results, Source};
+use super::{Comparison, Excused, Key, Options, Tolerances};
 use crate::check::AskedLimits;
 use crate::types::Types;
 use crate::{Finding, Findings};
@@ -25,7 +25,7 @@ const MAX_NOTES: usize = 20;
 
 pub struct Walk<'a> {
     pub traces: [&'a Trace; 2],
-    pub options: &'a Options,
+    pub tolerances: Tolerances,
     /// What the second trace knows the first one's calls by, and what findings call them.
     key: Key,
     pub numbering: Key,
@@ -61,10 +61,10 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(traces: [&'a Trace; 2], options: &'a Options, key: Key, further: &FurtherRuns) -> Self {
+    pub fn new(traces: [&'a Trace; 2], tolerances: impl Into<Tolerances>, key: Key, further: &FurtherRuns) -> Self {
         Self {
             traces,
-            options,
+            tolerances: tolerances.into(),
             key,
             numbering: Key::Number,
             is_separate: false,
@@ -77,7 +77,7 @@ impl<'a> Walk<'a> {
             types: Types::new(&traces),
             flow: Flow::default(),
             causes: Causes::default(),
-            payloads: Payloads::new(traces, options, further),
+            payloads: Payloads::new(traces, further),
             results: Results::default(),
             excused: Excused::default(),
             first_unwritten: None,
@@ -101,6 +101,12 @@ impl<'a> Walk<'a> {
             [true, false] => ["replayed", "recorded"],
             _ => ["first", "second"],
         }
+    }
+
+    /// Those of the kernel that has last written the data.
+    pub fn options_for(&self, source: &Source) -> Options {
+        let kernel = source.provenance.writer.as_ref().map(|writer| text::line(&writer.kernel.name));
+        *kernel.and_then(|kernel| self.tolerances.by_kernel.get(&kernel)).unwrap_or(&self.tolerances.all)
     }
 
     pub fn device_name(&self, side: usize) -> String {
@@ -192,7 +198,7 @@ impl<'a> Walk<'a> {
         let api = call.api();
         let builds_program = api.is_build() && first.is(Kind::Program);
         let retains = api.reference_change() > 0;
-        if api.configures_kernel() || api.records_command() || builds_program || retains {
+        if api.configures_kernel() || api.records_command() || api.updates_command() || builds_program || retains {
             self.flow.break_object(first, cause);
         }
     }

@@ -63,7 +63,7 @@ impl Finding {
         Self { kind, message: message.into(), ..Self::default() }
     }
 
-    pub(crate) fn class(&self) -> Option<kinds::Class> {
+    pub fn class(&self) -> Option<kinds::Class> {
         kinds::TABLE.iter().find(|kind| kind.name == self.kind).map(|kind| kind.class)
     }
 
@@ -73,7 +73,7 @@ impl Finding {
     }
 
     /// Whether one of the patterns, each `KIND` or `KIND:KERNEL`, names it.
-    pub(crate) fn is_named_by(&self, patterns: &[String]) -> bool {
+    pub fn is_named_by(&self, patterns: &[String]) -> bool {
         patterns.iter().any(|pattern| match pattern.split_once(':') {
             Some((kind, kernel)) => self.kind == kind && self.kernel.as_deref() == Some(kernel),
             None => self.kind == pattern,

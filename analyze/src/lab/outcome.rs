@@ -62,7 +62,8 @@ pub fn passes(trace: &Trace, replay: &Trace) -> bool {
 
 fn may_change_results(call: &Call) -> bool {
     let api = call.api();
-    let prepares_work = api.action() == Action::Create || api.configures_kernel() || api.records_command();
+    let prepares_work =
+        api.action() == Action::Create || api.configures_kernel() || api.records_command() || api.updates_command();
     api.is_command() || api.is_build() || api.sets_argument() || prepares_work
 }
 

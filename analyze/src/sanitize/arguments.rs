@@ -35,7 +35,7 @@ impl Host {
         if created.is(Kind::Sampler) {
             let plain = if call.api() == Api::clCreateSampler { Some(call.clone()) } else { call.fallback() };
             self.samplers.extend(plain.map(|plain| (created, sampler_word(&plain))));
-        } else if created.is(Kind::Allocation) {
+        } else if created.is(Kind::Allocation) || call.facts().address != 0 {
             self.addresses.insert(created, call.facts().address);
         } else if call.api() == Api::clSetKernelExecInfo && call.succeeded() {
             self.settings.entry(call.id(Param::kernel)).or_default().insert(call.int(Param::name), call.clone());

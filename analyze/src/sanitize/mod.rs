@@ -146,6 +146,7 @@ pub fn sanitize(runner: &dyn Runner, trace: &Trace, device: usize, options: &Opt
     sanitized.findings.incomplete.extend(trace.shortfall());
     let failure = describe_failure(&run, has_command_buffers);
     sanitized.findings.incomplete.extend(failure.clone());
+    crate::check::UnknownCalls::of(trace).cast_doubt(&mut sanitized.findings);
     let mut tally = Tally::default();
     for (index, origin) in origins.iter().enumerate() {
         let checked = what_is_known(index, &programs, &runs, &run);

@@ -109,7 +109,7 @@ impl Graph {
             Api::clSetUserEventStatus => call.id(Param::event),
             Api::clSetDefaultDeviceCommandQueue => call.id(Param::context),
             Api::clFinalizeCommandBufferKHR => call.id(Param::commands),
-            _ if api.records_command() => call.id(Param::commands),
+            _ if api.records_command() || api.updates_command() => call.id(Param::commands),
             Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap => {
                 self.changed.remove(&call.get(Param::mapping).pointer().unwrap_or_default().object);
                 Id::NULL

@@ -12,7 +12,7 @@ use crate::Result;
 pub fn unrolled(trace: &Trace) -> Result<Trace> {
     let mut editor = Editor::new(trace)?;
     walk(trace, u64::MAX, |state, call| {
-        if call.api().records_command() && call.succeeded() {
+        if (call.api().records_command() || call.api().updates_command()) && call.succeeded() {
             for retain in retains(state, call) {
                 editor.add(retain)?;
             }
@@ -23,7 +23,7 @@ pub fn unrolled(trace: &Trace) -> Result<Trace> {
                 editor.add(command)?;
             }
             editor.keep(marker)?;
-        } else if Id(call.result).is(Kind::CommandBuffer) {
+        } else if Id(call.result).is(Kind::CommandBuffer) || call.api().updates_command() {
             // The calls that use it go with it.
             editor.skip(call)?;
         } else {

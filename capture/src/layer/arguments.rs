@@ -9,8 +9,9 @@ use cltrace_driver::Words;
 use cltrace_driver::system::is_readable;
 use cltrace_proto::api::{Parameter, Role};
 use cltrace_proto::cl::*;
+use cltrace_proto::extension::CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT;
 use cltrace_proto::image::{Image, ImageDesc};
-use cltrace_proto::schema::{Guess, value};
+use cltrace_proto::schema::{Guess, KernelParameter, value};
 use cltrace_proto::spool::CallEncoder;
 use cltrace_proto::state::Argument;
 use cltrace_proto::{Api, Id, Kind, MAX_RECORD_BYTES, Param, Value};
@@ -91,6 +92,32 @@ unsafe fn property_list(address: u64, width: usize, step: usize) -> Option<Vec<u
     (0..end).map(item).collect()
 }
 
+/// The value of a kernel's argument, whose bytes are `given` at `address`; `None` where it is just those bytes.
+/// A number can equal a handle by chance, so only the kernel's signature can say for sure which this is.
+pub fn object_argument(
+    declared: Option<&KernelParameter>,
+    given: Option<&[u8]>,
+    address: u64,
+    objects: &Objects,
+) -> Option<Value> {
+    let Some(bytes) = given else { return Some(if address == 0 { Value::NULL } else { Value::OPAQUE }) };
+    let handle = usize::from_ne_bytes(bytes.try_into().ok()?) as u64;
+    let takes_object = declared.map(|parameter| {
+        parameter.address_qualifier != CL_KERNEL_ARG_ADDRESS_PRIVATE
+            || parameter.access_qualifier != CL_KERNEL_ARG_ACCESS_NONE
+            || matches!(&parameter.type_name[..], "sampler_t" | "queue_t")
+    });
+    let can_be_argument = |id: &Id| id.is(Kind::Mem) || id.is(Kind::Sampler) || id.is(Kind::Queue);
+    Some(match (objects.find(handle).filter(can_be_argument), takes_object) {
+        // A typedef hides a sampler from the signature.
+        (Some(id), Some(false)) if id.is(Kind::Sampler) && objects.state.is_alive(id) => Value::of_object(id),
+        (Some(id), Some(true)) => Value::of_object(id),
+        (Some(id), None) => Value { kind: Some(value::Kind::Guess(Guess { object: id.0, bytes: bytes.into() })) },
+        (None, Some(true)) if handle != 0 => Value::of_object(Id::new(Kind::Mem, 0)),
+        _ => return None,
+    })
+}
+
 /// A call as the program made it.
 #[derive(Clone, Copy)]
 pub struct Arguments<'a> {
@@ -152,38 +179,17 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    /// A number can equal a handle by chance, so only the kernel's signature can say for sure which this is.
     fn encode_possible_object(self, given: Option<&[u8]>, encoder: &mut CallEncoder, objects: &mut Objects) {
         let [kernel, index, size, address, ..] = *self.given;
-        let handle = given.and_then(|bytes| bytes.try_into().ok()).map(|bytes| usize::from_ne_bytes(bytes) as u64);
         let kernel = objects.id(Kind::Kernel, kernel);
         let declared = objects.state.kernel(kernel).and_then(|kernel| kernel.parameter(index as usize));
-        let takes_object = declared.map(|parameter| {
-            parameter.address_qualifier != CL_KERNEL_ARG_ADDRESS_PRIVATE
-                || parameter.access_qualifier != CL_KERNEL_ARG_ACCESS_NONE
-                || matches!(&parameter.type_name[..], "sampler_t" | "queue_t")
-        });
-        let can_be_argument = |id: &Id| id.is(Kind::Mem) || id.is(Kind::Sampler) || id.is(Kind::Queue);
-        let object = handle.and_then(|handle| objects.find(handle)).filter(can_be_argument);
-        let value = match (given, object, takes_object) {
-            (None, ..) if address == 0 => Value::NULL,
-            (None, ..) => Value::OPAQUE,
-            // A typedef hides a sampler from the signature.
-            (_, Some(id), Some(false)) if id.is(Kind::Sampler) && objects.state.is_alive(id) => Value::of_object(id),
-            (_, Some(id), Some(true)) => Value::of_object(id),
-            (Some(bytes), Some(id), None) => {
-                Value { kind: Some(value::Kind::Guess(Guess { object: id.0, bytes: bytes.into() })) }
-            }
-            (_, None, Some(true)) if handle != Some(0) => Value::of_object(Id::new(Kind::Mem, 0)),
-            (Some(bytes), ..) => {
-                encoder.bytes(bytes);
-                // The state only needs to know that the argument is no longer memory.
-                let argument = Argument { set_by: 0, set_with: self.api, size, value: Value::NULL };
-                objects.state.set_argument(kernel, index, argument);
-                return;
-            }
-        };
-        encoder.value(&value);
+        let object = object_argument(declared, given, address, objects);
+        match &object {
+            Some(value) => encoder.value(value),
+            None => encoder.bytes(given.unwrap_or_default()),
+        }
+        // Of other bytes, the state only needs to know that the argument is no longer memory.
+        let value = object.unwrap_or(Value::NULL);
         objects.state.set_argument(kernel, index, Argument { set_by: 0, set_with: self.api, size, value });
     }
 
@@ -235,8 +241,14 @@ impl<'a> Arguments<'a> {
                     CL_KERNEL_EXEC_INFO_SVM_PTRS | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => {
                         pointers(words(address, length / WORD as u64)?)
                     }
+                    CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT => Value::of_pointers(
+                        numbers(address, length / 8, 8)?.into_iter().map(|at| objects.device_pointer(at)),
+                    ),
                     _ => Value::of_bytes(bytes(address, length)?),
                 },
+                Role::Pointer if self.api == Api::clSetKernelArgDevicePointerEXT => {
+                    Value::of_pointers([objects.device_pointer(address)])
+                }
                 Role::Pointer => Value::of_pointers([objects.pointer(address)]),
                 Role::Pointers => pointers(words(address, length)?),
                 _ => return None,

@@ -105,6 +105,11 @@ pub unsafe fn hook(platform: u64, name: Option<&str>, library: Option<Driver>) {
         let Some(slot) = table.slot(api) else { continue };
         // SAFETY: the table is that of a live platform.
         let Some(entry) = (unsafe { table.read_entry(api) }) else { continue };
+        // The Khronos loader answers a call through an empty slot with an error, which a shim would turn into a crash.
+        // ocl-icd crashes, and with the shim the trace shows in which call.
+        if entry == 0 && !super::ways_in::is_loader_ocl_icd() {
+            continue;
+        }
         if !Table::covers(version, api) {
             // Past what the version promises, only a symbol of the right name shows that this is a slot.
             if !is_exported_as(entry, api) {

@@ -24,6 +24,8 @@ pub fn wrap(intercepted: &InterceptedCall<'_>, name: &[u8]) -> u64 {
     let driver = intercepted.driver;
     let address = intercepted.returned as usize;
     let known = Api::from_name(name).filter(|api| api.function().origin != Origin::Marker);
+    let known =
+        known.filter(|&api| address == 0 || api != Api::clUpdateMutableCommandsKHR || !has_early_updates(intercepted));
     // A replay misses nothing if an unknown query, or a function that is meant for loaders, goes unrecorded.
     let is_harmless = known.is_none() && (name.starts_with(b"clGet") || name.starts_with(b"clIcd"));
     if address == 0 || is_harmless {
@@ -48,18 +50,26 @@ pub fn wrap(intercepted: &InterceptedCall<'_>, name: &[u8]) -> u64 {
     intercepted.returned
 }
 
+/// The platform that a function was asked of.
+fn platform_of(lookup: &InterceptedCall<'_>) -> Option<u64> {
+    match lookup.word(Param::platform) {
+        // SAFETY: the addresses are the driver's own.
+        0 => unsafe { lookup.functions().list_platforms() }.ok()?.first().copied(),
+        platform => Some(platform),
+    }
+}
+
 /// The signatures of the `clCommand…` functions depend on the revision of their extension.
 fn learn_command_buffer_revision(lookup: &InterceptedCall<'_>) {
-    let functions = lookup.functions();
-    let mut platform = lookup.word(Param::platform);
-    if platform == 0 {
-        // SAFETY: the addresses are the driver's own.
-        let platforms = unsafe { functions.list_platforms() }.unwrap_or_default();
-        let Some(&first) = platforms.first() else { return };
-        platform = first;
+    if let Some(platform) = platform_of(lookup) {
+        // SAFETY: the driver has just answered for this platform.
+        unsafe { lookup.functions().learn_command_buffer_revision(platform) };
     }
+}
+
+fn has_early_updates(lookup: &InterceptedCall<'_>) -> bool {
     // SAFETY: the driver has just answered for this platform.
-    unsafe { functions.learn_command_buffer_revision(platform) };
+    platform_of(lookup).is_none_or(|platform| unsafe { lookup.functions().has_early_updates(platform) })
 }
 
 /// On 64-bit systems one function can pass on the arguments of any other.
@@ -96,7 +106,7 @@ impl Untyped {
     /// The arguments are those of a call that the program made, and junk after them.
     #[inline(never)]
     unsafe fn call(&self, arguments: [usize; 16]) -> usize {
-        if let Some(api) = Api::from_name(&self.name) {
+        if let Some(api) = Api::from_name(&self.name).filter(|api| api.records_command()) {
             // An early command buffer function: the table's third parameter is missing.
             let mut words = cltrace_driver::Words::default();
             for (index, &param) in api.params().iter().enumerate() {

@@ -28,6 +28,11 @@ impl InterceptedCall<'_> {
         match self.api {
             Api::clBuildProgram | Api::clCompileProgram => self.add_includes(call),
             Api::clCreateProgramWithBinary => self.add_recipe(call),
+            // Its flags may come as a property too.
+            Api::clCreateBufferWithPropertiesINTEL => {
+                let listed = call.get(Param::properties).property(CL_MEM_FLAGS.into()).unwrap_or(0);
+                call.set(Param::flags, Value::of_number(call.int(Param::flags) | listed));
+            }
             Api::clSetUserEventStatus => {
                 lock(&self.layer.objects).unset_user_events.remove(&call.id(Param::event));
             }
@@ -88,7 +93,10 @@ impl InterceptedCall<'_> {
             return;
         }
         let result = Id(call.result);
-        let is_buffer = matches!(self.api, Api::clCreateBuffer | Api::clCreateBufferWithProperties);
+        let is_buffer = matches!(
+            self.api,
+            Api::clCreateBuffer | Api::clCreateBufferWithProperties | Api::clCreateBufferWithPropertiesINTEL
+        );
         if is_buffer && call.int(Param::flags) & CL_MEM_USE_HOST_PTR != 0 {
             rest.facts_mut().host_address = self.word(Param::host);
         }
@@ -124,6 +132,12 @@ impl InterceptedCall<'_> {
                 self.record_profile(self.argument_object(Kind::Device, Param::device), Usage::HasQueue, None);
             }
             (_, Some(Kind::Allocation)) => rest.facts_mut().address = self.returned,
+            (_, Some(Kind::Mem)) if call.asks_for_device_address() => {
+                if let Some(address) = self.returned_object(Kind::Mem).device_address() {
+                    rest.facts_mut().address = address;
+                    lock(&self.layer.objects).device_addresses.insert(address, (result, call.int(Param::size)));
+                }
+            }
             (_, Some(Kind::Mem)) if !call.get(Param::format).is_null() => {
                 let pixel_size = self.returned_object(Kind::Mem).number(CL_IMAGE_ELEMENT_SIZE);
                 rest.facts_mut().pixel_size = pixel_size.unwrap_or(0) as u32;

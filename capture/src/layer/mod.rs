@@ -21,6 +21,7 @@ mod record;
 pub mod shims;
 mod snapshots;
 mod thread;
+mod updates;
 #[doc(hidden)]
 pub mod ways_in;
 

@@ -19,6 +19,8 @@ pub struct Objects {
     pub handles: FxHashMap<Id, u64>,
     /// Allocations by address, with their sizes.
     pub allocations: BTreeMap<u64, (Id, u64)>,
+    /// The same for buffers with a fixed address on the device. On a processor, a mapping may have that address too.
+    pub device_addresses: BTreeMap<u64, (Id, u64)>,
     /// Memory that a kernel or a copy may have written.
     pub device_written: FxHashSet<Id>,
     /// Memory of which the host has written every byte.
@@ -74,10 +76,12 @@ impl Objects {
 
     /// The allocation that an address lies in or ends, or else plain host memory.
     pub fn pointer(&self, address: u64) -> Pointer {
-        match self.allocations.range(..=address).next_back() {
-            Some((&base, &(object, size))) if address - base <= size => Pointer { object, offset: address - base },
-            _ => Pointer { object: Id::NULL, offset: address % 4096 },
-        }
+        place_in(&self.allocations, address)
+    }
+
+    /// The same for an address on the device.
+    pub fn device_pointer(&self, address: u64) -> Pointer {
+        place_in(&self.device_addresses, address)
     }
 
     pub fn is_cpu(&self, device: Id) -> bool {
@@ -106,6 +110,14 @@ impl Objects {
         if !self.state.is_alive(id) {
             self.device_written.remove(&id);
             self.host_defined.remove(&id);
+            self.device_addresses.retain(|_, (buffer, _)| *buffer != id);
         }
+    }
+}
+
+fn place_in(objects: &BTreeMap<u64, (Id, u64)>, address: u64) -> Pointer {
+    match objects.range(..=address).next_back() {
+        Some((&base, &(object, size))) if address - base <= size => Pointer { object, offset: address - base },
+        _ => Pointer { object: Id::NULL, offset: address % 4096 },
     }
 }

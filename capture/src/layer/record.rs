@@ -264,6 +264,10 @@ impl InterceptedCall<'_> {
             }
             self.layer.spool.leave(self.number, self.status != CL_SUCCESS, encoder.as_bytes());
         });
+        if self.api == Api::clUpdateMutableCommandsKHR && self.status == CL_SUCCESS {
+            let _guard = ThreadGuard::begin();
+            self.record_updates(thread);
+        }
     }
 
     fn leave_decoded(&mut self, encoder: &mut CallEncoder, decoded: &mut DecodedCall) {

@@ -95,6 +95,9 @@ macro_rules! export_layer {
         $crate::export_layer! { @function $id $name ($($parameter: $role),*) -> $returns }
     )+};
     (@function $id:literal callback $($rest:tt)*) => {};
+    (@function $id:literal updateArgument $($rest:tt)*) => {};
+    (@function $id:literal updatePointer $($rest:tt)*) => {};
+    (@function $id:literal updateRange $($rest:tt)*) => {};
     (@function $id:literal unknownFunction $($rest:tt)*) => {};
     (@function $id:literal $name:ident ($($parameter:ident: $role:ident),*) -> $returns:ident) => {
         #[unsafe(no_mangle)]

@@ -349,3 +349,7 @@ pub unsafe fn init_layer(below: *const usize) -> i32 {
     }
     CL_INVALID_OPERATION
 }
+
+pub(super) fn is_loader_ocl_icd() -> bool {
+    LOADER_IS_OCL_ICD.load(Ordering::Relaxed)
+}

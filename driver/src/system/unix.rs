@@ -54,3 +54,10 @@ pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
         Some((library, Some(symbol)))
     }
 }
+
+/// # Safety
+/// This runs the library's code.
+pub(crate) unsafe fn load_library(name: &std::ffi::OsStr) -> Result<libloading::Library, libloading::Error> {
+    // SAFETY: the caller's promise.
+    unsafe { libloading::Library::new(name) }
+}

@@ -163,3 +163,13 @@ pub fn signal_of(status: ExitStatus) -> Option<i32> {
 
 /// Windows has no signals that could hide an error.
 pub fn prepare_own_signals() {}
+
+/// As the Khronos loader does, it lets a driver find its own DLLs beside itself.
+///
+/// # Safety
+/// This runs the library's code.
+pub(crate) unsafe fn load_library(name: &std::ffi::OsStr) -> Result<libloading::Library, libloading::Error> {
+    let flags = if Path::new(name).is_absolute() { LOAD_WITH_ALTERED_SEARCH_PATH } else { 0 };
+    // SAFETY: the caller's promise.
+    unsafe { libloading::os::windows::Library::load_with_flags(name, flags) }.map(Into::into)
+}

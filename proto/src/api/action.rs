@@ -120,6 +120,11 @@ impl Api {
         self.action() == Action::Record
     }
 
+    /// Whether it is the record of one change to a mutable command.
+    pub fn updates_command(self) -> bool {
+        matches!(self, Self::updateArgument | Self::updatePointer | Self::updateRange)
+    }
+
     /// Whether it sets one argument of a kernel.
     #[inline]
     pub fn sets_argument(self) -> bool {

@@ -113,7 +113,7 @@ crate::api_table!(describe);
 /// The ids below this are places in a driver's dispatch table.
 const DISPATCH_SLOTS: usize = 150;
 
-/// Functions have ids below this, and markers from [`Api::callback`] on.
+/// All entries have ids below this, but for the two markers from [`Api::callback`] on.
 const FUNCTION_IDS: usize = 256;
 
 /// Every entry by its id, with the markers after the functions.

@@ -196,6 +196,7 @@ vocabulary! {
     KernelArgument: usize = Role::KernelArgument;
     ExecInfo: usize = Role::ExecInfo;
     Pointer: usize = Role::Pointer;
+    DeviceAddress: u64 = Role::Pointer;
     Pointers: usize = Role::Pointers;
     Opaque: usize = Role::Opaque;
 

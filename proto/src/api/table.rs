@@ -157,6 +157,13 @@ macro_rules! api_entries {
 200 clCreateProgramWithILKHR "cl_khr_il_program" Create (context: Context, il: Bytes[size], size: Size, errcode: OutStatus) -> Program;
 201 clCreateCommandQueueWithPropertiesKHR "cl_khr_create_command_queue" Create (context: Context, device: Device, properties: Properties, errcode: OutStatus) -> Queue;
 202 clGetKernelSuggestedLocalWorkSizeKHR "cl_khr_suggested_local_work_size" Query (queue: Queue, kernel: Kernel, dimensions: Uint, global_offset: Sizes[dimensions], global_size: Sizes[dimensions], local_size: OutSizes[dimensions]) -> Status;
+89 clCreateSubDevicesEXT "cl_ext_device_fission" Create (device: Device, properties: Opaque, capacity: Uint, devices: NewDevices[capacity], count_ret: OutUint) -> Status;
+90 clRetainDeviceEXT "cl_ext_device_fission" Retain (device: Device) -> Status;
+91 clReleaseDeviceEXT "cl_ext_device_fission" Release (device: Device) -> Status;
+203 clCreateBufferWithPropertiesINTEL "cl_intel_create_buffer_with_properties" Create (context: Context, properties: Properties, flags: MemFlags, size: Size, host: Pointer @read, errcode: OutStatus) -> Mem;
+
+// Buffers with a fixed address on the device. The value is a place in such a buffer.
+204 clSetKernelArgDevicePointerEXT "cl_ext_buffer_device_address" SetArgument (kernel: Kernel, index: Uint, value: DeviceAddress) -> Status;
 
 // Intel's unified shared memory
 210 clHostMemAllocINTEL "cl_intel_unified_shared_memory" Create (context: Context, properties: Properties, size: Size, alignment: Uint, errcode: OutStatus) -> Allocation;
@@ -191,6 +198,13 @@ macro_rules! api_entries {
 245 clCommandSVMMemcpyKHR "cl_khr_command_buffer" Record (commands: CommandBuffer, queue: Queue, properties: Properties, destination: Pointer @written, source: Pointer @read, size: Size & sync_point) -> Status;
 246 clCommandSVMMemFillKHR "cl_khr_command_buffer" Record (commands: CommandBuffer, queue: Queue, properties: Properties, pointer: Pointer @written, pattern: Bytes[pattern_size], pattern_size: Size, size: Size & sync_point) -> Status;
 
+// Mutable commands. A call that succeeds is followed by a record for each change, and those are what is replayed.
+// `mutable_handle` is the number that the recorded driver gave the command.
+247 clUpdateMutableCommandsKHR "cl_khr_command_buffer_mutable_dispatch" Other (commands: CommandBuffer, count: Uint, types: Opaque, configs: Opaque) -> Status;
+250 updateArgument "" Configure (commands: CommandBuffer, mutable_handle: Size, index: Uint, size: Size, value: KernelArgument[size]) -> Status;
+251 updatePointer "" Configure (commands: CommandBuffer, mutable_handle: Size, index: Uint, value: Pointer) -> Status;
+252 updateRange "" Configure (commands: CommandBuffer, mutable_handle: Size, dimensions: Uint, global_offset: Sizes[dimensions], global_size: Sizes[dimensions], local_size: Sizes[dimensions]) -> Status;
+
 // Sharing with OpenGL and EGL
 66 clCreateFromGLBuffer "cl_khr_gl_sharing" Create (context: Context, flags: MemFlags, buffer: Uint, errcode: OutStatus) -> Mem, "it shares memory with OpenGL";
 67 clCreateFromGLTexture2D "cl_khr_gl_sharing" Create (context: Context, flags: MemFlags, target: Uint, level: Int, texture: Uint, errcode: OutStatus) -> Mem, "it shares memory with OpenGL";
@@ -204,6 +218,21 @@ macro_rules! api_entries {
 120 clEnqueueAcquireEGLObjectsKHR "cl_khr_egl_image" Other (queue: Queue, mem_count: Uint, mems: Mems[mem_count] + event) -> Status, "it shares memory with EGL";
 121 clEnqueueReleaseEGLObjectsKHR "cl_khr_egl_image" Other (queue: Queue, mem_count: Uint, mems: Mems[mem_count] + event) -> Status, "it shares memory with EGL";
 122 clCreateEventFromEGLSyncKHR "cl_khr_egl_event" Create (context: Context, sync: Opaque, display: Opaque, errcode: OutStatus) -> Event, "it waits for EGL";
+
+// Sharing with Direct3D
+76 clCreateFromD3D10BufferKHR "cl_khr_d3d10_sharing" Create (context: Context, flags: MemFlags, resource: Opaque, errcode: OutStatus) -> Mem, "it shares memory with Direct3D";
+77 clCreateFromD3D10Texture2DKHR "cl_khr_d3d10_sharing" Create (context: Context, flags: MemFlags, resource: Opaque, level: Uint, errcode: OutStatus) -> Mem, "it shares memory with Direct3D";
+78 clCreateFromD3D10Texture3DKHR "cl_khr_d3d10_sharing" Create (context: Context, flags: MemFlags, resource: Opaque, level: Uint, errcode: OutStatus) -> Mem, "it shares memory with Direct3D";
+79 clEnqueueAcquireD3D10ObjectsKHR "cl_khr_d3d10_sharing" Other (queue: Queue, mem_count: Uint, mems: Mems[mem_count] + event) -> Status, "it shares memory with Direct3D";
+80 clEnqueueReleaseD3D10ObjectsKHR "cl_khr_d3d10_sharing" Other (queue: Queue, mem_count: Uint, mems: Mems[mem_count] + event) -> Status, "it shares memory with Direct3D";
+110 clCreateFromD3D11BufferKHR "cl_khr_d3d11_sharing" Create (context: Context, flags: MemFlags, resource: Opaque, errcode: OutStatus) -> Mem, "it shares memory with Direct3D";
+111 clCreateFromD3D11Texture2DKHR "cl_khr_d3d11_sharing" Create (context: Context, flags: MemFlags, resource: Opaque, level: Uint, errcode: OutStatus) -> Mem, "it shares memory with Direct3D";
+112 clCreateFromD3D11Texture3DKHR "cl_khr_d3d11_sharing" Create (context: Context, flags: MemFlags, resource: Opaque, level: Uint, errcode: OutStatus) -> Mem, "it shares memory with Direct3D";
+114 clEnqueueAcquireD3D11ObjectsKHR "cl_khr_d3d11_sharing" Other (queue: Queue, mem_count: Uint, mems: Mems[mem_count] + event) -> Status, "it shares memory with Direct3D";
+115 clEnqueueReleaseD3D11ObjectsKHR "cl_khr_d3d11_sharing" Other (queue: Queue, mem_count: Uint, mems: Mems[mem_count] + event) -> Status, "it shares memory with Direct3D";
+113 clCreateFromDX9MediaSurfaceKHR "cl_khr_dx9_media_sharing" Create (context: Context, flags: MemFlags, target: Uint, resource: Opaque, level: Uint, errcode: OutStatus) -> Mem, "it shares memory with Direct3D";
+117 clEnqueueAcquireDX9MediaSurfacesKHR "cl_khr_dx9_media_sharing" Other (queue: Queue, mem_count: Uint, mems: Mems[mem_count] + event) -> Status, "it shares memory with Direct3D";
+118 clEnqueueReleaseDX9MediaSurfacesKHR "cl_khr_dx9_media_sharing" Other (queue: Queue, mem_count: Uint, mems: Mems[mem_count] + event) -> Status, "it shares memory with Direct3D";
 
 // Records that are no function: the driver runs a callback of the program; the program calls a
 // function that this table lacks.

@@ -1,7 +1,7 @@
 //! What a command buffer does, as the single commands that any driver has.
 
-use super::{Kernel, State};
-use crate::{Api, Call, Id, Param, Value};
+use super::{Argument, Commands, Kernel, MAX_KERNEL_ARGUMENTS, State};
+use crate::{Api, Call, Id, Kind, Param, Value};
 
 /// The function that enqueues the command which `api` records.
 fn enqueue_function(api: Api) -> Api {
@@ -21,7 +21,46 @@ fn enqueue_function(api: Api) -> Api {
     }
 }
 
+impl Commands {
+    /// The launch that has this `mutable_handle`, with its kernel.
+    pub fn mutable(&self, handle: u64) -> Option<&(Call, Option<Kernel>)> {
+        self.recorded.get(self.position_of(handle)?)
+    }
+
+    fn position_of(&self, handle: u64) -> Option<usize> {
+        self.recorded.iter().rposition(|(command, _)| handle != 0 && command.int(Param::mutable_handle) == handle)
+    }
+}
+
 impl State {
+    pub(super) fn update_command(&mut self, update: &Call) {
+        let id = update.id(Param::commands);
+        let Some(commands) = self.commands_mut(id) else { return };
+        let Some(position) = commands.position_of(update.int(Param::mutable_handle)) else { return };
+        let (launch, Some(kernel)) = &mut commands.recorded[position] else { return };
+        if update.api() == Api::updateRange {
+            for param in [Param::global_offset, Param::global_size, Param::local_size] {
+                if !update.get(param).is_null() {
+                    launch.set(param, update.get(param).clone());
+                }
+            }
+            return;
+        }
+        let index = update.int(Param::index);
+        if index >= MAX_KERNEL_ARGUMENTS {
+            return;
+        }
+        let set_with =
+            if update.api() == Api::updatePointer { Api::clSetKernelArgSVMPointer } else { Api::clSetKernelArg };
+        let value = update.get(Param::value).clone();
+        let argument = Argument { set_by: update.number, set_with, size: update.int(Param::size), value };
+        let mut used = Vec::from_iter(argument.memory().filter(|memory| memory.is(Kind::Mem)));
+        kernel.arguments.resize(kernel.arguments.len().max(index as usize + 1), None);
+        kernel.arguments[index as usize] = Some(argument);
+        used.retain(|memory| self.object(id).is_some_and(|object| !object.holds.contains(memory)));
+        self.add_holds(id, used);
+    }
+
     /// For a `clEnqueueCommandBufferKHR`: the calls that do its work, and the marker that then takes its place.
     pub fn single_commands(&self, call: &Call) -> Option<(Vec<Call>, Call)> {
         if call.api() != Api::clEnqueueCommandBufferKHR {

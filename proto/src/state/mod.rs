@@ -125,6 +125,7 @@ impl State {
             }
             Action::Unmap => self.unmap(call),
             Action::Record => self.record_command(call),
+            _ if api.updates_command() => self.update_command(call),
             _ => match api {
                 Api::clSetKernelExecInfo => self.set_exec_info(call),
                 Api::clSetUserEventStatus => self.set_user_event(call),
@@ -165,7 +166,9 @@ impl State {
         let Some(kernel) = self.kernel_mut(call.id(Param::kernel)) else { return };
         let value = call.get(Param::value);
         match call.int(Param::name) as u32 {
-            CL_KERNEL_EXEC_INFO_SVM_PTRS | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL => {
+            CL_KERNEL_EXEC_INFO_SVM_PTRS
+            | CL_KERNEL_EXEC_INFO_USM_PTRS_INTEL
+            | crate::extension::CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT => {
                 kernel.indirect = value.objects().collect();
             }
             // The other settings are booleans that allow access to a whole class of allocations.
@@ -211,6 +214,10 @@ impl State {
             call.uses().chain(arguments).filter(|used| *used != id && !used.is(Kind::Allocation)).collect();
         let Some(commands) = self.commands_mut(id) else { return };
         commands.recorded.push((call.clone(), kernel));
+        self.add_holds(id, used);
+    }
+
+    fn add_holds(&mut self, id: Id, used: Vec<Id>) {
         let held = self.hold(used);
         if let Some(object) = self.objects.get_mut(&id) {
             object.holds.extend(held);

@@ -7,7 +7,7 @@ pub use linux::*;
 #[cfg(target_os = "linux")]
 mod readable;
 #[cfg(target_os = "linux")]
-pub use readable::loaded_files;
+pub use readable::{loaded_files, variables_for_loaded};
 #[cfg(target_os = "linux")]
 mod renaming;
 

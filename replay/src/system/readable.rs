@@ -71,7 +71,11 @@ fn parts_in(folder: &Path) -> Vec<PathBuf> {
     if let Some(tree) = folder.ancestors().find(is_build_tree) {
         return vec![tree.to_owned()];
     }
-    if folder.iter().any(|part| part.as_encoded_bytes().starts_with(b"lib")) {
+    // Python's packages have theirs in `.libs` or `NAME.libs`.
+    if folder
+        .iter()
+        .any(|part| part.as_encoded_bytes().starts_with(b"lib") || part.as_encoded_bytes().ends_with(b".libs"))
+    {
         return BESIDE_LIBRARIES.iter().map(|part| folder.join(part)).chain([folder.to_owned()]).collect();
     }
     let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -85,4 +89,18 @@ pub fn loaded_files() -> Vec<OsString> {
     files.retain(|file| file.is_file() && !SYSTEM.iter().any(|folder| file.starts_with(folder)));
     files.dedup();
     files.into_iter().map(OsString::from).collect()
+}
+
+/// Old versions of hwloc start by opening `/`, which would show a trace the name of every file. A driver that brings
+/// its own copy is given another root, in `folder`, which has only what hwloc reads.
+pub fn variables_for_loaded(loaded: &[OsString], folder: &Path) -> std::io::Result<Vec<(&'static str, OsString)>> {
+    if !loaded.iter().any(|file| file.to_string_lossy().contains("/libhwloc")) {
+        return Ok(Vec::new());
+    }
+    let root = folder.join("root");
+    std::fs::create_dir(&root)?;
+    for name in ["sys", "proc"] {
+        std::os::unix::fs::symlink(Path::new("/").join(name), root.join(name))?;
+    }
+    Ok(vec![("HWLOC_FSROOT", root.into()), ("HWLOC_THISSYSTEM", "1".into())])
 }

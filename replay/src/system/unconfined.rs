@@ -17,6 +17,13 @@ pub fn loaded_files() -> Vec<OsString> {
     Vec::new()
 }
 
+pub fn variables_for_loaded(
+    _loaded: &[OsString],
+    _folder: &std::path::Path,
+) -> std::io::Result<Vec<(&'static str, OsString)>> {
+    Ok(Vec::new())
+}
+
 pub fn confine(_confinement: &Confinement) -> Result<(), Box<dyn Error>> {
     Ok(())
 }

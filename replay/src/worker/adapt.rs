@@ -1,16 +1,17 @@
-//! Fits a call to the device: one device in place of several, and a function that the driver has in
+//! Fits a call to the device: its properties, and a function that the driver has in
 //! place of one that it lacks. What could hide a bug is noted, and left undone in a strict replay.
 
 use cltrace_proto::api::{Names, Origin, Role};
 use cltrace_proto::cl::*;
-
+use cltrace_proto::extension::CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT;
 use cltrace_proto::{Api, Call, Id, Kind, Param, Value};
 
 use super::admit::Skip;
 use super::player::{Player, Step};
 
 /// Queue and memory properties whose values are plain numbers. Others may be pointers or descriptors.
-const PLAIN_PROPERTIES: [u32; 7] = [
+const PLAIN_PROPERTIES: [u32; 8] = [
+    CL_MEM_DEVICE_PRIVATE_ADDRESS_EXT,
     CL_QUEUE_PROPERTIES,
     CL_QUEUE_SIZE,
     CL_QUEUE_PRIORITY_KHR as u32,
@@ -31,7 +32,10 @@ impl Player {
         if api == Api::clSetKernelArg || api == Api::clEnqueueNDRangeKernel {
             return Ok(());
         }
-        adapt_devices(step);
+        self.adapt_devices(step);
+        if step.call.asks_for_device_address() && !self.has(Api::clSetKernelArgDevicePointerEXT) {
+            return Err(Skip::Unavailable);
+        }
         adapt_properties(step)?;
         self.adapt_program(step)?;
         if self.settings.profiling && Id(step.call.result).is(Kind::Queue) {
@@ -40,7 +44,10 @@ impl Player {
         if api == Api::clSetKernelExecInfo && !self.has(Api::clSetKernelArgMemPointerINTEL) && !self.settings.strict {
             adapt_usm_exec_info(&mut step.call)?;
         }
-        if self.has(step.call.api()) {
+        if self.must_expand(&step.call) {
+            return if self.settings.strict { Err(Skip::Unavailable) } else { self.expand_command_buffer(step) };
+        }
+        if self.has(step.call.api()) || api.updates_command() {
             return Ok(());
         }
         if self.settings.strict {
@@ -55,6 +62,8 @@ impl Player {
             return false;
         }
         match api.function().origin {
+            // PoCL has this one without listing its extension.
+            _ if api == Api::clCreateBufferWithPropertiesINTEL => true,
             Origin::Extension(name) => self.device.profile.has_extension(name),
             Origin::Core(_) | Origin::Marker => true,
         }
@@ -62,9 +71,7 @@ impl Player {
 
     fn replace_function(&mut self, step: &mut Step) -> Result<(), Skip> {
         let api = step.call.api();
-        if api.function().origin == Origin::Extension("cl_khr_command_buffer") {
-            return self.expand_command_buffer(step);
-        }
+
         let mut fallbacks = std::iter::successors(step.call.fallback(), Call::fallback);
         if api == Api::clCloneKernel
             && let Some(original) = self.state.kernel(step.call.id(Param::kernel))
@@ -105,26 +112,6 @@ impl Player {
     }
 }
 
-/// All recorded devices are the one device here.
-fn adapt_devices(step: &mut Step) {
-    let call = &mut step.call;
-    if call.api() == Api::clCreateContextFromType {
-        *call = call.with_explicit_device();
-    }
-    if call.int(Param::device_count) <= 1 {
-        return;
-    }
-    let Some(first) = call.get(Param::devices).objects().next() else { return };
-    call.set(Param::devices, Value::of_objects([first]));
-    call.set(Param::device_count, number(1u32));
-    if let Some(binary) = call.get(Param::binaries).strings().first() {
-        call.set(Param::binaries, Value::of_strings(vec![binary.clone()]));
-    }
-    if call.api() == Api::clCreateContext {
-        step.note("a context of several devices is replayed on one");
-    }
-}
-
 /// Leaves out the properties that a driver could follow as pointers into the recorded process.
 fn adapt_properties(step: &mut Step) -> Result<(), Skip> {
     const PLATFORM_KEY: u64 = CL_CONTEXT_PLATFORM as u64;
@@ -144,12 +131,13 @@ fn adapt_properties(step: &mut Step) -> Result<(), Skip> {
     for pair in properties.numbers().chunks_exact(2) {
         if PLAIN_PROPERTIES.iter().any(|&key| u64::from(key) == pair[0]) {
             kept.extend_from_slice(pair);
-        } else {
+        // Capture has added those to the call's own flags.
+        } else if pair[0] != u64::from(CL_MEM_FLAGS) {
             dropped.push(Names::Constant.spell(pair[0]));
         }
     }
     let makes_context = Id(step.call.result).is(Kind::Context);
-    if dropped.is_empty() && !makes_context {
+    if kept.len() == properties.numbers().len() / 2 * 2 && !makes_context {
         return Ok(());
     }
     if step.was_refused() {
@@ -205,18 +193,6 @@ mod tests {
             step.call.result = Id::new(Kind::Context, 1).0;
         }
         step
-    }
-
-    #[test]
-    fn a_context_of_two_devices_gets_the_first_and_a_note() {
-        let devices = [Id::new(Kind::Device, 2), Id::new(Kind::Device, 3)];
-        let mut step = create_context(&[], CL_SUCCESS);
-        step.call.set(Param::devices, Value::of_objects(devices));
-        step.call.set(Param::device_count, number(2u32));
-        adapt_devices(&mut step);
-        assert_eq!(step.call.get(Param::devices), &Value::of_objects([devices[0]]));
-        assert_eq!(step.call.int(Param::device_count), 1);
-        assert_eq!(step.entry.facts().adaptations, ["a context of several devices is replayed on one"]);
     }
 
     #[test]

@@ -29,7 +29,7 @@ impl Player {
     pub fn admit(&mut self, step: &mut Step) -> Result<(), Skip> {
         let call = &step.call;
         match call.api() {
-            Api::clCreateSubDevices if call.facts().unreplayable.is_empty() => {
+            Api::clCreateSubDevices | Api::clCreateSubDevicesEXT if call.facts().unreplayable.is_empty() => {
                 step.note("sub-devices are replayed as the whole device");
                 return Err(Skip::Done);
             }
@@ -43,6 +43,11 @@ impl Player {
             return Err(Skip::Missing(self.refused_retains.swap_remove(index)));
         }
         check(call, &self.state)?;
+        if call.api().is_launch()
+            && let Some(&lacked) = self.lacking.get(&call.id(Param::kernel))
+        {
+            return Err(Skip::Missing(lacked));
+        }
         // The program saw this event complete, so the answer and the later calls may count on that.
         if is_poll(call) || call.api() == Api::clGetEventProfilingInfo {
             self.wait_for_command(call.id(Param::event));
@@ -145,9 +150,13 @@ fn is_left_out(call: &Call) -> bool {
         | clGetDeviceIDs
         | clRetainDevice
         | clReleaseDevice
+        | clRetainDeviceEXT
+        | clReleaseDeviceEXT
         | clGetExtensionFunctionAddress
         | clGetExtensionFunctionAddressForPlatform => true,
         clUnloadCompiler | callback => true,
+        // The records that follow it make its changes.
+        clUpdateMutableCommandsKHR => true,
         clCreateContextFromType | clGetEventProfilingInfo => call.failed(),
         // PoCL compiles every kernel to answer, and answers are not compared. Only a crash is worth repeating.
         clGetProgramInfo => {

@@ -3,6 +3,7 @@
 use cltrace_driver::address;
 use cltrace_proto::api::status_name;
 use cltrace_proto::cl::*;
+use cltrace_proto::state::Detail;
 use cltrace_proto::{Api, Call, Data, Id, Param};
 
 use super::player::Player;
@@ -54,8 +55,12 @@ impl Player {
     /// Gives `enqueue` a new queue, and returns when its commands are over.
     fn on_own_queue(&self, context: Id, enqueue: impl FnOnce(u64) -> Result<(), i32>) -> Result<(), i32> {
         let functions = self.device.functions;
-        let words = [self.handle(context), self.device.object.handle()];
-        // SAFETY: the context is alive, since an allocation holds it, and has the player's one device.
+        let device = match self.state.object(context).map(|object| &object.detail) {
+            Some(Detail::Context(devices)) => devices.first().and_then(|&first| self.devices.other(first)),
+            _ => None,
+        };
+        let words = [self.handle(context), device.unwrap_or(self.device.object.handle())];
+        // SAFETY: the context is alive, since an allocation holds it, and has that device.
         let queue = unsafe { functions.call(Api::clCreateCommandQueue, &words) };
         if queue == 0 {
             return Err(CL_INVALID_COMMAND_QUEUE);

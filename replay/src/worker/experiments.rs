@@ -61,7 +61,8 @@ impl Player {
         }
         let host = api.position(Param::host)?;
         let image = Image::of_call(call);
-        let guard = if image.is_none() { self.guard_bytes() } else { 0 };
+        // A guarded buffer is a sub-buffer, which need not have an address.
+        let guard = if image.is_none() && !call.asks_for_device_address() { self.guard_bytes() } else { 0 };
         let size = image.map_or(call.int(Param::size), |image| image.packed_size());
         let has_layout = image.is_some_and(|image| {
             !image.desc.memory.is_null()

@@ -6,6 +6,7 @@
 use cltrace_driver::{address, out};
 use cltrace_proto::api::{Parameter, Role};
 use cltrace_proto::cl::*;
+use cltrace_proto::extension::CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT;
 use cltrace_proto::image::ImageDesc;
 use cltrace_proto::{Api, Call, Id, Kind, MAX_RECORD_BYTES, Param, Value};
 
@@ -92,7 +93,7 @@ impl Player {
     pub fn handle(&self, id: Id) -> u64 {
         match id.kind() {
             Some(Kind::Platform) => self.device.platform,
-            Some(Kind::Device) => self.device.object.handle(),
+            Some(Kind::Device) => self.devices.other(id).unwrap_or(self.device.object.handle()),
             _ => self.handles.get(&id).copied().unwrap_or(0),
         }
     }
@@ -143,7 +144,7 @@ impl Player {
             Role::OutUint if param == Param::count_ret && !call.arguments[index - 1].is_null() => {
                 Ok(out(&mut self.arena.outputs.count))
             }
-            _ if value.is_null() || param == Param::mutable_handle => Ok(0),
+            _ if value.is_null() => Ok(0),
             Role::Handle(_) => Ok(self.handle(value.object())),
             // `marshal_memory` fills these in.
             Role::Pointer => Ok(0),
@@ -180,6 +181,11 @@ impl Player {
                     .map(|pointer| self.allocation_address(pointer, 0).unwrap_or(placeholder))
                     .collect();
                 self.arena.array(addresses, WORD, count)
+            }
+            Role::ExecInfo if call.int(Param::name) == u64::from(CL_KERNEL_EXEC_INFO_DEVICE_PTRS_EXT) => {
+                let addresses: Result<Vec<_>, _> =
+                    value.pointers().map(|pointer| self.device_address(pointer)).collect();
+                self.arena.array(addresses?, 8, count.div_ceil(8))
             }
             Role::Pointers | Role::ExecInfo if value.pointer().is_some() => {
                 let addresses: Result<Vec<_>, _> =

@@ -65,14 +65,22 @@ fn zeros(length: u64, misalignment: u64) -> Result<Block, Skip> {
 impl Player {
     /// Where `size` bytes of an allocation are. Drivers do not check this for themselves.
     pub fn allocation_address(&self, pointer: Pointer, size: u64) -> Result<u64, Skip> {
-        let mem = match self.state.mem(pointer.object) {
-            Some(mem) if pointer.object.is(Kind::Allocation) => mem,
-            _ => return refuse("it uses host memory that OpenCL did not allocate (system SVM)"),
+        let Some(mem) = self.state.mem(pointer.object).filter(|_| pointer.object.is(Kind::Allocation)) else {
+            return refuse("it uses host memory that OpenCL did not allocate (system SVM)");
         };
         if pointer.offset.checked_add(size).is_none_or(|end| end > mem.size) {
             return refuse("it reaches past the end of an allocation");
         }
         Ok(self.handle(pointer.object) + pointer.offset)
+    }
+
+    /// A place in a buffer with a fixed address, as the device has it.
+    pub fn device_address(&self, pointer: Pointer) -> Result<u64, Skip> {
+        let is_inside = self.state.mem(pointer.object).is_some_and(|mem| pointer.offset <= mem.size);
+        match self.addresses.replayed(pointer.object) {
+            Some(start) if is_inside => Ok(start + pointer.offset),
+            _ => refuse("it uses an address on the device that belongs to no known buffer"),
+        }
     }
 
     /// Makes the arguments that point to memory.
@@ -108,6 +116,9 @@ impl Player {
                 Some(mapping) if pointer.object.is(Kind::Mapping) => Ok(mapping.rows.base),
                 _ => refuse("it unmaps a pointer that is not mapped"),
             };
+        }
+        if call.api() == Api::clSetKernelArgDevicePointerEXT {
+            return self.device_address(pointer);
         }
         if call.api() == Api::clGetMemAllocInfoINTEL && pointer.object.is_null() {
             return Err(Skip::Done);

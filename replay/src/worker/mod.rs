@@ -9,6 +9,7 @@ mod admit;
 mod allocations;
 mod block;
 mod command_buffers;
+mod devices;
 mod experiments;
 mod marshal;
 mod memory;
@@ -100,17 +101,21 @@ fn do_job() -> Result<(), Box<dyn Error>> {
     };
     spool.meta(&schema::Trace { header: vec![header], ..Default::default() });
     let read_ahead = read_ahead::ReadAhead::start(&trace);
-    let devices = match loaded {
+    let mut devices = match loaded {
         Some(devices) => devices,
         None => load_devices(&job)?,
     };
-    let device = devices.into_iter().nth(*index).ok_or("the device is gone")?;
+    let platform = devices.get(*index).ok_or("the device is gone")?.platform;
+    let device = devices.remove(*index);
+    let others: Vec<_> =
+        devices.iter().filter(|other| other.platform == platform).map(|other| other.object.handle()).collect();
     let id = trace.device().map_or(Id::new(Kind::Device, 1).0, |recorded| recorded.id);
     let profile = Device { id, usage: HAS_QUEUE, ..device.profile.clone() };
     spool.meta(&schema::Trace { devices: vec![profile], ..Default::default() });
     // SAFETY: the platform is this driver's.
     unsafe { device.functions.find_extensions(device.platform) };
     let mut player = player::Player::new(device, trace, settings, spool);
+    player.devices = devices::Devices::of(&player.trace, &others);
     player.probes = probes::Probes::new(schema::Probes::decode(&probes[..])?);
     player.play(read_ahead);
     Ok(())

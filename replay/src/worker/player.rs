@@ -19,6 +19,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::LoadedDevice;
 use super::admit::Skip;
 use super::block::Block;
+use super::command_buffers::CommandBuffers;
+use super::devices::Devices;
 use super::experiments::Experiments;
 use super::marshal::Arena;
 use super::memory::HostMemory;
@@ -31,6 +33,7 @@ const MAX_REMARKS: usize = 16;
 
 pub struct Player {
     pub device: LoadedDevice,
+    pub devices: Devices,
     pub trace: Trace,
     pub contents: Contents,
     pub settings: Settings,
@@ -48,8 +51,11 @@ pub struct Player {
     pub unset_user_events: FxHashSet<Id>,
     /// One entry for each reference that the recorded driver gave and this one refused.
     pub refused_retains: Vec<Id>,
+    /// Kernels that would follow a pointer to an object which this replay lacks, with that object.
+    pub lacking: FxHashMap<Id, Id>,
     /// This driver's number for each recorded sync point of a command buffer.
     pub sync_points: FxHashMap<(Id, u64), u64>,
+    pub command_buffers: CommandBuffers,
     pub programs: Programs,
     pub addresses: Addresses,
     pub experiments: Experiments,
@@ -117,6 +123,7 @@ impl Player {
         Self {
             contents: trace.contents(),
             device,
+            devices: Devices::default(),
             trace,
             settings,
             spool,
@@ -128,7 +135,9 @@ impl Player {
             awaited: FxHashMap::default(),
             unset_user_events: FxHashSet::default(),
             refused_retains: Vec::new(),
+            lacking: FxHashMap::default(),
             sync_points: FxHashMap::default(),
+            command_buffers: CommandBuffers::default(),
             programs: Programs::default(),
             addresses: Addresses::default(),
             experiments: Experiments::default(),
@@ -272,7 +281,12 @@ impl Player {
             }
             Skip::Unreplayable(_) if step.was_refused() => {}
             Skip::Unreplayable(reason) => step.exit.facts_mut().unreplayable = reason,
-            Skip::Missing(id) => step.exit.facts_mut().missing = id.0,
+            Skip::Missing(id) => {
+                step.exit.facts_mut().missing = id.0;
+                if step.call.api() == Api::clSetKernelExecInfo {
+                    self.lacking.insert(step.call.id(Param::kernel), id);
+                }
+            }
             Skip::Unavailable => step.exit.facts_mut().unavailable = true,
         }
         step.call.status = Some(if step.exit.facts().unavailable { CL_INVALID_OPERATION } else { status });
@@ -294,6 +308,8 @@ impl Player {
             Api::clWaitForEvents | Api::clFinish if step.is_split => self.put_off_wait(step) as u64,
             // SAFETY: the caller vouches for the words.
             _ if api.is_build() => unsafe { self.build(step) },
+            // SAFETY: as above.
+            _ if api.updates_command() => unsafe { self.update_command(step) },
             _ => match self.create_for_experiment(step) {
                 Some(made) => made,
                 // SAFETY: `marshal` has made every argument: live handles, and memory of the stated sizes.

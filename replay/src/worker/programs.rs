@@ -114,8 +114,11 @@ impl Player {
         // A program that is built for one device after another is built once for the one here.
         let now = BuildRequest { devices: call.get(Param::devices).clone(), options: call.get(Param::options).clone() };
         let before = self.programs.built_for.insert(program, now.clone());
-        let differs_only_in_devices =
-            before.is_some_and(|before| before.devices != now.devices && before.options == now.options);
+        let differs_only_in_devices = before.is_some_and(|before| {
+            before.devices != now.devices
+                && self.devices.are_the_same_here(&before.devices, &now.devices)
+                && before.options == now.options
+        });
         let last_build = self.state.program(program).and_then(|program| program.build.as_ref());
         let is_built = last_build.is_some_and(|build| build.succeeded);
         if is_built && call.succeeded() && differs_only_in_devices && !now.devices.is_null() {

@@ -1,4 +1,4 @@
-//! Pointers into SVM and USM that are stored in data. They look like numbers, so every aligned word
+//! Pointers into SVM, USM and buffers with fixed addresses that are stored in data. They look like numbers, so every aligned word
 //! that lies in a live allocation is taken for one.
 
 use std::collections::BTreeMap;
@@ -62,6 +62,11 @@ impl Addresses {
             self.recorded.remove(&recorded);
             self.replayed.remove(&replayed);
         }
+    }
+
+    /// Where an allocation, or a buffer with a fixed address, is in this replay.
+    pub fn replayed(&self, id: Id) -> Option<u64> {
+        self.by_id.get(&id).map(|(_, replayed)| *replayed)
     }
 
     #[inline]

@@ -147,6 +147,13 @@ impl Player {
                     self.sync_points.insert((step.call.id(Param::commands), recorded.number()), point);
                     recorded
                 }
+                Role::OutSize if step.call.api().params()[index] == Param::mutable_handle => {
+                    let handle = single(8);
+                    self.command_buffers
+                        .mutable_handles
+                        .insert((step.call.id(Param::commands), recorded.number()), handle);
+                    recorded
+                }
                 Role::OutUint => Value::of_number(single(4)),
                 Role::OutSize | Role::OutUlong => Value::of_number(single(8)),
                 Role::OutSizes => Value::of_numbers(read(WORD, capacity)),
@@ -216,6 +223,11 @@ impl Player {
                 step.exit.facts_mut().kernels.clone_from(&facts.kernels);
             }
             Kind::Mem => {
+                if facts.address != 0
+                    && let Some(here) = object.device_address()
+                {
+                    self.addresses.insert(id, facts.address, here, step.call.int(Param::size));
+                }
                 if !step.call.get(Param::format).is_null() {
                     step.call.facts_mut().pixel_size = object.number(CL_IMAGE_ELEMENT_SIZE).unwrap_or(0) as u32;
                     step.exit.facts_mut().pixel_size = step.call.facts().pixel_size;

@@ -32,6 +32,9 @@ impl Exporter<'_> {
         if let Some(reason) = call.unreplayable_reason() {
             return cannot(reason);
         }
+        if call.asks_for_device_address() || api == clCreateSubDevicesEXT {
+            return cannot("the C export does not have its extension");
+        }
         if facts.unavailable {
             return cannot("the driver of the good run lacks the function");
         }
@@ -49,6 +52,7 @@ impl Exporter<'_> {
             {
                 self.emit(call.fallback().as_ref().unwrap_or(call), Vec::new())
             }
+            clCreateBufferWithPropertiesINTEL => self.command(&call.through(clCreateBuffer)),
             clCreateSubDevices if call.succeeded() => self.create_sub_devices(call),
             clCreateKernelsInProgram if call.succeeded() => self.create_kernels(call),
             clSetKernelArg => self.set_argument(call),

@@ -82,6 +82,11 @@ fn cannot<T>(reason: impl Into<String>) -> Result<T> {
 /// Writes main.c, its Makefile and its files into the folder. The test expects the trace's own
 /// statuses and data, so these must be the right ones; of a call in flight it expects success.
 pub fn write(trace: &Trace, folder: &Path) -> Result<Written> {
+    if trace.calls().any(|call| call.api().updates_command()) {
+        let mut written = write(&crate::trace::unroll::unrolled(trace)?, folder)?;
+        written.notes.push("its command buffers are mutable, so the test makes their commands one by one".into());
+        return Ok(written);
+    }
     fs::create_dir_all(folder)?;
     let mut exporter = Exporter {
         trace,

@@ -39,7 +39,7 @@ impl Inquiry<'_> {
         if compared.comparison.has_data_difference() && fresh::is_in(self.job.trace) {
             compared = self.find_unwritten(&replay)?;
         }
-        if self.job.options.is_default() {
+        if self.job.options.has_default() {
             compared = self.find_cancellation(&replay, compared)?;
         }
         let Compared { mut comparison, excuses } = compared;

@@ -10,13 +10,14 @@ use cltrace_proto::file::Trace;
 use cltrace_proto::schema::{Contents, Settings};
 
 use crate::diff::further_runs::FurtherRuns;
-use crate::diff::{Comparison, Key, Options, What, diff_replay};
+use crate::diff::{Comparison, Key, Options, Tolerances, What, diff_replay};
 use crate::lab::good;
-use crate::lab::outcome::passes;
+pub use crate::lab::outcome::passes;
 use crate::trace::results::with_results;
 use crate::trace::sources::with_edited;
 use crate::{Error, Finding, Result, Runner};
 use evidence::Inquiry;
+pub use other_driver::lack_of_devices;
 pub use upstream::name_first_kernel;
 
 pub struct Replayed {
@@ -28,7 +29,7 @@ struct Job<'a> {
     runner: &'a dyn Runner,
     trace: &'a Trace,
     device: usize,
-    options: &'a Options,
+    options: &'a Tolerances,
 }
 
 /// Whether a run that waits after each command could name the kernel of a crash or a hang.
@@ -45,6 +46,17 @@ pub fn replay(
     device: usize,
     settings: &Settings,
     options: &Options,
+) -> Result<Replayed> {
+    replay_within(runner, trace, device, settings, &options.into())
+}
+
+/// The same, where kernels may have tolerances of their own.
+pub fn replay_within(
+    runner: &dyn Runner,
+    trace: &Trace,
+    device: usize,
+    settings: &Settings,
+    options: &Tolerances,
 ) -> Result<Replayed> {
     let job = Job { runner, trace, device, options };
     let mut settings = settings.clone();

@@ -1,7 +1,8 @@
 //! Says when a replay's driver could be taken for the recorded one, but is not.
 
 use cltrace_proto::file::Trace;
-use cltrace_proto::text;
+use cltrace_proto::{Id, Kind, text};
+use rustc_hash::FxHashMap;
 
 use crate::Finding;
 
@@ -34,4 +35,18 @@ pub fn note(trace: &Trace, replay: &Trace) -> Option<Finding> {
     }
     let (message, details) = differences.split_first()?;
     Some(Finding { details: details.to_vec(), ..Finding::new("other-driver", message) })
+}
+
+/// Says where a context has fewer devices in the replay than in the trace.
+pub fn lack_of_devices(trace: &Trace, replay: &Trace) -> Option<String> {
+    if trace.devices().len() < 2 {
+        return None;
+    }
+    let contexts = |run: &Trace| run.calls().filter(|call| Id(call.result).is(Kind::Context));
+    let made: FxHashMap<u64, usize> = contexts(replay).map(|call| (call.result, call.facts().devices.len())).collect();
+    contexts(trace).find_map(|call| {
+        let recorded = call.facts().devices.len();
+        let replayed = made.get(&call.result).filter(|&&replayed| replayed < recorded)?;
+        Some(format!("the context of call {} has {recorded} devices, and the replay's only {replayed}", call.number))
+    })
 }
