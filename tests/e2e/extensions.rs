@@ -1,4 +1,4 @@
-//! Extensions beyond those of hazards.rs. tests/versions.py has those that only newer PoCLs offer.
+//! Extensions beyond those of hazards.rs. tests/newer_pocl has those that only newer PoCLs offer.
 
 use crate::harness::*;
 

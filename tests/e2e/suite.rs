@@ -62,6 +62,15 @@ fn a_run_that_is_incomplete_or_skipped_is_no_pass_and_bisect_skips_it() {
 }
 
 #[test]
+fn a_missing_image_format_or_function_of_the_language_is_a_skip() {
+    let desk = Desk::with("cases/image-format-unsupported", "intel");
+    let source =
+        "kernel void k(global const int *in, global int *out) { out[get_global_id(0)] = sub_group_any(1) != 0; }";
+    desk.capture("intel", "-o any.cltrace", sample("one_kernel"), &[source, "8", "0", "-cl-std=CL3.0"]).exits(0);
+    desk.cltrace("test . -d pocl").prints("skipped: extension-missing").prints("skipped: image-format-unsupported");
+}
+
+#[test]
 fn a_kernel_has_its_own_tolerance_and_sanitize_adds_its_findings() {
     let desk = Desk::new();
     let source = "kernel void k(global const int *in, global float *out) { int i = get_global_id(0);\n\

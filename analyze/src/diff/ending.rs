@@ -114,6 +114,9 @@ impl Walk<'_> {
         let is_hang = ending.how() == How::Hung;
         let (kind, verb) = if is_hang { ("hang", "hangs") } else { ("crash", "crashes") };
         let subject = match (&kernel, in_flight) {
+            (Some(kernel), _) if !is_hang && crash::culprit(trace) == Some(Culprit::Compiler) => {
+                format!("the compiler, at kernel `{kernel}`,")
+            }
             (Some(kernel), _) => format!("kernel `{kernel}`"),
             (None, Some(place)) => place.api.name().into(),
             (None, None) => format!("the {} run", self.sides()[side]),

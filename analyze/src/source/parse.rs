@@ -123,9 +123,25 @@ fn feature(code: &Code, index: usize, [halves, long_atomics]: [bool; 2]) -> Opti
         Some("cl_khr_int64_base_atomics")
     } else if calls(&["intel_sub_group_shuffle", "intel_sub_group_block_"]) {
         Some("cl_intel_subgroups")
-    } else if calls(&["sub_group_reduce_", "sub_group_scan_", "sub_group_broadcast", "get_sub_group_"]) {
+    } else if calls(&[
+        "sub_group_reduce_",
+        "sub_group_scan_",
+        "sub_group_broadcast",
+        "sub_group_all",
+        "sub_group_any",
+        "sub_group_barrier",
+        "get_sub_group_",
+        "get_num_sub_groups",
+        "get_max_sub_group_size",
+    ]) {
         Some("cl_khr_subgroups")
-    } else if calls(&["work_group_reduce_", "work_group_scan_", "work_group_broadcast"]) {
+    } else if calls(&[
+        "work_group_reduce_",
+        "work_group_scan_",
+        "work_group_broadcast",
+        "work_group_all",
+        "work_group_any",
+    ]) {
         Some("__opencl_c_work_group_collective_functions")
     } else {
         None

@@ -106,12 +106,12 @@ fn do_job() -> Result<(), Box<dyn Error>> {
         None => load_devices(&job)?,
     };
     let platform = devices.get(*index).ok_or("the device is gone")?.platform;
-    let device = devices.remove(*index);
+    let mut device = devices.remove(*index);
     let others: Vec<_> =
         devices.iter().filter(|other| other.platform == platform).map(|other| other.object.handle()).collect();
     let id = trace.device().map_or(Id::new(Kind::Device, 1).0, |recorded| recorded.id);
-    let profile = Device { id, usage: HAS_QUEUE, ..device.profile.clone() };
-    spool.meta(&schema::Trace { devices: vec![profile], ..Default::default() });
+    device.profile = Device { id, usage: HAS_QUEUE, ..device.profile };
+    spool.meta(&schema::Trace { devices: vec![device.profile.clone()], ..Default::default() });
     // SAFETY: the platform is this driver's.
     unsafe { device.functions.find_extensions(device.platform) };
     let mut player = player::Player::new(device, trace, settings, spool);

@@ -327,6 +327,9 @@ impl Player {
         if status != CL_SUCCESS && step.call.succeeded() && api.reference_change() > 0 {
             self.refused_retains.extend(step.call.uses());
         }
+        if status != CL_SUCCESS && api.creates_image() {
+            self.record_image_formats(step.call.id(Param::context));
+        }
         step.call.status = Some(status);
         let mut event = None;
         if status == CL_SUCCESS && self.arena.outputs.event != 0 {
@@ -340,6 +343,16 @@ impl Player {
         }
         // SAFETY: that is what the driver returned.
         unsafe { self.take_results(step, returned, event) };
+    }
+
+    /// Adds them to the device's profile, once, since they may be why an image was refused.
+    fn record_image_formats(&mut self, context: Id) {
+        if self.device.profile.image_formats.is_empty() {
+            let known = &self.device.profile;
+            let image_formats = self.device.object.profile(&known.driver, self.live_object(context)).image_formats;
+            self.device.profile.image_formats = image_formats;
+            self.spool.meta(&schema::Trace { devices: vec![self.device.profile.clone()], ..Default::default() });
+        }
     }
 
     /// Makes the recorded callback of this call wait for the event, before it makes its own calls.
