@@ -57,6 +57,7 @@ impl Arguments {
 
     /// The machine, its failing device, and how to search.
     pub fn prepare(&self, trace: &Trace) -> Result<(Machine, usize, reduce::Options)> {
+        machine::Request::refuse_build_options(&self.device)?;
         let start = Instant::now();
         let timeout = self.running.limits()?.timeout;
         let mut running = self.running.clone();

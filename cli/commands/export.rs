@@ -132,6 +132,7 @@ impl Arguments {
         let folder = self.folder(output::Format::C, trace, false)?;
         folder.check_early(&["main.c", "repro.h", "Makefile"])?;
         let machine = Machine::new(&self.running, self.device.iter().chain(&self.good.good))?;
+        machine::Request::refuse_build_options(&self.device)?;
         let failing = self.device.as_deref().map(|name| machine.select(name)).transpose()?;
         let good = self.good.parse(&machine)?;
         let (test, remarks) =
@@ -149,6 +150,7 @@ impl Arguments {
         let has_ending = self.output.extension() == Some("cl".as_ref());
         ensure!(has_ending || !output.is_file(), "cl-program-tester takes only a file whose name ends in .cl");
         let machine = Machine::new(&self.running, self.device.iter().chain(&self.good.good))?;
+        machine::Request::refuse_build_options(&self.device)?;
         let failing = self.device.as_deref().map(|name| machine.select(name)).transpose()?;
         let good = self.good.parse(&machine)?;
         let (test, remarks) =

@@ -97,7 +97,7 @@ impl Arguments {
         machine.hide_progress();
         let good = self.good.as_deref().map(|name| machine.select(name).context("--good")).transpose()?;
         let devices = match machine.select_named(&self.device) {
-            Err(error) if self.bisect => {
+            Err(error) if self.bisect && self.device.iter().all(|name| machine.list.names_driver(name)) => {
                 remark(&format!("{error:#}"));
                 return Ok(BISECT_SKIP);
             }
@@ -125,6 +125,7 @@ impl Arguments {
         if machine.is_interrupted() {
             return Err(cltrace_analyze::Error::Interrupted.into());
         }
+        expectations.remark_on_unused(&tests);
         if self.update {
             let accepted = suite::update(&expectations, &tests)?;
             remark(&format!(

@@ -139,8 +139,7 @@ impl List {
         let is_whole_driver = request.path().is_some() || !self.of_driver(&request.device).is_empty();
         let index = plain.ok().filter(|_| !is_whole_driver).map(|found| self.places[found[0]].target.index);
         let devices = workshop.probe_with(&driver, &request.variables);
-        driver.name =
-            Device::driver_with_settings(&driver.name, &[&request.variables[..], &request.build_options].concat());
+        driver.name = Device::driver_with_settings(&driver.name, &request.settings());
         let devices = devices.map_err(|trouble| anyhow!("cannot use the driver {}: {trouble}", driver.name))?;
         let mut added = self.add(&driver, devices, request, true);
         added.retain(|&one| index.is_none_or(|index| index == self.places[one].target.index));
@@ -227,6 +226,19 @@ impl List {
             [only] => Ok(only),
             ref several => bail!("several devices match `{name}`; {}", self.choices_by_name(several)),
         }
+    }
+
+    /// Whether some driver is another build or setting of one that programs use.
+    pub fn has_variants(&self) -> bool {
+        self.places.iter().any(|place| place.is_made_up || place.family != place.target.driver.name)
+    }
+
+    /// Whether a `D` names a driver, which may be broken or not yet built. Anything else that names no device is a mistake.
+    pub fn names_driver(&self, name: &str) -> bool {
+        let request = Request::parse(name);
+        request.path().is_some()
+            || self.troubled_driver(&request).is_some()
+            || !self.of_driver(&request.device).is_empty()
     }
 
     /// Those that `all` stands for.

@@ -69,7 +69,8 @@ impl Machine {
         Self::with(arguments, workshop, list)
     }
 
-    fn with(arguments: &Arguments, workshop: Workshop, list: List) -> Result<Self> {
+    fn with(arguments: &Arguments, mut workshop: Workshop, list: List) -> Result<Self> {
+        workshop.avoids_users_caches = list.has_variants();
         let interrupt = || {
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
                 std::process::exit(130);

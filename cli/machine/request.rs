@@ -42,6 +42,23 @@ impl Request {
         !self.variables.is_empty() || !self.build_options.is_empty()
     }
 
+    /// Its variables, quoted for a shell, and its build options.
+    pub fn settings(&self) -> Vec<String> {
+        let quoted = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+        let variables = self.variables.iter().filter_map(|entry| entry.split_once('='));
+        variables.map(|(name, value)| format!("{name}={}", quoted(value))).chain(self.build_options.clone()).collect()
+    }
+
+    /// For a command whose output must fail without cltrace.
+    pub fn refuse_build_options(name: &Option<String>) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            name.as_deref().is_none_or(|name| Self::parse(name).build_options.is_empty()),
+            "a device's build options would be missing from the test; put them into a trace first, with \
+             `cltrace replay --device GOOD --build-options OPTIONS -o FILE`"
+        );
+        Ok(())
+    }
+
     /// The driver's library or `.icd` file, if that is what it names.
     pub fn path(&self) -> Option<&Path> {
         let path = Path::new(&self.device);

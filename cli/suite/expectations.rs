@@ -1,5 +1,6 @@
 //! Reads the file of accepted results. docs/test.md describes it.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -7,6 +8,9 @@ use cltrace_analyze::diff::{Options, Tolerances};
 use serde::Deserialize;
 use serde_spanned::Spanned;
 use wildmatch::WildMatch;
+
+use super::Test;
+use crate::print::remark;
 
 #[derive(Default)]
 pub struct Expectations {
@@ -29,7 +33,7 @@ struct File {
 pub struct Case {
     pub trace: Option<String>,
     pub device: Option<String>,
-    kernel: Option<String>,
+    pub kernel: Option<String>,
     pub expect: Option<Expect>,
     #[serde(default)]
     findings: Vec<Pattern>,
@@ -102,7 +106,7 @@ impl Case {
             Some("it has both `ulp` and `exact`")
         } else if self.kernel.is_some() && self.expect.is_some() {
             Some("`expect` is for a whole trace; name the kernel in `findings`, as in \"data-differs:blur\"")
-        } else if !self.findings.is_empty() && !matches!(self.expect, Some(Expect::Fail | Expect::Flaky)) {
+        } else if !self.findings.is_empty() && self.expect.is_none() {
             Some("`findings` needs expect = \"fail\" or \"flaky\"; `ignore` leaves findings out")
         } else if self.expect.is_none() && self.ignore.is_empty() && self.tolerance().is_none() {
             Some("it has none of `expect`, `ignore`, `ulp` and `exact`")
@@ -136,13 +140,39 @@ impl Expectations {
             if let Some(trace) =
                 case.trace.as_ref().filter(|trace| !trace.contains(['*', '?']) && !folder.join(trace).exists())
             {
-                crate::print::remark(&format!(
-                    "warning: {place}: there is no {trace}; traces are named from that file's folder"
-                ));
+                remark(&format!("warning: {place}: there is no {trace}; traces are named from that file's folder"));
             }
             cases.push(case);
         }
         Ok(Self { path: path.into(), text, cases, folder })
+    }
+
+    /// Says which cases have been of no use in these tests, since a mistyped name would go unseen.
+    pub fn remark_on_unused(&self, tests: &[Test]) {
+        let mut absent = BTreeSet::new();
+        for case in &self.cases {
+            let applying: Vec<_> = tests.iter().filter(|test| case.applies_to(&test.name, &test.device)).collect();
+            if let Some(kernel) = &case.kernel
+                && applying.iter().any(|test| test.runs > 0)
+                && applying.iter().all(|test| !test.kernels.contains(kernel))
+            {
+                remark(&format!(
+                    "warning: {} names the kernel `{kernel}`, which its traces do not have",
+                    self.path.display()
+                ));
+            }
+            absent.extend(
+                case.device
+                    .as_deref()
+                    .filter(|device| tests.iter().all(|test| !WildMatch::new(device).matches(&test.device))),
+            );
+        }
+        if !absent.is_empty() {
+            remark(&format!(
+                "no device of this run matches these cases' devices: {}",
+                Vec::from_iter(absent).join(", ")
+            ));
+        }
     }
 
     /// The trace's path from the file's folder.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use walkdir::WalkDir;
 
 /// Traces, compressed or not, and reports.
@@ -14,7 +14,7 @@ pub fn find_traces(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     for path in paths {
         let before = found.len();
         for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
-            let entry = entry.map_err(std::io::Error::from).with_context(|| path.display().to_string())?;
+            let entry = entry.map_err(|error| anyhow!("{error}"))?;
             if !entry.file_type().is_dir() && (entry.depth() == 0 || has_ending(entry.path())) {
                 found.push(entry.path().strip_prefix(".").unwrap_or(entry.path()).to_owned());
             }

@@ -1,5 +1,6 @@
 //! Runs each trace on each device, several at a time.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use cltrace_analyze::diff::Options;
-use cltrace_analyze::kinds::Class;
+use cltrace_analyze::kinds::{self, Class};
 use cltrace_analyze::verdict::{self, Replayed};
 use cltrace_analyze::{Finding, Findings, Runner, sanitize};
 use cltrace_proto::file::Trace;
@@ -35,6 +36,9 @@ pub struct Test {
     pub seconds: f64,
     /// From the file of expectations.
     pub reason: Option<String>,
+    /// Those of the trace, where a case names one.
+    #[serde(skip)]
+    pub kernels: BTreeSet<String>,
     /// Those of the first run that did not pass, or else of the last.
     #[serde(flatten)]
     pub findings: Findings,
@@ -102,7 +106,16 @@ impl Tester<'_> {
         let device = device.or_else(|| self.machine.find(trace.as_ref().ok()?.device()?));
         let name = self.expectations.name_of(path);
         let device_name = device.map(|device| self.machine.list.short_name(device)).unwrap_or_default();
-        let expected = self.expectations.of(&name, &device_name, self.tolerance);
+        let mut expected = self.expectations.of(&name, &device_name, self.tolerance);
+        if !self.sanitizes && expected.expect == Expect::Fail && are_all_of_checks(&expected.findings) {
+            expected.expect = Expect::Nothing;
+        }
+        let mut kernels = BTreeSet::new();
+        if self.expectations.cases.iter().any(|case| case.kernel.is_some()) {
+            for call in trace.iter().flat_map(Trace::calls) {
+                kernels.extend(call.facts().kernels.iter().map(|kernel| text::line(&kernel.name)));
+            }
+        }
         let mut outcomes = Vec::new();
         let mut findings = Findings::default();
         let most_runs = if expected.expect == Expect::Skip { 0 } else { self.retries.saturating_add(1) };
@@ -133,6 +146,7 @@ impl Tester<'_> {
             runs: outcomes.len(),
             seconds: start.elapsed().as_secs_f64(),
             reason: expected.reason,
+            kernels,
             findings,
         }
     }
@@ -177,6 +191,15 @@ impl Tester<'_> {
         };
         Ok((outcome, findings))
     }
+}
+
+/// Whether there are findings, and only `sanitize` gives them.
+fn are_all_of_checks(patterns: &[String]) -> bool {
+    let class = |pattern: &String| {
+        kinds::TABLE.iter().find(|kind| pattern.split(':').next() == Some(kind.name)).map(|kind| kind.class)
+    };
+    !patterns.is_empty()
+        && patterns.iter().all(|pattern| matches!(class(pattern), Some(Class::Kernel | Class::Arithmetic)))
 }
 
 fn add_checks(machine: &Machine, trace: &Trace, device: usize, findings: &mut Findings) -> Result<()> {

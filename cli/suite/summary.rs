@@ -41,7 +41,8 @@ pub fn details(test: &Test) -> String {
 
 fn cell(test: &Test, shows_device: bool) -> String {
     let style = style(test.verdict);
-    let kind = test.findings.findings.first().map(|finding| format!(": {}", finding.kind)).unwrap_or_default();
+    let gap = test.findings.notes.iter().find(|note| note.kind == "not-compared" && test.verdict == Verdict::Pass);
+    let kind = test.findings.findings.first().or(gap).map(|finding| format!(": {}", finding.kind)).unwrap_or_default();
     let device = if shows_device && !test.device.is_empty() {
         format!(" on {}", text::line(test.device.as_bytes()))
     } else {

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use atomic_write_file::AtomicWriteFile;
-use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, value};
+use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, Value, value};
 
 use super::expectations::{Case, Expect, Expectations};
 use super::{Test, Verdict};
@@ -31,59 +31,72 @@ pub fn update(expectations: &Expectations, tests: &[Test]) -> Result<usize> {
 
 fn with_results(expectations: &Expectations, surprises: &[&Test]) -> Result<String> {
     let mut document: DocumentMut = expectations.text.parse()?;
-    // Comments at the end of the file stay before the cases that are added.
-    let mut comments = document.trailing().as_str().unwrap_or_default().to_owned();
+    let mut at_end = document.trailing().as_str().unwrap_or_default().to_owned();
     let cases = document.entry("case").or_insert(Item::ArrayOfTables(ArrayOfTables::new()));
-    *cases = Item::ArrayOfTables(std::mem::take(cases).into_array_of_tables().unwrap_or_default());
-    let cases = cases.as_array_of_tables_mut().context("its cases are no tables")?;
+    let cases = cases.as_array_of_tables_mut().context("--update needs each case under a [[case]] of its own")?;
     for test in surprises {
         let is_own = |case: &Case| case.is_only_for(&test.name, &test.device);
         let position = expectations.cases.iter().rposition(is_own).unwrap_or(cases.len());
         if position == cases.len() {
             let mut table = Table::from_iter([("trace", test.name.as_str()), ("device", test.device.as_str())]);
-            if !comments.is_empty() {
-                table.decor_mut().set_prefix(std::mem::take(&mut comments) + "\n");
+            // Comments at the end of the file stay before the cases that are added.
+            if !at_end.is_empty() {
+                table.decor_mut().set_prefix(std::mem::take(&mut at_end) + "\n");
             }
             cases.push(table);
         }
         let table = cases.get_mut(position).context("a case is gone")?;
-        table.remove("findings");
-        if test.verdict != Verdict::UnexpectedPass {
-            table["expect"] = value(if test.verdict == Verdict::Flaky { "flaky" } else { "fail" });
-            table["findings"] = value(Array::from_iter(test.patterns()));
-            continue;
-        }
-        let is_overridden = |(other, case): (usize, &Case)| {
-            other != position
-                && case.applies_to(&test.name, &test.device)
-                && case.expect.is_some_and(|expect| expect != Expect::Pass)
-        };
-        table.remove("reason");
-        if expectations.cases.iter().enumerate().any(is_overridden) {
-            table["expect"] = value("pass");
+        if test.verdict == Verdict::UnexpectedPass {
+            let fails_too = |(other, case): (usize, &Case)| {
+                other != position
+                    && case.applies_to(&test.name, &test.device)
+                    && case.expect.is_some_and(|expect| expect != Expect::Pass)
+            };
+            accept_pass(table, expectations.cases.iter().enumerate().any(fails_too));
         } else {
-            table.remove("expect");
+            accept_failure(table, test);
         }
     }
-    comments = remove_empty(cases) + &comments;
-    document.set_trailing(comments);
-    Ok(document.to_string())
+    cases.retain(|table| table.iter().any(|(key, _)| !matches!(key, "trace" | "device")));
+    document.set_trailing(at_end);
+    let text = document.to_string().replace("\r\n", "\n");
+    Ok(if expectations.text.contains("\r\n") { text.replace('\n', "\r\n") } else { text })
 }
 
-/// Removes the cases that no longer say anything. The comments above one go to the next; those above the last are returned.
-fn remove_empty(cases: &mut ArrayOfTables) -> String {
-    let is_empty = |table: &Table| table.iter().all(|(key, _)| matches!(key, "trace" | "device"));
-    let mut comments = String::new();
-    for table in cases.iter_mut() {
-        let above = table.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or("\n").to_owned();
-        if is_empty(table) && above.contains('#') {
-            comments += &above;
-        } else if !is_empty(table) && !comments.is_empty() {
-            table.decor_mut().set_prefix(std::mem::take(&mut comments) + &above);
+/// Keeps the comments round the value.
+fn set(table: &mut Table, key: &str, mut new: Value) {
+    match table.get_mut(key).and_then(Item::as_value_mut) {
+        Some(old) => {
+            *new.decor_mut() = old.decor().clone();
+            *old = new;
+        }
+        None => table[key] = value(new),
+    }
+}
+
+/// Findings that are listed stay, with their comments.
+fn accept_failure(table: &mut Table, test: &Test) {
+    set(table, "expect", if test.verdict == Verdict::Flaky { "flaky" } else { "fail" }.into());
+    let mut findings = table.get("findings").and_then(Item::as_array).cloned().unwrap_or_default();
+    for pattern in test.patterns() {
+        if findings.iter().all(|listed| listed.as_str() != Some(&pattern)) {
+            findings.push(pattern);
         }
     }
-    cases.retain(|table| !is_empty(table));
-    comments
+    set(table, "findings", findings.into());
+}
+
+/// A case that has the user's words stays, and so does one that overrides another.
+fn accept_pass(table: &mut Table, must_override: bool) {
+    let above = table.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or_default();
+    let behind = table.decor().suffix().and_then(|suffix| suffix.as_str()).unwrap_or_default();
+    let has_words = table.contains_key("reason") || format!("{above}{behind}{table}").contains('#');
+    if has_words || must_override {
+        set(table, "expect", "pass".into());
+    } else {
+        table.remove("expect");
+        table.remove("findings");
+    }
 }
 
 #[cfg(test)]
@@ -96,7 +109,17 @@ mod tests {
         let finding = Finding { kernel: Some("blur".into()), ..Finding::new("data-differs", "") };
         let findings = Findings { findings: vec![finding], ..Findings::default() };
         let (trace, name) = (trace.into(), trace.into());
-        let test = Test { trace, name, device: "pocl".into(), verdict, runs: 1, seconds: 0.0, reason: None, findings };
+        let test = Test {
+            trace,
+            name,
+            device: "pocl".into(),
+            verdict,
+            runs: 1,
+            seconds: 0.0,
+            reason: None,
+            kernels: Default::default(),
+            findings,
+        };
         with_results(&Expectations::parse("x.toml".as_ref(), text.into()).unwrap(), &[&test]).unwrap()
     }
 
@@ -107,13 +130,20 @@ mod tests {
             "[[case]]\ntrace = \"a\"\ndevice = \"pocl\"\nexpect = \"fail\"\nfindings = [\"data-differs:blur\"]\n";
         assert_eq!(known, format!("# Our known failures.\n\n{case}"));
         assert_eq!(updated(&known, "a", Verdict::Flaky), known.replace("\"fail\"", "\"flaky\""));
-        assert_eq!(updated(&known, "a", Verdict::UnexpectedPass).trim(), "# Our known failures.");
+        assert_eq!(updated(case, "a", Verdict::UnexpectedPass), "");
+    }
+
+    #[test]
+    fn comments_reasons_and_line_endings_stay() {
+        let case = "[[case]]\r\ntrace = 'a'\r\ndevice = 'pocl'\r\n# bug 12\r\nexpect = \"fail\" # still\r\nfindings = ['crash'] # once\r\n";
+        assert_eq!(updated(case, "a", Verdict::Fail), case.replace("'crash'", "'crash', \"data-differs:blur\""));
+        assert_eq!(updated(case, "a", Verdict::UnexpectedPass), case.replace("fail", "pass"));
     }
 
     #[test]
     fn a_pass_keeps_the_tolerance_and_makes_an_exception_from_a_pattern() {
-        let own = "[[case]]\ntrace = 'a'\ndevice = 'pocl'\nulp = 4 # of exp\n";
-        assert_eq!(updated(&format!("{own}expect = 'fail'\nreason = 'bug 7'\n"), "a", Verdict::UnexpectedPass), own);
+        let own = "[[case]]\ntrace = 'a'\ndevice = 'pocl'\nulp = 4\n";
+        assert_eq!(updated(&format!("{own}expect = 'fail'\n"), "a", Verdict::UnexpectedPass), own);
         let all = "[[case]]\nexpect = 'fail'\n";
         let exception = "\n[[case]]\ntrace = \"a\"\ndevice = \"pocl\"\nexpect = \"pass\"\n";
         assert_eq!(updated(all, "a", Verdict::UnexpectedPass), format!("{all}{exception}"));

@@ -62,7 +62,7 @@ impl Device {
 
     /// What stands between those brackets; empty for a driver that runs as it is.
     pub fn settings(&self) -> &str {
-        self.driver.split_once(" [").map_or("", |(_, settings)| settings.trim_end_matches(']'))
+        self.driver.split_once(" [").map_or("", |(_, settings)| settings.strip_suffix(']').unwrap_or(settings))
     }
 
     /// The simulator, which checks kernels as it runs them, and is slow.

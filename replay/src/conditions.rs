@@ -33,6 +33,7 @@ pub(crate) struct Conditions {
     pub variables: Vec<String>,
     /// What the driver prints is shown as it comes.
     pub verbose: bool,
+    pub avoids_users_caches: bool,
     /// The driver starts with empty caches, which no other worker can write.
     pub has_own_caches: bool,
     pub debugging: Debugging,

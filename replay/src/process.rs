@@ -213,7 +213,7 @@ fn set_variables(command: &mut Command, conditions: &Conditions, home: &Path) {
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)));
         command.env("HOME", home);
     }
-    if conditions.sandbox || conditions.has_own_caches {
+    if conditions.sandbox || conditions.avoids_users_caches || conditions.has_own_caches {
         command.envs(CACHE_VARIABLES.map(|name| (name, home)));
     }
     command.envs(conditions.variables.iter().filter_map(|entry| entry.split_once('=')));

@@ -59,6 +59,8 @@ pub struct Workshop {
     pub allowed: Allowed,
     /// Shows what the drivers print on standard error, as it comes.
     pub verbose: bool,
+    /// Keeps unconfined drivers from the user's caches too, where two builds could take each other's kernels.
+    pub avoids_users_caches: bool,
     standing_by: Mutex<Vec<StandingBy>>,
     /// By the driver's library.
     needs: Mutex<HashMap<OsString, Needs>>,
@@ -70,7 +72,7 @@ pub struct Workshop {
 type LibraryAndVariables = (OsString, Vec<String>);
 
 struct StandingBy {
-    library: OsString,
+    driver: Entry,
     trace: Trace,
     worker: Worker,
 }
@@ -100,6 +102,7 @@ impl Workshop {
             limits,
             allowed: Allowed::default(),
             verbose: false,
+            avoids_users_caches: false,
             standing_by: Mutex::default(),
             needs: Mutex::default(),
             tried: Mutex::default(),
@@ -128,11 +131,7 @@ impl Workshop {
                 Err(trouble) => return self.probe_again(driver, &[], trouble),
             };
             if let Some(trace) = expected {
-                lock(&self.standing_by).push(StandingBy {
-                    library: driver.library.clone(),
-                    trace: trace.clone(),
-                    worker,
-                });
+                lock(&self.standing_by).push(StandingBy { driver: driver.clone(), trace: trace.clone(), worker });
             }
             Ok(devices)
         };
@@ -161,6 +160,7 @@ impl Workshop {
             loaded: needs.loaded,
             variables: needs.variable.iter().chain(variables).cloned().collect(),
             verbose: self.verbose,
+            avoids_users_caches: self.avoids_users_caches,
             ..Conditions::default()
         }
     }
@@ -239,7 +239,7 @@ impl Workshop {
             let task =
                 Task::Replay { device: *index, settings: settings.encode_to_vec(), probes: probes.encode_to_vec() };
             let worker = match self.take_standing_by(driver, trace) {
-                Some(worker) if settings.environment.is_empty() && debugging.is_none() => {
+                Some(worker) if settings.environment.is_empty() && debugging.is_none() && !self.avoids_users_caches => {
                     job::post(&worker.folder.path().join(job::TASK_NAME), &task)?;
                     worker
                 }
@@ -271,7 +271,7 @@ impl Workshop {
     /// Ends all the others.
     fn take_standing_by(&self, driver: &Entry, trace: &Trace) -> Option<Worker> {
         let all = std::mem::take(&mut *lock(&self.standing_by));
-        all.into_iter().find(|one| one.library == driver.library && one.trace.is_same_as(trace)).map(|one| one.worker)
+        all.into_iter().find(|one| one.driver == *driver && one.trace.is_same_as(trace)).map(|one| one.worker)
     }
 }
 

@@ -26,6 +26,12 @@ fn two_versions_and_two_settings_stand_in_one_table() {
     let rows = &ran.json()["devices"];
     assert_eq!([0, 1, 2].map(|row| rows[row]["verdict"].clone()), ["same", "same", "differs"]);
     assert!(rows[1]["notes"][0]["message"].as_str().unwrap().contains("and was replayed on 3.0"));
+    desk.cltrace("replay -d 'pocl -DMORE'").exits(1).prints("(pocl [-DMORE])");
+    desk.cltrace("report -d 'pocl -DMORE' -o bug.zip").exits(2).says("would be missing from the test");
+    let mut unconfined = desk.command("all", CLTRACE);
+    Ran::of(unconfined.env("POCL_CACHE_DIR", desk.path("cache")).args(["replay", "--no-sandbox", "-d", "pocl -DMORE"]))
+        .exits(1);
+    Ran::of(desk.command("all", "sh").args(["-c", "! find cache -name k.so | grep ."])).exits(0);
     desk.cltrace("replay -d build/libpocl.so.2").exits(2).says("there is no such file");
     desk.capture("all", "-d 'pocl -DMORE'", "true", &[]).exits(2).says("does not change a program's builds");
 }
@@ -35,6 +41,14 @@ fn a_replay_records_its_drivers_variables_and_says_which_it_lacks() {
     let desk = kernel("out[i] = i;", "intel", [8, 0], "");
     desk.cltrace("replay -d 'CL_CONFIG_USE_VECTORIZER=False intel' -o scalar.cltrace").exits(0);
     desk.cltrace("replay scalar.cltrace -d intel").exits(0).prints("ran with CL_CONFIG_USE_VECTORIZER=False");
+}
+
+#[test]
+fn a_report_names_the_variables_that_its_failure_needs() {
+    let desk = kernel("#ifdef MORE\nout[i]++;\n#endif", "intel", [8, 0], "");
+    desk.cltrace("report -d 'OCLGRIND_BUILD_OPTIONS=-DMORE oclgrind' --keep-source -o bug.zip").exits(0);
+    let text = Ran::of(desk.command("all", "unzip").args(["-p", "bug.zip", "report.md"]));
+    text.prints("export OCLGRIND_BUILD_OPTIONS=-DMORE\n").prints("--device oclgrind\n");
 }
 
 #[test]

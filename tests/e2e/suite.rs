@@ -53,6 +53,7 @@ fn a_run_that_is_incomplete_or_skipped_is_no_pass_and_bisect_skips_it() {
     desk.cltrace("test app.cltrace -d oclgrind --bisect").exits(125);
     desk.cltrace("test app.cltrace -d build/libpocl.so --bisect").exits(125);
     desk.cltrace("test absent.cltrace --bisect").exits(128);
+    desk.cltrace("test app.cltrace -d pcol --bisect").exits(128);
 
     fs::write(desk.path("expect.toml"), "[[case]]\nignore = ['build-failed']\n").unwrap();
     desk.cltrace("test app.cltrace -d 'intel -Dget_global_id=,' --retries 0 --bisect").exits(1);
@@ -80,7 +81,9 @@ fn a_kernel_has_its_own_tolerance_and_sanitize_adds_its_findings() {
         fs::write(desk.path("expect.toml"), format!("[[case]]\n{case}\n")).unwrap();
         desk.cltrace(&format!("test app.cltrace --expect expect.toml --retries 0 {options}"))
     };
-    with("kernel = 'other'\nulp = 1024", "-d oclgrind").exits(1);
+    with("kernel = 'other'\nulp = 1024", "-d oclgrind").exits(1).says("`other`, which its traces do not have");
+    with("device = 'pcol*'\nexpect = 'skip'", "").exits(0).says("these cases' devices: pcol*");
+    with("expect = 'fail'\nfindings = ['data-race']", "").exits(0).prints("1 pass");
     with("kernel = 'k'\nulp = 1023", "-d oclgrind").exits(1);
     with("kernel = 'k'\nulp = 1024", "-d oclgrind").exits(0);
     with("kernel = 'other'\nignore = ['data-race']", "--sanitize").exits(1).prints("fail: data-race on intel");

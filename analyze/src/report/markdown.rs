@@ -68,7 +68,13 @@ impl Issue<'_> {
             parts.push(format!("The reduced trace failed in {failed} of {runs} runs."));
         }
         parts.push("### How to run it".into());
-        let driver = text::file_name(self.failing.driver.as_bytes());
+        // The reader's machine knows the driver by its plain name.
+        let name = self.failing.driver.split([' ', '@']).next().unwrap_or_default();
+        let driver = text::file_name(name.trim_end_matches(&format!("-{}", self.failing.driver_version())).as_bytes());
+        if !self.failing.settings().is_empty() {
+            parts.push("The failure needs these variables:".into());
+            parts.push(block("sh", &format!("export {}", text::line(self.failing.settings().as_bytes()))));
+        }
         if has(archive::PROGRAM) {
             parts.push(
                 "The C program needs only the OpenCL headers. It exits 0 where the device does what the good one did."

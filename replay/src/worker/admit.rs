@@ -33,6 +33,10 @@ impl Player {
                 step.note("sub-devices are replayed as the whole device");
                 return Err(Skip::Done);
             }
+            Api::clUpdateMutableCommandsKHR if call.failed() => {
+                step.note("an update of mutable commands that was refused is not tried again");
+                return Err(Skip::Done);
+            }
             Api::callback => step.waits.extend(self.awaited.remove(&call.int(Param::registered_by))),
             _ => {}
         }

@@ -99,7 +99,9 @@ pub fn as_run_on(runner: &dyn Runner, trace: &Trace, good: usize, settings: &Set
     }
     let findings = diff_replay(&edited, Key::Number, &replay, &Options::default()).findings;
     let failure = findings.findings.into_iter().find(|finding| finding.kind != "data-differs");
-    let why = failure.map(|finding| [vec![finding.message], finding.details].concat().join("\n  "));
+    let why = failure.map(|finding| {
+        [vec![finding.message], finding.details].concat().iter().map(|line| line.trim()).collect::<Vec<_>>().join("; ")
+    });
     let why = why.or(findings.incomplete.into_iter().next()).unwrap_or_default();
     Err(Error::Cannot(format!("{label} is no good device for this run: {why}")))
 }
