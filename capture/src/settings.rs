@@ -14,6 +14,8 @@ pub(crate) const UNRECORDED: &str = "unrecorded";
 pub const SPOOL: &str = "CLTRACE_SPOOL";
 /// [`Settings`], as words with commas between.
 pub const OPTIONS: &str = "CLTRACE_OPTIONS";
+/// [`Scope`], in the same form.
+pub const SCOPE: &str = "CLTRACE_SCOPE";
 /// The only driver library that the program is to see.
 pub const ONLY_DRIVER: &str = "CLTRACE_ONLY_DRIVER";
 /// The library that gets the calls which the program makes on the layer's own exports.
@@ -72,6 +74,58 @@ impl Settings {
             from_source: has("from-source"),
             trust_host_memory: has("trust-host-memory"),
             contents,
+        }
+    }
+}
+
+/// Which part of a run is kept, and whether with the host's call stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "launcher", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Scope {
+    /// Only the end of the run is kept, in about this many bytes.
+    pub keep_last: Option<u64>,
+    /// Recording starts at this launch, counting from 1, or on a signal; with both, at the earlier.
+    pub start_at_launch: Option<u64>,
+    pub start_on_signal: bool,
+    pub stacks: bool,
+}
+
+impl Scope {
+    pub fn starts_late(self) -> bool {
+        self.start_at_launch.is_some() || self.start_on_signal
+    }
+
+    /// Whether only a part of the run is kept, which takes checkpoints.
+    pub fn is_window(self) -> bool {
+        self.keep_last.is_some() || self.starts_late()
+    }
+
+    pub fn to_variable(self) -> String {
+        let mut words = Vec::new();
+        words.extend(self.keep_last.map(|size| format!("keep-last={size}")));
+        words.extend(self.start_at_launch.map(|launch| format!("start-at-launch={launch}")));
+        for (word, is_on) in [("start-on-signal", self.start_on_signal), ("stacks", self.stacks)] {
+            if is_on {
+                words.push(word.into());
+            }
+        }
+        words.join(",")
+    }
+
+    /// A window needs a collector, so without one the whole run is kept.
+    pub fn from_environment() -> Self {
+        let given = std::env::var(SCOPE).unwrap_or_default();
+        let rest_of = |start: &str| given.split(',').find_map(|word| word.trim().strip_prefix(start));
+        let stacks = rest_of("stacks").is_some();
+        if path(SESSION).is_none() {
+            return Self { stacks, ..Self::default() };
+        }
+        Self {
+            keep_last: rest_of("keep-last=").and_then(|size| size.parse().ok()),
+            start_at_launch: rest_of("start-at-launch=").and_then(|launch| launch.parse().ok()),
+            start_on_signal: rest_of("start-on-signal").is_some(),
+            stacks,
         }
     }
 }

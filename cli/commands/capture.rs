@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use cltrace_capture::UNKNOWN_SOURCE_REMARK;
 use cltrace_capture::launcher::{self, Installed, Options, Outcome, Output, Session, TraceFiles, Written};
-use cltrace_capture::settings::Settings;
+use cltrace_capture::settings::{Scope, Settings};
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{Contents, Summary};
+use cltrace_proto::window::OPENING_REMARK;
 use cltrace_proto::{Api, text};
 
 use crate::machine::{LAYER, Machine};
@@ -19,7 +20,9 @@ use crate::print::remark;
 
 /// Run a program and record its OpenCL calls
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cltrace capture -o app.cltrace -- ./app input.png")]
+#[command(after_help = "Example:
+  cltrace capture -o app.cltrace -- ./app input.png
+  cltrace capture --keep-last 500MB --stacks -- ./simulation")]
 pub struct Arguments {
     /// Where the trace goes [default: PROGRAM.cltrace, never overwriting]
     #[arg(short, long, value_name = "FILE")]
@@ -47,6 +50,18 @@ pub struct Arguments {
     /// Stop recording before the trace passes this size, such as 500MB or 2GiB
     #[arg(long, value_name = "SIZE")]
     max_size: Option<bytesize::ByteSize>,
+    /// Keep only the end of the run, in about this size; SIGUSR1 saves a copy while the program goes on
+    #[arg(long, value_name = "SIZE", conflicts_with = "max_size")]
+    keep_last: Option<bytesize::ByteSize>,
+    /// Start recording at this kernel launch; launches count from 1
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    start_at_launch: Option<u64>,
+    /// Start recording when cltrace gets SIGUSR2
+    #[arg(long)]
+    start_on_signal: bool,
+    /// Record where in the program each call is made; lines need a build with -g
+    #[arg(long)]
+    stacks: bool,
     /// Compress harder and more slowly
     #[arg(long)]
     small: bool,
@@ -74,7 +89,7 @@ enum Keep {
     None,
 }
 
-const RECORDING_OPTIONS: [&str; 12] = [
+const RECORDING_OPTIONS: [&str; 16] = [
     "output",
     "device",
     "snapshots",
@@ -83,6 +98,10 @@ const RECORDING_OPTIONS: [&str; 12] = [
     "sync",
     "contents",
     "max_size",
+    "keep_last",
+    "start_at_launch",
+    "start_on_signal",
+    "stacks",
     "small",
     "trust_host_memory",
     "print_env",
@@ -102,7 +121,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     let (driver, variables) = arguments.device.as_deref().map(Machine::driver_for_program).transpose()?.unzip();
     let options = options(&arguments, driver)?;
-    let mut session = match Installed::new(LAYER).and_then(|layer| Session::start(&options, &layer)) {
+    let scope = scope(&arguments, &options.output)?;
+    let mut session = match Installed::new(LAYER).and_then(|layer| Session::start_with(&options, scope, &layer)) {
         Ok(session) => session,
         Err(error) if arguments.require_trace || arguments.print_env => return Err(error.into()),
         Err(error) => {
@@ -113,6 +133,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     for (name, value) in variables.iter().flatten().filter_map(|entry| entry.split_once('=')) {
         session.variables.push((name.into(), value.into()));
     }
+    describe_signals(scope);
     let status = if arguments.print_env {
         print_variables(&session)?;
         session.wait_for_interrupt();
@@ -161,11 +182,13 @@ fn options(arguments: &Arguments, driver: Option<OsString>) -> Result<Options> {
         tempfile::tempfile_in(folder).with_context(|| format!("cannot write {}", path.display()))?;
     }
     let max_size = arguments.max_size.map(|size| size.0);
-    ensure!(
-        max_size.is_none_or(|size| size >= MIN_SIZE_LIMIT),
-        "--max-size must be at least {}",
-        text::size(MIN_SIZE_LIMIT)
-    );
+    for (option, size) in [("--max-size", arguments.max_size), ("--keep-last", arguments.keep_last)] {
+        ensure!(
+            size.is_none_or(|size| size.0 >= MIN_SIZE_LIMIT),
+            "{option} must be at least {}",
+            text::size(MIN_SIZE_LIMIT)
+        );
+    }
 
     let contents = match arguments.contents {
         Keep::All => Contents::All,
@@ -178,6 +201,32 @@ fn options(arguments: &Arguments, driver: Option<OsString>) -> Result<Options> {
         settings: Settings { snapshots, sync, from_source, trust_host_memory, contents },
         driver,
     })
+}
+
+fn scope(arguments: &Arguments, output: &Output) -> Result<Scope> {
+    let mut scope = Scope::default();
+    scope.keep_last = arguments.keep_last.map(|size| size.0);
+    scope.start_at_launch = arguments.start_at_launch;
+    scope.start_on_signal = arguments.start_on_signal;
+    scope.stacks = arguments.stacks;
+    ensure!(launcher::HAS_SIGNALS || !scope.start_on_signal, "this system has no signals; use --start-at-launch");
+    let path = Path::new(&output.path);
+    if scope.keep_last.is_some() && output.overwrite && path.exists() {
+        ensure!(path.is_file(), "--keep-last replaces its trace as it goes, so {} must be a file", path.display());
+        tempfile::tempfile_in(path.canonicalize()?.with_file_name(""))
+            .with_context(|| format!("--keep-last cannot make a file beside {}", path.display()))?;
+    }
+    Ok(scope)
+}
+
+fn describe_signals(scope: Scope) {
+    let id = std::process::id();
+    if scope.start_on_signal {
+        remark(&format!("`kill -USR2 {id}` starts recording"));
+    }
+    if scope.keep_last.is_some() && launcher::HAS_SIGNALS {
+        remark(&format!("`kill -USR1 {id}` saves a copy of the trace while the program goes on"));
+    }
 }
 
 /// The statuses that a shell gives.
@@ -279,6 +328,8 @@ fn describe(written: &Written) -> Described {
     for made in trace.remarks() {
         if made.text == UNKNOWN_SOURCE_REMARK {
             lacks_source = true;
+        } else if made.text.starts_with(OPENING_REMARK) {
+            remark(&made.text);
         } else {
             remark(&format!("warning: {}", made.text));
         }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use cltrace_analyze::Runner;
 use cltrace_analyze::check::{check, profiles};
+use cltrace_analyze::show::with_stacks;
 use cltrace_proto::{Device, text};
 
 use crate::machine::{self, Machine};
@@ -30,7 +31,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let trace = input::open(arguments.trace.as_deref())?;
     let device = arguments.device.as_deref().map(find_device).transpose()?;
-    let findings = check(&trace, device.as_ref())?;
+    let findings = with_stacks(&trace, check(&trace, device.as_ref())?);
     let label = device.as_ref().or(trace.device()).map(Device::label);
     let on = label.as_ref().map(|label| format!(" on {label}")).unwrap_or_default();
     let all_clear = format!("no fault found in {}{on}", text::count(trace.call_count(), "call"));

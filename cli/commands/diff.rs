@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use cltrace_analyze::diff::{self, Comparison};
 use cltrace_analyze::page::{self, Page};
+use cltrace_analyze::show::with_stacks;
 use cltrace_proto::text;
 use serde_json::json;
 
@@ -68,6 +69,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     } else {
         diff::diff(&first, &second, &options)?
     };
+    comparison.findings = with_stacks(&first, comparison.findings);
     let coverage = Coverage::after_ignoring(&mut comparison, &arguments.printing);
     let mut out: Box<dyn Write> = Box::new(anstream::stdout());
     if let (Some(output), Some(path)) = (html, &arguments.html) {

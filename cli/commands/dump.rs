@@ -48,6 +48,9 @@ pub struct Arguments {
     /// Print when each call began, and how long it took
     #[arg(long)]
     times: bool,
+    /// Print each call's whole stack, of a capture with --stacks
+    #[arg(long)]
+    stacks: bool,
     /// Print JSON, one object a line
     #[arg(long)]
     json: bool,
@@ -90,6 +93,8 @@ struct Line<'a> {
     source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     build_log: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stack: Vec<show::Frame>,
 }
 
 /// The source that a call gives a program.
@@ -111,6 +116,7 @@ struct Layout {
     times: bool,
     threads: bool,
     sources: bool,
+    stacks: bool,
 }
 
 fn write_plain(
@@ -135,6 +141,13 @@ fn write_plain(
     }
     if trace.is_replay() && call.origin != call.number {
         write!(line, " [for call {}]", call.origin)?;
+    }
+    if layout.stacks {
+        for frame in show::stack(trace, call) {
+            write!(line, "\n{:width$}   from {frame}", "")?;
+        }
+    } else if let Some(frame) = show::own_stack(trace, call).first() {
+        write!(line, "  // {frame}")?;
     }
     if layout.sources {
         for text in [source_of(call), build_log_of(call)].into_iter().flatten() {
@@ -173,13 +186,14 @@ fn write_json(
         values,
         source,
         build_log,
+        stack: show::stack(trace, call),
     };
     serde_json::to_writer(&mut *out, &line)?;
     Ok(out.write_all(b"\n")?)
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments { trace, function, kernel, object, thread, failed, calls, sources, times, json } = arguments;
+    let Arguments { trace, function, kernel, object, thread, failed, calls, sources, times, stacks, json } = arguments;
     let trace = input::open(trace.as_deref())?;
     let calls = calls.unwrap_or(1..=u64::MAX);
     let filter = Filter { functions: function, kernels: kernel, objects: object, threads: thread, failed, calls };
@@ -189,7 +203,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         times,
         threads: summary.is_none_or(|summary| summary.threads > 1),
         sources,
+        stacks,
     };
+    if stacks && !trace.has_stacks() {
+        crate::print::remark("the trace has no stacks; `cltrace capture --stacks` records them");
+    }
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     let mut reader = trace.calls();
     let mut call = Call::default();

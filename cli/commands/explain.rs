@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use cltrace_analyze::explain::{self, Ending, Investigation, Options, Scope};
 use cltrace_analyze::export::sources;
+use cltrace_analyze::show::with_stacks;
 use cltrace_proto::file::Trace;
 use cltrace_proto::text;
 
@@ -91,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         "experiments": investigation.experiments,
         "partings": investigation.partings,
     });
-    let status = print::findings(&arguments.print, explanation.findings.clone(), "", extra)?;
+    let status = print::findings(&arguments.print, with_stacks(&trace, explanation.findings.clone()), "", extra)?;
     if !arguments.print.json {
         let verdict = if status == 0 { verdict(&investigation, &scope) } else { String::new() };
         let gap = if verdict.is_empty() || explanation.findings.notes.is_empty() { "" } else { "\n" };

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use cltrace_analyze::inspect::{self, Command, Layout, Overview, Sought};
+use cltrace_analyze::show::with_stacks;
 use cltrace_analyze::{Runner, reduce};
 use cltrace_proto::file::Trace;
 use serde_json::json;
@@ -191,7 +192,7 @@ impl Arguments {
         let part = self.from.map(|from| format!(", from call {from} on")).unwrap_or_default();
         print::findings(
             &printing,
-            findings,
+            with_stacks(trace, findings),
             &format!("no kernel stores {name} on {label}{part}"),
             json!({ "device": label }),
         )

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use cltrace_analyze::diff::Comparison;
+use cltrace_analyze::show::with_stacks;
 use cltrace_analyze::verdict::{self, Replayed};
 use cltrace_analyze::{Findings, Runner};
 use cltrace_proto::file::Trace;
@@ -120,6 +121,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
             if devices.len() == 1 {
                 verdict::name_first_kernel(runner, &trace, device, &settings, &options, &mut replayed)?;
             }
+            replayed.comparison.findings = with_stacks(&trace, replayed.comparison.findings);
             Ok(replayed)
         })
     };

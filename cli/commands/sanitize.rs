@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use cltrace_analyze::Runner;
 use cltrace_analyze::sanitize::{Options, Sanitized, sanitize};
+use cltrace_analyze::show::with_stacks;
 use cltrace_proto::text;
 
 use crate::machine::{self, Machine};
@@ -52,7 +53,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         "seconds": { "builds": sanitized.build_time.as_secs_f64(), "launches": sanitized.launch_time.as_secs_f64() },
         "same_results": sanitized.same_results,
     });
-    let status = print::findings(&arguments.print, sanitized.findings.clone(), "", extra)?;
+    let status = print::findings(&arguments.print, with_stacks(&trace, sanitized.findings.clone()), "", extra)?;
     if !arguments.print.json {
         let findings = &sanitized.findings;
         let is_first = findings.findings.is_empty() && findings.notes.is_empty() && findings.incomplete.is_empty();

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use cltrace_analyze::inspect::{self, Layout, Sought, Spot};
+use cltrace_analyze::show::with_stacks;
 use cltrace_analyze::{Runner, check, diff, sanitize};
 use cltrace_proto::text;
 use serde_json::{Value as Json, json};
@@ -138,7 +139,7 @@ fn findings(session: &Session, index: usize, query: &Query) -> Result<Json> {
         let device = session.device(query)?;
         session.job(query, |runner| inspect::find_first(runner, trace, device, sought, 1))
     };
-    Ok(json!(match query.text("by").unwrap_or_default() {
+    let findings = match query.text("by").unwrap_or_default() {
         "check" => check::check(trace, None)?,
         "diff" => diff::diff(trace, &session.opened(1 - index.min(1))?.trace, &diff::Options::default())?.findings,
         "nan" => find(Sought::Nan)?,
@@ -153,5 +154,6 @@ fn findings(session: &Session, index: usize, query: &Query) -> Result<Json> {
             findings
         }
         _ => bail!("there is no such search"),
-    }))
+    };
+    Ok(json!(with_stacks(trace, findings)))
 }

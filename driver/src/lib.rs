@@ -16,7 +16,7 @@ pub mod variables;
 pub use functions::{Functions, Words};
 pub use library::{Driver, LoadError, Table};
 pub use object::Object;
-pub use snapshot::Target;
+pub use snapshot::{PIECE_BYTES, Target};
 
 /// A pointer as an argument word.
 pub fn address<T: ?Sized>(pointer: *const T) -> u64 {

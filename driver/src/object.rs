@@ -1,6 +1,5 @@
 //! A live driver object, and the questions that can be asked of it safely.
 
-use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
 use cltrace_proto::schema::{KernelInfo, KernelParameter};
 use cltrace_proto::{Api, Id, Kind};
@@ -151,6 +150,26 @@ impl<'a> Object<'a> {
         }
     }
 
+    /// Enqueues a marker on a queue, and flushes it. The caller owns the event.
+    pub fn mark(self) -> Result<Self, i32> {
+        let mut event = 0usize;
+        // SAFETY: the queue is alive, and the driver has just made the event.
+        unsafe {
+            self.functions.try_call(Api::clEnqueueMarker, &[self.handle, out(&mut event)])?;
+            self.functions.try_call(Api::clFlush, &[self.handle]).ok();
+            Ok(self.sibling(Kind::Event, event as u64))
+        }
+    }
+
+    /// A queue on a context's first device. The caller owns it.
+    pub fn new_queue(self) -> Option<Self> {
+        let device = self.related(CL_CONTEXT_DEVICES).first()?.handle;
+        // SAFETY: the context is alive, and the device is its own.
+        let queue = unsafe { self.functions.call(Api::clCreateCommandQueue, &[self.handle, device]) };
+        // SAFETY: the driver has just made it.
+        if queue == 0 { None } else { Some(unsafe { self.sibling(Kind::Queue, queue) }) }
+    }
+
     /// Waits for an event.
     pub fn wait(self) -> Result<(), i32> {
         // SAFETY: the list is one live event.
@@ -163,8 +182,7 @@ impl<'a> Object<'a> {
         if self.kind == Kind::Event {
             return Some(if change == 1 { Api::clRetainEvent } else { Api::clReleaseEvent });
         }
-        let mut functions = Api::ALL.iter().copied();
-        functions.find(|api| api.reference_change() == change && api.parameters()[0].role == Role::Handle(self.kind))
+        Api::changing_references(self.kind, change)
     }
 
     pub fn retain(self) -> Result<(), i32> {
@@ -190,6 +208,11 @@ impl<'a> Object<'a> {
     /// The first build log of a program's devices that says something.
     pub fn build_log(self) -> Vec<u8> {
         self.build_answers(CL_PROGRAM_BUILD_LOG).map(text).find(|log| !log.trim_ascii().is_empty()).unwrap_or_default()
+    }
+
+    /// Whether a built program has variables at program scope. Some drivers count constants too.
+    pub fn has_variables(self) -> bool {
+        self.build_answers(CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE).any(|size| number(&size) > Some(0))
     }
 
     fn build_answers(self, name: u32) -> impl Iterator<Item = Vec<u8>> + 'a {

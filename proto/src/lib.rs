@@ -64,6 +64,8 @@ pub mod system;
 pub mod text;
 pub mod transfer;
 mod value;
+#[cfg(feature = "file")]
+pub mod window;
 mod wire;
 
 /// The messages of `cltrace.proto`.
@@ -93,6 +95,9 @@ pub const FORMAT_VERSION: u16 = 1;
 
 /// The largest encoded call, sources and binaries included. Buffer contents do not count.
 pub const MAX_RECORD_BYTES: usize = 48 << 20;
+
+/// The reason in the `STOPPED` ending of a trace that was saved while its program went on. Such a trace is whole.
+pub const SAVED_REASON: &str = "the trace was saved on a signal";
 
 /// How much a replay keeps of what one call prints.
 pub const MAX_PRINTED_BYTES: usize = 256 << 10;

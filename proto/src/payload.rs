@@ -51,6 +51,15 @@ impl Payload {
         }
     }
 
+    /// Appends another payload. This one must end with a whole chunk.
+    pub fn append(&mut self, next: &Self) {
+        let size = self.size + next.size;
+        for (number, &hash) in next.chunks().zip(&next.hashes) {
+            self.push(0, hash.into(), number);
+        }
+        self.size = size;
+    }
+
     /// The number of each chunk, 0 where it was not kept.
     pub fn chunks(&self) -> impl Iterator<Item = u64> + '_ {
         let run = |pair: &[u64]| {
@@ -99,6 +108,12 @@ impl ChunkNumbers {
         }
         self.recent.insert(hash, number);
         (number, known.is_none())
+    }
+
+    /// From now on, no chunk repeats an earlier one.
+    pub fn forget(&mut self) {
+        self.recent.clear();
+        self.older.clear();
     }
 }
 

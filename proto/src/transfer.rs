@@ -4,8 +4,10 @@
 use crate::api::{Action, Role};
 use crate::image::Image;
 use crate::rect::{Rect, Side};
+use crate::schema::Payload;
+use crate::schema::data::Kind as DataKind;
 use crate::state::State;
-use crate::{Api, Call, Param};
+use crate::{Api, Call, Data, Id, Param, Pointer, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -54,6 +56,40 @@ impl Transfer {
 }
 
 impl State {
+    /// A blocking read of a whole memory object or allocation, or with `contents` a write. A pipe has neither.
+    pub fn whole_transfer(&self, object: Id, queue: Id, contents: Option<Payload>) -> Option<Call> {
+        let mem = self.mem(object)?;
+        let is_write = contents.is_some();
+        let api = match mem.noun() {
+            "buffer" if is_write => Api::clEnqueueWriteBuffer,
+            "buffer" => Api::clEnqueueReadBuffer,
+            "image" if is_write => Api::clEnqueueWriteImage,
+            "image" => Api::clEnqueueReadImage,
+            "allocation" if mem.made_with == Api::clSVMAlloc => Api::clEnqueueSVMMemcpy,
+            "allocation" => Api::clEnqueueMemcpyINTEL,
+            _ => return None,
+        };
+        let (device_side, host_side) =
+            if is_write { (Param::destination, Param::source) } else { (Param::source, Param::destination) };
+        let host_memory = Value::of_pointers([Pointer::default()]);
+        let arguments = [
+            (Param::queue, Value::of_object(queue)),
+            (Param::mem, Value::of_object(object)),
+            (Param::blocking, Value::of_number(1)),
+            (Param::size, Value::of_number(mem.size)),
+            (Param::origin, Value::of_numbers([0; 3])),
+            (Param::region, Value::of_numbers(mem.image.unwrap_or_default().desc.region())),
+            (Param::host, host_memory.clone()),
+            (host_side, host_memory),
+            (device_side, Value::of_pointers([Pointer { object, offset: 0 }])),
+        ];
+        let data = match contents {
+            Some(payload) => Data::new(DataKind::Input, object, 0, payload),
+            None => Data::new(DataKind::Output, object, 0, Payload { size: mem.size, ..Payload::default() }),
+        };
+        Some(Call { data: vec![data], ..Call::with(api, arguments) })
+    }
+
     /// The rows of host memory that a transfer, a map or a new memory object names, counted from its pointer.
     pub fn host_rect(&self, call: &Call) -> Option<Rect> {
         if let Some(new_image) = Image::of_call(call) {

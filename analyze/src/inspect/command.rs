@@ -32,6 +32,9 @@ pub struct Command {
     pub global_offset: Vec<u64>,
     /// A launch's, or else the memory that the call touches.
     pub arguments: Vec<Argument>,
+    /// Where the program made it, if that was recorded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<show::Frame>,
 }
 
 #[derive(Serialize)]
@@ -110,6 +113,7 @@ impl Command {
             global_size: sizes(Param::global_size),
             local_size: sizes(Param::local_size),
             global_offset: sizes(Param::global_offset),
+            stack: show::own_stack(trace, &call),
             arguments: match kernel {
                 Some(kernel) => of_launch(trace, &state, &call, kernel),
                 None => of_other_call(trace, state, &call)?,

@@ -72,6 +72,8 @@ struct Tally {
     includes: BTreeSet<String>,
     options: BTreeSet<String>,
     paths: BTreeSet<String>,
+    /// Those of the program that its call stacks name.
+    functions: BTreeSet<String>,
 }
 
 impl Tally {
@@ -87,6 +89,10 @@ impl Tally {
         let mut contents = trace.contents();
         for call in trace.calls() {
             self.add_programs(&call);
+            for frame in crate::show::stack(trace, &call) {
+                self.functions.insert(frame.function.unwrap_or(frame.module));
+                self.paths.extend(frame.file);
+            }
             self.add_data(&call, &mut contents)?;
             let is_by_value = matches!(call.get(Param::value).kind, Some(ValueKind::Bytes(_)));
             if is_by_value && matches!(call.api(), Api::clSetKernelArg | Api::clSetProgramSpecializationConstant) {
@@ -197,6 +203,7 @@ impl Tally {
         }
         let calls = count(trace.call_count(), "OpenCL call");
         lines.push(format!("{calls}, with their sizes and {}", count(self.values, "argument value")));
+        push_list(&mut lines, "call stacks through", &self.functions);
         push_list(&mut lines, "paths", &self.paths);
         push_list(&mut lines, "environment", &header.environment.iter().map(|variable| text::line(variable)).collect());
         if header.started != 0 {

@@ -1,4 +1,4 @@
-//! Takes the program's data, its paths and the names of its user and host out of a report.
+//! Takes the program's data, its paths, its call stacks and the names of its user and host out of a report.
 
 use cltrace_proto::api::Role;
 use cltrace_proto::file::{Effort, Trace, Writer};
@@ -104,6 +104,7 @@ fn scrub_trace(trace: &Trace, scrubber: &mut Scrubber) -> Result<Trace> {
             let source = scrub_source(&call.get(Param::sources).strings().concat(), own, scrubber);
             sources::set_source(&mut call, source);
         }
+        call.stack = 0;
         scrub_arguments(&mut call, scrubber);
         scrub_facts(&mut call, scrubber);
         for (index, data) in call.data.iter_mut().enumerate() {

@@ -12,7 +12,7 @@ use cltrace_proto::schema::ending::How;
 use cltrace_proto::schema::{self, Ending, Header, Payload};
 use cltrace_proto::state::State;
 use cltrace_proto::{Api, Call, Data, Device, Id, Kind, Param, Pointer, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Result;
 
@@ -30,7 +30,11 @@ struct Watched {
 pub struct Editor {
     file: File,
     writer: Writer,
+    source: Trace,
     contents: Contents,
+    /// The source's stacks and places that have been copied. The others stay out, since they tell of the program.
+    stacks: FxHashSet<u32>,
+    places: FxHashSet<u32>,
     state: State,
     /// By their numbers in the source.
     watched: FxHashMap<u64, Watched>,
@@ -60,7 +64,10 @@ impl Editor {
         Ok(Self {
             file,
             writer,
+            source: source.clone(),
             contents: source.contents(),
+            stacks: FxHashSet::default(),
+            places: FxHashSet::default(),
             state: State::default(),
             watched: FxHashMap::default(),
             finished: Vec::new(),
@@ -169,7 +176,18 @@ impl Editor {
         make(&mut self.writer, size, fill)
     }
 
+    fn copy_stack(&mut self, id: u32) -> Result<()> {
+        if id == 0 || !self.stacks.insert(id) {
+            return Ok(());
+        }
+        let all = self.source.stack(id);
+        let stacks = vec![schema::Stack { id, places: all.iter().map(|place| place.id).collect() }];
+        let places = all.into_iter().filter(|place| self.places.insert(place.id)).cloned().collect();
+        Ok(self.writer.meta(schema::Trace { stacks, places, ..Default::default() })?)
+    }
+
     fn put(&mut self, mut call: Call) -> Result<u64> {
+        self.copy_stack(call.stack)?;
         self.count += 1;
         let old = call.number;
         let returned = call.returns_after();

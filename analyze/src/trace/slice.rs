@@ -3,7 +3,6 @@
 use cltrace_proto::cl::*;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::Payload;
-use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::state::State;
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
 
@@ -124,32 +123,8 @@ pub fn host_memory() -> Value {
     Value::of_pointers([Pointer::default()])
 }
 
-/// A blocking read of a whole memory object, or with `contents` a write into an allocation.
+/// A blocking read of a whole memory object, or with `contents` a write.
 pub fn transfer(state: &State, object: Id, preferred: Option<Id>, contents: Option<Payload>) -> Option<Call> {
-    let mem = state.mem(object).filter(|mem| mem.size > 0 && state.is_alive(object))?;
-    let api = match (mem.noun(), mem.made_with) {
-        ("buffer", _) => Api::clEnqueueReadBuffer,
-        ("image", _) => Api::clEnqueueReadImage,
-        ("allocation", Api::clSVMAlloc) => Api::clEnqueueSVMMemcpy,
-        ("allocation", _) => Api::clEnqueueMemcpyINTEL,
-        _ => return None,
-    };
-    let (device_side, host_side) =
-        if contents.is_some() { (Param::destination, Param::source) } else { (Param::source, Param::destination) };
-    let arguments = [
-        (Param::queue, Value::of_object(queue_for(state, object, preferred)?)),
-        (Param::mem, Value::of_object(object)),
-        (Param::blocking, Value::of_number(1)),
-        (Param::size, Value::of_number(mem.size)),
-        (Param::origin, Value::of_numbers([0; 3])),
-        (Param::region, Value::of_numbers(mem.image.unwrap_or_default().desc.region())),
-        (Param::host, host_memory()),
-        (host_side, host_memory()),
-        (device_side, Value::of_pointers([Pointer { object, offset: 0 }])),
-    ];
-    let data = match contents {
-        Some(payload) => Data::new(DataKind::Input, object, 0, payload),
-        None => Data::new(DataKind::Output, object, 0, Payload { size: mem.size, ..Payload::default() }),
-    };
-    Some(Call { data: vec![data], ..Call::with(api, arguments) })
+    state.mem(object).filter(|mem| mem.size > 0 && state.is_alive(object))?;
+    state.whole_transfer(object, queue_for(state, object, preferred)?, contents)
 }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -14,14 +14,20 @@ use cltrace_proto::file::{Effort, Writer};
 use cltrace_proto::schema::Ending;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::spool::{Collector, Drain};
+use cltrace_proto::text;
+use cltrace_proto::window::{Plan, Recorder};
 
 use super::protocol::{Notice, Output, Report, Written, receive, send};
 use super::session_folder::SessionFolder;
-use super::trace_files::TraceFiles;
-use crate::system;
+use super::symbols::Symbols;
+use super::trace_files::{self, TraceFiles};
+use crate::settings::Scope;
+use crate::system::{self, Request};
 
 /// A recording takes two descriptors, and the collector needs some more for looking into folders.
 const SPARE_DESCRIPTORS: usize = 6;
+/// Checkpoints that took less time in all are not worth a word.
+const NOTABLE_PAUSE: Duration = Duration::from_secs(1);
 
 /// The pause between polls of the rings grows from the first of these to the second while nothing comes.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
@@ -38,6 +44,12 @@ struct Session {
     started: Instant,
     folder: SessionFolder,
     output: Output,
+    scope: Scope,
+    /// The signal to start has come, which also holds for processes that begin later.
+    was_told_to_start: bool,
+    symbols: Symbols,
+    /// For the user, about saved windows and checkpoints.
+    remarks: Vec<String>,
     files: TraceFiles,
     recordings: Vec<Recording>,
     /// Rings that wait until another recording ends and gives its descriptors back.
@@ -56,7 +68,10 @@ struct Session {
 /// Serves the launcher on standard input and output.
 pub fn serve() {
     system::harden_collector();
-    let Some(output) = receive::<Output>(&mut io::stdin().lock()) else { return };
+    let Some((output, scope)) = receive::<(Output, Scope)>(&mut io::stdin().lock()) else { return };
+    if scope.is_window() {
+        system::note_requests();
+    }
     let folder = match SessionFolder::make() {
         Ok(folder) => folder,
         Err(error) => return send(&mut io::stdout(), &Report::Failed(format!("no folder for shared memory: {error}"))),
@@ -74,6 +89,10 @@ pub fn serve() {
         folder,
         files: TraceFiles::new(&output),
         output,
+        scope,
+        was_told_to_start: false,
+        symbols: Symbols::default(),
+        remarks: Vec::new(),
         recordings: Vec::new(),
         postponed: HashSet::new(),
         unopened: 0,
@@ -92,7 +111,8 @@ pub fn serve() {
     session.append_later_ending().ok();
     // A program that could not even be started leaves earlier traces as they are.
     let has_run = was_told_to_stop || session.program_has_started;
-    let remarks = if has_run { session.files.set_aside_earlier_traces() } else { Vec::new() };
+    let mut remarks = if has_run { session.files.set_aside_earlier_traces() } else { Vec::new() };
+    remarks.append(&mut session.remarks);
     let unrecorded = session.unopened + session.folder.count_unrecorded();
     let done = Report::Done { traces: session.traces.clone(), lingering, unrecorded, remarks };
     if !lingering {
@@ -187,6 +207,8 @@ impl Session {
     /// Takes what has come, and returns how long to wait for more.
     fn step(&mut self, pause: &mut Duration) -> Duration {
         self.accept_rings();
+        self.was_told_to_start |= system::take_request(Request::Start);
+        let is_to_save = system::take_request(Request::Save);
         let mut taken = 0;
         let all = std::mem::take(&mut self.recordings);
         let ids: Vec<u32> = all.iter().map(|recording| recording.ring.process_id).collect();
@@ -195,7 +217,7 @@ impl Session {
             let has_ended = self.ended.as_ref().is_some_and(|(id, _)| *id == recording.ring.process_id);
             let is_over = has_ended || recording.ring.is_abandoned();
             let has_given_up = recording.ring.has_given_up();
-            match recording.collector.poll(&mut recording.ring) {
+            match self.poll(&mut recording) {
                 Ok(bytes) => taken += bytes,
                 Err(error) => {
                     self.stop(recording, &error.to_string());
@@ -205,6 +227,9 @@ impl Session {
             if has_given_up {
                 self.stop(recording, "the collector did not get to this process; it may lack descriptors (ulimit -n)");
                 continue;
+            }
+            if is_to_save {
+                self.save(&mut recording);
             }
             let was_replaced = ids[position + 1..].contains(&recording.ring.process_id);
             let ending = if is_over { self.ending_of(&recording, was_replaced) } else { None };
@@ -222,6 +247,27 @@ impl Session {
             (*pause * 2).min(LONGEST_PAUSE)
         };
         if taken >= 1 << 20 { Duration::ZERO } else { *pause }
+    }
+
+    fn poll(&mut self, Recording { ring, collector, .. }: &mut Recording) -> io::Result<u64> {
+        let taken = collector.poll(ring)?;
+        collector.name_places(|place| self.symbols.name(place))?;
+        if self.was_told_to_start {
+            collector.start_recording(ring);
+        }
+        Ok(taken)
+    }
+
+    fn save(&mut self, recording: &mut Recording) {
+        let trace = Path::new(&self.traces[recording.index].path);
+        if recording.collector.recorder().is_none_or(Recorder::is_waiting) {
+            self.remarks.push(format!("{} was not saved, since recording had not started", trace.display()));
+            return;
+        }
+        self.remarks.push(match trace_files::save_beside(trace, |copy| recording.collector.save(copy)) {
+            Ok(saved) => format!("saved {}", saved.display()),
+            Err(error) => format!("warning: cannot save a copy of {}: {error}", trace.display()),
+        });
     }
 
     /// How a recording whose ring is abandoned has ended; `None` while the launcher has yet to say.
@@ -254,10 +300,19 @@ impl Session {
             send(&mut io::stdout(), &Report::Began(path.clone().into()));
         }
         let problem = file.as_ref().err().map(ToString::to_string);
-        self.traces.push(Written { path: path.into(), running: problem.is_none(), problem });
+        self.traces.push(Written { path: path.clone().into(), running: problem.is_none(), problem });
         let Ok(file) = file else { return ring.refuse() };
         let effort = if self.output.small { Effort::Small } else { Effort::Quick };
-        let mut collector = Collector::new(Writer::headless(file, effort));
+        let mut collector = if self.scope.is_window() {
+            // A link is followed, since the file will be replaced.
+            let plan = Plan::new(path.canonicalize().unwrap_or(path), effort, system::claim);
+            let plan = plan.keep_last(self.scope.keep_last).start_late(self.scope.starts_late());
+            self.files.close_first();
+            Collector::of_window(Recorder::new(file, plan))
+        } else {
+            Collector::new(Writer::headless(file, effort))
+        };
+        collector = collector.with_named_places();
         if let Some(size) = self.output.max_size {
             collector = collector.with_max_size(size);
         }
@@ -300,6 +355,13 @@ impl Session {
     }
 
     fn finish(&mut self, recording: Recording, ending: Ending) {
+        let (count, pause) = recording.collector.recorder().map(Recorder::checkpoint_cost).unwrap_or_default();
+        if count > 1 && pause >= NOTABLE_PAUSE {
+            let count = text::count(count, "checkpoint");
+            let seconds = pause.as_secs_f64();
+            self.remarks
+                .push(format!("{count} held the program up for {seconds:.1} s; a larger --keep-last makes them rarer"));
+        }
         let written = &mut self.traces[recording.index];
         written.problem = recording.collector.finish(ending).err().map(|error| error.to_string());
         written.running = false;

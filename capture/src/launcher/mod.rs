@@ -5,6 +5,7 @@ mod environment;
 mod layer_file;
 mod protocol;
 mod session_folder;
+mod symbols;
 mod trace_files;
 
 use std::ffi::OsString;
@@ -18,9 +19,9 @@ pub use layer_file::{Installed, LAYER_VARIABLE, cache_folder};
 pub use protocol::{Output, Written};
 pub use trace_files::TraceFiles;
 
-use crate::settings::Settings;
+use crate::settings::{self, Scope, Settings};
 use crate::system;
-pub use crate::system::{UNAVAILABLE, exit_like};
+pub use crate::system::{HAS_SIGNALS, UNAVAILABLE, exit_like};
 use protocol::{Notice, Report, receive, send};
 
 /// The hidden commands through which cltrace's binary runs [`serve`] and [`continue_under_oclgrind`].
@@ -67,24 +68,34 @@ pub struct Outcome {
 }
 
 impl Session {
+    /// A session that keeps the whole run.
     pub fn start(options: &Options, layer: &Installed) -> Result<Self, Error> {
+        Self::start_with(options, Scope::default(), layer)
+    }
+
+    /// In a session that keeps a window, SIGUSR1 to this process saves it, and SIGUSR2 starts a recording that waits.
+    pub fn start_with(options: &Options, scope: Scope, layer: &Installed) -> Result<Self, Error> {
         cltrace_driver::system::prepare_own_signals();
         let failed = |error: io::Error| Error::Collector(error.to_string());
         let mut command = Command::new(std::env::current_exe().map_err(failed)?);
         // It may outlive this process, and must not keep a pipe of the caller's open.
         command.arg(COLLECT_COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        system::detach(command.env_remove(system::PRELOAD).env_remove(crate::settings::SESSION));
+        system::detach(command.env_remove(system::PRELOAD).env_remove(settings::SESSION));
         let mut collector = command.spawn().map_err(failed)?;
         let no_pipe = || failed(io::ErrorKind::BrokenPipe.into());
         let mut to_collector = collector.stdin.take().ok_or_else(no_pipe)?;
         let mut from_collector = BufReader::new(collector.stdout.take().ok_or_else(no_pipe)?);
-        send(&mut to_collector, &options.output);
+        send(&mut to_collector, &(&options.output, scope));
         let (folder, guests) = match receive(&mut from_collector) {
             Some(Report::Ready { folder, guests }) => (PathBuf::from(folder), guests),
             Some(Report::Failed(reason)) => return Err(Error::Collector(reason)),
             _ => return Err(Error::Collector("it ended at once".into())),
         };
-        let variables = environment::for_program(options, layer, &folder, guests.as_deref());
+        let mut variables = environment::for_program(options, layer, &folder, guests.as_deref());
+        variables.push((settings::SCOPE.into(), scope.to_variable().into()));
+        if scope.is_window() {
+            system::pass_requests_to(collector.id(), scope.start_on_signal);
+        }
         Ok(Self { variables, folder, collector, to_collector, from_collector })
     }
 

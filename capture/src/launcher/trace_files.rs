@@ -19,7 +19,8 @@ pub struct TraceFiles {
     /// The file of the wanted name, as it was when the capture began.
     version_at_start: Option<Version>,
     /// The first trace. It stays open, and so claimed, until the capture is over.
-    first: Option<(PathBuf, File)>,
+    first: Option<PathBuf>,
+    first_file: Option<File>,
     count: usize,
     remarks: Vec<String>,
 }
@@ -51,6 +52,7 @@ impl TraceFiles {
             wanted,
             overwrite: output.overwrite,
             first: None,
+            first_file: None,
             count: 0,
             remarks: Vec::new(),
         }
@@ -76,16 +78,22 @@ impl TraceFiles {
             && let Ok(file) = &opened
             && path.is_file()
         {
-            self.first = file.try_clone().ok().map(|file| (path.clone(), file));
+            self.first = Some(path.clone());
+            self.first_file = file.try_clone().ok();
         }
         (path, opened)
+    }
+
+    /// For a trace that will be replaced as it is written. While it is open, its room on disk is not given back.
+    pub(super) fn close_first(&mut self) {
+        self.first_file = None;
     }
 
     fn usual_name(&self, number: usize) -> PathBuf {
         if number == 1 || system::is_device(&self.wanted) {
             return self.wanted.clone();
         }
-        let first = self.first.as_ref().map_or(&self.wanted, |(path, _)| path);
+        let first = self.first.as_ref().unwrap_or(&self.wanted);
         with_suffix(first, &format!(".{number}"))
     }
 
@@ -111,7 +119,7 @@ impl TraceFiles {
     /// own. Returns all that the user should be told about names.
     pub fn set_aside_earlier_traces(&mut self) -> Vec<String> {
         let owns_names = match &self.first {
-            Some((path, _)) => *path == self.wanted,
+            Some(path) => *path == self.wanted,
             None => Version::of(&self.wanted) == self.version_at_start && !is_being_written(&self.wanted),
         };
         if self.overwrite && owns_names {
@@ -126,6 +134,23 @@ impl TraceFiles {
             }
         }
         std::mem::take(&mut self.remarks)
+    }
+}
+
+/// Has `write` fill a file, which then appears beside the trace as `app.saved-1.cltrace`, or with the next free number.
+pub(super) fn save_beside(trace: &Path, write: impl FnOnce(File) -> io::Result<()>) -> io::Result<PathBuf> {
+    let mut copy = tempfile::NamedTempFile::new_in(std::path::absolute(trace)?.with_file_name(""))?;
+    copy.as_file().set_permissions(trace.metadata()?.permissions())?;
+    write(copy.reopen()?)?;
+    let mut number = 0;
+    loop {
+        number += 1;
+        let path = with_suffix(trace, &format!(".saved-{number}"));
+        match copy.persist_noclobber(&path) {
+            Ok(_) => return Ok(path),
+            Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => copy = failure.file,
+            Err(failure) => return Err(failure.error),
+        }
     }
 }
 

@@ -74,6 +74,9 @@ unsafe extern "system-unwind" fn on_event(event: usize, status: i32, registratio
     let function = unsafe { std::mem::transmute::<usize, Function>(registration.function) };
     // SAFETY: this is the call that the driver would have made.
     registration.fire(event, status, || unsafe { function(event, status, registration.user_data) });
+    if let Some(checkpoints) = Layer::active().and_then(|layer| layer.checkpoints.as_ref()) {
+        checkpoints.gate.change_awaited_callbacks(-1);
+    }
 }
 
 /// # Safety

@@ -1,13 +1,14 @@
 //! The code that runs inside the recorded program.
 //!
-//! It starts no thread, sets no signal handler, never waits for the device (snapshots aside), and
-//! holds no lock across a driver call. Its state is never dropped: programs call OpenCL from
+//! It starts no thread, sets no signal handler, never waits for the device (snapshots and checkpoints aside),
+//! and holds no lock across a driver call. Its state is never dropped: programs call OpenCL from
 //! destructors. `ways_in` puts the `shims` before a driver, and each shim hands its call to `record`.
 //!
 //! Whatever makes a system call does so under a `ThreadGuard`, so that the thread is never cancelled in here.
 
 mod arguments;
 mod callbacks;
+mod checkpoints;
 mod drivers;
 mod extensions;
 mod facts;
@@ -20,6 +21,7 @@ mod record;
 #[doc(hidden)]
 pub mod shims;
 mod snapshots;
+mod stacks;
 mod thread;
 mod updates;
 #[doc(hidden)]
@@ -30,17 +32,21 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use cltrace_driver::registry;
+use cltrace_driver::{Object, Target, registry};
 use cltrace_proto::schema::{Contents, Header, Payload, Remark, Trace};
 use cltrace_proto::spool::Spool;
 use cltrace_proto::system::ThreadGuard;
 
-use crate::settings::{self, Settings};
+use crate::settings::{self, Scope, Settings};
 use crate::system;
 
 struct Layer {
     spool: Spool,
     settings: Settings,
+    /// Each call must take the general path.
+    has_no_fast_path: bool,
+    checkpoints: Option<checkpoints::Checkpoints>,
+    stacks: Option<stacks::Stacks>,
     /// Where both locks are needed, `memory` is taken before `objects`.
     memory: Mutex<memory::MemoryTracker>,
     objects: Mutex<objects::Objects>,
@@ -158,9 +164,13 @@ impl Layer {
         };
         spool.meta(&Trace { header: vec![header], ..Trace::default() });
         system::on_fork_and_exit(Self::forked, Self::exiting);
+        let scope = Scope::from_environment();
         Self {
             spool,
             settings,
+            has_no_fast_path: settings.sync || scope != Scope::default(),
+            checkpoints: if scope.is_window() { Some(checkpoints::Checkpoints::new(scope)) } else { None },
+            stacks: if scope.stacks { Some(stacks::Stacks::default()) } else { None },
             memory: Mutex::default(),
             objects: Mutex::default(),
             memory_flags: memory::TrackerFlags::default(),
@@ -196,15 +206,34 @@ impl Layer {
         }
     }
 
+    /// Whether recording has yet to start. Calls go to the collector all the same, since it must know the objects.
+    fn is_waiting(&self) -> bool {
+        self.checkpoints.as_ref().is_some_and(checkpoints::Checkpoints::is_waiting)
+    }
+
+    fn takes_contents(&self) -> bool {
+        self.settings.contents != Contents::None && !self.is_waiting()
+    }
+
     /// Records contents as far as the settings say. A result is what the program gets back.
     fn payload<'a>(&self, pieces: impl IntoIterator<Item = &'a [u8]>, is_result: bool) -> Payload {
-        let contents = self.settings.contents;
-        if contents == Contents::None {
+        if !self.takes_contents() {
             let size = pieces.into_iter().map(|piece| piece.len() as u64).sum();
             return Payload { size, ..Payload::default() };
         }
-        let keeps_bytes = !is_result || contents == Contents::All;
+        let keeps_bytes = !is_result || self.settings.contents == Contents::All;
         self.spool.payload(pieces, |_, _| keeps_bytes)
+    }
+
+    /// Records all that an object holds.
+    ///
+    /// # Safety
+    /// The target is alive, and belongs to the queue's context.
+    unsafe fn read_payload(&self, queue: Object<'_>, target: &Target, is_result: bool) -> Result<Payload, i32> {
+        let mut payload = Payload::default();
+        // SAFETY: the caller's promise.
+        unsafe { queue.read_in_pieces(target, |piece| payload.append(&self.payload([piece], is_result))) }?;
+        Ok(payload)
     }
 
     /// Runs a step of the recording. Should it panic, recording ends and the program goes on.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
 use cltrace_proto::cl::CL_DEVICE_TYPE_CPU;
-use cltrace_proto::state::State;
+use cltrace_proto::state::{Detail, State};
 use cltrace_proto::{Device, Id, Kind, Pointer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -25,6 +25,8 @@ pub struct Objects {
     pub device_written: FxHashSet<Id>,
     /// Memory of which the host has written every byte.
     pub host_defined: FxHashSet<Id>,
+    /// Memory of which the host has written any.
+    pub host_written: FxHashSet<Id>,
     pub profiles: FxHashMap<Id, Device>,
     pub unset_user_events: FxHashSet<Id>,
 }
@@ -89,6 +91,13 @@ impl Objects {
         device_type.is_some_and(|bits| bits & CL_DEVICE_TYPE_CPU != 0)
     }
 
+    pub fn has_only_cpus(&self, context: Id) -> bool {
+        let Some(Detail::Context(devices)) = self.state.object(context).map(|object| &object.detail) else {
+            return false;
+        };
+        !devices.is_empty() && devices.iter().all(|&device| self.is_cpu(device))
+    }
+
     /// Notes what a launch may write. This is on the fast path, so it allocates nothing.
     #[inline]
     pub fn note_launch(&mut self, kernel: Id) {
@@ -110,6 +119,7 @@ impl Objects {
         if !self.state.is_alive(id) {
             self.device_written.remove(&id);
             self.host_defined.remove(&id);
+            self.host_written.remove(&id);
             self.device_addresses.retain(|_, (buffer, _)| *buffer != id);
         }
     }

@@ -69,7 +69,7 @@ unsafe fn fast_path<const FUNCTION: u32>(driver: &'static HookedDriver, given: &
     let api = Api::from_id(FUNCTION);
     let thread = thread::current();
     let layer = match Layer::active() {
-        Some(layer) if !thread.is_inside() && !layer.settings.sync && layer.needs_no_decoding(api, given) => layer,
+        Some(layer) if !thread.is_inside() && !layer.has_no_fast_path && layer.needs_no_decoding(api, given) => layer,
         // SAFETY: the caller's promise.
         _ => return unsafe { general_path(driver, api, given) },
     };
@@ -100,6 +100,7 @@ unsafe fn general_path(driver: &'static HookedDriver, api: Api, given: &Words) -
         _ => return unsafe { pass_unrecorded(driver, api, given) },
     };
     let _inside = thread.set_inside(true);
+    let _passage = layer.checkpoints.as_ref().map(|checkpoints| checkpoints.before_call(layer, thread, api));
     let mut intercepted = InterceptedCall {
         layer,
         driver,
@@ -215,6 +216,9 @@ impl InterceptedCall<'_> {
     fn enter(&mut self, thread: &Thread) -> Option<Box<DecodedCall>> {
         let decoded = thread.with_encoder(|encoder| {
             encoder.begin_entry(self.api, thread.number(), thread.running.get());
+            if !self.api.is_query() {
+                self.add_stack(encoder);
+            }
             self.arguments().encode(encoder, &mut lock(&self.layer.objects));
             if self.layer.needs_no_decoding(self.api, self.given) && encoder.as_bytes().len() < MAX_RECORD_BYTES / 2 {
                 self.number = self.layer.spool.enter(self.api, thread.number(), encoder.as_bytes());
@@ -229,6 +233,13 @@ impl InterceptedCall<'_> {
         }
         self.supply_outputs();
         decoded
+    }
+
+    #[inline]
+    fn add_stack(&self, encoder: &mut CallEncoder) {
+        if let Some(stacks) = &self.layer.stacks {
+            encoder.merge(&Call { stack: stacks.current(self.layer), ..Call::default() });
+        }
     }
 
     fn enter_decoded(&mut self, encoder: &CallEncoder) -> Box<DecodedCall> {
@@ -259,6 +270,9 @@ impl InterceptedCall<'_> {
         self.find_status();
         thread.with_encoder(|encoder| {
             self.encode_outputs(encoder);
+            if self.api.is_query() && self.status != CL_SUCCESS {
+                self.add_stack(encoder);
+            }
             if let Some(decoded) = decoded {
                 self.leave_decoded(encoder, decoded);
             }
@@ -284,6 +298,9 @@ impl InterceptedCall<'_> {
             lock(&self.layer.objects).state.apply(&decoded.call);
         }
         self.follow_memory(decoded);
+        if let Some(checkpoints) = &self.layer.checkpoints {
+            checkpoints.after_call(self, &decoded.call);
+        }
         encoder.merge(&decoded.rest);
         if self.api.function().returns == Role::Address {
             self.returned = extensions::wrap(self, decoded.call.get(Param::name).bytes());

@@ -33,9 +33,9 @@ impl InterceptedCall<'_> {
         }
         for (object, argument, target) in targets {
             // SAFETY: the program holds the object, and the launch on this queue has just used it.
-            match unsafe { self.argument_object(Kind::Queue, Param::queue).snapshot(&target) } {
-                Ok(bytes) => {
-                    let data = Data::new(DataKind::Snapshot, object, 0, self.layer.payload([&bytes[..]], true));
+            match unsafe { self.layer.read_payload(self.argument_object(Kind::Queue, Param::queue), &target, true) } {
+                Ok(payload) => {
+                    let data = Data::new(DataKind::Snapshot, object, 0, payload);
                     rest.data.push(Data { argument: argument as u32, ..data });
                 }
                 Err(status) => self.layer.remark(format!("a snapshot failed with {}", status_name(status)), false),

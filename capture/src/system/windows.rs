@@ -89,6 +89,17 @@ mod launching {
         unsafe { SetConsoleCtrlHandler(Some(note), 1) };
     }
 
+    /// There are no signals to make requests with.
+    pub const HAS_SIGNALS: bool = false;
+
+    pub fn pass_requests_to(_collector: u32, _with_start: bool) {}
+
+    pub fn note_requests() {}
+
+    pub fn take_request(_request: crate::system::Request) -> bool {
+        false
+    }
+
     /// Ctrl-C is never ignored here.
     pub fn heed_interrupt() {}
 

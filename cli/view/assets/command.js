@@ -94,8 +94,19 @@ function head(command) {
     command.kernel
       ? h("p.faint", `${command.global_size.join(" × ") || 1} work-items, ${groups}`, hasOffset && `, from (${command.global_offset})`)
       : h("p.mono.faint", command.text),
+    command.stack && stack(command.stack),
     session.traces.length > 1 && !command.twin && h("p.doubt", "The other trace has no such command."),
   ];
+}
+
+/** @param {Object[]} frames Of the host's call stack, innermost first. */
+function stack(frames) {
+  const [first, ...callers] = frames.map((frame) => {
+    const where = frame.file && frame.line ? `${frame.file}:${frame.line}` : `${frame.module}+0x${frame.offset.toString(16)}`;
+    return frame.function ? `${frame.function} at ${where}` : where;
+  });
+  if (callers.length === 0) return h("p.faint", "Called in ", h("code", first));
+  return h("details", h("summary.faint", "Called in ", h("code", first)), h("pre", callers.map((caller) => `from ${caller}`).join("\n")));
 }
 
 /** @param {Event} event @param {string} link */

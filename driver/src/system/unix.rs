@@ -55,6 +55,21 @@ pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
     }
 }
 
+/// The executable or library that holds an address, and where that is loaded.
+pub fn module_of(address: usize) -> Option<(PathBuf, usize)> {
+    let (path, _) = locate(address)?;
+    // SAFETY: dladdr takes any address, and fills the record.
+    let base = unsafe {
+        let mut info = std::mem::zeroed::<libc::Dl_info>();
+        libc::dladdr(address as *const _, &mut info);
+        info.dli_fbase as usize
+    };
+    // The executable goes by the name that it was started with.
+    let is_executable = std::env::args_os().next().is_some_and(|name| name == path);
+    let path = if is_executable { std::env::current_exe() } else { std::path::absolute(path) };
+    Some((path.ok()?, base))
+}
+
 /// # Safety
 /// This runs the library's code.
 pub(crate) unsafe fn load_library(name: &std::ffi::OsStr) -> Result<libloading::Library, libloading::Error> {

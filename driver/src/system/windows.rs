@@ -120,6 +120,11 @@ pub unsafe fn overwrite(words: &[(*mut usize, usize)]) -> io::Result<()> {
 
 /// The library that holds an address. Windows does not tell the symbol.
 pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
+    module_of(address).map(|(path, _)| (path, None))
+}
+
+/// The executable or library that holds an address, and where that is loaded.
+pub fn module_of(address: usize) -> Option<(PathBuf, usize)> {
     let mut module = std::ptr::null_mut();
     let mut path = vec![0; 32768];
     let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
@@ -129,7 +134,7 @@ pub fn locate(address: usize) -> Option<(PathBuf, Option<String>)> {
     }
     // SAFETY: the path has the room that is named.
     let length = unsafe { GetModuleFileNameW(module, path.as_mut_ptr(), path.len() as u32) };
-    Some((OsString::from_wide(&path[..length as usize]).into(), None))
+    Some((OsString::from_wide(&path[..length as usize]).into(), module as usize))
 }
 
 /// Keeps the library that holds an address loaded until the process ends.

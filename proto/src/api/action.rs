@@ -102,6 +102,12 @@ impl Api {
         }
     }
 
+    /// The function that retains (1) or releases (-1) objects of a kind.
+    pub fn changing_references(kind: Kind, change: i32) -> Option<Self> {
+        let mut functions = Self::ALL.iter().copied();
+        functions.find(|api| api.reference_change() == change && api.parameters()[0].role == Role::Handle(kind))
+    }
+
     /// Whether it ends SVM or USM allocations.
     #[inline]
     pub fn frees_allocations(self) -> bool {

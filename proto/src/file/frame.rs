@@ -13,7 +13,7 @@ pub const MAX_CHUNKS: u32 = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameKind {
-    /// Header, functions, devices, remarks, ending, unwritten bytes and excuses.
+    /// Header, functions, devices, remarks, stacks, places, ending, unwritten bytes and excuses.
     Meta = 1,
     Calls = 2,
     Chunks = 3,

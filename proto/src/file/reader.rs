@@ -91,6 +91,8 @@ impl Trace {
         inner.meta.devices.sort_by_key(|device| std::cmp::Reverse(device.usage));
         inner.meta.unwritten.sort_by_key(|entry| (entry.call, entry.data));
         inner.meta.excuses.sort_by_key(|entry| (entry.call, entry.data));
+        inner.meta.stacks.sort_by_key(|stack| stack.id);
+        inner.meta.places.sort_by_key(|place| place.id);
         Ok(Self(Arc::new(inner)))
     }
 
@@ -170,6 +172,18 @@ impl Trace {
         let start = all.partition_point(|entry| (entry.call, entry.data) < key);
         let end = all.partition_point(|entry| (entry.call, entry.data) <= key);
         &all[start..end]
+    }
+
+    /// The places of the host's call stack that a call names, innermost first.
+    pub fn stack(&self, id: u32) -> Vec<&schema::Place> {
+        let schema::Trace { stacks, places, .. } = &self.0.meta;
+        let Ok(index) = stacks.binary_search_by_key(&id, |stack| stack.id) else { return Vec::new() };
+        let find = |id| places.binary_search_by_key(id, |place| place.id).ok().map(|index| &places[index]);
+        stacks[index].places.iter().filter_map(find).collect()
+    }
+
+    pub fn has_stacks(&self) -> bool {
+        !self.0.meta.stacks.is_empty()
     }
 
     /// How the trace itself describes a function.
@@ -252,7 +266,7 @@ impl Trace {
         match (self.damage(), self.ending()) {
             (Some(damage), _) => Some(damage.to_string()),
             (None, None) => Some(format!("the trace is cut short after call {}: it has no ending", self.call_count())),
-            (None, Some(ending)) if ending.how() == How::Stopped => {
+            (None, Some(ending)) if ending.how() == How::Stopped && ending.reason != crate::SAVED_REASON => {
                 let reason = text::line(ending.reason.as_bytes());
                 Some(format!("recording stopped after call {}: {reason}", self.call_count()))
             }

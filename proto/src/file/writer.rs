@@ -66,13 +66,15 @@ impl Writer {
         writer.pipeline.close()
     }
 
-    /// Adds a header, devices, remarks, unwritten bytes or excuses.
+    /// Adds a header, devices, remarks, stacks, places, unwritten bytes or excuses.
     pub fn meta(&mut self, meta: schema::Trace) -> io::Result<()> {
         self.meta.header.extend(meta.header);
         self.meta.devices.extend(meta.devices);
         self.meta.remarks.extend(meta.remarks);
         self.meta.unwritten.extend(meta.unwritten);
         self.meta.excuses.extend(meta.excuses);
+        self.meta.stacks.extend(meta.stacks);
+        self.meta.places.extend(meta.places);
         if self.meta.encoded_len() >= TARGET_BYTES { self.flush_meta() } else { Ok(()) }
     }
 
@@ -199,6 +201,11 @@ impl Writer {
     pub(crate) fn settle(&mut self, on_disk: bool) -> io::Result<u64> {
         self.pipeline.settle(on_disk)?;
         Ok(self.pipeline.written())
+    }
+
+    /// A writer that has the same summary so far, for ending a copy of this one's file.
+    pub(crate) fn for_copy(&self, copy: File) -> Self {
+        Self { tallies: self.tallies.clone(), summary: self.summary.clone(), ..Self::headless(copy, self.effort) }
     }
 
     /// Writes the ending, with the summary of all calls in it.

@@ -2,6 +2,7 @@
 //! in the order in which they were entered.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
@@ -10,9 +11,11 @@ use prost::Message;
 use super::Drain;
 use super::encode::Times;
 use super::entry::{self, HEAD_BYTES, Head, MAX_BODY_BYTES};
-use crate::MAX_RECORD_BYTES;
+use super::output::{Noted, Output};
 use crate::file::Writer;
-use crate::schema::{Ending, InFlight, Summary, Trace};
+use crate::schema::{Ending, InFlight, Place, Summary, Trace};
+use crate::window::Recorder;
+use crate::{Data, MAX_RECORD_BYTES};
 
 /// How long a record may stay in the collector's memory, and so the most that its death can lose.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
@@ -38,7 +41,7 @@ struct Returned {
 }
 
 pub struct Collector {
-    writer: Writer,
+    output: Output,
     calls: u64,
     waiting: VecDeque<Entered>,
     waiting_bytes: usize,
@@ -52,6 +55,8 @@ pub struct Collector {
     max_size: u64,
     /// How much more may be taken before the file's size must be looked at.
     allowance: u64,
+    /// The places of stacks that wait for their names. `None` where they are written as they come.
+    held_places: Option<Vec<Place>>,
 }
 
 fn damaged() -> io::Error {
@@ -60,8 +65,18 @@ fn damaged() -> io::Error {
 
 impl Collector {
     pub fn new(writer: Writer) -> Self {
+        Self::with_output(Output::Whole(Box::new(writer)))
+    }
+
+    /// A collector that keeps only a part of the run. Its process must take checkpoints.
+    pub fn of_window(recorder: Recorder) -> Self {
+        Self::with_output(Output::Window(Box::new(recorder)))
+    }
+
+    fn with_output(output: Output) -> Self {
         Self {
-            writer,
+            output,
+            held_places: None,
             calls: 0,
             waiting: VecDeque::new(),
             waiting_bytes: 0,
@@ -81,13 +96,51 @@ impl Collector {
         Self { max_size, allowance: 0, ..self }
     }
 
+    /// Holds the places of stacks back until [`Self::name_places`].
+    pub fn with_named_places(self) -> Self {
+        Self { held_places: Some(Vec::new()), ..self }
+    }
+
+    /// Writes the places that have come, once `name` has added their lines.
+    pub fn name_places(&mut self, mut name: impl FnMut(&mut Place)) -> io::Result<()> {
+        let mut places = self.held_places.as_mut().map(std::mem::take).unwrap_or_default();
+        if places.is_empty() {
+            return Ok(());
+        }
+        for place in &mut places {
+            name(place);
+        }
+        self.output.meta(Trace { places, ..Trace::default() })
+    }
+
+    pub fn recorder(&self) -> Option<&Recorder> {
+        if let Output::Window(recorder) = &self.output { Some(recorder) } else { None }
+    }
+
+    /// Has a recording that waits for its start begin at the process's next call.
+    pub fn start_recording(&self, ring: &Drain) {
+        if self.recorder().is_some_and(Recorder::is_waiting) {
+            ring.give_room(0);
+        }
+    }
+
+    /// Writes the window as it is now into another file, as a whole trace.
+    pub fn save(&mut self, copy: File) -> io::Result<()> {
+        self.flush()?;
+        self.recorder_mut()?.save(copy)
+    }
+
+    fn recorder_mut(&mut self) -> io::Result<&mut Recorder> {
+        if let Output::Window(recorder) = &mut self.output { Ok(recorder) } else { Err(damaged()) }
+    }
+
     /// How much the entries taken so far compress is known only once they are written.
     #[cold]
     fn renew_allowance(&mut self, needed: u64) -> io::Result<()> {
         /// Room for function descriptions and the ending.
         const RESERVE: u64 = 32 << 10;
         self.flush()?;
-        let left = self.max_size.saturating_sub(self.writer.settle(false)? + RESERVE);
+        let left = self.max_size.saturating_sub(self.output.writer().settle(false)? + RESERVE);
         self.allowance = left - left / 64;
         if self.allowance < needed.max(self.max_size / 100) {
             let reason = format!("the trace reached its size limit of {}", crate::text::size(self.max_size));
@@ -101,6 +154,10 @@ impl Collector {
         let taken = ring.drain(|entries| self.take_next(entries))?;
         if self.last_flush.elapsed() >= FLUSH_INTERVAL {
             self.flush()?;
+        }
+        if self.recorder().is_some_and(|recorder| !recorder.is_in_checkpoint()) && ring.needs_room() {
+            self.write_waiting(true)?;
+            ring.give_room(self.recorder_mut()?.room()?);
         }
         Ok(taken)
     }
@@ -147,7 +204,7 @@ impl Collector {
         self.spend(head.entry_bytes() + leave.entry_bytes())?;
         *entries = rest;
         self.calls += 1;
-        self.writer.note_thread(head.subject as u32);
+        self.output.note_thread(head.subject as u32);
         let returned = Returned { duration: leave.time.saturating_sub(head.time), overlap: 0, failed: leave.failed };
         self.write(head.function, head.time, returned, [body, half])
     }
@@ -166,8 +223,8 @@ impl Collector {
         let gap = time.wrapping_sub(self.last_start) as i64;
         self.last_start = time;
         let times = Times::new(gap, returned.duration, returned.overlap);
-        self.writer.note_time(time.saturating_add(returned.duration));
-        self.writer.encoded_call(function.into(), returned.failed, [halves[0], halves[1], times.as_bytes()])
+        let noted = Noted { function, failed: returned.failed, time: time.saturating_add(returned.duration) };
+        self.output.call(noted, [halves[0], halves[1], times.as_bytes()])
     }
 
     fn take(&mut self, head: Head, body: &[u8]) -> io::Result<()> {
@@ -194,11 +251,26 @@ impl Collector {
         match head.kind {
             entry::ENTER => self.enter(head, body),
             entry::LEAVE => self.leave(head, body),
-            entry::CHUNK => self.writer.chunk(body),
-            entry::META => self.writer.meta(Trace::decode(body)?),
+            entry::CHUNK => self.output.chunk(body),
+            entry::META => {
+                let mut meta = Trace::decode(body)?;
+                if let Some(held) = &mut self.held_places {
+                    held.append(&mut meta.places);
+                }
+                self.output.meta(meta)
+            }
+            entry::CHECKPOINT => {
+                self.write_waiting(true)?;
+                self.recorder_mut()?.begin_checkpoint()
+            }
+            entry::CONTENTS => self.recorder_mut()?.add_contents(Data::decode(body)?),
+            entry::CHECKPOINT_END => {
+                self.write_waiting(true)?;
+                self.recorder_mut()?.end_checkpoint(Trace::decode(body)?.remarks)
+            }
             entry::SYNC => {
                 self.flush()?;
-                self.writer.settle(true)?;
+                self.output.writer().settle(true)?;
                 Ok(())
             }
             entry::EXIT => {
@@ -212,7 +284,7 @@ impl Collector {
     #[inline]
     fn enter(&mut self, head: Head, body: &[u8]) -> io::Result<()> {
         self.calls += 1;
-        self.writer.note_thread(head.subject as u32);
+        self.output.note_thread(head.subject as u32);
         let mut bytes = self.spare_buffers.pop().unwrap_or_default();
         bytes.extend_from_slice(body);
         self.waiting_bytes += body.len() + size_of::<Entered>();
@@ -244,8 +316,8 @@ impl Collector {
         let call = self.overdue.remove(index);
         let returned = returned(&call);
         let bytes = [body, Times::new(0, returned.duration, returned.overlap).as_bytes()].concat();
-        self.writer.note_time(head.time);
-        self.writer.late_return(call.number, call.function.into(), returned.failed, &bytes)
+        let noted = Noted { function: call.function, failed: returned.failed, time: head.time };
+        self.output.late_return(call.number, noted, &bytes)
     }
 
     /// Writes the calls at the front that have returned, or all.
@@ -270,15 +342,13 @@ impl Collector {
     fn flush(&mut self) -> io::Result<()> {
         self.last_flush = Instant::now();
         self.write_waiting(true)?;
-        self.writer.flush()
+        self.output.writer().flush()
     }
 
     /// Writes what is left, and the ending.
     pub fn finish(mut self, ending: Ending) -> io::Result<Summary> {
         self.write_waiting(true)?;
-        for call in &self.overdue {
-            self.writer.note_in_flight(InFlight { call: call.number, function: call.function.into() });
-        }
-        self.writer.finish(ending)
+        let in_flight = self.overdue.iter().map(|call| InFlight { call: call.number, function: call.function.into() });
+        self.output.finish(in_flight.collect(), ending)
     }
 }

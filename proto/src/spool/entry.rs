@@ -20,6 +20,12 @@ pub const PART: u8 = 6;
 pub const EXIT: u8 = 7;
 /// Nothing: it fills the end of the ring.
 pub const SKIP: u8 = 8;
+/// A checkpoint begins. The chunks up to its end are its own, and no later payload refers to an earlier chunk.
+pub const CHECKPOINT: u8 = 9;
+/// A `Data` message: what one object holds at the checkpoint.
+pub const CONTENTS: u8 = 10;
+/// A `Trace` message with remarks on what the checkpoint lacks.
+pub const CHECKPOINT_END: u8 = 11;
 
 #[derive(Clone, Copy, Default)]
 pub struct Head {

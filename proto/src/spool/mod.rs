@@ -10,6 +10,8 @@ mod clock;
 mod collector;
 mod encode;
 mod entry;
+#[cfg(feature = "file")]
+mod output;
 mod presence;
 mod producer;
 mod ring;

@@ -13,9 +13,9 @@ use super::encode;
 use super::entry::{self, Head, MAX_BODY_BYTES};
 use super::ring::RingWriter;
 use crate::payload::{self, ChunkNumbers};
-use crate::schema::{Payload, Trace};
+use crate::schema::{Payload, Remark, Trace};
 use crate::system::{self, ThreadGuard};
-use crate::{Api, Call};
+use crate::{Api, Call, Data};
 
 enum Sink {
     Ring(RingWriter),
@@ -210,6 +210,34 @@ impl Spool {
             self.push(&mut inner, Head::of(entry::CHUNK), chunk);
         }
         number
+    }
+
+    /// Whether a collector that keeps a [window](crate::window) wants a checkpoint. Ask no other collector.
+    pub fn is_checkpoint_due(&self) -> bool {
+        matches!(self.lock().as_deref(), Some(Inner { sink: Sink::Ring(ring), .. }) if ring.is_checkpoint_due())
+    }
+
+    /// No call may be under way until the checkpoint ends.
+    pub fn begin_checkpoint(&self) {
+        if let Some(mut inner) = self.lock() {
+            inner.chunks.forget();
+            self.push(&mut inner, Head::of(entry::CHECKPOINT), &[]);
+        }
+    }
+
+    /// Records what one object holds at the checkpoint.
+    pub fn checkpoint_contents(&self, data: &Data) {
+        self.send(Head::of(entry::CONTENTS), &data.encode_to_vec());
+    }
+
+    /// The remarks say what the checkpoint lacks.
+    pub fn end_checkpoint(&self, remarks: Vec<Remark>) {
+        let Some(mut inner) = self.lock() else { return };
+        inner.chunks.forget();
+        self.push(&mut inner, Head::of(entry::CHECKPOINT_END), &Trace { remarks, ..Trace::default() }.encode_to_vec());
+        if let Sink::Ring(ring) = &mut inner.sink {
+            ring.ask_for_next_checkpoint();
+        }
     }
 
     /// Returns when all that was recorded is on disk.

@@ -31,6 +31,8 @@ const CONTROL_BYTES: usize = 4096;
 /// It waits for room until this many tests have failed, which takes about ten seconds.
 const MAX_FAILED_TESTS: u32 = 500;
 
+const CHECKPOINT_NOW: u64 = u64::MAX;
+
 /// Counters of the control page, a cache line or more apart.
 #[derive(Clone, Copy)]
 enum Counter {
@@ -38,6 +40,8 @@ enum Counter {
     Drained = 128,
     /// The position below which the ring may be filled; 0 until all of it has pages.
     Free = 136,
+    /// The position up to which no checkpoint is needed, or [`CHECKPOINT_NOW`]. The collector raises it.
+    NextCheckpoint = 192,
     /// Set by the collector: do not wait for room.
     Refused = 256,
     /// Set by the process: it records no more.
@@ -167,6 +171,21 @@ impl RingWriter {
         self.wait_for(Counter::Drained, self.written).is_some()
     }
 
+    /// Waits for the collector to decide, where it has not yet seen how large the entries so far come out.
+    pub fn is_checkpoint_due(&self) -> bool {
+        let next = self.shared.counter(Counter::NextCheckpoint).load(Ordering::Acquire);
+        if next > self.written {
+            return next == CHECKPOINT_NOW;
+        }
+        self.wait_for(Counter::NextCheckpoint, self.written + 1) == Some(CHECKPOINT_NOW)
+    }
+
+    /// Has the collector decide anew, once it has taken the checkpoint that was just sent.
+    pub fn ask_for_next_checkpoint(&mut self) {
+        self.flush();
+        self.shared.counter(Counter::NextCheckpoint).store(0, Ordering::Release);
+    }
+
     /// The counter's value, once it has reached `position`. `None` where the recording has to end.
     fn wait_for(&self, counter: Counter, position: u64) -> Option<u64> {
         let _guard = ThreadGuard::begin();
@@ -257,6 +276,19 @@ impl Drain {
     /// Tells the process to stop recording and run on.
     pub fn refuse(&self) {
         self.shared.counter(Counter::Refused).store(1, Ordering::Relaxed);
+    }
+
+    /// Whether the process has used up the room that it was given before its next checkpoint.
+    #[cfg(feature = "file")]
+    pub(super) fn needs_room(&self) -> bool {
+        self.shared.counter(Counter::NextCheckpoint).load(Ordering::Acquire) <= self.drained
+    }
+
+    /// Lets the process write that many more bytes before a checkpoint. With none, it takes one.
+    #[cfg(feature = "file")]
+    pub(super) fn give_room(&self, bytes: u64) {
+        let next = if bytes == 0 { CHECKPOINT_NOW } else { self.drained.saturating_add(bytes).min(CHECKPOINT_NOW - 1) };
+        self.shared.counter(Counter::NextCheckpoint).store(next, Ordering::Release);
     }
 
     /// Lets `each` take the entries that are there now, one or more at a time, off the front of the bytes

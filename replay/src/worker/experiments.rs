@@ -13,6 +13,7 @@ use cltrace_proto::{Api, Call, Data, Id, Kind, Param};
 use rustc_hash::FxHashMap;
 
 use super::block::Block;
+use super::large::LARGE_BYTES;
 use super::player::{Player, Step};
 use crate::system;
 
@@ -74,6 +75,10 @@ impl Player {
         let is_too_large = outer_size > self.device.profile.limit("CL_DEVICE_MAX_MEM_ALLOC_SIZE")?;
         if is_plain || has_layout || is_too_large || size == 0 || flags & CL_MEM_USE_HOST_PTR != 0 {
             return None;
+        }
+        if api == Api::clCreateBuffer && guard == 0 && size > LARGE_BYTES {
+            // SAFETY: the step is marshalled.
+            return Some(unsafe { self.create_filled(step, self.settings.fill? as u8) });
         }
         let mut block = Block::new(outer_size, 0).ok()?;
         block.bytes_mut().fill(self.settings.guard_fill as u8);
@@ -216,9 +221,11 @@ impl Player {
                 step.expected.iter().find(|data| data.kind() == DataKind::Snapshot && data.argument == argument);
             if self.takes_snapshots(&step.call) && (access.writes || expected.is_some()) {
                 let target = Target { mem: mem.clone(), handle: self.handle(access.object) };
+                let expected = expected.map(Data::payload).cloned().unwrap_or_default();
+                let mut payload = Payload::default();
+                let record = |piece: &[u8]| self.append_result(&mut payload, piece, &expected);
                 // SAFETY: the object is alive, and the launch on this queue has just used it.
-                if let Ok(bytes) = unsafe { queue.snapshot(&target) } {
-                    let payload = self.result_payload(&bytes, expected.map_or(&Payload::default(), Data::payload));
+                if unsafe { queue.read_in_pieces(&target, record) }.is_ok() {
                     step.exit.data.push(Data { argument, ..Data::new(DataKind::Snapshot, access.object, 0, payload) });
                 }
             }

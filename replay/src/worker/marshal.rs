@@ -111,7 +111,9 @@ impl Player {
             moves_memory |= matches!(parameter.role, Role::Pointer);
             step.words[index] = self.word(&step.call, parameter, param, index)?;
         }
+        step.pieces = None;
         if moves_memory {
+            self.plan_pieces(step);
             self.marshal_memory(step)?;
         }
         if api.is_command() {

@@ -23,16 +23,23 @@ pub struct HostMemory {
     pub block: Option<Arc<Block>>,
     /// The region that it lies in, and must not outlive.
     pub region: Option<Id>,
+    /// What a read gave that went in pieces, and so left this memory alone.
+    pub recorded: Option<Payload>,
 }
 
 impl HostMemory {
     /// A mapping or a shared allocation, which the driver owns.
     pub fn of_region(id: Id, rows: HostRows) -> Self {
-        Self { rows, block: None, region: Some(id) }
+        Self { rows, block: None, region: Some(id), recorded: None }
     }
 
     pub fn owned(block: Block, rect: Rect) -> Self {
-        Self { rows: HostRows { base: block.rows().base, rect }, block: Some(Arc::new(block)), region: None }
+        Self {
+            rows: HostRows { base: block.rows().base, rect },
+            block: Some(Arc::new(block)),
+            region: None,
+            recorded: None,
+        }
     }
 
     /// The rows of `rect`, counted from `offset` into this memory, if it has them all.
@@ -176,6 +183,11 @@ impl Player {
         };
         if data.payload().size != rect.packed_size() {
             return refuse("its input has another size than its arguments say");
+        }
+        if step.pieces.is_some() {
+            let payload = self.record_large_input(data.payload());
+            step.entry.data.push(Data { payload: Some(payload), ..data.clone() });
+            return allocate(rect.end(), misalignment);
         }
         let read_ahead = step.input.take();
         let (packed, copy) = self.load(data, read_ahead, misalignment, &mut step.entry)?;

@@ -11,6 +11,7 @@ mod block;
 mod command_buffers;
 mod devices;
 mod experiments;
+mod large;
 mod marshal;
 mod memory;
 mod player;

@@ -22,6 +22,7 @@ use super::block::Block;
 use super::command_buffers::CommandBuffers;
 use super::devices::Devices;
 use super::experiments::Experiments;
+use super::large::Pieces;
 use super::marshal::Arena;
 use super::memory::HostMemory;
 use super::probes::Probes;
@@ -94,6 +95,8 @@ pub struct Step {
     pub number: u64,
     /// Its input, where that has been read ahead.
     pub input: Option<Block>,
+    /// Set where its contents are too large to be held at once.
+    pub pieces: Option<Pieces>,
     pub words: Words,
     /// The host memory that it reads, and that which it fills.
     pub source: Option<HostMemory>,
@@ -310,6 +313,8 @@ impl Player {
             _ if api.is_build() => unsafe { self.build(step) },
             // SAFETY: as above.
             _ if api.updates_command() => unsafe { self.update_command(step) },
+            // SAFETY: as above.
+            _ if step.pieces.is_some() => unsafe { self.issue_in_pieces(step) },
             _ => match self.create_for_experiment(step) {
                 Some(made) => made,
                 // SAFETY: `marshal` has made every argument: live handles, and memory of the stated sizes.

@@ -111,10 +111,13 @@ impl Player {
             unsafe { self.device.functions.try_call(Api::clFinish, &[queue.handle()]) }.ok();
         }
         let target = Target { mem: mem.clone(), handle: *self.handles.get(&object)? };
+        let mut payload = schema::Payload::default();
+        let record = |piece: &[u8]| {
+            self.probes.has_ended |= self.probes.ends_at_first_mark && piece.iter().any(|&byte| byte != 0);
+            payload.append(&self.spool.payload([piece], |_, _| true));
+        };
         // SAFETY: the object is alive, and of the queue's context.
-        let bytes = unsafe { queues.first()?.snapshot(&target) }.ok()?;
-        self.probes.has_ended |= self.probes.ends_at_first_mark && bytes.iter().any(|&byte| byte != 0);
-        let payload = self.spool.payload([&bytes[..]], |_, _| true);
+        unsafe { queues.first()?.read_in_pieces(&target, record) }.ok()?;
         Some(Data { argument: is_after.into(), ..Data::new(DataKind::Snapshot, object, 0, payload) })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cltrace_driver::host::HostRows;
-use cltrace_driver::{Object, address};
+use cltrace_driver::{Object, PIECE_BYTES, address};
 use cltrace_proto::api::Role;
 use cltrace_proto::cl::*;
 use cltrace_proto::rect::Rect;
@@ -324,8 +324,13 @@ impl Player {
                 _ => continue,
             };
             let Some(memory) = self.memory_with(&expected, destination) else { continue };
-            // SAFETY: the memory is still there, and the command that filled it is over.
-            let payload = self.result_payload(&unsafe { memory.rows.packed() }, expected.payload());
+            let mut payload = memory.recorded.clone().unwrap_or_default();
+            if memory.recorded.is_none() {
+                // SAFETY: the memory is still there, and the command that filled it is over.
+                for piece in unsafe { memory.rows.packed() }.chunks(PIECE_BYTES as usize) {
+                    self.append_result(&mut payload, piece, expected.payload());
+                }
+            }
             step.exit.data.push(Data { call: number, payload: Some(payload), ..expected });
         }
         for command in &finished {
@@ -361,13 +366,15 @@ impl Player {
         Some(Data { payload: None, ..Data::new(DataKind::Output, object, offset, Payload::default()) })
     }
 
-    pub fn result_payload(&self, bytes: &[u8], expected: &Payload) -> Payload {
+    /// Records the next piece of a result.
+    pub fn append_result(&self, result: &mut Payload, bytes: &[u8], expected: &Payload) {
         let relocated = self.addresses.to_recording(bytes);
+        let first = result.hashes.len();
         let keep = |index: usize, hash: u64| match self.settings.contents() {
             Contents::All => true,
-            Contents::Differences => expected.hashes.get(index) != Some(&hash),
+            Contents::Differences => expected.hashes.get(first + index) != Some(&hash),
             Contents::Inputs | Contents::None => false,
         };
-        self.spool.payload([relocated.as_deref().unwrap_or(bytes)], keep)
+        result.append(&self.spool.payload([relocated.as_deref().unwrap_or(bytes)], keep));
     }
 }

@@ -8,13 +8,11 @@ use cltrace_driver::host::HostRows;
 use cltrace_proto::cl::*;
 use cltrace_proto::payload::hash;
 use cltrace_proto::schema::data::Kind as DataKind;
-use cltrace_proto::state::Detail;
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::readable_rows;
 use crate::layer::lock;
-use crate::layer::objects::Objects;
 use crate::layer::record::InterceptedCall;
 
 const SAMPLES: u64 = 4;
@@ -61,7 +59,7 @@ impl InterceptedCall<'_> {
         let mut memory = lock(&self.layer.memory);
         let rows = HostRows::linear(self.returned, call.int(Param::size));
         if !memory.unused_svm.is_given_up
-            && has_only_cpus(call.id(Param::context), &lock(&self.layer.objects))
+            && lock(&self.layer.objects).has_only_cpus(call.id(Param::context))
             && let Some(hash) = hash_samples(rows)
         {
             memory.unused_svm.allocations.insert(id, Sampled { rows, hash });
@@ -122,11 +120,4 @@ fn hash_samples(rows: HostRows) -> Option<u64> {
         all = all.rotate_left(9).wrapping_add(hash(sample) as u64);
     }
     Some(all)
-}
-
-fn has_only_cpus(context: Id, objects: &Objects) -> bool {
-    let Some(Detail::Context(devices)) = objects.state.object(context).map(|object| &object.detail) else {
-        return false;
-    };
-    !devices.is_empty() && devices.iter().all(|&device| objects.is_cpu(device))
 }

@@ -1,14 +1,17 @@
 //! Follows memory contents between host and device.
 //!
 //! `transfers` takes the bytes that a call names. `regions` finds the stores that the host makes with
-//! no call. `pending` keeps the commands that go on after their call, until the program can know
+//! no call, in each `region` of an `index`; a `watch` spares it most of a large one. `pending` keeps the commands that go on after their call, until the program can know
 //! that they are over. `coarse_svm` finds stores that lack their map.
 
 mod coarse_svm;
+mod index;
 mod pending;
+mod region;
 mod regions;
 mod shadow;
 mod transfers;
+mod watch;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,13 +19,13 @@ use cltrace_driver::host::HostRows;
 use cltrace_proto::cl::*;
 use cltrace_proto::{Api, Call, Id, Param};
 
-use super::lock;
 use super::record::{DecodedCall, InterceptedCall};
+use super::{Layer, lock};
 use pending::{Pending, Work};
 
 #[derive(Default)]
 pub struct MemoryTracker {
-    regions: Vec<regions::Region>,
+    regions: index::Regions,
     pending: Vec<Pending>,
     unused_svm: coarse_svm::UnusedSvm,
 }
@@ -51,8 +54,7 @@ impl TrackerFlags {
     }
 
     fn update(&self, memory: &MemoryTracker) {
-        let takes_stores = memory.regions.iter().any(regions::Region::takes_stores);
-        self.regions.store(takes_stores || memory.unused_svm.awaits_launch(), Ordering::Release);
+        self.regions.store(memory.regions.any_takes_stores() || memory.unused_svm.awaits_launch(), Ordering::Release);
         self.unused_svm.store(!memory.unused_svm.is_empty(), Ordering::Release);
         self.pending.store(!memory.pending.is_empty(), Ordering::Release);
     }
@@ -74,6 +76,22 @@ pub struct Plan {
 /// With this many commands pending, finished ones are looked for without waiting for the program to.
 const COLLECT_EVERY: usize = 512;
 
+impl Layer {
+    pub(super) fn has_pending_commands(&self) -> bool {
+        self.memory_flags.has_pending()
+    }
+
+    /// For a recording that starts late, before which no region was looked at.
+    pub(super) fn begin_following_regions(&self) {
+        let regions = &mut lock(&self.memory).regions;
+        for id in regions.ids() {
+            if let Some(region) = regions.get_mut(id) {
+                region.start_anew(self);
+            }
+        }
+    }
+}
+
 impl InterceptedCall<'_> {
     pub fn plan_memory(&self, call: &mut Call) -> Plan {
         let mut plan = Plan::default();
@@ -87,8 +105,7 @@ impl InterceptedCall<'_> {
         }
         let is_map = matches!(self.api, Api::clEnqueueMapBuffer | Api::clEnqueueMapImage | Api::clEnqueueSVMMap);
         let outlives_call = is_map || plan.source.is_some() || plan.destination.is_some() || !plan.busy.is_empty();
-        let snapshots = self.layer.settings.snapshots && self.api.is_launch();
-        plan.needs_event = self.api.is_command() && (snapshots || (outlives_call && !call.blocks()));
+        plan.needs_event = self.api.is_command() && (self.takes_snapshots() || (outlives_call && !call.blocks()));
         plan
     }
 
@@ -108,7 +125,7 @@ impl InterceptedCall<'_> {
             self.layer.complete_now(work, call.succeeded(), rest);
             return;
         };
-        if self.layer.settings.snapshots && self.api.is_launch() {
+        if self.takes_snapshots() {
             self.take_snapshots(call, event.object(), rest);
         }
         rest.watched = !work.is_empty();
@@ -118,6 +135,10 @@ impl InterceptedCall<'_> {
                 self.layer.collect_finished(rest, None);
             }
         }
+    }
+
+    fn takes_snapshots(&self) -> bool {
+        self.layer.settings.snapshots && self.api.is_launch() && !self.layer.is_waiting()
     }
 
     /// A reference of the layer's own to the command's event.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use cltrace_driver::Object;
 use cltrace_driver::host::HostRows;
 use cltrace_proto::cl::CL_COMPLETE;
-use cltrace_proto::schema::Contents;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::{Api, Call, Data, Id};
 
@@ -69,7 +68,7 @@ impl MemoryTracker {
         self.pending.iter().flat_map(move |pending| {
             pending.work.iter().filter_map(move |work| match work {
                 Work::Read { side, .. } => Some((pending.call, side.rows)),
-                Work::Map(id) => Some((pending.call, self.region(*id)?.side.rows)),
+                Work::Map(id) => Some((pending.call, self.regions.get(*id)?.side.rows)),
                 Work::Write { .. } | Work::Regions(_) => None,
             })
         })
@@ -143,28 +142,23 @@ impl Layer {
 
     fn complete(&self, memory: &mut MemoryTracker, work: Work, call: u64, succeeded: bool, rest: &mut Call) {
         let outputs = match work {
-            Work::Read { side, overwritten: false } if succeeded => vec![side],
-            Work::Read { .. } | Work::Write { .. } => Vec::new(),
-            Work::Map(id) => memory.open_mapping(id, succeeded).into_iter().collect(),
-            Work::Regions(ids) => {
-                // The regions stop being busy even if the command failed.
-                let sides = ids.into_iter().filter_map(|id| memory.leave_region(id)).collect();
-                if succeeded { sides } else { Vec::new() }
+            Work::Read { side, overwritten: false } if succeeded => {
+                // SAFETY: the command has filled these rows, and the program does not yet know that it is over.
+                let rows = unsafe { readable_rows(side.rows) };
+                Vec::from_iter(rows.map(|rows| side.data(DataKind::Output, self.payload(rows, true))))
             }
+            Work::Map(id) if succeeded => Vec::from_iter(memory.open_mapping(self, id)),
+            // The regions stop being busy even if the command failed.
+            Work::Regions(ids) => ids.into_iter().filter_map(|id| memory.leave_region(self, id, succeeded)).collect(),
+            Work::Read { .. } | Work::Write { .. } | Work::Map(_) => Vec::new(),
         };
-        for side in outputs {
-            // SAFETY: the command has filled these rows, and the program does not yet know that it is over.
-            if let Some(rows) = unsafe { readable_rows(side.rows) } {
-                let payload = self.payload(rows, true);
-                rest.data.push(Data { call, ..side.data(DataKind::Output, payload) });
-            }
-        }
+        rest.data.extend(outputs.into_iter().map(|output| Data { call, ..output }));
     }
 
     /// Records the sources of unfinished writes that the host has changed since: those that overlap
     /// `near`, or without it all that are worth the time.
     pub(super) fn check_pending_writes(&self, call: &mut Call, near: Option<&HostRows>) {
-        if !self.memory_flags.has_pending() || self.settings.contents == Contents::None {
+        if !self.memory_flags.has_pending() || !self.takes_contents() {
             return;
         }
         // Setting a user event lets waiting writes start, so all of them are checked, whatever their size.

@@ -10,10 +10,11 @@ use std::ops::Range;
 use cltrace_driver::host::HostRows;
 use cltrace_proto::cl::*;
 use cltrace_proto::rect::Rect;
-use cltrace_proto::schema::data::Kind as DataKind;
+use cltrace_proto::state::Access;
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Pointer, Value};
 
 use super::pending::{Pending, Work};
+use super::region::Region;
 use super::shadow::Shadow;
 use super::transfers::Side;
 use super::{MemoryTracker, Plan};
@@ -21,121 +22,43 @@ use crate::layer::objects::Objects;
 use crate::layer::record::InterceptedCall;
 use crate::layer::{Layer, lock};
 
-pub struct Region {
-    /// A mapping, an allocation or a memory object.
-    id: Id,
-    root: Id,
-    pub side: Side,
-    /// A mapping's flags; the other regions are read and written.
-    flags: u64,
-    shadow: Shadow,
-    /// How many unfinished commands may write it.
-    busy: u32,
-    /// A mapping that is not yet known to be there.
-    opening: bool,
-    /// Device USM. Only the host's stores into it are followed: its results are those that commands read.
-    is_device_memory: bool,
-}
-
-/// The spans, each a start and a length, less the bytes of `hole`.
-fn without(spans: &[u64], hole: &Range<u64>) -> Vec<u64> {
-    let mut kept = Vec::new();
-    for span in cltrace_proto::payload::ranges(spans) {
-        let before = span.start..span.end.min(hole.start);
-        let after = span.start.max(hole.end)..span.end;
-        for part in [before, after] {
-            if !part.is_empty() {
-                kept.extend([part.start, part.end - part.start]);
-            }
-        }
-    }
-    kept
-}
-
-impl Region {
-    pub fn takes_stores(&self) -> bool {
-        self.flags & (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION) != 0
-    }
-
-    fn update_shadow(&mut self) {
-        if self.takes_stores() && self.side.rows.is_readable() {
-            // SAFETY: the range is mapped and readable.
-            self.shadow.update(&unsafe { self.side.rows.packed() });
-        }
-    }
-
-    /// What the host has stored since the shadow was updated. `filled` is given only at an unmap, after which
-    /// the shadow is not needed: it has the bytes that unfinished reads are to fill, which are not the host's stores.
-    fn stores(&mut self, layer: &Layer, zeros_are_stores: bool, filled: Option<&[Range<u64>]>) -> Option<Data> {
-        if !self.takes_stores() || !self.side.rows.is_readable() {
-            return None;
-        }
-        // SAFETY: the range is mapped and readable.
-        let now = unsafe { self.side.rows.packed() };
-        let mut spans = self.shadow.changes(&now, zeros_are_stores, filled.is_none());
-        for hole in filled.unwrap_or_default() {
-            spans = without(&spans, hole);
-        }
-        if spans.is_empty() {
-            return None;
-        }
-        let pieces = cltrace_proto::payload::ranges(&spans).map(|range| &now[range.start as usize..range.end as usize]);
-        let mut data = Data::new(DataKind::Store, self.id, 0, layer.payload(pieces, false));
-        let is_whole_region = data.payload().size == now.len() as u64;
-        if !is_whole_region {
-            data.spans = spans;
-        }
-        Some(data)
-    }
-}
-
 impl MemoryTracker {
-    pub(super) fn region(&self, id: Id) -> Option<&Region> {
-        self.regions.iter().find(|region| region.id == id)
-    }
-
-    fn region_mut(&mut self, id: Id) -> Option<&mut Region> {
-        self.regions.iter_mut().find(|region| region.id == id)
-    }
-
     pub(super) fn mapping_at(&self, address: u64) -> Option<&Region> {
-        self.regions.iter().rfind(|region| region.id.is(Kind::Mapping) && region.side.rows.extent().contains(&address))
+        let is_there = |region: &Region| region.id.is(Kind::Mapping) && region.side.rows.extent().contains(&address);
+        self.regions.latest_at(address, is_there)
     }
 
     /// The region that holds all of `rows`, unless it is an image's, whose layout varies by driver.
     pub(super) fn linear_region_around(&self, rows: &HostRows) -> Option<Pointer> {
-        let holds = |region: &&Region| {
+        let holds = |region: &Region| {
             let own = region.side.rows;
             let extent = region.side.rows.extent();
             let is_linear = own.rect.rows * own.rect.slices == 1;
             is_linear && !region.is_device_memory && extent.start <= rows.base && rows.extent().end <= extent.end
         };
-        let region = self.regions.iter().rfind(holds)?;
+        let region = self.regions.latest_at(rows.base, holds)?;
         Some(Pointer { object: region.id, offset: rows.base - region.side.rows.base })
     }
 
     /// The map's command is over. Returns what the program can read there.
-    pub(super) fn open_mapping(&mut self, id: Id, succeeded: bool) -> Option<Side> {
-        if !succeeded {
-            return None;
-        }
-        let region = self.region_mut(id)?;
+    pub(super) fn open_mapping(&mut self, layer: &Layer, id: Id) -> Option<Data> {
+        let region = self.regions.get_mut(id)?;
         region.opening = false;
         if !matches!(region.shadow, Shadow::Unknown) {
-            region.update_shadow();
+            region.update_shadow(layer);
         }
-        if region.flags & CL_MAP_READ != 0 { Some(region.side) } else { None }
+        if region.flags & CL_MAP_READ != 0 { region.output(layer) } else { None }
     }
 
     /// A command that may have written the region is over. Returns what the program can read there.
-    pub(super) fn leave_region(&mut self, id: Id) -> Option<Side> {
-        let region = self.region_mut(id)?;
+    pub(super) fn leave_region(&mut self, layer: &Layer, id: Id, succeeded: bool) -> Option<Data> {
+        let region = self.regions.get_mut(id)?;
         region.busy = region.busy.saturating_sub(1);
         if region.busy > 0 {
             return None;
         }
-        region.update_shadow();
-        if id.is(Kind::Allocation) && !region.is_device_memory { Some(region.side) } else { None }
+        region.update_shadow(layer);
+        if succeeded && id.is(Kind::Allocation) && !region.is_device_memory { region.output(layer) } else { None }
     }
 }
 
@@ -155,8 +78,8 @@ impl InterceptedCall<'_> {
                 }
             }
             // The program may free the storage from a destructor callback, inside this very call.
-            memory.regions.retain(|region| !plan.released.contains(&region.id));
             for &id in &plan.released {
+                memory.regions.remove(id);
                 objects.forget(id);
             }
         } else if matches!(self.api, Api::clEnqueueUnmapMemObject | Api::clEnqueueSVMUnmap) {
@@ -168,7 +91,7 @@ impl InterceptedCall<'_> {
     }
 
     fn plan_command(&self, call: &mut Call, plan: &mut Plan, memory: &mut MemoryTracker, objects: &mut Objects) {
-        let accesses = objects.state.accesses(call);
+        let mut accesses = objects.state.accesses(call);
         let source = call.get(Param::source);
         let is_copy = !source.object().is_null() || source.pointer().is_some_and(|pointer| !pointer.object.is_null());
         for access in accesses.iter().filter(|access| access.writes) {
@@ -176,27 +99,28 @@ impl InterceptedCall<'_> {
                 objects.device_written.insert(access.root);
             } else if objects.state.mem(access.root).is_some_and(|root| access.range == (0..root.size)) {
                 objects.host_defined.insert(access.root);
+            } else {
+                objects.host_written.insert(access.root);
             }
         }
-        // A kernel can follow pointers that are stored in an allocation, whether or not it was told of them.
-        let follows_pointers = accesses
-            .iter()
-            .any(|access| !access.exact && access.root.is(Kind::Allocation) && access.argument.is_none());
-        let named: Vec<_> = call.uses().filter_map(|id| objects.state.mem(id)).map(|mem| mem.root).collect();
-        for region in memory.regions.iter_mut().filter(|region| region.takes_stores() && !region.opening) {
+        accesses.sort_by_key(|access| access.root);
+        for id in used_regions(call, &accesses, memory, objects) {
+            let Some(region) = memory.regions.get_mut(id) else { continue };
+            if !region.takes_stores() || region.opening {
+                continue;
+            }
             let root = region.root;
-            let touching = accesses.iter().filter(|access| access.root == root);
-            let is_used = touching.clone().next().is_some()
-                || named.contains(&region.root)
-                || (follows_pointers && region.id.is(Kind::Allocation));
+            let first = accesses.partition_point(|access| access.root < root);
+            let touching = accesses[first..].iter().take_while(|access| access.root == root);
             let is_mapped =
                 region.id.is(Kind::Mem) && objects.state.mem(region.id).is_some_and(|mem| !mem.mappings.is_empty());
             // A second map does not use the stores into the first one, so they are not recorded yet.
             let is_second_map = region.id.is(Kind::Mapping) && !call.get(Param::flags).is_null();
-            if !is_used || is_mapped || is_second_map {
+            if is_mapped || is_second_map {
                 continue;
             }
-            let size = region.side.rows.rect.packed_size();
+            region.was_used = true;
+            let size = region.size();
             let is_overwritten =
                 touching.clone().any(|access| access.writes && access.exact && access.range == (0..size));
             if region.busy == 0 && !(region.is_device_memory && is_overwritten) {
@@ -218,16 +142,19 @@ impl InterceptedCall<'_> {
                 if mem.is_null() { region.side.object.is(Kind::Allocation) } else { region.side.object == mem };
             region.id.is(Kind::Mapping) && region.side.rows.base == address && of_object
         };
-        let Some(index) = memory.regions.iter().rposition(is_unmapped) else {
+        let id = memory.regions.latest_at(address, is_unmapped).map(|region| region.id);
+        let Some(region) = id.and_then(|id| memory.regions.get_mut(id)) else {
             let unknown = if address == 0 { Value::NULL } else { Value::of_pointers([Pointer::default()]) };
             call.set(Param::mapping, unknown);
             return;
         };
         // It stays until the driver has accepted the call, but the memory may be gone from then on.
-        let region = &mut memory.regions[index];
         call.set(Param::mapping, Value::of_pointers([Pointer { object: region.id, offset: 0 }]));
         let may_wait_for_user_event = region.opening && !objects.unset_user_events.is_empty();
         let filled = filled_by_reads(&memory.pending, region.side.rows);
+        if region.takes_stores() {
+            objects.host_written.insert(region.root);
+        }
         if region.opening {
             region.shadow = Shadow::Unknown;
         }
@@ -251,9 +178,9 @@ impl InterceptedCall<'_> {
         memory.note_overwrite(&rows);
         // The stores were recorded for the mapping, and must not be found again in the storage behind it.
         if root.is(Kind::Mem)
-            && let Some(storage) = memory.region_mut(root)
+            && let Some(storage) = memory.regions.get_mut(root)
         {
-            storage.update_shadow();
+            storage.update_shadow(self.layer);
         }
     }
 
@@ -272,8 +199,8 @@ impl InterceptedCall<'_> {
         }
         if let Some(mapping) = unmapped {
             if call.succeeded() {
-                memory.regions.retain(|region| region.id != mapping);
-            } else if let Some(region) = memory.region_mut(mapping) {
+                memory.regions.remove(mapping);
+            } else if let Some(region) = memory.regions.get_mut(mapping) {
                 region.opening = false;
             }
         }
@@ -285,12 +212,12 @@ impl InterceptedCall<'_> {
         }
         if let Some(mut region) = self.new_region(call, &objects, rest) {
             if id.is(Kind::Mem) {
-                region.update_shadow();
+                region.update_shadow(self.layer);
             }
             if region.opening {
                 work.push(Work::Map(id));
             }
-            memory.regions.push(region);
+            memory.regions.insert(region);
         }
         self.layer.memory_flags.update(&memory);
     }
@@ -308,7 +235,10 @@ impl InterceptedCall<'_> {
         } else {
             return None;
         };
-        Some(Region { id, root: id, side, flags: CL_MAP_WRITE, shadow, busy: 0, opening: false, is_device_memory })
+        let mut region = Region::new(id, id, side, CL_MAP_WRITE, shadow);
+        region.is_device_memory = is_device_memory;
+        region.watch_if_large(objects.has_only_cpus(mem.context));
+        Some(region)
     }
 
     fn new_region(&self, call: &Call, objects: &Objects, rest: &mut Call) -> Option<Region> {
@@ -332,8 +262,23 @@ impl InterceptedCall<'_> {
         let shadow = if keeps_results { Shadow::wanted() } else { Shadow::Unknown };
         // Shared memory has a region of its own, for which a map is only a wait.
         let flags = if mem.is_shared() { 0 } else { mapping.flags };
-        Some(Region { id, root: mem.root, side, flags, shadow, busy: 0, opening: true, is_device_memory: false })
+        Some(Region::new(id, mem.root, side, flags, shadow))
     }
+}
+
+/// The regions of the memory that a command touches or names.
+fn used_regions(call: &Call, accesses: &[Access], memory: &MemoryTracker, objects: &Objects) -> Vec<Id> {
+    let named = call.uses().filter_map(|id| objects.state.mem(id)).map(|mem| mem.root);
+    let roots = accesses.iter().map(|access| access.root).chain(named);
+    let mut used: Vec<Id> = roots.flat_map(|root| memory.regions.of_root(root)).collect();
+    // A kernel can follow pointers that are stored in an allocation, whether or not it was told of them.
+    let follows_pointers =
+        accesses.iter().any(|access| !access.exact && access.root.is(Kind::Allocation) && access.argument.is_none());
+    if follows_pointers {
+        used.extend(memory.regions.ids().into_iter().filter(|id| id.is(Kind::Allocation)));
+    }
+    memory.regions.sort(&mut used);
+    used
 }
 
 /// The offsets within `rows` that unfinished reads are to fill.

@@ -1,5 +1,6 @@
 //! What a region held when it was last looked at, to find what has changed since.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cltrace_proto::payload::{hash, push_range};
@@ -9,7 +10,7 @@ const PAGE: usize = 4096;
 const WORD: usize = 8;
 
 /// A copy finds changes to the word; past these limits, hashes find them to the page.
-const MAX_COPY_BYTES: usize = 4 << 20;
+pub const MAX_COPY_BYTES: usize = 4 << 20;
 const MAX_ALL_COPIES_BYTES: usize = 64 << 20;
 
 static COPIED_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -45,8 +46,14 @@ impl Shadow {
         Self::Hashes(Vec::new())
     }
 
-    pub fn update(&mut self, now: &[u8]) {
+    pub fn has_hashes(&self) -> bool {
+        matches!(self, Self::Hashes(hashes) if !hashes.is_empty())
+    }
+
+    /// Where `parts` are given, only those can have changed. That is only for a shadow that has hashes.
+    pub fn update(&mut self, now: &[u8], parts: Option<&[Range<usize>]>) {
         match self {
+            Self::Hashes(_) if parts.is_some() => drop(self.changes(now, parts, false, true)),
             Self::Copy(bytes) if bytes.len() == now.len() => bytes.copy_from_slice(now),
             _ if now.len() <= MAX_COPY_BYTES && COPIED_BYTES.load(Ordering::Relaxed) < MAX_ALL_COPIES_BYTES => {
                 COPIED_BYTES.fetch_add(now.len(), Ordering::Relaxed);
@@ -58,7 +65,13 @@ impl Shadow {
 
     /// The spans in which `now` differs. Fresh memory is often zero, so a store of zeros into memory
     /// that may be fresh changes nothing and must still be replayed: that is `zeros_are_stores`.
-    pub fn changes(&mut self, now: &[u8], zeros_are_stores: bool, update: bool) -> Vec<u64> {
+    pub fn changes(
+        &mut self,
+        now: &[u8],
+        parts: Option<&[Range<usize>]>,
+        zeros_are_stores: bool,
+        update: bool,
+    ) -> Vec<u64> {
         let is_zero = |bytes: &[u8]| zeros_are_stores && bytes.iter().all(|&byte| byte == 0);
         let mut spans = Vec::new();
         let mut add = |start: usize, length: usize| push_range(&mut spans, start as u64, length as u64);
@@ -67,12 +80,15 @@ impl Shadow {
             Self::Unknown => add(0, now.len()),
             Self::Hashes(hashes) => {
                 hashes.resize(now.len().div_ceil(PAGE), 0);
-                for (index, (page, before)) in now.chunks(PAGE).zip(hashes).enumerate() {
-                    let page_hash = hash_page(page);
-                    if page_hash != *before || is_zero(page) {
-                        add(index * PAGE, page.len());
+                let all = 0..now.len();
+                for part in parts.unwrap_or(std::slice::from_ref(&all)) {
+                    for index in part.start / PAGE..part.end.div_ceil(PAGE) {
+                        let page = &now[index * PAGE..now.len().min((index + 1) * PAGE)];
+                        let page_hash = hash_page(page);
+                        if std::mem::replace(&mut hashes[index], page_hash) != page_hash || is_zero(page) {
+                            add(index * PAGE, page.len());
+                        }
                     }
-                    *before = page_hash;
                 }
                 return spans;
             }
@@ -95,7 +111,7 @@ impl Shadow {
             }
         }
         if update && !spans.is_empty() {
-            self.update(now);
+            self.update(now, None);
         }
         spans
     }
@@ -110,10 +126,10 @@ mod tests {
         for (size, expected) in [(3 * PAGE, [4104, 8]), (MAX_COPY_BYTES + PAGE, [4096, 4096])] {
             let mut bytes = vec![7; size];
             let mut shadow = Shadow::wanted();
-            shadow.update(&bytes);
+            shadow.update(&bytes, None);
             bytes[PAGE + 9] = 1;
-            assert_eq!(shadow.changes(&bytes, false, true), expected);
-            assert_eq!(shadow.changes(&bytes, false, true), [0; 0]);
+            assert_eq!(shadow.changes(&bytes, None, false, true), expected);
+            assert_eq!(shadow.changes(&bytes, None, false, true), [0; 0]);
         }
     }
 }

@@ -2,10 +2,13 @@
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::time::Duration;
 use std::{io, mem, ptr};
 
+use crate::system::Request;
+
+pub const HAS_SIGNALS: bool = true;
 pub const PRELOAD: &str = "LD_PRELOAD";
 
 /// Why programs cannot be captured on this system, if they cannot.
@@ -23,6 +26,11 @@ const RELAYED: [i32; 7] =
 
 static CHILD: AtomicI32 = AtomicI32::new(0);
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
+
+/// For each [`Request`]: its signal, the collector to which the launcher passes it, and whether it has come.
+const REQUEST_SIGNALS: [i32; 2] = [libc::SIGUSR1, libc::SIGUSR2];
+static REQUEST_TAKERS: [AtomicI32; 2] = [const { AtomicI32::new(0) }; 2];
+static REQUESTED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
 
 /// Keeps the process out of reach of what is sent to the program's group or terminal.
 pub fn detach(command: &mut Command) {
@@ -48,6 +56,14 @@ pub fn harden_collector() {
 /// # Safety
 /// The kernel calls this as a signal handler.
 unsafe extern "C" fn relay(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    for (request_signal, taker) in REQUEST_SIGNALS.into_iter().zip(&REQUEST_TAKERS) {
+        let collector = taker.load(Ordering::SeqCst);
+        if signal == request_signal && collector > 0 {
+            // SAFETY: kill may be called in a handler.
+            unsafe { libc::kill(collector, signal) };
+            return;
+        }
+    }
     let child = CHILD.load(Ordering::SeqCst);
     RECEIVED.store(signal, Ordering::SeqCst);
     // SAFETY: the kernel passes the record, and kill may be called in a handler.
@@ -74,6 +90,32 @@ pub fn catch_signals() {
             }
         }
     }
+}
+
+/// From now on the signals of requests go to this collector, and not to the program.
+pub fn pass_requests_to(collector: u32, with_start: bool) {
+    REQUEST_TAKERS[Request::Save as usize].store(collector as i32, Ordering::SeqCst);
+    if with_start {
+        REQUEST_TAKERS[Request::Start as usize].store(collector as i32, Ordering::SeqCst);
+    }
+    catch_signals();
+}
+
+/// For the collector: from now on the signals of requests are noted for [`take_request`].
+pub fn note_requests() {
+    extern "C" fn note(signal: i32) {
+        for (request_signal, requested) in REQUEST_SIGNALS.into_iter().zip(&REQUESTED) {
+            requested.fetch_or(signal == request_signal, Ordering::SeqCst);
+        }
+    }
+    for signal in REQUEST_SIGNALS {
+        // SAFETY: the handler only sets a flag.
+        unsafe { libc::signal(signal, note as *const () as usize) };
+    }
+}
+
+pub fn take_request(request: Request) -> bool {
+    REQUESTED[request as usize].swap(false, Ordering::SeqCst)
 }
 
 /// For when there is no program to inherit an ignored Ctrl-C.
