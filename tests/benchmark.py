@@ -44,8 +44,9 @@ def note_peaks(process: int, peaks: dict[int, int]) -> None:
     with suppress(OSError):
         found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
         peaks[process] = max(peaks.get(process, 0), int(found[1]) if found else 0)
-        for child in Path(f"/proc/{process}/task/{process}/children").read_text().split():
-            note_peaks(int(child), peaks)
+        for children in Path(f"/proc/{process}/task").glob("*/children"):
+            for child in children.read_text().split():
+                note_peaks(int(child), peaks)
 
 
 class Bench:
@@ -68,6 +69,18 @@ class Bench:
                 time.sleep(0.002)
         assert child.returncode == 0, f"{command} failed"
         return time.perf_counter() - started, sum(peaks.values()) / 1024
+
+    def peak(self, *command: str) -> float:
+        """The most MiB that all its processes take at one time, for a command that has a finding."""
+        most, null = 0, subprocess.DEVNULL
+        with subprocess.Popen(command, cwd=self.folder, env=os.environ | self.variables, stdout=null, stderr=null) as child:
+            while child.poll() is None:
+                peaks = dict[int, int]()
+                note_peaks(child.pid, peaks)
+                most = max(most, sum(peaks.values()))
+                time.sleep(0.005)
+        assert child.returncode == 1, f"{command} found nothing"
+        return most / 1024
 
     def capture(self, *command: str, options: tuple[str, ...] = ()) -> Ran:
         (self.folder / "t.cltrace").unlink(missing_ok=True)

@@ -96,5 +96,12 @@ static void pauses(void)
     compute();
 }
 
+static void only_transfers(void)
+{
+    int out[N];
+    read_back(copy_buffer(BYTES, ramp(0)), BYTES, out);
+}
+
 SCENES(SCENE(compute), SCENE(waits_for_ever), SCENE(segfault_in_driver), SCENE(aborts), SCENE(kernel_never_ends),
-       SCENE(forks), SCENE(execs), SCENE(calls_at_exit), SCENE(closes_descriptors), SCENE(pauses))
+       SCENE(forks), SCENE(execs), SCENE(calls_at_exit), SCENE(closes_descriptors), SCENE(pauses),
+       SCENE(only_transfers))

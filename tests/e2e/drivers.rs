@@ -7,6 +7,7 @@ use crate::explain::kernel;
 use crate::harness::*;
 
 /// The `.icd` file of PoCL 3.0 from PyPI, whose libraries and data lie in two other folders.
+/// Its compiler does not know the newest processors, so it is given no kernel.
 fn older_pocl() -> String {
     installed("pocl-3.0/pyopencl/.libs/pocl.icd").to_str().unwrap().into()
 }
@@ -19,13 +20,19 @@ fn labels(ran: &Ran) -> Vec<String> {
 
 #[test]
 fn two_versions_and_two_settings_stand_in_one_table() {
-    let desk = kernel("#ifdef MORE\nout[i]++;\n#endif", "pocl", [8, 0], "");
+    let desk = Desk::new();
+    desk.capture("pocl", "", sample("hazards/life"), &["only_transfers"]).exits(0);
     let line = format!("replay -d pocl -d {} -d 'POCL_WORK_GROUP_METHOD=loops pocl -DMORE' --json", older_pocl());
-    let ran = desk.cltrace(&line).exits(1);
+    let ran = desk.cltrace(&line).exits(0);
     assert_eq!(labels(&ran), ["pocl", "pocl-3.0", "pocl [POCL_WORK_GROUP_METHOD=loops -DMORE]"]);
-    let rows = &ran.json()["devices"];
-    assert_eq!([0, 1, 2].map(|row| rows[row]["verdict"].clone()), ["same", "same", "differs"]);
-    assert!(rows[1]["notes"][0]["message"].as_str().unwrap().contains("and was replayed on 3.0"));
+    let note = &ran.json()["devices"][1]["notes"][0];
+    assert_eq!(note["kind"], "other-driver");
+    assert!(note["message"].as_str().unwrap().contains("and was replayed on 3.0"));
+}
+
+#[test]
+fn a_device_may_have_build_options_of_its_own() {
+    let desk = kernel("#ifdef MORE\nout[i]++;\n#endif", "pocl", [8, 0], "");
     desk.cltrace("replay -d 'pocl -DMORE'").exits(1).prints("(pocl [-DMORE])");
     desk.cltrace("report -d 'pocl -DMORE' -o bug.zip").exits(2).says("would be missing from the test");
     let mut unconfined = desk.command("all", CLTRACE);
@@ -63,7 +70,7 @@ fn a_conda_environments_driver_is_seen_and_the_recorded_one_is_found_under_anoth
     Ran::of(
         desk.command("all", CLTRACE)
             .args(["capture", "-o", "old.cltrace", "-d", &older_pocl(), "--"])
-            .arg(sample("constant_buffer")),
+            .args([sample("hazards/life"), "only_transfers".into()]),
     )
     .exits(0);
     fs::rename(desk.path("etc/OpenCL/vendors/pocl.icd"), desk.path("etc/OpenCL/vendors/mine.icd")).unwrap();

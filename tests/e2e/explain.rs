@@ -156,7 +156,7 @@ fn a_recording_on_the_faulty_driver_is_judged_by_the_witnesses() {
 
 #[test]
 fn a_difference_with_no_cause_is_said_to_have_none() {
-    let desk = kernel("out[i] = (size_t)in >> 12;", "rusticl", [64, 16], "");
+    let desk = kernel(&format!("{UNCHECKABLE}out[i] = (size_t)in >> 12;"), "rusticl", [64, 16], "");
     assert_eq!(cause(&desk, "--device oclgrind", "cause-unknown")["kernel"], "k");
 }
 

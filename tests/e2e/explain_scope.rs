@@ -155,7 +155,7 @@ fn a_spin_lock_blames_no_driver() {
 
     // This loop does more than wait, so it is not taken for a wait.
     let body = body.replace("1)) ;", "1)) i += 0;");
-    let finding = cause(&kernel(&body, "oclgrind", [64, 64], ""), "--device rusticl", "cause-unknown");
+    let finding = cause(&kernel(&body, "oclgrind", [64, 64], ""), "--device rusticl", "device-dependent-code");
     assert!(finding.to_string().contains("may depend on the order of its work-items"), "{finding:#}");
 }
 
@@ -191,7 +191,11 @@ fn a_harmless_sub_group_call_excuses_nothing() {
     let body = format!(
         "#ifdef cl_intel_subgroups\n#define OTHER 100\n#else\n#define OTHER 0\n#define sub_group_all(x) 1\n#endif\n{body}"
     );
-    cause(&kernel(&body, "intel", [64, 16], ""), "--device pocl", "cause-unknown");
+    let finding = cause(&kernel(&body, "intel", [64, 16], ""), "--device pocl", "device-dependent-code");
+    assert!(
+        finding.to_string().contains("allows both: the compilers' macros give the devices other code"),
+        "{finding:#}"
+    );
 }
 
 #[test]

@@ -15,12 +15,12 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use crate::harness::*;
 
 /// A capture, in a process group of its own, whose program has said that it is under way.
-struct Running {
-    cltrace: Child,
+pub struct Running {
+    pub cltrace: Child,
     program: i32,
 }
 
-fn start(desk: &Desk, driver: &str, options: &[&str], program: &str, argument: &str) -> Running {
+pub fn start(desk: &Desk, driver: &str, options: &[&str], program: &str, argument: &str) -> Running {
     let mut command = desk.command(driver, CLTRACE);
     command.args(["capture", "-o", "app.cltrace"]).args(options).arg("--").arg(sample(program)).arg(argument);
     let mut cltrace =
@@ -35,7 +35,7 @@ impl Running {
         -(self.cltrace.id() as i32)
     }
 
-    fn collector(&self) -> i32 {
+    pub fn collector(&self) -> i32 {
         children(self.cltrace.id()).into_iter().find(|&child| child != self.program).unwrap()
     }
 
@@ -44,7 +44,7 @@ impl Running {
         variables.split('\0').find_map(|variable| variable.strip_prefix("CLTRACE_SESSION=")).unwrap().into()
     }
 
-    fn ended(self) -> Ran {
+    pub fn ended(self) -> Ran {
         self.cltrace.wait_with_output().unwrap().into()
     }
 }
@@ -120,11 +120,16 @@ fn a_signal_to_the_program_its_group_or_cltrace_leaves_the_wait_in_flight() {
     }
 }
 
-/// Returns how many calls the program had counted.
+/// Returns how many calls the program had counted. Every other four runs keep only the end.
 fn kill_and_count(run: usize, moment: Duration) -> u64 {
     let desk = Desk::new();
-    let running = start(&desk, ["pocl", "intel"][run / 2 % 2], &[], "hazards/counted_calls", "counts");
+    let keeps_last = run / 4 % 2 == 1;
+    let options: &[&str] = if keeps_last { &["--keep-last", "256KiB"] } else { &[] };
+    let running = start(&desk, ["pocl", "intel"][run / 2 % 2], options, "hazards/counted_calls", "counts");
     let collector = running.collector();
+    if keeps_last {
+        eventually(|| Trace::open(&desk.path("app.cltrace")).is_ok_and(|trace| !trace.remarks().is_empty()));
+    }
     std::thread::sleep(moment);
     kill(if run.is_multiple_of(2) { running.program } else { running.group() }, libc::SIGKILL);
     running.ended();
@@ -136,9 +141,12 @@ fn kill_and_count(run: usize, moment: Duration) -> u64 {
     for call in trace.calls().filter(|call| call.api() == Api::clSetKernelArg && call.int(Param::index) == 1) {
         let tagged = u32::from_le_bytes(call.get(Param::value).bytes().try_into().unwrap());
         let thread = tagged as usize % 4;
-        recovered[thread] += 1;
-        returned[thread] += u64::from(!call.in_flight());
-        assert_eq!(u64::from(tagged / 4), recovered[thread], "run {run} has a gap");
+        let number = u64::from(tagged / 4);
+        // A window opens by setting each argument as it was.
+        let opens_window = keeps_last && recovered[thread] == 0;
+        assert!(opens_window || number == recovered[thread] + 1, "run {run} has a gap");
+        recovered[thread] = number;
+        returned[thread] = number - u64::from(call.in_flight());
     }
     assert_eq!(trace.shortfall(), None);
     let mut total = 0;

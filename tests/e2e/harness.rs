@@ -54,9 +54,11 @@ pub struct Desk(TempDir);
 
 impl Desk {
     pub fn new() -> Self {
-        // A shell starts background jobs with Ctrl-C ignored, which every program here would inherit.
-        // SAFETY: no handler is involved.
-        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+        // Background jobs and `nohup` have these ignored, which every program here would inherit.
+        for signal in [libc::SIGINT, libc::SIGHUP] {
+            // SAFETY: no handler is involved.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
         Self(tempfile::tempdir().unwrap())
     }
 

@@ -138,3 +138,12 @@ fn only_a_request_with_the_token_and_a_local_host_is_answered() {
     assert_eq!(status(authority, &format!("{}/api/session", "0".repeat(32))), "403");
     assert_eq!(status(authority, "api/session"), "403");
 }
+
+#[test]
+fn a_command_says_where_the_program_made_it() {
+    let desk = crate::stacks::layers(&["-g"]);
+    let launch = desk.cltrace("dump --function clEnqueueNDRangeKernel --json").json()["call"].clone();
+    let viewer = Viewer::start(desk.command("intel", CLTRACE), &[]);
+    let mut browser = Browser::open(&desk, &format!("{}#call={launch}", viewer.address));
+    browser.sees("details summary code", "layers.cpp:17");
+}

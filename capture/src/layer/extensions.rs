@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use cltrace_driver::Functions;
 use cltrace_proto::api::Origin;
-use cltrace_proto::{Api, Call, Param, Value, text};
+use cltrace_proto::{Api, Call, Kind, Param, Value, text};
 
 use super::drivers::HookedDriver;
 use super::record::InterceptedCall;
@@ -36,6 +36,9 @@ pub fn wrap(intercepted: &InterceptedCall<'_>, name: &[u8]) -> u64 {
         if !driver.functions.has(api) {
             driver.functions.set(api, address);
         }
+        if api.creates(Kind::Allocation) {
+            find_usm_copy(intercepted);
+        }
         if api.records_command() {
             learn_command_buffer_revision(intercepted);
         }
@@ -56,6 +59,20 @@ fn platform_of(lookup: &InterceptedCall<'_>) -> Option<u64> {
         // SAFETY: the addresses are the driver's own.
         0 => unsafe { lookup.functions().list_platforms() }.ok()?.first().copied(),
         platform => Some(platform),
+    }
+}
+
+/// Snapshots and checkpoints read USM with a function that the program may never ask for.
+fn find_usm_copy(lookup: &InterceptedCall<'_>) {
+    let functions = lookup.functions();
+    if !functions.has(Api::clEnqueueMemcpyINTEL)
+        && functions.has(Api::clGetExtensionFunctionAddressForPlatform)
+        && let Some(platform) = platform_of(lookup)
+    {
+        let words = [platform, cltrace_driver::address(c"clEnqueueMemcpyINTEL".as_ptr())];
+        // SAFETY: the driver has just answered for this platform, and the name is terminated.
+        let address = unsafe { functions.call(Api::clGetExtensionFunctionAddressForPlatform, &words) };
+        functions.set(Api::clEnqueueMemcpyINTEL, address as usize);
     }
 }
 

@@ -72,8 +72,7 @@ impl Checkpoints {
             launches: AtomicU64::new(0),
             is_waiting: scope.starts_late().into(),
             epoch: AtomicU64::new(0),
-            tries: Tries { patience: FIRST_PATIENCE, next_long: now, next_short: now, failures_in_a_row: 0 }
-                .into(),
+            tries: Tries { patience: FIRST_PATIENCE, next_long: now, next_short: now, failures_in_a_row: 0 }.into(),
             owners: Mutex::default(),
             programs_with_variables: Mutex::default(),
         }
