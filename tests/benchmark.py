@@ -86,6 +86,16 @@ class Bench:
         (self.folder / "t.cltrace").unlink(missing_ok=True)
         return self.run(self.cltrace, "capture", *options, "-o", "t.cltrace", "--", *command)
 
+    def seconds_to_write(self, size: int) -> float:
+        """For a file that takes the trace's place, as a capture's does."""
+        path, block = self.folder / "t.cltrace", os.urandom(1 << 20)
+        path.unlink()
+        started = time.perf_counter()
+        with path.open("wb", buffering=0) as file:
+            for _ in range(size >> 20):
+                file.write(block)
+        return time.perf_counter() - started
+
     def size(self) -> int:
         return (self.folder / "t.cltrace").stat().st_size
 
@@ -115,17 +125,21 @@ class Bench:
             if mode in ("noise", "stream"):
                 unwritten = self.run(self.cltrace, "capture", "-o", os.devnull, "--", *program)
                 samples["unwritten"].append(unwritten.figure("seconds") / loop)
+            replay = self.run(*self.replay_line()).seconds
+            size = self.size()
+            if mode in ("noise", "stream"):
+                samples["disk"].append(self.seconds_to_write(size) / loop)
             for name, value in {
                 "native": loop,
                 "loop": captured.figure("seconds") / loop,
                 "whole": captured.seconds / native.seconds,
                 "ns": added / native.figure("calls") * 1e9,
                 "passes": added * limits["hash"] * 1e9 / max(native.figure("bytes"), 1),
-                "replay": self.run(*self.replay_line()).seconds / max(native.seconds, decompression),
+                "replay": replay / max(native.seconds, decompression),
             }.items():
                 samples[name].append(value)
         median = {name: statistics.median(values) for name, values in samples.items()}
-        loop_text, file = f"{median['loop']:.2f}×", f"{self.size() / 2**20:.1f} MiB"
+        loop_text, file = f"{median['loop']:.2f}×", f"{size / 2**20:.1f} MiB"
         if mode == "calls":
             loop_text = f"+{median['ns']:.0f} ns = {median['ns'] / limits['clock_ns']:.1f} clock reads"
         if mode == "map":
@@ -135,8 +149,8 @@ class Bench:
                 self.capture(*program, options=("--contents", "none"))
             file = f"{self.size() / native.figure('calls'):.1f} B a call"
         if mode in ("noise", "stream"):
-            file = f"{self.size() / native.figure('bytes'):.1%} of the data"
-            loop_text += f"; {median['unwritten']:.2f}× to `/dev/null`"
+            file = f"{size / native.figure('bytes'):.1%} of the data"
+            loop_text += f"; {median['unwritten']:.2f}× to `/dev/null`; writing the file alone {median['disk']:.2f}×"
         if mode == "stream":
             slower = self.capture(*program, options=("--small",)).figure("seconds") / median["native"]
             file += f"; `--small` {self.size() / native.figure('bytes'):.1%} at {slower:.1f}×"

@@ -53,12 +53,12 @@ class Shapes:
         return f"a checkpoint takes {(seconds[1] - seconds[0]) * 1024 / 64:.2f} s for each GiB of noise"
 
     def large_result(self, other: Bench) -> str:
-        """A replay whose every value differs from the recording. A small one shows what the driver takes by itself."""
+        """A replay whose every value differs from the recording. The figures include the driver and its compiler."""
         peaks = []
         for mebibytes in ("1", GIBIBYTE):
             other.capture("./shapes", "large-result", mebibytes)
             peaks.append(self.bench.peak(*self.bench.replay_line()))
-        return f"comparing 1 GiB that differs takes {peaks[1] - peaks[0] - 1024:.0f} MiB beside the buffer and the driver"
+        return f"comparing 1 GiB that differs takes {peaks[1] - 1024:.0f} MiB beside the buffer; 1 MiB takes {peaks[0]:.0f} MiB"
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ fn is_all(unit: &[u8; UNIT], byte: u8) -> bool {
     *unit == [byte; UNIT]
 }
 
+#[inline(always)]
 fn split<'a>(bytes: &'a [u8], mut each: impl FnMut(Block<'a>)) {
     let units = bytes.as_chunks::<UNIT>().0;
     let mut done = 0;
@@ -50,11 +51,19 @@ pub fn size(bytes: &[u8]) -> usize {
     size
 }
 
+/// The header of a raw block of at most 128 KiB.
+#[inline(always)]
+pub fn raw_header(length: usize) -> [u8; HEADER_BYTES] {
+    let [low, middle, high, _] = ((length as u32) << 3).to_le_bytes();
+    [low, middle, high]
+}
+
 /// Adds at most 128 KiB to a frame.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
 pub fn append(frame: &mut Vec<u8>, bytes: &[u8]) {
     split(bytes, |block| match block {
         Block::Raw(raw) => {
-            frame.extend_from_slice(&((raw.len() as u32) << 3).to_le_bytes()[..HEADER_BYTES]);
+            frame.extend_from_slice(&raw_header(raw.len()));
             frame.extend_from_slice(raw);
         }
         Block::Run(byte, length) => {

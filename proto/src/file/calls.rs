@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::frame::{Field, next_field};
 use super::reader::{Buffers, Frame};
-use super::{Damage, Trace, weigh};
+use super::{Brief, Damage, Trace, weigh};
 use crate::api::MAX_PARAMETERS;
 use crate::wire::{bytes_key, field, varint_key};
 use crate::{Api, Call, Id, Param, Value};
@@ -150,11 +150,17 @@ impl Calls {
                 (field::call::GAP, Field::Number(gap)) => outline.gap = signed(gap),
                 (field::call::ORIGIN, Field::Number(origin)) => outline.origin = origin,
                 (field::call::THREAD | field::call::ARGUMENTS | field::call::OUTPUTS, _) => {}
-                (field::call::DURATION | field::call::OVERLAP | field::call::PARENT, _) => {}
+                (field::call::DURATION | field::call::OVERLAP | field::call::PARENT | field::call::STACK, _) => {}
                 _ => return None,
             }
         }
         if succeeded { Some(outline) } else { None }
+    }
+
+    /// The arguments of the call that [`Self::peek`] has just given, if they are simple.
+    #[inline]
+    pub fn peek_arguments(&self) -> Option<Brief<'_>> {
+        Brief::of(expect_field(&mut self.plain.get(self.position..)?, field::trace::CALLS)?)
     }
 
     /// Goes past the call that [`Self::peek`] has just given.

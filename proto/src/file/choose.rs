@@ -22,9 +22,11 @@ pub struct Choice {
     pub transform: Transform,
     /// It is not to go through zstd, but into [`blocks`].
     pub in_blocks: bool,
+    /// Nothing makes it smaller, so it need not even be searched for runs.
+    pub is_noise: bool,
 }
 
-const UNFILTERED: Choice = Choice { transform: Transform::NONE, in_blocks: false };
+const UNFILTERED: Choice = Choice { transform: Transform::NONE, in_blocks: false, is_noise: false };
 
 pub struct Chooser {
     effort: Effort,
@@ -64,7 +66,13 @@ impl Chooser {
             let is_over_budget = self.effort == Effort::Quick && self.refill_budget() < RESAMPLE_BYTES as f64;
             // From the middle, and aligned for the widest element.
             let start = (chunk.len() - SAMPLE_BYTES) / 2 / 8 * 8;
-            self.choice = self.try_all(&chunk[start..][..SAMPLE_BYTES], is_over_budget);
+            let sample = &chunk[start..][..SAMPLE_BYTES];
+            // Noise mostly goes on, and the trial without zstd is enough to see that it does.
+            let is_more_noise =
+                self.choice.is_noise && self.effort == Effort::Quick && self.try_all(sample, true).is_noise;
+            if !is_more_noise {
+                self.choice = self.try_all(sample, is_over_budget);
+            }
         }
         self.bytes_until_sample = self.bytes_until_sample.saturating_sub(chunk.len());
         if !self.choice.in_blocks {
@@ -106,7 +114,7 @@ impl Chooser {
             Transform::NONE => unfiltered >= SAMPLE_BYTES,
             _ => is_over_budget,
         };
-        Choice { transform: best, in_blocks }
+        Choice { transform: best, in_blocks, is_noise: best == Transform::NONE && unfiltered >= SAMPLE_BYTES }
     }
 
     fn compressed_size(&mut self, bytes: &[u8]) -> usize {

@@ -2,6 +2,7 @@
 //! specification.
 
 mod blocks;
+mod brief;
 mod calls;
 mod choose;
 mod chunks;
@@ -13,6 +14,7 @@ mod reader;
 mod weigh;
 mod writer;
 
+pub use brief::{Brief, BriefValue};
 pub use calls::{Calls, Outline};
 pub use contents::Contents;
 pub use frame::MAGIC;

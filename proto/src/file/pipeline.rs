@@ -1,7 +1,7 @@
 //! Compresses frames on all cores, and writes them in the order in which they were handed over.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
@@ -82,6 +82,7 @@ enum OutputTask {
 }
 
 pub struct Pipeline {
+    file: Arc<File>,
     jobs: Option<Sender<(Plain, Sender<Stored>)>>,
     job_queue: Receiver<(Plain, Sender<Stored>)>,
     compressor: Compressor<'static>,
@@ -92,6 +93,8 @@ pub struct Pipeline {
     /// Buffers go round, since fresh pages cost more than compressing them.
     spare: (Sender<Vec<u8>>, Receiver<Vec<u8>>),
     written: Arc<AtomicU64>,
+    /// All frames that have been submitted are in the file.
+    is_settled: bool,
 }
 
 impl Pipeline {
@@ -103,8 +106,11 @@ impl Pipeline {
         let written = Arc::new(AtomicU64::new(0));
         let returned = spare.0.clone();
         let counter = Arc::clone(&written);
-        let output = Some(std::thread::spawn(move || write_frames(file, &queue, &returned, &counter)));
+        let file = Arc::new(file);
+        let shared = Arc::clone(&file);
+        let output = Some(std::thread::spawn(move || write_frames(&shared, &queue, &returned, &counter)));
         Self {
+            file,
             jobs: Some(jobs),
             job_queue,
             compressor: Compressor::default(),
@@ -114,6 +120,7 @@ impl Pipeline {
             output,
             spare,
             written,
+            is_settled: true,
         }
     }
 
@@ -123,6 +130,7 @@ impl Pipeline {
     }
 
     pub fn submit(&mut self, mut plain: Plain) -> io::Result<()> {
+        self.is_settled = false;
         let (done, result) = bounded(1);
         if plain.in_blocks.is_some() {
             // Its checksum is quickest here, where its bytes are in the cache.
@@ -149,17 +157,50 @@ impl Pipeline {
         if plain.count == 0 {
             return Ok(());
         }
-        let first = plain.first + u64::from(plain.count);
-        let bytes = self.spare.1.try_recv().unwrap_or_default();
-        let next = Plain { first, count: 0, bytes, block_ends: Vec::new(), in_blocks: None, ..*plain };
+        let next = self.empty_like(plain, plain.first + u64::from(plain.count));
         self.submit(std::mem::replace(plain, next))
+    }
+
+    /// An empty frame of the same kind, with a buffer that has been used before.
+    pub fn empty_like(&self, plain: &Plain, first: u64) -> Plain {
+        let bytes = self.spare.1.try_recv().unwrap_or_default();
+        Plain { first, count: 0, bytes, block_ends: Vec::new(), in_blocks: None, ..*plain }
+    }
+
+    /// How many threads can work on frames beside the recorded program.
+    pub fn spare_cores(&self) -> usize {
+        self.max_compressors.saturating_sub(1).max(1)
+    }
+
+    /// Writes a frame from where its parts lie, after all that have been submitted.
+    pub fn write_in_place(&mut self, mut parts: &mut [IoSlice]) -> io::Result<()> {
+        if !self.is_settled {
+            self.settle(false)?;
+        }
+        while !parts.is_empty() {
+            match (&*self.file).write_vectored(parts) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Ok(written @ 1..) => {
+                    self.written.fetch_add(written as u64, Ordering::Relaxed);
+                    IoSlice::advance_slices(&mut parts, written);
+                }
+                failed => {
+                    // Nothing may follow a frame that is torn.
+                    self.close().ok();
+                    return Err(failed.err().unwrap_or(io::ErrorKind::WriteZero.into()));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Returns when all frames so far are in the file, or even on disk.
     pub fn settle(&mut self, on_disk: bool) -> io::Result<()> {
         let (done, synced) = bounded(1);
         self.send_to_output(OutputTask::Settle { on_disk, done })?;
-        synced.recv().or_else(|_| self.close())
+        synced.recv().or_else(|_| self.close())?;
+        self.is_settled = true;
+        Ok(())
     }
 
     fn send_to_output(&mut self, task: OutputTask) -> io::Result<()> {
@@ -171,6 +212,7 @@ impl Pipeline {
 
     /// Waits for all frames, and gives the error that stopped the writing, if one did.
     pub fn close(&mut self) -> io::Result<()> {
+        self.is_settled = false;
         self.jobs = None;
         self.output_tasks = None;
         let ended = self.output.take().and_then(|thread| thread.join().ok());
@@ -222,7 +264,7 @@ fn compress(compressor: &mut Compressor, plain: &Plain, mut stored: Vec<u8>) -> 
 }
 
 fn write_frames(
-    mut file: File,
+    mut file: &File,
     queue: &Receiver<OutputTask>,
     spare: &Sender<Vec<u8>>,
     written: &AtomicU64,

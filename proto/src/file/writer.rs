@@ -5,7 +5,8 @@ use std::io;
 
 use prost::Message;
 
-use super::chunks::Chunks;
+use super::choose::{Choice, Chooser};
+use super::chunks::{Chunks, NoiseFrame};
 use super::frame::{FrameKind, TARGET_BYTES, begin_field};
 use super::pipeline::{Effort, Pipeline, Plain};
 use crate::payload::{self, CHUNK_BYTES, ChunkNumbers};
@@ -13,12 +14,18 @@ use crate::schema::{self, Ending, Header, InFlight, Payload, Summary, Tally};
 use crate::wire::field;
 use crate::{Api, Call, MAX_RECORD_BYTES};
 
+/// A frame takes this many whole chunks. Fewer than half as many are not worth a frame of their own.
+const CHUNKS_IN_FRAME: usize = TARGET_BYTES / CHUNK_BYTES;
+/// More threads than this only wait for the program to fill its ring.
+const MAX_FILTER_THREADS: usize = 4;
+
 /// Writes a trace. Chunks always reach the file before the calls that use them.
 pub struct Writer {
     pipeline: Pipeline,
     effort: Effort,
     calls: Plain,
     chunks: Chunks,
+    chooser: Chooser,
     /// Functions, devices and remarks that go out before the next calls.
     meta: schema::Trace,
     numbers: ChunkNumbers,
@@ -35,7 +42,8 @@ impl Writer {
             pipeline: Pipeline::new(file),
             effort,
             calls: Plain::new(FrameKind::Calls, 1, effort),
-            chunks: Chunks::new(effort),
+            chunks: Chunks::new(Plain::new(FrameKind::Chunks, 1, effort)),
+            chooser: Chooser::new(effort),
             meta: schema::Trace::default(),
             numbers: ChunkNumbers::default(),
             tallies: Vec::new(),
@@ -155,12 +163,75 @@ impl Writer {
         if chunk.len() > CHUNK_BYTES {
             return Err(io::Error::other("a chunk is larger than the format allows"));
         }
-        let choice = self.chunks.choose(chunk);
+        let mut choice = self.chooser.choose(chunk);
+        if chunk.len() < CHUNK_BYTES {
+            // A short chunk is not worth a frame of its own, and is stored as the open one's others are.
+            choice.in_blocks = self.chunks.has_room_for(Choice { in_blocks: true, ..choice });
+        }
+        self.summary.chunk_bytes += chunk.len() as u64;
+        self.add_to_open_frame(chunk, choice)
+    }
+
+    fn add_to_open_frame(&mut self, chunk: &[u8], choice: Choice) -> io::Result<()> {
         if !self.chunks.has_room_for(choice) {
             self.flush_chunks()?;
         }
         self.chunks.add(chunk, choice);
-        self.summary.chunk_bytes += chunk.len() as u64;
+        Ok(())
+    }
+
+    /// Adds chunks of the full size. Noise is written from where it lies, and numbers are filtered on several cores.
+    pub(crate) fn whole_chunks(&mut self, chunks: &[&[u8]]) -> io::Result<()> {
+        self.summary.chunk_bytes += (chunks.len() * CHUNK_BYTES) as u64;
+        let chosen: Vec<_> = chunks.iter().map(|&chunk| (chunk, self.chooser.choose(chunk))).collect();
+        for run in chosen.chunk_by(|(_, a), (_, b)| (a.in_blocks, a.is_noise) == (b.in_blocks, b.is_noise)) {
+            let Choice { in_blocks, is_noise, .. } = run[0].1;
+            let threads = (run.len() / (CHUNKS_IN_FRAME / 2)).min(self.pipeline.spare_cores()).min(MAX_FILTER_THREADS);
+            if is_noise && threads > 0 {
+                self.write_noise(&run.iter().map(|&(chunk, _)| chunk).collect::<Vec<_>>())?;
+            } else if in_blocks && threads > 1 {
+                for part in run.chunks(threads * CHUNKS_IN_FRAME) {
+                    self.filter_on_threads(part, threads)?;
+                }
+            } else {
+                for &(chunk, choice) in run {
+                    self.add_to_open_frame(chunk, choice)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_noise(&mut self, chunks: &[&[u8]]) -> io::Result<()> {
+        self.flush_chunks()?;
+        let frames = chunks.len().div_ceil(CHUNKS_IN_FRAME);
+        for part in chunks.chunks(chunks.len().div_ceil(frames)) {
+            self.pipeline.write_in_place(&mut NoiseFrame::new(self.chunks.frame.first, part).parts())?;
+            self.chunks.frame.first += part.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Each thread makes one frame.
+    fn filter_on_threads(&mut self, chosen: &[(&[u8], Choice)], threads: usize) -> io::Result<()> {
+        self.flush_chunks()?;
+        let mut jobs = Vec::new();
+        for part in chosen.chunks(chosen.len().div_ceil(threads)) {
+            jobs.push((Chunks::new(self.pipeline.empty_like(&self.chunks.frame, self.chunks.frame.first)), part));
+            self.chunks.frame.first += part.len() as u64;
+        }
+        std::thread::scope(|scope| {
+            for (open, part) in &mut jobs {
+                scope.spawn(move || {
+                    for &(chunk, choice) in *part {
+                        open.add(chunk, choice);
+                    }
+                });
+            }
+        });
+        for (open, _) in jobs {
+            self.pipeline.submit(open.frame)?;
+        }
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use super::encode::Times;
 use super::entry::{self, HEAD_BYTES, Head, MAX_BODY_BYTES};
 use super::output::{Noted, Output};
 use crate::file::Writer;
+use crate::payload::CHUNK_BYTES;
 use crate::schema::{Ending, InFlight, Place, Summary, Trace};
 use crate::window::Recorder;
 use crate::{Data, MAX_RECORD_BYTES};
@@ -22,6 +23,9 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Calls behind one that has not returned wait for it, up to this many bytes.
 const MAX_WAITING_BYTES: usize = 4 << 20;
+
+/// Half of a ring, so that the process can fill the other half meanwhile.
+const MAX_CHUNKS_AT_ONCE: usize = 32;
 
 /// A call whose first half has come.
 #[derive(Default)]
@@ -57,6 +61,10 @@ pub struct Collector {
     allowance: u64,
     /// The places of stacks that wait for their names. `None` where they are written as they come.
     held_places: Option<Vec<Place>>,
+}
+
+fn is_whole_chunk(head: Head) -> bool {
+    head.kind == entry::CHUNK && head.length as usize == CHUNK_BYTES
 }
 
 fn damaged() -> io::Error {
@@ -191,6 +199,9 @@ impl Collector {
     #[inline]
     fn take_next(&mut self, entries: &mut &[u8]) -> io::Result<()> {
         let (head, body) = Head::take(entries).ok_or_else(damaged)?;
+        if is_whole_chunk(head) && self.parts.is_empty() {
+            return self.take_chunks(body, entries);
+        }
         let is_next_to_write = head.kind == entry::ENTER && self.waiting.is_empty() && self.parts.is_empty();
         if !is_next_to_write {
             return self.take(head, body);
@@ -207,6 +218,23 @@ impl Collector {
         self.output.note_thread(head.subject as u32);
         let returned = Returned { duration: leave.time.saturating_sub(head.time), overlap: 0, failed: leave.failed };
         self.write(head.function, head.time, returned, [body, half])
+    }
+
+    /// Takes a chunk of the full size, and those that follow it, while they all still lie in the ring.
+    fn take_chunks<'a>(&mut self, first: &'a [u8], entries: &mut &'a [u8]) -> io::Result<()> {
+        self.spend(HEAD_BYTES + CHUNK_BYTES)?;
+        let mut chunks = vec![first];
+        let mut rest = *entries;
+        while chunks.len() < MAX_CHUNKS_AT_ONCE
+            && self.allowance >= (HEAD_BYTES + CHUNK_BYTES) as u64
+            && let Some((head, body)) = Head::take(&mut rest)
+            && is_whole_chunk(head)
+        {
+            self.spend(HEAD_BYTES + CHUNK_BYTES)?;
+            chunks.push(body);
+            *entries = rest;
+        }
+        self.output.whole_chunks(&chunks)
     }
 
     #[inline]

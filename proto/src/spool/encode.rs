@@ -126,6 +126,12 @@ impl CallEncoder {
         }
     }
 
+    /// Arguments as another call has them.
+    #[inline]
+    pub fn encoded_arguments(&mut self, fields: &[u8]) {
+        self.0.extend_from_slice(fields);
+    }
+
     /// In a replay: the call that this one stands for.
     #[inline]
     pub fn origin(&mut self, call: u64) {

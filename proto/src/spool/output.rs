@@ -56,6 +56,13 @@ impl Output {
         }
     }
 
+    pub fn whole_chunks(&mut self, chunks: &[&[u8]]) -> io::Result<()> {
+        match self {
+            Self::Whole(writer) => writer.whole_chunks(chunks),
+            Self::Window(recorder) => chunks.iter().try_for_each(|chunk| recorder.chunk(chunk)),
+        }
+    }
+
     pub fn meta(&mut self, meta: Trace) -> io::Result<()> {
         match self {
             Self::Whole(writer) => writer.meta(meta),

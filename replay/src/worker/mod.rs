@@ -20,6 +20,7 @@ mod programs;
 mod read_ahead;
 mod relocate;
 mod results;
+mod routine;
 
 use std::error::Error;
 use std::fs::File;

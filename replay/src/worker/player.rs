@@ -39,7 +39,7 @@ pub struct Player {
     pub contents: Contents,
     pub settings: Settings,
     pub spool: Spool,
-    encoder: CallEncoder,
+    pub encoder: CallEncoder,
     /// The objects as this replay has made them, whatever the recording claims.
     pub state: State,
     pub handles: FxHashMap<Id, u64>,
@@ -169,6 +169,11 @@ impl Player {
                 self.open.push(std::mem::take(&mut step));
             }
             self.end_open(number);
+            if self.may_take_short_way() {
+                while let Some(number) = self.play_routine_call(&mut calls, last) {
+                    self.end_open(number);
+                }
+            }
         }
         self.end_open(u64::MAX);
         self.finish_remaining_work(last.min(self.trace.call_count()));
