@@ -220,9 +220,9 @@ impl Writer {
             jobs.push((Chunks::new(self.pipeline.empty_like(&self.chunks.frame, self.chunks.frame.first)), part));
             self.chunks.frame.first += part.len() as u64;
         }
-        std::thread::scope(|scope| {
+        rayon_core::in_place_scope(|scope| {
             for (open, part) in &mut jobs {
-                scope.spawn(move || {
+                scope.spawn(move |_| {
                     for &(chunk, choice) in *part {
                         open.add(chunk, choice);
                     }
@@ -287,5 +287,49 @@ impl Writer {
         self.flush_meta()?;
         self.pipeline.close()?;
         Ok(self.summary)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::file::Trace;
+
+    fn noise() -> Vec<u8> {
+        (0..40 * CHUNK_BYTES as u32 / 16).flat_map(|index| payload::hash(&index.to_le_bytes()).to_le_bytes()).collect()
+    }
+
+    /// Writes a short chunk, lets `write` add the chunks of `bytes`, and reads those back.
+    fn read_back(bytes: &[u8], write: impl FnOnce(&mut Writer, &[&[u8]])) -> Vec<u8> {
+        let file = tempfile::tempfile().unwrap();
+        let mut writer = Writer::new(file.try_clone().unwrap(), Header::new(b"app"), Effort::Quick);
+        writer.chunk(&[1, 2, 3]).unwrap();
+        let chunks: Vec<_> = bytes.chunks(CHUNK_BYTES).collect();
+        write(&mut writer, &chunks);
+        writer.chunk(&[4]).unwrap();
+        writer.finish(Ending::default()).unwrap();
+        let trace = Trace::from_file(file).unwrap();
+        assert_eq!(trace.shortfall(), None);
+        let count = chunks.len();
+        let payload = Payload { size: bytes.len() as u64, runs: vec![2, count as u64], hashes: vec![0; count] };
+        trace.contents().read(&payload).unwrap()
+    }
+
+    #[test]
+    fn noise_that_is_written_in_place_keeps_its_order_among_other_chunks() {
+        let bytes = [noise(), vec![7; 20 * CHUNK_BYTES], noise()].concat();
+        assert!(read_back(&bytes, |writer, chunks| writer.whole_chunks(chunks).unwrap()) == bytes);
+    }
+
+    #[test]
+    fn frames_that_several_threads_make_keep_their_order() {
+        let bytes: Vec<u8> = (0..41 * CHUNK_BYTES as u32 / 4).flat_map(u32::to_le_bytes).collect();
+        let transform = super::super::filter::Transform { filter: schema::chunk::Filter::Delta, width: 4 };
+        let write = |writer: &mut Writer, chunks: &[&[u8]]| {
+            let choice = Choice { transform, in_blocks: true, is_noise: false };
+            let chosen: Vec<_> = chunks.iter().map(|&chunk| (chunk, choice)).collect();
+            writer.filter_on_threads(&chosen, 3).unwrap();
+        };
+        assert!(read_back(&bytes, write) == bytes);
     }
 }
