@@ -125,7 +125,7 @@ fn the_kernel_that_differs_is_found_in_a_command_buffer() {
 fn the_kernel_that_differs_is_found_in_a_chain_too_long_for_snapshots() {
     let source = format!(
         "{BY_DRIVER}kernel void step1(global int *v) {{ v[get_global_id(0)]++; }}\n\
-         kernel void odd(global int *v) {{ v[get_global_id(0)] += OTHER; }}"
+         kernel void odd(global int *v) {{ v[get_global_id(0)] += get_global_id(0) < 64 ? OTHER : 0; }}"
     );
     let desk = experiment("pocl", &["chain", &source, "217"]);
     assert_eq!(explain(&desk, "--device intel").exits(1).first_finding()["kernel"], "odd");
