@@ -79,7 +79,8 @@ pub fn crash_after_release(trace: &Trace, state: &State) -> Option<Finding> {
     }
     let mut releases = Vec::new();
     for call in trace.calls_from(trace.call_count().saturating_sub(RECENT_CALLS) + 1) {
-        let destroyed = call.uses().find(|&id| release_of(state, id) == Some(call.number));
+        let is_handle = |id: &Id| !id.is(Kind::Mapping) && !id.is(Kind::Allocation);
+        let destroyed = call.uses().filter(is_handle).find(|&id| release_of(state, id) == Some(call.number));
         if let Some(id) = destroyed {
             releases.push((state.describe(id), call));
         }

@@ -55,6 +55,10 @@ impl Scalar {
 
     /// The little-endian value at the start of `bytes`; missing bytes are 0.
     pub fn bits(self, bytes: &[u8]) -> u64 {
+        // A copy of a length that is not known would take most of the time of comparing a large buffer.
+        if let (4, Some(word)) = (self.size(), bytes.first_chunk()) {
+            return u32::from_le_bytes(*word).into();
+        }
         let mut word = [0; 8];
         let length = self.size().min(bytes.len());
         word[..length].copy_from_slice(&bytes[..length]);
