@@ -46,3 +46,14 @@ fn a_report_discloses_its_stacks_and_redacting_removes_them() {
     assert!(!disclosed(&desk).contains("process_secretly"));
     assert!(!cltrace_proto::file::Trace::open(&desk.path("bug/trace.cltrace")).unwrap().has_stacks());
 }
+
+#[test]
+fn a_library_is_told_from_the_one_that_had_its_address() {
+    let plugins =
+        ["-DPLUGIN=first", "-DPLUGIN=other"].map(|name| build("tests/programs/plugins.c", &["-shared", "-fPIC", name]));
+    let desk = Desk::new();
+    let arguments = plugins.each_ref().map(|path| path.to_str().unwrap());
+    desk.capture("intel", "--stacks", build("tests/programs/plugins.c", &[]), &arguments).exits(0);
+    let calls = desk.cltrace("dump --function clFinish --json").json_lines();
+    assert_eq!([&calls[0]["stack"][0]["function"], &calls[1]["stack"][0]["function"]], ["first", "other"]);
+}

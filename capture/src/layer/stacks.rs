@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use cltrace_driver::system::module_of;
+use cltrace_driver::system::{module_of, unloaded_modules};
 use cltrace_proto::schema::{Place, Stack, Trace};
 use cltrace_proto::system::ThreadGuard;
 use rustc_hash::FxHashMap;
@@ -15,11 +15,16 @@ const MAX_STACKS: usize = 16_000;
 const MAX_PLACES: usize = 5_000;
 
 #[derive(Default)]
-pub struct Stacks {
-    /// By their return addresses.
-    stacks: Mutex<FxHashMap<Vec<usize>, u32>>,
-    /// By return address. An address that is not the program's has the id 0.
-    places: Mutex<FxHashMap<usize, u32>>,
+pub struct Stacks(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// The ids of stacks by their return addresses, which hold only until a library is unloaded.
+    by_addresses: FxHashMap<Vec<usize>, u32>,
+    unloaded_modules: u64,
+    /// The ids of what has been recorded: places by module and offset, and stacks by their places.
+    places: FxHashMap<(Vec<u8>, u64), u32>,
+    stacks: FxHashMap<Vec<u32>, u32>,
 }
 
 impl Stacks {
@@ -30,37 +35,49 @@ impl Stacks {
             addresses.push(frame.ip() as usize);
             addresses.len() < MAX_DEPTH
         });
-        let stacks = lock(&self.stacks);
-        if let Some(&id) = stacks.get(&addresses) {
+        let unloaded = unloaded_modules();
+        let mut known = lock(&self.0);
+        if std::mem::replace(&mut known.unloaded_modules, unloaded) != unloaded {
+            known.by_addresses.clear();
+        }
+        if let Some(&id) = known.by_addresses.get(&addresses) {
             return id;
         }
-        if stacks.len() >= MAX_STACKS || lock(&self.places).len() >= MAX_PLACES {
+        if known.stacks.len() >= MAX_STACKS || known.places.len() >= MAX_PLACES {
             layer.remark("the program has too many different call stacks, so later ones are missing".into(), false);
             return 0;
         }
         // Finding a module takes the dynamic linker's lock, whose holder may be calling OpenCL.
-        drop(stacks);
+        drop(known);
         let _guard = ThreadGuard::begin();
-        let places = addresses.iter().map(|&address| self.place(layer, address)).filter(|&id| id != 0).collect();
-        let mut stacks = lock(&self.stacks);
-        let next = stacks.len() as u32 + 1;
-        *stacks.entry(addresses).or_insert_with(|| {
-            layer.spool.meta(&Trace { stacks: vec![Stack { id: next, places }], ..Trace::default() });
-            next
-        })
-    }
-
-    fn place(&self, layer: &Layer, return_address: usize) -> u32 {
-        if let Some(&id) = lock(&self.places).get(&return_address) {
-            return id;
+        let places = addresses.iter().filter_map(|&address| place_of(address)).collect();
+        let mut known = lock(&self.0);
+        let id = known.record(layer, places);
+        if known.by_addresses.len() >= MAX_STACKS {
+            known.by_addresses.clear();
         }
-        let place = place_of(return_address);
-        let mut places = lock(&self.places);
-        let id = places.len() as u32 + 1;
-        *places.entry(return_address).or_insert_with(|| {
-            let Some(place) = place else { return 0 };
-            layer.spool.meta(&Trace { places: vec![Place { id, ..place }], ..Trace::default() });
-            id
+        known.by_addresses.insert(addresses, id);
+        id
+    }
+}
+
+impl Known {
+    /// Records what is new of a stack, and returns its id.
+    fn record(&mut self, layer: &Layer, places: Vec<Place>) -> u32 {
+        let mut new = Trace::default();
+        let mut ids = Vec::new();
+        for place in places {
+            let next = self.places.len() as u32 + 1;
+            ids.push(*self.places.entry((place.module.clone(), place.offset)).or_insert_with(|| {
+                new.places.push(Place { id: next, ..place });
+                next
+            }));
+        }
+        let next = self.stacks.len() as u32 + 1;
+        *self.stacks.entry(ids.clone()).or_insert_with(|| {
+            new.stacks.push(Stack { id: next, places: ids });
+            layer.spool.meta(&new);
+            next
         })
     }
 }

@@ -92,6 +92,24 @@ pub(crate) fn library_search_path() -> Vec<PathBuf> {
     folders
 }
 
+/// How many libraries the process has unloaded so far. Another may since have come to their addresses.
+pub fn unloaded_modules() -> u64 {
+    /// # Safety
+    /// `dl_iterate_phdr` calls this, with the address of a `u64`.
+    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, size: usize, count: *mut libc::c_void) -> i32 {
+        if size >= std::mem::offset_of!(libc::dl_phdr_info, dlpi_subs) + size_of::<u64>() {
+            // SAFETY: the record is long enough to have the field, and the count is the caller's.
+            unsafe { count.cast::<u64>().write((*info).dlpi_subs) };
+        }
+        // Every module's record has the same count, so the first is enough.
+        1
+    }
+    let mut count = 0u64;
+    // SAFETY: the callback gets the address that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut count).cast()) };
+    count
+}
+
 /// Whether the range can be read without a fault. It is asked of the kernel, never tried.
 pub fn is_readable(address: usize, length: usize) -> bool {
     // Android's headers lack the name.

@@ -53,3 +53,8 @@ pub fn is_readable(address: usize, length: usize) -> bool {
 pub unsafe fn overwrite(_: &[(*mut usize, usize)]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
+
+/// How many libraries the process has unloaded. This system does not tell.
+pub fn unloaded_modules() -> u64 {
+    0
+}

@@ -178,3 +178,8 @@ pub(crate) unsafe fn load_library(name: &std::ffi::OsStr) -> Result<libloading::
     // SAFETY: the caller's promise.
     unsafe { libloading::os::windows::Library::load_with_flags(name, flags) }.map(Into::into)
 }
+
+/// How many libraries the process has unloaded. This system does not tell.
+pub fn unloaded_modules() -> u64 {
+    0
+}
