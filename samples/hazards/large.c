@@ -8,11 +8,13 @@ enum { COUNT = 8 << 20, LAUNCHES = 24 };
 static void store_and_launch(int *memory, cl_kernel kernel, int dense_rounds)
 {
     cl_mem result = copy_buffer(BYTES, ramp(0));
+    static int first_place;
     int pipe_ends[2], out[N];
+    first_place++;
     EXPECT(pipe(pipe_ends) == 0);
     ARG(kernel, 1, result);
     for (int round = 0; round < LAUNCHES; round++) {
-        int place = 1 + round * (COUNT / LAUNCHES - 7);
+        int place = first_place + round * (COUNT / LAUNCHES - 7);
         if (round < dense_rounds)
             for (int i = 0; i < COUNT; i += 1024)
                 memory[i]++;
@@ -57,6 +59,12 @@ static void in_host_memory(int sharing)
     cl_mem buffer = new_buffer(CL_MEM_USE_HOST_PTR, COUNT * sizeof(int), memory);
     cl_kernel kernel = adding();
     ARG(kernel, 0, buffer);
+    store_and_launch(memory, kernel, 0);
+    /* Either of these ends the system's tracking. */
+    EXPECT(mmap(pages + (4 << 20), 4096, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+    store_and_launch(memory, kernel, 0);
+    for (int descriptor = 512; descriptor < 1024; descriptor++)
+        close(descriptor);
     store_and_launch(memory, kernel, 0);
 }
 

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 // From <linux/userfaultfd.h> and <linux/fs.h>.
 const UFFD_API: u64 = 0xAA;
@@ -62,6 +62,18 @@ unsafe fn control<T>(descriptor: RawFd, request: u32, argument: &mut T) -> io::R
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
+/// The process's one descriptor, or a new one where the program has closed that.
+fn userfaultfd() -> Result<RawFd, String> {
+    static DESCRIPTOR: Mutex<Option<Result<RawFd, String>>> = Mutex::new(None);
+    let is_gone = |descriptor: &RawFd| {
+        !std::fs::read_link(format!("/proc/self/fd/{descriptor}"))
+            .is_ok_and(|name| name.ends_with("anon_inode:[userfaultfd]"))
+    };
+    let mut known = DESCRIPTOR.lock().unwrap_or_else(PoisonError::into_inner);
+    known.take_if(|opened| opened.as_ref().is_ok_and(is_gone));
+    known.get_or_insert_with(open_userfaultfd).clone()
+}
+
 fn open_userfaultfd() -> Result<RawFd, String> {
     // A filter may end the process for a call that it does not allow, and there is no way to ask which those are.
     let status = std::fs::read_to_string("/proc/self/status").map_err(|error| format!("/proc: {error}"))?;
@@ -105,14 +117,13 @@ fn is_private_and_anonymous(pages: &Range<u64>) -> io::Result<bool> {
 impl WrittenPages {
     /// The memory must span more than two pages. The error says why it cannot be watched.
     pub fn watch(memory: Range<u64>) -> io::Result<Self> {
-        static DESCRIPTOR: OnceLock<Result<RawFd, String>> = OnceLock::new();
         // SAFETY: a query with no side effect.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
         let pages = memory.start.next_multiple_of(page)..memory.end / page * page;
         if !is_private_and_anonymous(&pages)? {
             return Err(io::Error::other("the memory is a file's, or is shared with other processes"));
         }
-        let descriptor = DESCRIPTOR.get_or_init(open_userfaultfd).clone().map_err(io::Error::other)?;
+        let descriptor = userfaultfd().map_err(io::Error::other)?;
         let mut watched = WATCHED.lock().unwrap_or_else(PoisonError::into_inner);
         if watched.iter().any(|other| other.start < pages.end && pages.start < other.end) {
             return Err(io::Error::other("another object has the same memory"));

@@ -112,10 +112,16 @@ impl Region {
 
     /// The parts that may have changed since the last look. `None` stands for all.
     fn look(&mut self) -> Option<Vec<Range<usize>>> {
-        let written = match self.watch.as_mut()? {
+        let mut written = match self.watch.as_mut()? {
             Ok(watch) => watch.look(),
             Err(reason) => Err(reason.clone()),
         };
+        if written.is_err() && matches!(&self.watch, Some(Ok(watch)) if watch.has_worked()) {
+            // The program has mapped a part of the memory anew, or has closed the descriptor. The old watch must go first.
+            self.watch = None;
+            self.watch = Some(Watch::start(self.side.rows.extent()));
+            written = Ok(None);
+        }
         let Ok(Some(parts)) = written else {
             self.recorded_chunks.clear();
             if let Err(reason) = written {

@@ -26,13 +26,20 @@ impl Watch {
         Ok(Self { pages, memory, paused_looks: 0, is_protected: false, dense_looks: 0 })
     }
 
+    /// Whether a look has worked since it began, or since its last pause.
+    pub fn has_worked(&self) -> bool {
+        self.is_protected
+    }
+
     /// The offsets that may have been written since the last look, in order. `None` stands for all.
     pub fn look(&mut self) -> Result<Option<Vec<Range<usize>>>, String> {
         if self.paused_looks > 0 {
             self.paused_looks -= 1;
             return Ok(None);
         }
-        let addresses = self.pages.take().map_err(|error| format!("the pages cannot be scanned: {error}"))?;
+        let failed =
+            |error| format!("the program may have mapped the memory anew, or closed cltrace's descriptor ({error})");
+        let addresses = self.pages.take().map_err(failed)?;
         if !std::mem::replace(&mut self.is_protected, true) {
             return Ok(None);
         }
