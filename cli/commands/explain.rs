@@ -83,6 +83,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let investigation = explain::investigate(&machine, &trace, &devices, &options, &scope)?;
     machine.clear_progress();
 
+    crate::input::remark_on_window(&trace);
     let explanation = &investigation.explanation;
     let finished = explanation.is_finished();
     let extra = serde_json::json!({

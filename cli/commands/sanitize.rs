@@ -45,6 +45,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     options.compares = true;
     let sanitized = progress::shown(&machine, |runner| sanitize(runner, &trace, devices[0], &options))?;
 
+    crate::input::remark_on_window(&trace);
     let finished = sanitized.is_finished();
     let extra = serde_json::json!({
         "device": machine.devices()[devices[0]].label(),

@@ -84,3 +84,12 @@ fn newest_capture() -> Result<Trace> {
     }
     anyhow::bail!("no capture in this folder: name a trace, or record one with `cltrace capture -- PROGRAM`")
 }
+
+/// For a command that looks for reads of unwritten memory.
+pub fn remark_on_window(trace: &Trace) {
+    if trace.remarks().iter().any(|made| made.text.starts_with(cltrace_proto::window::OPENING_REMARK)) {
+        crate::print::remark(
+            "the trace is a part of a run: memory that was partly written before it counts as wholly written",
+        );
+    }
+}

@@ -60,7 +60,7 @@ impl<'a> Object<'a> {
     ///
     /// # Safety
     /// As for [`Functions::object`].
-    pub(crate) unsafe fn sibling(self, kind: Kind, handle: u64) -> Self {
+    pub unsafe fn sibling(self, kind: Kind, handle: u64) -> Self {
         Self { kind, handle, ..self }
     }
 

@@ -2,6 +2,7 @@
  * steps before it, so a window that opens with anything amiss does not replay. */
 #include "hazard.h"
 #include <pthread.h>
+#include <sys/mman.h>
 
 enum { STEPS = 400, SIDE = 16 };
 
@@ -157,6 +158,21 @@ static void locked_callback(void)
     read_back(sum, BYTES, out);
 }
 
+/* It holds a buffer whose host memory it has freed, and a variable that counts its launches. */
+static void unreadable(void)
+{
+    void *memory = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    cl_mem lost = new_buffer(CL_MEM_USE_HOST_PTR, BYTES, memory), kept = empty_buffer(BYTES);
+    cl_kernel kernel = new_kernel(build("global int count;\nkernel void k(global int *v) { v[0] = count++; }", "-cl-std=CL2.0"), "k");
+    ARG(kernel, 0, lost);
+    launch(kernel, 1, 0);
+    CHECK(clFinish(queue));
+    EXPECT(mprotect(memory, BYTES, PROT_NONE) == 0);
+    ARG(kernel, 0, kept);
+    launch(kernel, 1, 0);
+    CHECK(clFinish(queue));
+}
+
 /* Makes some steps for each line of its input, and says so. */
 static void on_request(void)
 {
@@ -196,4 +212,5 @@ static void crashes(void)
     CHECK(clFinish(queue));
 }
 
-SCENES(SCENE(objects), SCENE(shared_memory), SCENE(user_events), SCENE(locked_callback), SCENE(on_request), SCENE(crashes))
+SCENES(SCENE(objects), SCENE(shared_memory), SCENE(user_events), SCENE(locked_callback), SCENE(unreadable),
+       SCENE(on_request), SCENE(crashes))

@@ -186,5 +186,18 @@ static void invalid_arguments(void)
     expect_stepped(buffer, 0);
 }
 
-SCENES(SCENE(gated_write), SCENE(write_fed_by_read), SCENE(write_fed_by_two_reads), SCENE(completion_leaks),
+/* A blocking read on an in-order queue shows that the write before it is over. */
+static void source_reused_after_read(void)
+{
+    cl_mem buffer = empty_buffer(BYTES);
+    int *values = ramp(0), out[N];
+    for (int round = 0; round < 500; round++) {
+        values[0] = round;
+        CHECK(clEnqueueWriteBuffer(queue, buffer, CL_FALSE, 0, BYTES, values, 0, NULL, NULL));
+        read_back(buffer, BYTES, out);
+    }
+}
+
+SCENES(SCENE(source_reused_after_read),
+       SCENE(gated_write), SCENE(write_fed_by_read), SCENE(write_fed_by_two_reads), SCENE(completion_leaks),
        SCENE(shared_destination), SCENE(rectangles), SCENE(sub_buffers), SCENE(reused_addresses), SCENE(invalid_arguments))

@@ -284,3 +284,9 @@ fn a_replay_does_not_ask_for_binaries() {
     // PoCL's own answer would be another.
     assert_eq!(binary_size("replay.cltrace"), binary_size("app.cltrace"));
 }
+
+#[test]
+fn a_blocking_read_ends_the_writes_before_it_whatever_their_events_say() {
+    let (desk, _) = capture("transfers", "source_reused_after_read", "rusticl", "");
+    desk.cltrace("check").exits(0);
+}

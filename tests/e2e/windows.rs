@@ -58,7 +58,7 @@ fn a_run_that_fits_is_kept_whole() {
 fn a_late_crash_is_explained_and_reduced_though_live_memory_is_over_the_size() {
     let (desk, ran) = marathon("crashes", "pocl", KEEP_LAST);
     ran.exits(128 + libc::SIGSEGV)
-        .says("larger than the 256 KiB that was asked for: what was alive at its start takes 1.1 MB");
+        .says("larger than the 256 KiB that was asked for: the program's live memory takes 1.1 MB");
     assert_eq!(cause(&desk, "", "out-of-bounds-read")["source"]["line"], 2);
     desk.cltrace("reduce app.cltrace --device pocl --keep-source -o small.cltrace").exits(0);
     assert_eq!(launches(&open(&desk, "small.cltrace")), 1);
@@ -85,6 +85,12 @@ fn usm_and_command_buffers_are_made_again_and_a_pipe_is_owned_up_to() {
     desk.capture("intel", "--start-at-launch 2", sample("hazards/programs"), &["pipes"])
         .says("lacks the packets in pipe 1");
     desk.cltrace("check").exits(2);
+}
+
+#[test]
+fn freed_memory_is_left_alone_and_lost_variables_are_owned_up_to() {
+    let (_, ran) = marathon("unreadable", "pocl", "--start-at-launch 2");
+    ran.exits(0).says("has freed the host memory").says("lacks the values of the program-scope variables");
 }
 
 #[test]

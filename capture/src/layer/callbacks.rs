@@ -7,6 +7,7 @@ use cltrace_proto::api::{Callback, Role};
 use cltrace_proto::system::ThreadGuard;
 use cltrace_proto::{Api, Call, Id, Kind, Message, Param, Value};
 
+use super::memory::Told;
 use super::objects::Objects;
 use super::record::InterceptedCall;
 use super::{Layer, lock, thread};
@@ -56,8 +57,7 @@ impl Registration {
         let mut rest = Call { status: Some(0), ..Call::default() };
         // An error callback comes from deep inside a driver, which may not be asked anything there.
         if !matches!(self.api, Api::clCreateContext | Api::clCreateContextFromType) {
-            let reported = if is_event { Some((object, status)) } else { None };
-            layer.collect_finished(&mut rest, reported);
+            layer.collect_finished(&mut rest, if is_event { Told::Status(object, status) } else { Told::Nothing });
         }
         layer.spool.leave(number, false, &rest.encode_to_vec());
         number

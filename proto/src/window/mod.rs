@@ -256,11 +256,11 @@ impl Recorder {
         }
         let size = self.older.size()?;
         let Some(keep_last) = self.plan.keep_last.filter(|&keep_last| size > keep_last) else { return Ok(None) };
-        let checkpoint_bytes = self.older.checkpoint_bytes;
+        let checkpoint_bytes = self.windows().map(|window| window.checkpoint_bytes).max().unwrap_or(0);
         let cause = if checkpoint_bytes > keep_last / 2 {
-            format!("what was alive at its start takes {}", text::size(checkpoint_bytes))
+            format!("the program's live memory takes {}", text::size(checkpoint_bytes))
         } else {
-            "it can only be cut at a checkpoint, and a large transfer or a wait came between".into()
+            "it can be cut neither within a large transfer, nor while a command waits for the program".into()
         };
         let text = format!("the trace is larger than the {} that was asked for: {cause}", text::size(keep_last));
         Ok(Some(Remark { text, incomplete: false }))

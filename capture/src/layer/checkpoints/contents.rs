@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cltrace_driver::host::HostRows;
 use cltrace_driver::{Object, Target};
 use cltrace_proto::api::status_name;
+use cltrace_proto::cl::{CL_MEM_HOST_PTR, CL_MEM_SIZE, CL_MEM_USE_HOST_PTR};
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{Payload, Remark};
 use cltrace_proto::state::Mem;
@@ -84,6 +86,12 @@ impl Checkpoints {
             let context = lock(&self.owners).get(&context).copied();
             let own = if known.is_none() { context.and_then(Object::new_queue) } else { None };
             for (id, target) in targets {
+                if known.or(own).is_some_and(|queue| has_lost_storage(queue, &target)) {
+                    let text =
+                        "the program has freed the host memory of a buffer that it holds, so that has no contents";
+                    layer.remark(text.into(), false);
+                    continue;
+                }
                 let payload = read(layer, known.or(own), &target).unwrap_or_else(|why| {
                     gaps.insert(format!("the contents of {} {} ({why})", target.mem.noun(), id.index()));
                     Payload { size: target.mem.size, ..Payload::default() }
@@ -98,6 +106,17 @@ impl Checkpoints {
         let remark = |gap| Remark { text: format!("the start of the trace lacks {gap}"), incomplete: true };
         gaps.into_iter().take(MAX_GAPS).map(remark).collect()
     }
+}
+
+/// Whether it is a `CL_MEM_USE_HOST_PTR` object whose memory is gone. A read of it would end the program.
+fn has_lost_storage(queue: Object<'_>, target: &Target) -> bool {
+    if target.mem.flags & CL_MEM_USE_HOST_PTR == 0 {
+        return false;
+    }
+    // SAFETY: the program holds the target, which is of the queue's driver.
+    let mem = unsafe { queue.sibling(Kind::Mem, target.handle) };
+    let storage = mem.number(CL_MEM_HOST_PTR).filter(|&address| address != 0).zip(mem.number(CL_MEM_SIZE));
+    storage.is_some_and(|(address, size)| !HostRows::linear(address, size).is_readable())
 }
 
 fn read(layer: &Layer, queue: Option<Object<'_>>, target: &Target) -> Result<Payload, String> {

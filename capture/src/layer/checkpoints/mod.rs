@@ -6,6 +6,7 @@
 
 mod contents;
 mod gate;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -18,6 +19,7 @@ use cltrace_proto::system::ThreadGuard;
 use cltrace_proto::{Api, Call, Id, Kind, Message, Param, Value};
 use rustc_hash::FxHashSet;
 
+use super::memory::Told;
 use super::record::InterceptedCall;
 use super::thread::Thread;
 use super::{Layer, lock};
@@ -91,8 +93,10 @@ impl Checkpoints {
         if api.is_launch() || api == Api::clEnqueueCommandBufferKHR {
             self.launches.fetch_add(1, Ordering::Relaxed);
         }
-        // A release may come from a destructor, after the driver has shut down.
-        let may_wait = !thread.in_callback.get() && api.reference_change() == 0 && !api.frees_allocations();
+        // Elsewhere a wait would do more to the program's timing: between a command and the setting of its callback, say.
+        let is_natural_pause =
+            api.is_command() || matches!(api, Api::clFinish | Api::clWaitForEvents | Api::clGetEventInfo);
+        let may_wait = is_natural_pause && !thread.in_callback.get();
         if may_wait && self.is_due(layer) {
             layer.guarded(|| self.try_checkpoint(layer, thread));
         }
@@ -121,11 +125,9 @@ impl Checkpoints {
         // A program that has a kernel is built, even where the build ran in the background.
         if matches!(call.api(), Api::clCreateKernel | Api::clCreateKernelsInProgram) {
             let program = call.id(Param::program);
-            let may_have_variables = lock(&intercepted.layer.objects).state.program(program).is_some_and(|program| {
-                let options = program.build.as_ref().map(|build| String::from_utf8_lossy(&build.options));
-                program.source.is_empty() || options.is_some_and(|text| text.contains("CL2.") || text.contains("CL3."))
-            });
-            if may_have_variables && intercepted.argument_object(Kind::Program, Param::program).has_variables() {
+            let built = lock(&intercepted.layer.objects).state.program(program).cloned();
+            let driver_knows_of_some = || intercepted.argument_object(Kind::Program, Param::program).has_variables();
+            if built.is_some_and(|built| variables::may_have(&built, driver_knows_of_some)) {
                 lock(&self.programs_with_variables).insert(program);
             }
         }
@@ -179,6 +181,13 @@ impl Checkpoints {
         self.epoch.fetch_add(1, Ordering::Relaxed);
         if self.is_waiting.swap(false, Ordering::Relaxed) {
             layer.begin_following_regions();
+            let launches = self.launches.load(Ordering::Relaxed);
+            if self.start_at_launch.is_some_and(|asked| launches > asked) {
+                layer.remark(
+                    format!("recording could start only at launch {launches}, when no command had to wait"),
+                    false,
+                );
+            }
         }
         let remarks = self.record_contents(layer, &queues);
         layer.spool.end_checkpoint(remarks);
@@ -239,7 +248,7 @@ fn record_wait(layer: &Layer, thread: &Thread, queues: &Queues) {
         let number = layer.enter_marker(thread, Call::with(Api::clFinish, [(Param::queue, Value::of_object(id))]));
         let mut rest = Call { status: Some(0), ..Call::default() };
         if position + 1 == queues.0.len() {
-            layer.collect_finished(&mut rest, None);
+            layer.collect_finished(&mut rest, Told::Nothing);
         }
         layer.spool.leave(number, false, &rest.encode_to_vec());
     }

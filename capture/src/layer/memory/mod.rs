@@ -21,6 +21,7 @@ use cltrace_proto::{Api, Call, Id, Param};
 
 use super::record::{DecodedCall, InterceptedCall};
 use super::{Layer, lock};
+pub use pending::Told;
 use pending::{Pending, Work};
 
 #[derive(Default)]
@@ -120,7 +121,9 @@ impl InterceptedCall<'_> {
         let Some(event) = event else {
             // Earlier commands first: this one may have to be the last on a region.
             if self.tells_of_completion(call) {
-                self.layer.collect_finished(rest, None);
+                let has_waited = call.blocks() && call.succeeded();
+                let told = if has_waited { Told::Waited(call.thread, call.id(Param::queue)) } else { Told::Nothing };
+                self.layer.collect_finished(rest, told);
             }
             self.layer.complete_now(work, call.succeeded(), rest);
             return;
@@ -132,7 +135,7 @@ impl InterceptedCall<'_> {
         if rest.watched {
             let pending_count = self.watch(call, event, work);
             if pending_count.is_multiple_of(COLLECT_EVERY) {
-                self.layer.collect_finished(rest, None);
+                self.layer.collect_finished(rest, Told::Nothing);
             }
         }
     }
@@ -166,6 +169,7 @@ impl InterceptedCall<'_> {
         let in_order = lock(&self.layer.objects).state.queue(queue).is_some_and(|queue| queue.is_in_order());
         memory.pending.push(Pending {
             call: self.number,
+            thread: call.thread,
             in_order_queue: if in_order { Some(queue) } else { None },
             event: event.into(),
             work,

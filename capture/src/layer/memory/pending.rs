@@ -4,6 +4,7 @@
 //! one is over, which is the last moment at which the memory is sure to be there.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cltrace_driver::Object;
 use cltrace_driver::host::HostRows;
@@ -17,6 +18,8 @@ use crate::layer::{Layer, lock, thread};
 
 /// At a wait, only writes up to this size are hashed again.
 const MAX_RECHECKED_BYTES: u64 = 4 << 20;
+/// How long a driver may take to say that a command is over, once a later one has returned.
+const STATUS_DELAY: Duration = Duration::from_millis(100);
 
 /// The layer's own reference to an event. It must be dropped with no lock held.
 pub struct Event(Object<'static>);
@@ -57,9 +60,21 @@ pub enum Work {
 
 pub struct Pending {
     pub call: u64,
+    pub thread: u32,
     pub in_order_queue: Option<Id>,
     pub event: Arc<Event>,
     pub work: Vec<Work>,
+}
+
+/// What is known of pending commands without asking the driver.
+#[derive(Clone, Copy)]
+pub enum Told {
+    Nothing,
+    /// An event and its status, as a callback was given them. A driver may not be asked about that one.
+    Status(u64, i32),
+    /// A call of this thread has waited for this queue. If that is in order, the thread's earlier commands on it are
+    /// over, though rusticl may not yet say so.
+    Waited(u32, Id),
 }
 
 impl MemoryTracker {
@@ -86,28 +101,44 @@ impl MemoryTracker {
     }
 }
 
+/// The status of a command that should be over. A wait could last for ever: a driver may have skipped the blocking
+/// command after it, as one of no bytes.
+fn settled_status(event: Object<'_>) -> i32 {
+    let mut started = None;
+    loop {
+        let status = event.execution_status();
+        if status <= CL_COMPLETE || started.get_or_insert_with(Instant::now).elapsed() > STATUS_DELAY {
+            return status;
+        }
+        std::thread::yield_now();
+    }
+}
+
 impl Layer {
-    /// Records the results of all commands that are over. `reported` is an event and its status, as a
-    /// callback was given them: a driver may not be asked about that one.
-    pub(in crate::layer) fn collect_finished(&self, rest: &mut Call, reported: Option<(u64, i32)>) {
+    /// Records the results of all commands that are over.
+    pub(in crate::layer) fn collect_finished(&self, rest: &mut Call, told: Told) {
         if !self.memory_flags.has_pending() {
             return;
         }
         // The events are copied out, since no lock may be held while the driver is asked.
         let mut listed = Vec::new();
         for pending in &lock(&self.memory).pending {
-            listed.push((pending.call, pending.in_order_queue, Arc::clone(&pending.event)));
+            listed.push((pending.call, pending.thread, pending.in_order_queue, Arc::clone(&pending.event)));
         }
+        let in_callback = thread::current().in_callback.get();
         let mut over = Vec::new();
         // In-order queues with an unfinished command. Their later commands need not be asked about.
         let mut stalled = Vec::new();
-        for (call, queue, event) in &listed {
-            let status = match reported {
-                Some((handle, status)) if handle == event.0.handle() => status,
+        for (call, thread, queue, event) in &listed {
+            let status = match told {
+                Told::Status(handle, status) if handle == event.0.handle() => status,
                 _ if queue.is_some_and(|queue| stalled.contains(&queue)) => continue,
+                Told::Waited(waiter, waited_for) if (waiter, Some(waited_for)) == (*thread, *queue) && !in_callback => {
+                    settled_status(event.0)
+                }
                 _ => event.0.execution_status(),
             };
-            if status == CL_COMPLETE && !thread::current().in_callback.get() {
+            if status == CL_COMPLETE && !in_callback {
                 // Only a wait makes the bytes visible, and only there does Intel's driver report a failure.
                 over.push((*call, event.0.wait().err().unwrap_or(CL_COMPLETE)));
             } else if status <= CL_COMPLETE {
