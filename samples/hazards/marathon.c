@@ -207,9 +207,12 @@ static void crashes(void)
         cl_ulong offset = step == STEPS ? 1ul << 45 : 0;
         upload(in);
         ARG(kernel, 2, offset);
+        CHECK(clReleaseMemObject(empty_buffer(4)));
         launch(kernel, N, 0);
     }
-    CHECK(clFinish(queue));
+    /* The crash finds it between calls, soon after a release. */
+    CHECK(clFlush(queue));
+    sleep(20);
 }
 
 SCENES(SCENE(objects), SCENE(shared_memory), SCENE(user_events), SCENE(locked_callback), SCENE(unreadable),

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use cltrace_proto::file::Trace;
 use cltrace_proto::window::OPENING_REMARK;
 
-use crate::explain::cause;
+use crate::explain::explain;
 use crate::faults::{Running, eventually, kill, start};
 use crate::harness::*;
 
@@ -59,7 +59,10 @@ fn a_late_crash_is_explained_and_reduced_though_live_memory_is_over_the_size() {
     let (desk, ran) = marathon("crashes", "pocl", KEEP_LAST);
     ran.exits(128 + libc::SIGSEGV)
         .says("larger than the 256 KiB that was asked for: the program's live memory takes 1.1 MB");
-    assert_eq!(cause(&desk, "", "out-of-bounds-read")["source"]["line"], 2);
+    let explained = explain(&desk, "").exits(1);
+    let cause = explained.first_finding();
+    assert_eq!((&cause["kind"], &cause["source"]["line"]), (&"out-of-bounds-read".into(), &2.into()));
+    assert!(!explained.stdout.contains("use-after-release"), "{}", explained.stdout);
     desk.cltrace("reduce app.cltrace --device pocl --keep-source -o small.cltrace").exits(0);
     assert_eq!(launches(&open(&desk, "small.cltrace")), 1);
 }

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::lab::deadline::unless_late;
 use crate::source::words;
+use crate::trace::ending::Fatal;
 use crate::trace::outline::Launch;
 use crate::{Finding, Findings, Result};
 
@@ -95,6 +96,11 @@ pub fn run(case: Case) -> Result<Investigation> {
     inquiry.close(stop)
 }
 
+/// Whether it is `check`'s note that the program may have crashed in a call with a destroyed object.
+fn is_guess_at_host_crash(note: &Finding) -> bool {
+    note.kind == "use-after-release" && note.confidence.is_some()
+}
+
 impl Inquiry<'_> {
     /// Finds the symptom, and what the rules of `check` say. Returns why no experiment can follow.
     fn observe(&mut self) -> Result<Option<Stop>> {
@@ -108,6 +114,10 @@ impl Inquiry<'_> {
             findings.extend(
                 notes.extract_if(.., |note| note.kind == "queue-not-flushed" && note.call == symptom.finding.call),
             );
+        }
+        if self.case.symptom.as_ref().is_some_and(|symptom| matches!(symptom.fatal, Some(Fatal::Crash(_)))) {
+            // The recorded calls crash by themselves, so no unrecorded one need be suspected.
+            self.findings.notes.retain(|note| !is_guess_at_host_crash(note));
         }
         let peak_bytes = self.case.outline.peak_bytes;
         let stop = if observation.is_refused {
@@ -392,7 +402,7 @@ impl Inquiry<'_> {
         // No experiment can confirm what `check` suspects of a crash in the host, but none has found better.
         if case.faults.is_empty() {
             let Findings { findings, notes, .. } = &mut self.findings;
-            findings.extend(notes.extract_if(.., |note| note.kind == "use-after-release" && note.confidence.is_some()));
+            findings.extend(notes.extract_if(.., |note| is_guess_at_host_crash(note)));
         }
     }
 
