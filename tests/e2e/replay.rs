@@ -58,6 +58,13 @@ fn a_hang_is_a_finding_that_names_the_kernel() {
 }
 
 #[test]
+fn a_kernel_that_was_flushed_and_never_waited_for_runs_before_the_replay_ends() {
+    let desk = Desk::new();
+    desk.capture("pocl", "", sample("hazards/marathon"), &["crashes"]).exits(128 + libc::SIGSEGV);
+    desk.cltrace("replay --device rusticl").exits(1).prints("kernel `add` crashes");
+}
+
+#[test]
 fn a_replay_can_itself_be_replayed() {
     let desk = Desk::new();
     desk.capture("intel", "", sample("hazards/maps"), &["stores"]).exits(0);

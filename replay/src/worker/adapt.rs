@@ -98,6 +98,17 @@ impl Player {
         Ok(())
     }
 
+    /// Comes before a `clFinish` of the replay's own. Rusticl's returns at once if the queue has been flushed since its
+    /// last command, so there the queue gets one more.
+    pub fn prepare_to_finish(&self, queue: Id) {
+        if self.device.profile.driver == "rusticl"
+            && let Some(queue) = self.live_object(queue)
+        {
+            // SAFETY: a live queue, and no events.
+            unsafe { self.device.functions.try_call(Api::clEnqueueMarkerWithWaitList, &[queue.handle()]) }.ok();
+        }
+    }
+
     fn finish_queues(&self) {
         // Behind a user event, waiting could be for ever.
         if !self.unset_user_events.is_empty() {

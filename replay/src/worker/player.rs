@@ -213,6 +213,7 @@ impl Player {
         queues.sort();
 
         for queue in queues {
+            self.prepare_to_finish(queue);
             self.add(Call::with(Api::clFinish, [(Param::queue, Value::of_object(queue))]), last);
         }
     }

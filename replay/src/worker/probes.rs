@@ -105,7 +105,11 @@ impl Player {
                 && queue.is_some_and(|one| one.context == mem.context && one.flags & CL_QUEUE_ON_DEVICE == 0)
         };
         let ids = self.state.objects().map(|(id, _)| id).filter(is_usable);
-        let queues: Vec<_> = ids.filter_map(|id| self.live_object(id)).collect();
+        let mut queues = Vec::new();
+        for id in ids {
+            self.prepare_to_finish(id);
+            queues.extend(self.live_object(id));
+        }
         for queue in &queues {
             // SAFETY: the queue is alive.
             unsafe { self.device.functions.try_call(Api::clFinish, &[queue.handle()]) }.ok();
