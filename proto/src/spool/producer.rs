@@ -214,7 +214,14 @@ impl Spool {
 
     /// Whether a collector that keeps a [window](crate::window) wants a checkpoint. Ask no other collector.
     pub fn is_checkpoint_due(&self) -> bool {
-        matches!(self.lock().as_deref(), Some(Inner { sink: Sink::Ring(ring), .. }) if ring.is_checkpoint_due())
+        // The thread that had the lock may have found the collector gone.
+        let Some(inner) = self.lock().filter(|_| self.is_open()) else { return false };
+        let Sink::Ring(ring) = &inner.sink else { return false };
+        let answer = ring.is_checkpoint_due();
+        if answer.is_none() {
+            self.close();
+        }
+        answer == Some(true)
     }
 
     /// No call may be under way until the checkpoint ends.
@@ -235,8 +242,10 @@ impl Spool {
         let Some(mut inner) = self.lock() else { return };
         inner.chunks.forget();
         self.push(&mut inner, Head::of(entry::CHECKPOINT_END), &Trace { remarks, ..Trace::default() }.encode_to_vec());
-        if let Sink::Ring(ring) = &mut inner.sink {
-            ring.ask_for_next_checkpoint();
+        if let Sink::Ring(ring) = &mut inner.sink
+            && !ring.ask_for_next_checkpoint()
+        {
+            self.close();
         }
     }
 
@@ -252,5 +261,21 @@ impl Spool {
         if !synced {
             self.close();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spool::Presence;
+
+    #[test]
+    fn a_collector_that_is_gone_is_asked_about_checkpoints_only_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let presence = Presence::announce(folder.path()).unwrap();
+        let spool = Spool::in_folder(folder.path()).unwrap();
+        drop(presence);
+        assert!(!spool.is_checkpoint_due());
+        assert!(!spool.is_open());
     }
 }

@@ -172,18 +172,20 @@ impl RingWriter {
     }
 
     /// Waits for the collector to decide, where it has not yet seen how large the entries so far come out.
-    pub fn is_checkpoint_due(&self) -> bool {
+    /// `None` where the recording has to end.
+    pub fn is_checkpoint_due(&self) -> Option<bool> {
         let next = self.shared.counter(Counter::NextCheckpoint).load(Ordering::Acquire);
         if next > self.written {
-            return next == CHECKPOINT_NOW;
+            return Some(next == CHECKPOINT_NOW);
         }
-        self.wait_for(Counter::NextCheckpoint, self.written + 1) == Some(CHECKPOINT_NOW)
+        Some(self.wait_for(Counter::NextCheckpoint, self.written + 1)? == CHECKPOINT_NOW)
     }
 
-    /// Has the collector decide anew, once it has taken the checkpoint that was just sent.
-    pub fn ask_for_next_checkpoint(&mut self) {
-        self.flush();
+    /// Has the collector decide anew, once it has taken the checkpoint that was just sent. False when it is gone.
+    pub fn ask_for_next_checkpoint(&mut self) -> bool {
+        let is_taken = self.flush();
         self.shared.counter(Counter::NextCheckpoint).store(0, Ordering::Release);
+        is_taken
     }
 
     /// The counter's value, once it has reached `position`. `None` where the recording has to end.
