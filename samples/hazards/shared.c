@@ -41,6 +41,25 @@ static void fine_svm(void)
     clSVMFree(context, values);
 }
 
+/* The host fills one half while a kernel reads the other. With build options, PoCL does not describe parameters. */
+static void double_buffered(void)
+{
+    int *halves = clSVMAlloc(context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, 2 * BYTES, 0), out[N];
+    const char *source = "kernel void add(global int *sum, global const int *in) { sum[0] += in[0]; }";
+    cl_kernel kernel = new_kernel(build(source, "-w"), "add");
+    cl_mem sum = copy_buffer(BYTES, ramp(0));
+    memset(halves, 0, 2 * BYTES);
+    ARG(kernel, 0, sum);
+    for (int round = 0; round < 4; round++) {
+        CHECK(clSetKernelArgSVMPointer(kernel, 1, halves + round % 2 * N));
+        launch(kernel, 1, 0);
+        halves[(round + 1) % 2 * N] = round + 1;
+        CHECK(clFinish(queue));
+    }
+    read_back(sum, BYTES, out);
+    EXPECT(out[0] == 6);
+}
+
 typedef struct Node {
     struct Node *next;
     cl_long value;
@@ -262,4 +281,4 @@ static void gl_sharing(void)
 SCENES(SCENE(coarse_svm), SCENE(fine_svm), SCENE(stored_pointers), SCENE(intel_usm), SCENE(command_buffer),
        SCENE(native_kernel), SCENE(system_svm), SCENE(unknown_extension), SCENE(indirect_usm),
        SCENE(pointer_in_argument), SCENE(gl_sharing), SCENE(freed_by_callback), SCENE(fills),
-       SCENE(stores_into_device_usm))
+       SCENE(stores_into_device_usm), SCENE(double_buffered))

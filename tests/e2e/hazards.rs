@@ -63,6 +63,7 @@ faithful! {
     pipes_are_filled_by_their_producers: programs pipes, intel => intel;
     coarse_svm_follows_its_maps: shared coarse_svm, pocl => pocl intel;
     a_callback_may_free_svm_in_the_drivers_place: shared freed_by_callback, intel => intel pocl;
+    the_host_stores_into_svm_while_a_kernel_reads_it: shared double_buffered, pocl => pocl intel;
     fine_svm_changes_without_calls: shared fine_svm, pocl => pocl intel;
     pointers_inside_svm_move_with_it: shared stored_pointers, intel => intel pocl;
     usm_replays_and_becomes_svm_elsewhere: shared intel_usm, intel => intel pocl;

@@ -9,6 +9,7 @@
 mod arguments;
 mod callbacks;
 mod checkpoints;
+mod declarations;
 mod drivers;
 mod extensions;
 mod facts;

@@ -8,6 +8,8 @@ use cltrace_proto::state::{Detail, State};
 use cltrace_proto::{Device, Id, Kind, Pointer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::declarations::ConstParameters;
+
 #[derive(Default)]
 pub struct Objects {
     /// A released object stays until its address is used again, so that a later use names it.
@@ -29,6 +31,7 @@ pub struct Objects {
     pub host_written: FxHashSet<Id>,
     pub profiles: FxHashMap<Id, Device>,
     pub unset_user_events: FxHashSet<Id>,
+    pub const_parameters: ConstParameters,
 }
 
 impl Objects {

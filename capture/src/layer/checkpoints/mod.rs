@@ -6,7 +6,6 @@
 
 mod contents;
 mod gate;
-mod variables;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -22,7 +21,7 @@ use rustc_hash::FxHashSet;
 use super::memory::Told;
 use super::record::InterceptedCall;
 use super::thread::Thread;
-use super::{Layer, lock};
+use super::{Layer, declarations, lock};
 use crate::settings::Scope;
 use gate::{Gate, Keeper, Passage};
 
@@ -127,7 +126,7 @@ impl Checkpoints {
             let program = call.id(Param::program);
             let built = lock(&intercepted.layer.objects).state.program(program).cloned();
             let driver_knows_of_some = || intercepted.argument_object(Kind::Program, Param::program).has_variables();
-            if built.is_some_and(|built| variables::may_have(&built, driver_knows_of_some)) {
+            if built.is_some_and(|built| declarations::may_have_variables(&built, driver_knows_of_some)) {
                 lock(&self.programs_with_variables).insert(program);
             }
         }

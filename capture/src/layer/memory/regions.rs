@@ -91,7 +91,7 @@ impl InterceptedCall<'_> {
     }
 
     fn plan_command(&self, call: &mut Call, plan: &mut Plan, memory: &mut MemoryTracker, objects: &mut Objects) {
-        let mut accesses = objects.state.accesses(call);
+        let mut accesses = accesses_of(call, objects);
         let source = call.get(Param::source);
         let is_copy = !source.object().is_null() || source.pointer().is_some_and(|pointer| !pointer.object.is_null());
         for access in accesses.iter().filter(|access| access.writes) {
@@ -264,6 +264,17 @@ impl InterceptedCall<'_> {
         let flags = if mem.is_shared() { 0 } else { mapping.flags };
         Some(Region::new(id, mem.root, side, flags, shadow))
     }
+}
+
+/// The host may store into an allocation while a kernel only reads it, so there it matters which pointers are const.
+fn accesses_of(call: &Call, objects: &mut Objects) -> Vec<Access> {
+    let mut accesses = objects.state.accesses(call);
+    let Some(kernel) = objects.state.kernel_of(call) else { return accesses };
+    for access in accesses.iter_mut().filter(|access| access.writes && access.root.is(Kind::Allocation)) {
+        let is_const = objects.const_parameters.of(&objects.state, kernel);
+        access.writes = access.argument.is_none_or(|index| is_const.get(index) != Some(&true));
+    }
+    accesses
 }
 
 /// The regions of the memory that a command touches or names.
