@@ -158,19 +158,52 @@ static void locked_callback(void)
     read_back(sum, BYTES, out);
 }
 
-/* It holds a buffer whose host memory it has freed, and a variable that counts its launches. */
+/* It holds a buffer whose host memory it has protected, and one whose file it has cut short. */
 static void unreadable(void)
 {
+    enum { FILE_BYTES = 32 << 20 };
+    int file = fileno(tmpfile());
+    EXPECT(ftruncate(file, FILE_BYTES) == 0);
     void *memory = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    cl_mem lost = new_buffer(CL_MEM_USE_HOST_PTR, BYTES, memory), kept = empty_buffer(BYTES);
-    cl_kernel kernel = new_kernel(build("global int count;\nkernel void k(global int *v) { v[0] = count++; }", "-cl-std=CL2.0"), "k");
-    ARG(kernel, 0, lost);
+    new_buffer(CL_MEM_USE_HOST_PTR, BYTES, memory);
+    new_buffer(CL_MEM_USE_HOST_PTR, FILE_BYTES, mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+    EXPECT(mprotect(memory, BYTES, PROT_NONE) == 0 && ftruncate(file, 0) == 0);
+    cl_kernel kernel = new_kernel(build("kernel void k() {}", ""), "k");
     launch(kernel, 1, 0);
     CHECK(clFinish(queue));
-    EXPECT(mprotect(memory, BYTES, PROT_NONE) == 0);
-    ARG(kernel, 0, kept);
-    launch(kernel, 1, 0);
+}
+
+/* Its second launch would crash without the variable that the first one sets. */
+static void variable(void)
+{
+    const char *source = "global ulong place = 1ul << 45;\n"
+                         "kernel void k(global int *v, int is_first) { if (is_first) place = 0; else v[place] = 1; }";
+    cl_kernel kernel = new_kernel(build(source, "-cl-std=CL2.0"), "k");
+    cl_mem values = copy_buffer(BYTES, fresh());
+    ARG(kernel, 0, values);
+    for (int is_first = 1; is_first >= 0; is_first--) {
+        ARG(kernel, 1, is_first);
+        launch(kernel, 1, 0);
+    }
     CHECK(clFinish(queue));
+}
+
+static void CL_CALLBACK clear(void *arguments)
+{
+    memset(*(void **)arguments, 0, BYTES);
+}
+
+/* Only a native kernel writes what the launch reads. */
+static void native(void)
+{
+    cl_mem values = empty_buffer(BYTES), argument = values;
+    const void *place = &argument;
+    CHECK(clEnqueueNativeKernel(queue, clear, &argument, sizeof argument, 1, &values, &place, 0, NULL, NULL));
+    cl_kernel kernel = new_kernel(build("kernel void k(global int *v) { v[0]++; }", ""), "k");
+    int out[N];
+    ARG(kernel, 0, values);
+    launch(kernel, 1, 0);
+    read_back(values, BYTES, out);
 }
 
 /* Makes some steps for each line of its input, and says so. */
@@ -216,4 +249,4 @@ static void crashes(void)
 }
 
 SCENES(SCENE(objects), SCENE(shared_memory), SCENE(user_events), SCENE(locked_callback), SCENE(unreadable),
-       SCENE(on_request), SCENE(crashes))
+       SCENE(variable), SCENE(native), SCENE(on_request), SCENE(crashes))

@@ -91,9 +91,28 @@ fn usm_and_command_buffers_are_made_again_and_a_pipe_is_owned_up_to() {
 }
 
 #[test]
-fn freed_memory_is_left_alone_and_lost_variables_are_owned_up_to() {
-    let (_, ran) = marathon("unreadable", "pocl", "--start-at-launch 2");
-    ran.exits(0).says("has freed the host memory").says("lacks the values of the program-scope variables");
+fn memory_that_cannot_be_read_is_left_alone_and_owned_up_to() {
+    let (desk, ran) = marathon("unreadable", "pocl", "--start-at-launch 1");
+    ran.exits(0).prints("ok");
+    desk.cltrace("check").exits(2).prints("lacks the contents of buffer 1").prints("lacks the contents of buffer 2");
+}
+
+#[test]
+fn what_a_native_kernel_wrote_is_in_the_checkpoint() {
+    let (desk, _) = marathon("native", "pocl", "--start-at-launch 1");
+    assert_eq!(desk.cltrace("check --json").json()["findings"], serde_json::json!([]));
+}
+
+#[test]
+fn whatever_is_made_of_a_window_says_that_it_lacks_variables() {
+    const LACK: &str = "lacks the values of the program-scope variables";
+    const DOUBT: &str = "made from one that lacks a part of the run";
+    let (desk, ran) = marathon("variable", "intel", "--start-at-launch 2");
+    ran.exits(0).says(LACK);
+    desk.cltrace("sanitize").prints(LACK);
+    let report = "report app.cltrace --device intel --keep-source --redact --budget 300 -o bug.zip";
+    desk.cltrace(report).exits(0).says(LACK).prints(DOUBT);
+    desk.cltrace("replay bug.zip").prints(DOUBT);
 }
 
 #[test]
@@ -119,6 +138,20 @@ fn signals_start_the_recording_and_save_it_while_the_program_goes_on() {
     go_on(&mut running);
     running.ended().exits(0).prints("ok").says("saved app.saved-1.cltrace").says(OPENING_REMARK);
     assert_eq!(launches(&open(&desk, "app.cltrace")), launches(&open(&desk, "app.saved-1.cltrace")) + 100);
+}
+
+#[test]
+fn a_copy_that_is_asked_for_after_recording_has_stopped_is_refused_aloud() {
+    let desk = Desk::new();
+    let options = ["--start-at-launch", "1", "--max-size", "256KiB"];
+    let mut running = start(&desk, "oclgrind", &options, "hazards/marathon", "on_request");
+    eventually(|| {
+        go_on(&mut running);
+        Trace::open(&desk.path("app.cltrace")).is_ok_and(|trace| trace.ending().is_some())
+    });
+    kill(running.cltrace.id() as i32, libc::SIGUSR1);
+    go_on(&mut running);
+    running.ended().says("no copy was saved");
 }
 
 #[test]

@@ -36,7 +36,7 @@ mod unwritten;
 use cltrace_proto::file::Trace;
 use cltrace_proto::schema::ending::How;
 use cltrace_proto::state::{Detail, State};
-use cltrace_proto::{Api, Call, Device, Id, Param, text};
+use cltrace_proto::{Api, Call, Device, Id, Param};
 
 use crate::source::Signatures;
 use crate::{Finding, Findings, Result, trace};
@@ -50,7 +50,7 @@ pub(crate) use unknown::UnknownCalls;
 /// After this many calls, what is known of dead objects is dropped.
 const FORGET_EVERY: u64 = 1 << 16;
 /// How many of the capture's remarks on what it missed are passed on.
-const MAX_GAPS: usize = 8;
+pub(crate) const MAX_GAPS: usize = 8;
 
 /// The trace's faults on a device. Without one they are those on the recorded device, and what
 /// exceeds the specification's minimums is noted.
@@ -80,9 +80,7 @@ pub fn check(trace: &Trace, device: Option<&Device>) -> Result<Findings> {
     })?;
     let mut findings = checker.finish(trace, &state);
     findings.incomplete.extend(trace.shortfall());
-    for gap in trace.remarks().iter().filter(|remark| remark.incomplete).take(MAX_GAPS) {
-        findings.incomplete.push(text::line(gap.text.as_bytes()));
-    }
+    findings.incomplete.extend(trace.gaps().take(MAX_GAPS));
     unknown.cast_doubt(&mut findings);
     Ok(findings)
 }

@@ -22,7 +22,7 @@ impl UnknownCalls {
     pub fn of(trace: &Trace) -> Self {
         let mut unknown = Self::default();
         // Capture remarks on each such function.
-        if trace.remarks().iter().any(|remark| remark.incomplete) {
+        if trace.gaps().next().is_some() {
             for call in trace.calls() {
                 unknown.follow(&call);
             }

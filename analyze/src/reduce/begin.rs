@@ -89,7 +89,7 @@ pub fn with_device<'a>(
     let known = reference.device.filter(|&witness| witness != device);
     let mut beginning = match foreseen(runner, &expected, device, known, options)? {
         Some(beginning) => beginning,
-        None => first_failure(runner, &expected, device, options, &reference)?,
+        None => first_failure(runner, &expected, device, options, &reference, has_crashed(trace))?,
     };
     beginning.judge.witness = known;
     if known.is_none() && reference.is_good {
@@ -169,6 +169,7 @@ fn first_failure<'a>(
     device: usize,
     options: &Options,
     reference: &Reference,
+    has_crashed: bool,
 ) -> Result<Beginning<'a>> {
     let start = Instant::now();
     let mut tries = 0;
@@ -191,8 +192,11 @@ fn first_failure<'a>(
         Some(doubt) => format!("but {doubt}"),
         None => format!("each the same as on {good}"),
     };
-    let hint =
-        "to keep a fault that only `cltrace sanitize` shows, use `reduce --test 'cltrace sanitize {} | grep -q KIND'`";
+    let hint = if has_crashed {
+        "the recorded program did crash, perhaps in its own code; `cltrace explain` looks for the cause"
+    } else {
+        "to keep a fault that only `cltrace sanitize` shows, use `reduce --test 'cltrace sanitize {} | grep -q KIND'`"
+    };
     Err(Error::Cannot(format!("nothing fails on {label} in {runs}, {why}; {hint}")))
 }
 

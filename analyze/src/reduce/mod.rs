@@ -145,6 +145,8 @@ pub fn reduce_within(
     let unbounded = &runs::counted(runner, &runs);
     let runner = &end.bound(unbounded);
     let mut remarks: Vec<_> = trace.shortfall().into_iter().collect();
+    let doubt = |gap| format!("warning: the failure may come from what the trace lacks: {gap}");
+    remarks.extend(trace.gaps().take(crate::check::MAX_GAPS).map(doubt));
     let beginning = match test {
         Some(test) => begin::with_test(runner, trace, device, options, test),
         None => begin::with_device(runner, trace, device, options, &mut remarks),
@@ -184,13 +186,13 @@ pub fn reduce_within(
         let label = runner.devices()[witness].label();
         remarks.push(format!("the result does not always pass on {label} either; `cltrace explain` may say why"));
     }
-    let Failing { trace, failure } = match &verified {
+    let Failing { trace: smallest, failure } = match &verified {
         Some(verified) => verified.failing.clone(),
         None if is_seen => best,
         None => Failing { trace: tidy(&best.trace)?, ..best },
     };
     Ok(Reduced {
-        trace,
+        trace: crate::trace::edit::as_incomplete_as(smallest, trace)?,
         finding: failure.map(|failure| failure.finding),
         witness,
         passes_on,

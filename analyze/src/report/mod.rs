@@ -96,6 +96,7 @@ pub fn report_within(
         Some(scrubber) => redact::redact(runner, &reduced, device, scrubber, &renaming)?,
         None => (reduced.trace.clone(), true),
     };
+    let test = crate::trace::edit::as_incomplete_as(test, trace)?;
     let mut warnings = Vec::new();
     if !still_fails {
         warnings.push(if runner.is_interrupted() || end.has_passed() { NOT_CHECKED } else { FAILURE_LOST }.to_owned());
@@ -123,6 +124,9 @@ pub fn report_within(
     }
     if findings.findings.is_empty() {
         findings.findings.extend(searched);
+    }
+    if findings.incomplete.is_empty() {
+        findings.incomplete.extend(test.gaps());
     }
     if let Some(scrubber) = &mut scrubber {
         redact::scrub_findings(&mut findings, scrubber);

@@ -144,6 +144,7 @@ pub fn sanitize(runner: &dyn Runner, trace: &Trace, device: usize, options: &Opt
     }
     add_findings(&mut sanitized.findings, &programs, &runs, &run, &origins);
     sanitized.findings.incomplete.extend(trace.shortfall());
+    sanitized.findings.incomplete.extend(trace.gaps().take(crate::check::MAX_GAPS));
     let failure = describe_failure(&run, has_command_buffers);
     sanitized.findings.incomplete.extend(failure.clone());
     crate::check::UnknownCalls::of(trace).cast_doubt(&mut sanitized.findings);

@@ -155,8 +155,7 @@ fn ending_text(trace: &Trace) -> Option<String> {
 
 /// What the capture missed, and the functions in it that no replay can call.
 fn unreplayable(trace: &Trace) -> Vec<String> {
-    let gaps = trace.remarks().iter().filter(|remark| remark.incomplete);
-    let mut lines: Vec<_> = gaps.map(|remark| line(&remark.text)).collect();
+    let mut lines: Vec<_> = trace.gaps().collect();
     for tally in &trace.summary().functions {
         if let Some(reason) = Api::from_id(tally.function).function().unreplayable {
             let name = trace.function_name(tally.function);

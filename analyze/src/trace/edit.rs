@@ -280,6 +280,21 @@ pub fn rewrite(source: &Trace, mut change: impl FnMut(&Call) -> Option<Call>) ->
     editor.finish()
 }
 
+/// `made`, which also says that it is incomplete if `original` does. It quotes nothing of that, for a redacted report.
+pub(crate) fn as_incomplete_as(made: Trace, original: &Trace) -> Result<Trace> {
+    if original.gaps().next().is_none() || made.gaps().next().is_some() {
+        return Ok(made);
+    }
+    let mut editor = Editor::new(&made)?;
+    let text = "this trace was made from one that lacks a part of the run, which may be why it fails".into();
+    let remarks = vec![schema::Remark { text, incomplete: true }];
+    editor.writer.meta(schema::Trace { remarks, ..Default::default() })?;
+    for call in made.calls() {
+        editor.keep_as_is(call, Vec::new())?;
+    }
+    editor.finish()
+}
+
 /// A trace whose inputs `change` has edited, where `pick` chooses them by call number and index.
 /// `change` gets each chunk with its offset.
 pub fn refill(

@@ -209,6 +209,9 @@ impl Session {
         self.accept_rings();
         self.was_told_to_start |= system::take_request(Request::Start);
         let is_to_save = system::take_request(Request::Save);
+        if is_to_save && self.recordings.is_empty() {
+            self.remarks.push("no copy was saved, since no process was being recorded".into());
+        }
         let mut taken = 0;
         let all = std::mem::take(&mut self.recordings);
         let ids: Vec<u32> = all.iter().map(|recording| recording.ring.process_id).collect();

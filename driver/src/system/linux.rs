@@ -116,8 +116,8 @@ pub fn is_readable(address: usize, length: usize) -> bool {
     const MADV_POPULATE_READ: i32 = 22;
     let start = address / page_size() * page_size();
     let Some(end) = address.checked_add(length) else { return false };
-    // Going through the pages of a long range takes half as long as reading them.
-    if end - start >= 16 << 20 && is_mapped_readable(start, end) {
+    // Going through the pages of a long range takes half as long as reading them. Only they tell where a file ends.
+    if end - start >= 16 << 20 && all_mappings(start, end, |mapping| mapping.is_readable() && !mapping.is_file) {
         return true;
     }
     // SAFETY: this only looks at the range.
@@ -126,16 +126,26 @@ pub fn is_readable(address: usize, length: usize) -> bool {
     }
     // Older kernels, and device memory, answer EINVAL. So does a page that may not be read, and only
     // the map of the process tells these apart.
-    io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) && is_mapped_readable(start, end)
+    io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) && all_mappings(start, end, Mapping::is_readable)
 }
 
-fn is_mapped_readable(start: usize, end: usize) -> bool {
-    let Some(protections) = protections(start, end) else { return false };
-    protections.iter().all(|protection| protection & libc::PROT_READ != 0)
+struct Mapping {
+    protection: i32,
+    is_file: bool,
 }
 
-/// The protection of each mapping in the range; `None` where it has a hole.
-fn protections(mut start: usize, end: usize) -> Option<Vec<i32>> {
+impl Mapping {
+    fn is_readable(&self) -> bool {
+        self.protection & libc::PROT_READ != 0
+    }
+}
+
+fn all_mappings(start: usize, end: usize, test: impl Fn(&Mapping) -> bool) -> bool {
+    mappings(start, end).is_some_and(|found| found.iter().all(test))
+}
+
+/// The mappings in the range; `None` where it has a hole.
+fn mappings(mut start: usize, end: usize) -> Option<Vec<Mapping>> {
     let _guard = cltrace_proto::system::ThreadGuard::begin();
     let maps = io::BufReader::new(std::fs::File::open("/proc/self/maps").ok()?);
     let mut found = Vec::new();
@@ -153,7 +163,8 @@ fn protections(mut start: usize, end: usize) -> Option<Vec<i32>> {
                     protection |= flag;
                 }
             }
-            found.push(protection);
+            let inode = rest.split_whitespace().nth(3)?;
+            found.push(Mapping { protection, is_file: inode != "0" });
             start = high;
         }
         if high >= end {
@@ -171,7 +182,7 @@ pub unsafe fn overwrite(words: &[(*mut usize, usize)]) -> io::Result<()> {
     let page_of = |word: &(*mut usize, usize)| word.0 as usize / page_size() * page_size();
     for on_page in words.chunk_by(|a, b| page_of(a) == page_of(b)) {
         let page = page_of(&on_page[0]);
-        let before = protections(page, page + 1).map_or(libc::PROT_READ | libc::PROT_WRITE, |found| found[0]);
+        let before = mappings(page, page + 1).map_or(libc::PROT_READ | libc::PROT_WRITE, |found| found[0].protection);
         // SAFETY: the page is mapped, and keeps every right that it had. Each store is one aligned word.
         unsafe {
             if libc::mprotect(page as *mut _, page_size(), before | libc::PROT_WRITE) != 0 {

@@ -147,6 +147,11 @@ impl Trace {
         &self.0.meta.remarks
     }
 
+    /// What the recording says that it lacks, each as a line that is safe to print.
+    pub fn gaps(&self) -> impl Iterator<Item = String> {
+        self.remarks().iter().filter(|remark| remark.incomplete).map(|remark| text::line(remark.text.as_bytes()))
+    }
+
     /// Missing where the collector did not live to write it.
     pub fn ending(&self) -> Option<&Ending> {
         self.0.meta.ending.first()

@@ -149,6 +149,11 @@ impl State {
                 accesses.extend(self.parameter_access(call, mapped, false));
             }
             Action::Unmap => accesses.extend(self.unmap_access(call)),
+            _ if api == Api::clEnqueueNativeKernel => {
+                for mem in call.uses().filter(|id| id.is(Kind::Mem)) {
+                    accesses.extend(self.access(mem, None, true).map(|access| Access { reads: true, ..access }));
+                }
+            }
             _ if api == Api::clEnqueueCommandBufferKHR => {
                 let Some(commands) = self.commands(call.id(Param::commands)) else { return accesses };
                 for (command, kernel) in &commands.recorded {

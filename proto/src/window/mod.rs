@@ -257,7 +257,7 @@ impl Recorder {
         let size = self.older.size()?;
         let Some(keep_last) = self.plan.keep_last.filter(|&keep_last| size > keep_last) else { return Ok(None) };
         let checkpoint_bytes = self.windows().map(|window| window.checkpoint_bytes).max().unwrap_or(0);
-        let cause = if checkpoint_bytes > keep_last / 2 {
+        let cause = if checkpoint_bytes > size / 2 {
             format!("the program's live memory takes {}", text::size(checkpoint_bytes))
         } else {
             "it can be cut neither within a large transfer, nor while a command waits for the program".into()

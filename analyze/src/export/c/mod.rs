@@ -147,8 +147,7 @@ impl Exporter<'_> {
             let others = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
             self.note(format!("the test expects the failures that the good run had: {first}{others}"));
         }
-        let gaps = self.trace.remarks().iter().filter(|remark| remark.incomplete);
-        for gap in self.trace.shortfall().into_iter().chain(gaps.map(|remark| text::line(remark.text.as_bytes()))) {
+        for gap in self.trace.shortfall().into_iter().chain(self.trace.gaps()) {
             self.note(gap);
         }
         let good = self.trace.device().map_or("the recorded device".into(), |device| {

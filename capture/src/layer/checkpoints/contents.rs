@@ -86,12 +86,6 @@ impl Checkpoints {
             let context = lock(&self.owners).get(&context).copied();
             let own = if known.is_none() { context.and_then(Object::new_queue) } else { None };
             for (id, target) in targets {
-                if known.or(own).is_some_and(|queue| has_lost_storage(queue, &target)) {
-                    let text =
-                        "the program has freed the host memory of a buffer that it holds, so that has no contents";
-                    layer.remark(text.into(), false);
-                    continue;
-                }
                 let payload = read(layer, known.or(own), &target).unwrap_or_else(|why| {
                     gaps.insert(format!("the contents of {} {} ({why})", target.mem.noun(), id.index()));
                     Payload { size: target.mem.size, ..Payload::default() }
@@ -124,6 +118,9 @@ fn read(layer: &Layer, queue: Option<Object<'_>>, target: &Target) -> Result<Pay
         return Ok(Payload { size: target.mem.size, ..Payload::default() });
     }
     let queue = queue.ok_or("there is no queue to read it with")?;
+    if has_lost_storage(queue, target) {
+        return Err("the program has freed or protected its host memory".into());
+    }
     // SAFETY: the program holds the target, and the closed gate keeps it from releasing that.
     unsafe { layer.read_payload(queue, target, false) }.map_err(status_name)
 }
