@@ -98,18 +98,37 @@ impl Browser {
         self.click_at(selector, text, [0.5, 0.5]);
     }
 
-    /// With the mouse, at these shares of the element's width and height.
+    /// With the mouse, at these shares of the element's width and height. A part of the page that loads may move the
+    /// element from under the mouse. Such a click is kept from the page, and made again.
     #[track_caller]
     pub fn click_at(&mut self, selector: &str, text: &str, [across, down]: [f64; 2]) {
-        let element = self.sees(selector, text);
-        let mut event = self.wait_until(&format!(
-            "{{ const one = {element}; one.scrollIntoView({{ block: 'center' }}); const box = one.getBoundingClientRect(); \
-             ({{ x: box.left + {across} * box.width, y: box.top + {down} * box.height, button: 'left', clickCount: 1 }}) }}"
-        ));
-        for kind in ["mousePressed", "mouseReleased"] {
-            event["type"] = kind.into();
-            self.send("Input.dispatchMouseEvent", event.clone());
+        const TRIES: usize = 10;
+        for _ in 0..TRIES {
+            let element = self.sees(selector, text);
+            let mut event = self.wait_until(&format!(
+                "{{ const one = {element};
+                    window.wasHit = false;
+                    const judge = (click) => {{
+                      window.wasHit = one.contains(click.target);
+                      if (!window.wasHit) {{ click.preventDefault(); click.stopPropagation(); }}
+                    }};
+                    window.watch?.abort();
+                    window.watch = new AbortController();
+                    window.addEventListener('click', judge, {{ capture: true, once: true, signal: window.watch.signal }});
+                    one.scrollIntoView({{ block: 'center' }});
+                    const box = one.getBoundingClientRect();
+                    ({{ x: box.left + {across} * box.width, y: box.top + {down} * box.height, button: 'left', clickCount: 1 }}) }}"
+            ));
+            for kind in ["mousePressed", "mouseReleased"] {
+                event["type"] = kind.into();
+                self.send("Input.dispatchMouseEvent", event.clone());
+            }
+            // A link to another document takes the mark with it.
+            if self.evaluate("window.wasHit !== false") == true {
+                return;
+            }
         }
+        panic!("the mouse never hit `{selector}` with {text:?}");
     }
 
     pub fn types(&mut self, text: &str) {
