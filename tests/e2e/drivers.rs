@@ -25,7 +25,9 @@ fn two_versions_and_two_settings_stand_in_one_table() {
     let line = format!("replay -d pocl -d {} -d 'POCL_WORK_GROUP_METHOD=loops pocl -DMORE' --json", older_pocl());
     let ran = desk.cltrace(&line).exits(0);
     assert_eq!(labels(&ran), ["pocl", "pocl-3.0", "pocl [POCL_WORK_GROUP_METHOD=loops -DMORE]"]);
-    let note = &ran.json()["devices"][1]["notes"][0];
+    let rows = &ran.json()["devices"];
+    assert_eq!([0, 1, 2].map(|row| rows[row]["verdict"].clone()), ["same", "same", "same"]);
+    let note = &rows[1]["notes"][0];
     assert_eq!(note["kind"], "other-driver");
     assert!(note["message"].as_str().unwrap().contains("and was replayed on 3.0"));
 }
@@ -33,6 +35,8 @@ fn two_versions_and_two_settings_stand_in_one_table() {
 #[test]
 fn a_device_may_have_build_options_of_its_own() {
     let desk = kernel("#ifdef MORE\nout[i]++;\n#endif", "pocl", [8, 0], "");
+    let rows = &desk.cltrace("replay -d pocl -d 'pocl -DMORE' --json").exits(1).json()["devices"];
+    assert_eq!([0, 1].map(|row| rows[row]["verdict"].clone()), ["same", "differs"]);
     desk.cltrace("replay -d 'pocl -DMORE'").exits(1).prints("(pocl [-DMORE])");
     desk.cltrace("report -d 'pocl -DMORE' -o bug.zip").exits(2).says("would be missing from the test");
     let mut unconfined = desk.command("all", CLTRACE);

@@ -4,7 +4,7 @@
 use crate::harness::*;
 use cltrace_proto::Param;
 
-fn capture(program: &str, scene: &str, driver: &str, options: &str) -> (Desk, Ran) {
+pub fn capture(program: &str, scene: &str, driver: &str, options: &str) -> (Desk, Ran) {
     let desk = Desk::new();
     let ran = desk.capture(driver, options, sample(&format!("hazards/{program}")), &[scene]).exits(0).prints("ok");
     (desk, ran)

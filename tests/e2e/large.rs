@@ -6,9 +6,7 @@ use cltrace_proto::schema::data::Kind as DataKind;
 use crate::harness::*;
 
 fn capture(scene: &str, driver: &str, options: &str) -> (Desk, Ran) {
-    let desk = Desk::new();
-    let ran = desk.capture(driver, options, sample("hazards/large"), &[scene]).exits(0).prints("ok");
-    (desk, ran)
+    crate::hazards::capture("large", scene, driver, options)
 }
 
 #[test]

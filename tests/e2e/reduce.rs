@@ -105,7 +105,7 @@ fn ctrl_c_keeps_the_smallest_trace_so_far() {
 
 #[test]
 fn random_programs_replay_and_reduce_to_valid_traces() {
-    for seed in ["1", "2"] {
+    for seed in ["1", "2", "3"] {
         let desk = Desk::new();
         let on_pocl = |line: &str| Ran::of(desk.command("pocl", CLTRACE).args(shlex::split(line).unwrap()));
         desk.capture("pocl", "", sample("random_program"), &[seed]).exits(0);
