@@ -85,6 +85,10 @@ impl<'a> Case<'a> {
         }
     }
 
+    pub fn crashes(&self) -> bool {
+        self.symptom.as_ref().is_some_and(|symptom| matches!(symptom.fatal, Some(Fatal::Crash(_))))
+    }
+
     pub fn hangs(&self) -> bool {
         self.symptom.as_ref().is_some_and(|symptom| symptom.fatal == Some(Fatal::Hang))
     }

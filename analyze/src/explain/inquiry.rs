@@ -11,7 +11,6 @@ use super::{
 };
 use crate::lab::deadline::unless_late;
 use crate::source::words;
-use crate::trace::ending::Fatal;
 use crate::trace::outline::Launch;
 use crate::{Finding, Findings, Result};
 
@@ -115,7 +114,7 @@ impl Inquiry<'_> {
                 notes.extract_if(.., |note| note.kind == "queue-not-flushed" && note.call == symptom.finding.call),
             );
         }
-        if self.case.symptom.as_ref().is_some_and(|symptom| matches!(symptom.fatal, Some(Fatal::Crash(_)))) {
+        if self.case.crashes() {
             // The recorded calls crash by themselves, so no unrecorded one need be suspected.
             self.findings.notes.retain(|note| !is_guess_at_host_crash(note));
         }

@@ -192,7 +192,7 @@ pub fn reduce_within(
         None => Failing { trace: tidy(&best.trace)?, ..best },
     };
     Ok(Reduced {
-        trace: crate::trace::edit::as_incomplete_as(smallest, trace)?,
+        trace: crate::trace::edit::inherit_incomplete_mark(smallest, trace)?,
         finding: failure.map(|failure| failure.finding),
         witness,
         passes_on,

@@ -96,7 +96,7 @@ pub fn report_within(
         Some(scrubber) => redact::redact(runner, &reduced, device, scrubber, &renaming)?,
         None => (reduced.trace.clone(), true),
     };
-    let test = crate::trace::edit::as_incomplete_as(test, trace)?;
+    let test = crate::trace::edit::inherit_incomplete_mark(test, trace)?;
     let mut warnings = Vec::new();
     if !still_fails {
         warnings.push(if runner.is_interrupted() || end.has_passed() { NOT_CHECKED } else { FAILURE_LOST }.to_owned());

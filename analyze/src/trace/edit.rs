@@ -280,8 +280,8 @@ pub fn rewrite(source: &Trace, mut change: impl FnMut(&Call) -> Option<Call>) ->
     editor.finish()
 }
 
-/// `made`, which also says that it is incomplete if `original` does. It quotes nothing of that, for a redacted report.
-pub(crate) fn as_incomplete_as(made: Trace, original: &Trace) -> Result<Trace> {
+/// Marks `made` as incomplete if `original` is. The mark's text is fixed, so that it is safe in a redacted report.
+pub(crate) fn inherit_incomplete_mark(made: Trace, original: &Trace) -> Result<Trace> {
     if original.gaps().next().is_none() || made.gaps().next().is_some() {
         return Ok(made);
     }

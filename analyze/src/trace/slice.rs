@@ -106,9 +106,7 @@ impl Slice {
 /// A queue of the context that a memory object is in: `preferred`, or else the oldest.
 pub fn queue_for(state: &State, object: Id, preferred: Option<Id>) -> Option<Id> {
     let context = state.mem(object)?.context;
-    let fits = |id: &Id| {
-        state.queue(*id).is_some_and(|queue| queue.context == context && queue.flags & CL_QUEUE_ON_DEVICE == 0)
-    };
+    let fits = |id: &Id| state.queue(*id).is_some_and(|queue| queue.context == context && queue.is_on_host());
     preferred.filter(fits).or_else(|| state.objects().map(|(id, _)| id).filter(fits).min())
 }
 

@@ -2,8 +2,6 @@
 //!
 //! The front end is too large to run inside a program, so only declarations that are written out are seen.
 
-use std::sync::Arc;
-
 use cltrace_proto::Id;
 use cltrace_proto::state::{Kernel, Program, State};
 use rustc_hash::FxHashMap;
@@ -22,19 +20,16 @@ pub fn may_have_variables(program: &Program, driver_knows_of_some: impl FnOnce()
 
 /// Which parameters of kernels point to constants, by program and name. PoCL tells that only with a build option.
 #[derive(Default)]
-pub struct ConstParameters(FxHashMap<(Id, String), Arc<[bool]>>);
+pub struct ConstParameters(FxHashMap<(Id, String), Vec<bool>>);
 
 impl ConstParameters {
-    /// By index. It is empty where the driver has described the parameters, or the source does not show them.
-    pub fn of(&mut self, state: &State, kernel: &Kernel) -> Arc<[bool]> {
-        let Some(program) = state.program(kernel.program).filter(|_| kernel.info.parameters.is_empty()) else {
-            return Arc::default();
-        };
-        let read = || {
+    /// By index. It is empty where the source does not show the parameters.
+    pub fn of(&mut self, state: &State, kernel: &Kernel) -> &[bool] {
+        let Some(program) = state.program(kernel.program) else { return &[] };
+        self.0.entry((kernel.program, kernel.name.clone())).or_insert_with(|| {
             let count = kernel.info.parameter_count as usize;
-            const_parameters(&without_comments(&program.source), &kernel.name, count).into()
-        };
-        Arc::clone(self.0.entry((kernel.program, kernel.name.clone())).or_insert_with(read))
+            const_parameters(&without_comments(&program.source), &kernel.name, count)
+        })
     }
 }
 

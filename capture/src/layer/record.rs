@@ -100,7 +100,7 @@ unsafe fn general_path(driver: &'static HookedDriver, api: Api, given: &Words) -
         _ => return unsafe { pass_unrecorded(driver, api, given) },
     };
     let _inside = thread.set_inside(true);
-    let _passage = layer.checkpoints.as_ref().map(|checkpoints| checkpoints.before_call(layer, thread, api));
+    let _running = layer.checkpoints.as_ref().map(|checkpoints| checkpoints.before_call(layer, thread, api));
     let mut intercepted = InterceptedCall {
         layer,
         driver,

@@ -9,6 +9,8 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Mutex, PoisonError};
 
+use cltrace_driver::system::{is_private_and_anonymous, page_size};
+
 // From <linux/userfaultfd.h> and <linux/fs.h>.
 const UFFD_API: u64 = 0xAA;
 const UFFD_USER_MODE_ONLY: i32 = 1;
@@ -100,27 +102,14 @@ fn open_userfaultfd() -> Result<RawFd, String> {
     agreed.map(|_| descriptor).map_err(|_| "that needs Linux 6.7".into())
 }
 
-/// Other memory can change through a file or another process, with no store that this one's page tables see.
-fn is_private_and_anonymous(pages: &Range<u64>) -> io::Result<bool> {
-    for line in String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).lines() {
-        let words: Vec<_> = line.split_whitespace().take(5).collect();
-        let [addresses, permissions, _offset, _device, inode] = words[..] else { continue };
-        let Some((start, end)) = addresses.split_once('-') else { continue };
-        let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).unwrap_or(0));
-        if start < pages.end && pages.start < end && (!permissions.ends_with('p') || inode != "0") {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
 impl WrittenPages {
     /// The memory must span more than two pages. The error says why it cannot be watched.
     pub fn watch(memory: Range<u64>) -> io::Result<Self> {
-        // SAFETY: a query with no side effect.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+        let page = page_size() as u64;
         let pages = memory.start.next_multiple_of(page)..memory.end / page * page;
-        if !is_private_and_anonymous(&pages)? {
+        // Other memory can change through a file or another process, with no store that this one's page tables see.
+        let is_private = is_private_and_anonymous(pages.start as usize, pages.end as usize);
+        if !is_private.ok_or_else(|| io::Error::other("/proc/self/maps does not show all of the memory"))? {
             return Err(io::Error::other("the memory is a file's, or is shared with other processes"));
         }
         let descriptor = userfaultfd().map_err(io::Error::other)?;

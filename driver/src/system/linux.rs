@@ -129,9 +129,15 @@ pub fn is_readable(address: usize, length: usize) -> bool {
     io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) && all_mappings(start, end, Mapping::is_readable)
 }
 
+/// Whether no file and no other process can change the range. `None` where its mappings cannot be read.
+pub fn is_private_and_anonymous(start: usize, end: usize) -> Option<bool> {
+    Some(mappings(start, end)?.iter().all(|mapping| !mapping.is_file && !mapping.is_shared))
+}
+
 struct Mapping {
     protection: i32,
     is_file: bool,
+    is_shared: bool,
 }
 
 impl Mapping {
@@ -164,7 +170,8 @@ fn mappings(mut start: usize, end: usize) -> Option<Vec<Mapping>> {
                 }
             }
             let inode = rest.split_whitespace().nth(3)?;
-            found.push(Mapping { protection, is_file: inode != "0" });
+            let is_shared = rest.as_bytes().get(3) != Some(&b'p');
+            found.push(Mapping { protection, is_file: inode != "0", is_shared });
             start = high;
         }
         if high >= end {

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-pub(super) fn page_size() -> usize {
+pub fn page_size() -> usize {
     // SAFETY: a query with no side effect.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

@@ -52,6 +52,11 @@ impl Queue {
     pub fn is_in_order(&self) -> bool {
         self.flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0
     }
+
+    /// Whether the host enqueues on it. On the others, only kernels do.
+    pub fn is_on_host(&self) -> bool {
+        self.flags & CL_QUEUE_ON_DEVICE == 0
+    }
 }
 
 /// A buffer, an image, a pipe, or an SVM or USM allocation.

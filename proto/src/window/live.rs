@@ -75,8 +75,7 @@ impl Live {
                 continue;
             }
             self.histories.insert(id, vec![Remembered { order, call: call.clone() }]);
-            let is_on_host = |flags: u64| flags & opencl_sys::CL_QUEUE_ON_DEVICE == 0;
-            if let Some(queue) = self.state.queue(id).filter(|queue| is_on_host(queue.flags)) {
+            if let Some(queue) = self.state.queue(id).filter(|queue| queue.is_on_host()) {
                 self.queues.insert(queue.context, id);
             }
         }

@@ -169,7 +169,7 @@ impl Player {
                 self.open.push(std::mem::take(&mut step));
             }
             self.end_open(number);
-            if self.may_take_short_way() {
+            if self.may_take_fast_path() {
                 while let Some(number) = self.play_routine_call(&mut calls, last) {
                     self.end_open(number);
                 }
@@ -208,7 +208,7 @@ impl Player {
             return;
         }
         let queues = self.state.objects().filter(|(id, object)| id.is(Kind::Queue) && object.references > 0);
-        let on_host = |id: &Id| self.state.queue(*id).is_some_and(|queue| queue.flags & CL_QUEUE_ON_DEVICE == 0);
+        let on_host = |id: &Id| self.state.queue(*id).is_some_and(|queue| queue.is_on_host());
         let mut queues: Vec<_> = queues.map(|(id, _)| id).filter(on_host).collect();
         queues.sort();
 

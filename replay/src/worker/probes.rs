@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use cltrace_driver::Target;
-use cltrace_proto::cl::CL_QUEUE_ON_DEVICE;
 use cltrace_proto::schema::data::Kind as DataKind;
 use cltrace_proto::schema::{self, Look, StandIn};
 use cltrace_proto::{Api, Call, Data, Id, Kind, Param, Value};
@@ -101,18 +100,16 @@ impl Player {
         let mem = self.state.mem(object).filter(|_| self.state.is_alive(object))?;
         let is_usable = |id: &Id| {
             let queue = self.state.queue(*id);
-            id.is(Kind::Queue)
-                && queue.is_some_and(|one| one.context == mem.context && one.flags & CL_QUEUE_ON_DEVICE == 0)
+            id.is(Kind::Queue) && queue.is_some_and(|one| one.context == mem.context && one.is_on_host())
         };
         let ids = self.state.objects().map(|(id, _)| id).filter(is_usable);
         let mut queues = Vec::new();
         for id in ids {
+            let Some(queue) = self.live_object(id) else { continue };
             self.prepare_to_finish(id);
-            queues.extend(self.live_object(id));
-        }
-        for queue in &queues {
             // SAFETY: the queue is alive.
             unsafe { self.device.functions.try_call(Api::clFinish, &[queue.handle()]) }.ok();
+            queues.push(queue);
         }
         let target = Target { mem: mem.clone(), handle: *self.handles.get(&object)? };
         let mut payload = schema::Payload::default();

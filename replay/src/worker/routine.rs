@@ -1,6 +1,6 @@
-//! A short way for the two most frequent calls: setting an argument, and a launch with no events.
+//! A fast path for the two most frequent calls: setting an argument, and a launch with no events.
 //!
-//! It takes only calls for which the player's general way would do nothing but make them, and decodes no `Call`.
+//! It takes only calls for which the player's general path would do nothing but make them, and decodes no `Call`.
 
 use cltrace_driver::address;
 use cltrace_proto::file::{Brief, BriefValue, Calls};
@@ -9,7 +9,7 @@ use cltrace_proto::{Api, Id, Kind, Value};
 
 use super::player::Player;
 
-/// A longer value takes the general way.
+/// A longer value takes the general path.
 const MAX_VALUE_BYTES: usize = 128;
 
 /// Aligned for any type of OpenCL C.
@@ -31,7 +31,7 @@ impl Player {
     }
 
     /// Whether no setting asks for more than the calls themselves.
-    pub fn may_take_short_way(&self) -> bool {
+    pub fn may_take_fast_path(&self) -> bool {
         !self.observes_commands() && !self.probes.are_any_left() && !self.probes.has_ended && self.lacking.is_empty()
     }
 

@@ -34,7 +34,7 @@ pub struct Gate {
 }
 
 /// A call that is under way.
-pub struct Passage<'a>(&'a Gate);
+pub struct RunningCall<'a>(&'a Gate);
 
 /// The gate opens again when this is dropped.
 pub struct Keeper<'a>(&'a Gate);
@@ -49,7 +49,7 @@ impl Gate {
         }
     }
 
-    pub fn pass(&self, thread: &Thread) -> Passage<'_> {
+    pub fn pass(&self, thread: &Thread) -> RunningCall<'_> {
         let must_wait = |traffic: &mut Traffic| match traffic.phase {
             Phase::Open => false,
             _ if traffic.keeper == thread.number() => false,
@@ -60,7 +60,7 @@ impl Gate {
             self.changed.wait_while(lock(&self.traffic), must_wait).unwrap_or_else(PoisonError::into_inner);
         traffic.running += 1;
         traffic.passed += 1;
-        Passage(self)
+        RunningCall(self)
     }
 
     pub fn change_awaited_callbacks(&self, change: i64) {
@@ -89,8 +89,8 @@ impl Keeper<'_> {
     }
 
     fn close_when(&self, deadline: Instant, is_quiet: impl Fn(&Traffic) -> bool) -> Option<u64> {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let waited = self.0.changed.wait_timeout_while(lock(&self.0.traffic), patience, |traffic| !is_quiet(traffic));
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        let waited = self.0.changed.wait_timeout_while(lock(&self.0.traffic), timeout, |traffic| !is_quiet(traffic));
         let (mut traffic, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if !is_quiet(&traffic) {
             return None;
@@ -104,7 +104,7 @@ impl Keeper<'_> {
     }
 }
 
-impl Drop for Passage<'_> {
+impl Drop for RunningCall<'_> {
     fn drop(&mut self) {
         self.0.change(|traffic| traffic.running -= 1);
     }

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use cltrace_driver::Object;
-use cltrace_proto::cl::{CL_COMPLETE, CL_QUEUE_ON_DEVICE};
+use cltrace_proto::cl::CL_COMPLETE;
 use cltrace_proto::system::ThreadGuard;
 use cltrace_proto::{Api, Call, Id, Kind, Message, Param, Value};
 use rustc_hash::FxHashSet;
@@ -23,12 +23,12 @@ use super::record::InterceptedCall;
 use super::thread::Thread;
 use super::{Layer, declarations, lock};
 use crate::settings::Scope;
-use gate::{Gate, Keeper, Passage};
+use gate::{Gate, Keeper, RunningCall};
 
 /// How long the first long try waits. Each that fails doubles that, and is followed by a pause four times as long.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
 /// Short tries are made during that pause, and while a user event is unset, for which a command is likely to wait.
-const SHORT_PATIENCE: Duration = Duration::from_millis(50);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(50);
 const SHORT_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Checkpoints {
@@ -46,7 +46,7 @@ pub struct Checkpoints {
 }
 
 struct Tries {
-    patience: Duration,
+    timeout: Duration,
     next_long: Instant,
     next_short: Instant,
     failures_in_a_row: u32,
@@ -73,7 +73,7 @@ impl Checkpoints {
             launches: AtomicU64::new(0),
             is_waiting: scope.starts_late().into(),
             epoch: AtomicU64::new(0),
-            tries: Tries { patience: FIRST_PATIENCE, next_long: now, next_short: now, failures_in_a_row: 0 }.into(),
+            tries: Tries { timeout: FIRST_TIMEOUT, next_long: now, next_short: now, failures_in_a_row: 0 }.into(),
             owners: Mutex::default(),
             programs_with_variables: Mutex::default(),
         }
@@ -88,7 +88,7 @@ impl Checkpoints {
     }
 
     /// Takes a checkpoint if one is due, and lets the call begin.
-    pub fn before_call(&self, layer: &'static Layer, thread: &Thread, api: Api) -> Passage<'_> {
+    pub fn before_call(&self, layer: &'static Layer, thread: &Thread, api: Api) -> RunningCall<'_> {
         if api.is_launch() || api == Api::clEnqueueCommandBufferKHR {
             self.launches.fetch_add(1, Ordering::Relaxed);
         }
@@ -148,14 +148,14 @@ impl Checkpoints {
         if (!is_long && now < tries.next_short) || !self.is_due(layer) {
             return;
         }
-        let patience = if is_long { tries.patience } else { SHORT_PATIENCE };
-        let Err(obstacle) = self.take(layer, thread, now + patience) else {
+        let timeout = if is_long { tries.timeout } else { SHORT_TIMEOUT };
+        let Err(obstacle) = self.take(layer, thread, now + timeout) else {
             tries.failures_in_a_row = 0;
             return;
         };
         if is_long {
-            tries.next_long = Instant::now() + 4 * patience;
-            tries.patience *= 2;
+            tries.next_long = Instant::now() + 4 * timeout;
+            tries.timeout *= 2;
         } else {
             tries.next_short = Instant::now() + SHORT_PAUSE;
         }
@@ -217,7 +217,7 @@ impl Checkpoints {
         let objects = lock(&layer.objects);
         let is_usable = |id: Id| {
             let is_held = objects.state.object(id).is_some_and(|object| object.references > 0);
-            is_held && objects.state.queue(id).is_some_and(|queue| queue.flags & CL_QUEUE_ON_DEVICE == 0)
+            is_held && objects.state.queue(id).is_some_and(|queue| queue.is_on_host())
         };
         let mut queues: Vec<_> = lock(&self.owners).iter().map(|(&id, &queue)| (id, queue)).collect();
         queues.retain(|&(id, _)| is_usable(id));

@@ -1,8 +1,10 @@
 //! Follows memory contents between host and device.
 //!
-//! `transfers` takes the bytes that a call names. `regions` finds the stores that the host makes with
-//! no call, in each `region` of an `index`; a `watch` spares it most of a large one. `pending` keeps the commands that go on after their call, until the program can know
-//! that they are over. `coarse_svm` finds stores that lack their map.
+//! - `transfers` takes the bytes that a call names.
+//! - `regions` finds the stores that the host makes with no call. `region` is one piece of such memory, `index` finds
+//!   those pieces, and `watch` tells which pages of a large one were written.
+//! - `pending` keeps the commands that go on after their call, until the program can know that they are over.
+//! - `coarse_svm` finds stores that lack their map.
 
 mod coarse_svm;
 mod index;

@@ -1,7 +1,7 @@
 //! Commands that use host memory after their call has returned.
 //!
-//! The layer never waits for them. It looks at their events wherever the program might learn that
-//! one is over, which is the last moment at which the memory is sure to be there.
+//! The layer waits for none that the program has not waited for. It looks at their events wherever the program
+//! might learn that one is over, which is the last moment at which the memory is sure to be there.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

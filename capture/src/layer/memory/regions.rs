@@ -270,9 +270,16 @@ impl InterceptedCall<'_> {
 fn accesses_of(call: &Call, objects: &mut Objects) -> Vec<Access> {
     let mut accesses = objects.state.accesses(call);
     let Some(kernel) = objects.state.kernel_of(call) else { return accesses };
-    for access in accesses.iter_mut().filter(|access| access.writes && access.root.is(Kind::Allocation)) {
-        let is_const = objects.const_parameters.of(&objects.state, kernel);
-        access.writes = access.argument.is_none_or(|index| is_const.get(index) != Some(&true));
+    let is_described_by_driver = !kernel.info.parameters.is_empty();
+    let writes_allocation = |access: &Access| access.writes && access.root.is(Kind::Allocation);
+    if is_described_by_driver || !accesses.iter().any(writes_allocation) {
+        return accesses;
+    }
+    let is_const = objects.const_parameters.of(&objects.state, kernel);
+    for access in &mut accesses {
+        if writes_allocation(access) && access.argument.is_some_and(|index| is_const.get(index) == Some(&true)) {
+            access.writes = false;
+        }
     }
     accesses
 }
